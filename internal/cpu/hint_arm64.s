@@ -1,0 +1,20 @@
+//go:build !purego
+
+#include "textflag.h"
+
+// YIELD takes no time on most cores, so the loop idles on an instruction barrier.
+TEXT ·Pause(SB), NOSPLIT, $0-8
+	MOVD n+0(FP), R0
+
+again:
+	ISB  $15
+	SUBS $1, R0
+	BGT  again
+	RET
+
+TEXT ·Prefetch(SB), NOSPLIT, $0-8
+	MOVD p+0(FP), R0
+	PRFM (R0), PSTL1KEEP
+	PRFM 64(R0), PSTL1KEEP
+	PRFM 128(R0), PSTL1KEEP
+	RET

@@ -1,0 +1,108 @@
+package dep
+
+import (
+	"strconv"
+	"sync/atomic"
+)
+
+// Var is the state of one variable. Its first cache line belongs to pushers and its second to workers.
+//
+// Invariants:
+//   - The pusher's fields are touched only under the lock of owner, and are zero while there is no owner.
+//   - Every node in readers comes after writer, so whoever follows the readers need not follow the writer.
+//   - failure is written only by the node that holds the variable for writing, before that node ends. It may be read
+//     by a node whose turn has come, or under the owner's lock once writer has ended.
+type Var struct {
+	owner   atomic.Pointer[Graph]
+	writer  Handle
+	readers []Handle
+	mark    uint64 // the last push that named the variable
+	slot    int32  // its place among that push's accesses
+	freed   bool
+
+	version atomic.Uint64
+	failure *Failure
+	name    string
+	_       [32]byte
+}
+
+// NewVar returns a variable with a name.
+func NewVar(name string) *Var { return &Var{name: name} }
+
+// Name returns the name, which may be empty.
+func (v *Var) Name() string { return v.name }
+
+// String describes the variable for messages.
+func (v *Var) String() string {
+	if v.name == "" {
+		return "unnamed variable"
+	}
+	return "variable " + strconv.Quote(v.name)
+}
+
+// Version counts the writers that have ended.
+func (v *Var) Version() uint64 { return v.version.Load() }
+
+// Failure returns the failure that the variable holds, or nil.
+func (v *Var) Failure() *Failure { return v.failure }
+
+// Written notes that the current writer ends, and leaves f in the variable.
+func (v *Var) Written(f *Failure) {
+	if v.failure != f {
+		v.failure = f
+	}
+	v.version.Add(1)
+}
+
+// Writer returns the last writer if it has not ended, or nil. It needs the owner's lock.
+func (v *Var) Writer() *Node {
+	if v.writer.Live() {
+		return v.writer.node
+	}
+	return nil
+}
+
+// Freed tells whether Free has been called. It needs the owner's lock.
+func (v *Var) Freed() bool { return v.freed }
+
+// Free makes the variable unusable for later pushes. It needs the owner's lock.
+func (v *Var) Free() { v.freed = true }
+
+// Disown takes the variable from its graph, if that is retired and has no use of it left, so that another can claim
+// it. The caller must hold no graph's lock.
+func (v *Var) Disown() {
+	g := v.owner.Load()
+	if g == nil {
+		return
+	}
+	g.Lock()
+	defer g.Unlock()
+	if !g.retired || v.owner.Load() != g || v.writer.Live() {
+		return
+	}
+	for _, h := range v.readers {
+		if h.Live() {
+			return
+		}
+	}
+	v.writer, v.readers, v.mark = Handle{}, nil, 0
+	v.owner.Store(nil)
+}
+
+// makeRoom frees a place in readers. It drops those that have ended, so a variable that is only ever read does not
+// grow, and leaves at least half the slice empty, so the cost per reader is constant. A list shorter than keep is
+// only grown.
+func (v *Var) makeRoom(keep int) {
+	if len(v.readers) >= keep {
+		live := v.readers[:0]
+		for _, h := range v.readers {
+			if h.Live() {
+				live = append(live, h)
+			}
+		}
+		v.readers = live
+	}
+	if n := len(v.readers); 2*n >= cap(v.readers) {
+		v.readers = append(make([]Handle, 0, max(4, 2*cap(v.readers))), v.readers...)
+	}
+}

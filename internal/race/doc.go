@@ -1,0 +1,2 @@
+// Package race tells whether the race detector is compiled in.
+package race
