@@ -28,9 +28,12 @@ func (g *Graph) Retire() { g.retired = true }
 // Pushed counts the nodes started.
 func (g *Graph) Pushed() uint64 { return g.pushed }
 
+// Owns tells whether v belongs to g.
+func (g *Graph) Owns(v *Var) bool { return v.owner.Load() == g }
+
 // Claim tells whether v belongs to g, and takes it if it belongs to no graph.
 func (g *Graph) Claim(v *Var) bool {
-	return v.owner.Load() == g || v.owner.CompareAndSwap(nil, g)
+	return g.Owns(v) || v.owner.CompareAndSwap(nil, g)
 }
 
 // Start gives n, which is new or has ended, the next place in push order.

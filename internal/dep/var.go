@@ -68,6 +68,12 @@ func (v *Var) Freed() bool { return v.freed }
 // Free makes the variable unusable for later pushes. It needs the owner's lock.
 func (v *Var) Free() { v.freed = true }
 
+// Foreign tells whether the variable belongs to a graph other than g. It needs no lock.
+func (v *Var) Foreign(g *Graph) bool {
+	owner := v.owner.Load()
+	return owner != g && owner != nil
+}
+
 // Disown takes the variable from its graph, if that is retired and has no use of it left, so that another can claim
 // it. The caller must hold no graph's lock.
 func (v *Var) Disown() {

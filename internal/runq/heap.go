@@ -49,6 +49,21 @@ func (h *Heap[T]) Len() int {
 func (h *Heap[T]) Push(x *T, priority int64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	h.insert(x, priority)
+	h.publish()
+}
+
+// PushAll adds items in one step.
+func (h *Heap[T]) PushAll(items []*T, priority func(*T) int64) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, x := range items {
+		h.insert(x, priority(x))
+	}
+	h.publish()
+}
+
+func (h *Heap[T]) insert(x *T, priority int64) {
 	h.arrived++
 	e := entry[T]{priority, h.arrived, x}
 	i := len(h.entries)
@@ -57,7 +72,6 @@ func (h *Heap[T]) Push(x *T, priority int64) {
 		h.entries[i] = h.entries[(i-1)/2]
 	}
 	h.entries[i] = e
-	h.publish()
 }
 
 // Pop removes the first item if its priority is at least floor, or returns nil.

@@ -1,0 +1,108 @@
+package engine
+
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
+// Outcome is the way in which an op ended.
+type Outcome uint8
+
+const (
+	// Succeeded is an op that ran and met no error.
+	Succeeded Outcome = iota
+	// Failed is an op that ran and itself failed.
+	Failed
+	// Skipped is an op that handed on the error of an input. If it is an Always op, it ran first.
+	Skipped
+	// Refused is a wrong push, or an op whose context had ended or whose engine had closed by its turn.
+	Refused
+
+	outcomes = iota
+)
+
+func (o Outcome) String() string {
+	if o >= outcomes {
+		return fmt.Sprintf("Outcome(%d)", uint8(o))
+	}
+	return [outcomes]string{"succeeded", "failed", "skipped", "refused"}[o]
+}
+
+// Event is the life of one op, as an observer is told it.
+type Event struct {
+	// ID is the op's place in push order, from 1.
+	ID   uint64
+	Name string
+	// After lists, in order, the IDs of the ops that it had to follow, whether or not they had ended when it was pushed.
+	// Of a variable's readers beyond the first 1024, those that had ended may be missing. Observers share the slice.
+	After []uint64
+
+	Pool     string
+	Priority int
+	Async    bool
+	// Worker is the number of the worker in Pool that took the op, or -1 for a Do and for some ops after Close.
+	Worker int
+	// StandIn says that it was taken by a stand-in for that worker.
+	StandIn bool
+
+	// Started is when the op's turn came, and Returned when it gave up its worker. Only an async op has Ended later.
+	Pushed, Started, Returned, Ended time.Time
+
+	Outcome Outcome
+	// Err is the *ops.Error of any outcome but Succeeded.
+	Err error
+}
+
+type observer struct{ observe func(Event) }
+
+// observedReaders bounds the memory that a variable spends on Event.After.
+const observedReaders = 1024
+
+// Observe has observe called for each op that is pushed from now until stop is called. The call comes when the op
+// ends, before its variables are released. Calls may be concurrent, and must not push or wait.
+//
+// An observed op costs about half a microsecond more.
+func (e *Engine) Observe(observe func(Event)) (stop func()) {
+	o := &observer{observe}
+	e.graph.Lock()
+	defer e.graph.Unlock()
+	e.observers = append(slices.Clip(e.observers), o)
+	e.graph.KeepReaders = observedReaders
+	return func() {
+		e.graph.Lock()
+		defer e.graph.Unlock()
+		e.observers = slices.DeleteFunc(slices.Clone(e.observers), func(other *observer) bool { return other == o })
+		if len(e.observers) == 0 {
+			e.observers, e.graph.KeepReaders = nil, 0
+		}
+	}
+}
+
+func (e *Engine) beginEvent(r *record) {
+	after := e.graph.Predecessors(r.accesses())
+	slices.Sort(after)
+	x := r.more()
+	x.observers = e.observers
+	x.event = Event{
+		ID: r.Seq(), Name: r.name, After: slices.Compact(after), Pool: e.pools[r.pool].name, Priority: int(r.rank()),
+		Async: r.kind == kindAsync, Worker: -1, Pushed: time.Now(),
+	}
+	r.flags |= flagObserved | flagWrapped
+}
+
+func (ev *Event) begin(w *worker) {
+	if w != nil {
+		ev.Worker, ev.StandIn = w.seat.index, w.standIn
+	}
+	ev.Started = time.Now()
+}
+
+func (ev *Event) markReturned() { ev.Returned = time.Now() }
+
+func (ev *Event) finish(o outcome) {
+	ev.Outcome, ev.Err, ev.Ended = o.Outcome, o.err(), time.Now()
+	if ev.Returned.IsZero() {
+		ev.Returned = ev.Ended
+	}
+}

@@ -1,0 +1,106 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"sync/atomic"
+
+	"github.com/varflow/varflow/internal/dep"
+)
+
+// Scope is a group of ops that can be awaited apart from the rest, such as those of one request.
+// It needs no closing.
+type Scope struct {
+	engine  *Engine
+	parent  *Scope
+	pending atomic.Int64
+	idle    signal
+	ledger  ledger
+}
+
+// Scope returns a context whose ops belong to a new scope, as do the ops that they push with their own contexts.
+// Scopes nest: those ops also belong to the scope of ctx, if it has one.
+func (e *Engine) Scope(ctx context.Context) (context.Context, *Scope) {
+	c := &framed{Context: ctx, engine: e, frame: *e.frameOf(ctx)}
+	c.scope = &Scope{engine: e, parent: c.scope}
+	return c, c.scope
+}
+
+// Wait blocks until none of the scope's ops is pending. It returns, joined in push order, their failures and those
+// that skipped them since the last Wait, even if a wait of another kind has returned those.
+//
+// If ctx ends first, the error wraps that of ctx and names the ops that hold the wait up. Inside one of the scope's own
+// ops, Wait returns [ErrDeadlock].
+func (s *Scope) Wait(ctx context.Context) error {
+	e := s.engine
+	b := blockage{from: e.frameOf(ctx), abort: e.abandoned, awaited: goal{scope: s}}
+	if s.contains(b.from.own) {
+		return fmt.Errorf("Scope.Wait: %w", ErrDeadlock)
+	}
+	if s.pending.Load() > 0 {
+		if err := s.block(ctx, &b); err != nil {
+			return e.gaveUp(err, b.awaited)
+		}
+	}
+	failures, unlisted := s.ledger.take()
+	for _, f := range failures {
+		e.ledger.report(f)
+	}
+	return join(listFailures(failures, unlisted))
+}
+
+func (s *Scope) block(ctx context.Context, b *blockage) error {
+	e := s.engine
+	w := e.newWaiter()
+	defer e.putWaiter(w)
+	e.serial.suspend(b.from, math.MaxUint64)
+	defer e.serial.resume(b.from, math.MaxUint64)
+	for {
+		var err error
+		if s.idle.add(w); s.pending.Load() > 0 {
+			err = e.block(ctx, w, b)
+		}
+		if s.idle.remove(w); s.pending.Load() == 0 {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// contains tells whether inner is s or lies within it.
+func (s *Scope) contains(inner *Scope) bool {
+	for ; inner != nil; inner = inner.parent {
+		if inner == s {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *Scope) add(r *record) {
+	r.scope.Store(s)
+	r.flags |= flagScope
+	for ; s != nil; s = s.parent {
+		s.pending.Add(1)
+	}
+}
+
+// note records f, which may be nil, in s, which may be too.
+func (s *Scope) note(f *dep.Failure) {
+	for ; s != nil && f != nil; s = s.parent {
+		s.ledger.add(f)
+	}
+}
+
+// remove counts an op out, and tells whether that woke a waiter.
+func (s *Scope) remove() (woke bool) {
+	for ; s != nil; s = s.parent {
+		if s.pending.Add(-1) == 0 && s.idle.armed.Load() {
+			woke = s.idle.fire() || woke
+		}
+	}
+	return woke
+}

@@ -1,0 +1,58 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+)
+
+// WaitAll blocks until nothing is pending. It returns, joined in push order, the failures that no wait has returned
+// yet. Past 100 they are only counted.
+//
+// If ctx ends first, the error wraps that of ctx and names the ops that hold the wait up, and the failures are kept
+// for a later wait. Inside an op, WaitAll returns [ErrDeadlock].
+func (e *Engine) WaitAll(ctx context.Context) error {
+	if e.frameOf(ctx).inside {
+		return fmt.Errorf("WaitAll: %w", ErrDeadlock)
+	}
+	if err := e.drain(ctx, e.abandoned); err != nil {
+		return e.gaveUp(err, goal{all: true})
+	}
+	return join(e.ledger.drain())
+}
+
+// drain blocks until nothing is pending. If Close has been called, the engine is closed from that moment on.
+func (e *Engine) drain(ctx context.Context, abort <-chan struct{}) error {
+	w := e.newWaiter()
+	defer e.putWaiter(w)
+	b := blockage{from: &outermost, abort: abort}
+	var err error
+	for !e.isIdle() {
+		if err != nil {
+			return err
+		}
+		e.idle.add(w)
+		e.checkIdle()
+		err = e.block(ctx, w, &b)
+		e.idle.remove(w)
+	}
+	return nil
+}
+
+func (e *Engine) isIdle() bool {
+	e.graph.Lock()
+	defer e.graph.Unlock()
+	if pushed := e.graph.Pushed(); e.ended() != pushed {
+		e.idleAt.Store(pushed)
+		return false
+	}
+	if e.phase == draining {
+		e.seal()
+	}
+	return true
+}
+
+// checkIdle wakes the callers of drain if all the ops that they knew of have ended, and tells whether it did.
+// A worker calls it when it runs out of ops, which the one that ends the last op is bound to.
+func (e *Engine) checkIdle() bool {
+	return e.idle.armed.Load() && e.ended() >= e.idleAt.Load() && e.idle.fire()
+}
