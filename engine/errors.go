@@ -5,15 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+
+	"github.com/varflow/varflow/internal/sentinel"
 )
 
 var (
 	// ErrClosed is the failure of an op that a closed engine refuses or never starts.
-	ErrClosed = errors.New("engine is closed")
+	ErrClosed = sentinel.New("engine is closed")
 	// ErrFreed is the failure of a push or a wait that names a variable after [Engine.Free].
-	ErrFreed = errors.New("used after Free")
+	ErrFreed = sentinel.New("used after Free")
 	// ErrDeadlock is returned by a wait inside an op that could end only after that op.
-	ErrDeadlock = errors.New("deadlock: an op waits for its own end")
+	ErrDeadlock = sentinel.New("deadlock: an op waits for its own end")
 )
 
 var (

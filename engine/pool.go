@@ -126,12 +126,9 @@ func (p *pool) sleep(w *worker) bool {
 	p.change(-sleeperWakes)
 	p.mu.Unlock()
 
-	if p.hasWork() && p.rouse(w) {
-		return true
+	if !p.hasWork() || !p.rouse(w) {
+		w.park()
 	}
-	w.contexts.loosen()
-	<-w.wake
-	w.contexts.tighten()
 	return true
 }
 

@@ -122,31 +122,19 @@ func (s *seat) hire() <-chan error {
 	return newWorker(s, true).start()
 }
 
-// withdraw takes one stand-in off duty, if there is one too many.
-func (s *seat) withdraw() bool {
+// withdraw takes the stand-in w off duty if there is one too many, and keeps it as the spare if there is none.
+func (s *seat) withdraw(w *worker) (withdrawn, spare bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.standIns <= s.blocked {
-		return false
+		return false, false
 	}
 	s.standIns--
 	s.surplus.Store(s.standIns > s.blocked)
-	return true
-}
-
-// rest keeps w as the spare until it is needed or the pool stops. It returns false at once if w is to exit.
-func (s *seat) rest(w *worker) bool {
-	s.mu.Lock()
-	if s.spare != nil || s.pool.stopped() {
-		s.mu.Unlock()
-		return false
+	if s.spare == nil && !s.pool.stopped() {
+		s.spare = w
 	}
-	s.spare = w
-	s.mu.Unlock()
-	w.contexts.loosen()
-	<-w.wake
-	w.contexts.tighten()
-	return true
+	return true, s.spare == w
 }
 
 func (s *seat) dismissSpare() {

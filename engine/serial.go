@@ -89,10 +89,13 @@ func (g *serialGate) resume(f *frame, last uint64) {
 	if g == nil || !f.inside {
 		return
 	}
+	// An op that has been let through may need this caller's worker. Without a stand-in, the two bodies overlap.
+	c, err := f.cover()
+	defer c.end()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.resuming++
-	for g.busy() && !g.dissolved {
+	for err == nil && g.busy() && !g.dissolved {
 		g.quiet.Wait()
 	}
 	g.resuming--

@@ -93,12 +93,15 @@ func (w *worker) work() {
 		if r = w.choose(r); r == nil {
 			break
 		}
-		if w.standIn && w.seat.surplus.Load() && w.seat.withdraw() {
-			w.engine.enqueue(r)
-			if r = nil; !w.seat.rest(w) {
-				break
+		if w.standIn && w.seat.surplus.Load() {
+			if withdrawn, spare := w.seat.withdraw(w); withdrawn {
+				w.engine.enqueue(r)
+				if r = nil; !spare {
+					break
+				}
+				w.park()
+				continue
 			}
-			continue
 		}
 		r = w.execute(r)
 	}
@@ -107,4 +110,11 @@ func (w *worker) work() {
 	}
 	w.contexts = contextCache{}
 	exited = false
+}
+
+// park blocks until the worker is woken.
+func (w *worker) park() {
+	w.contexts.loosen()
+	<-w.wake
+	w.contexts.tighten()
 }
