@@ -1,0 +1,120 @@
+package linalg
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"iter"
+	"math"
+	"slices"
+
+	"gonum.org/v1/gonum/blas/blas32"
+	"gonum.org/v1/gonum/blas/blas64"
+
+	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/ops"
+	"github.com/varflow/varflow/tensor"
+	"github.com/varflow/varflow/vars"
+)
+
+// Axpy pushes dst += alpha x.
+func Axpy(ctx context.Context, p ops.Pusher, dst *tensor.Tensor, alpha float64, x *tensor.Tensor) {
+	invalid := cmp.Or(checkFloats(dst, x), checkAlike(dst, x))
+	if invalid == nil && kernel.Shifted(dst.Buffer().Bytes(), x.Buffer().Bytes()) {
+		invalid = errOverlap
+	}
+	push(ctx, p, "axpy", invalid, func() { axpy(dst.Buffer(), alpha, x.Buffer()) }, vars.Read(x), vars.Write(dst))
+}
+
+// Scale pushes dst *= alpha.
+func Scale(ctx context.Context, p ops.Pusher, dst *tensor.Tensor, alpha float64) {
+	push(ctx, p, "scale", checkFloats(dst), func() { scale(dst.Buffer(), alpha) }, vars.Write(dst))
+}
+
+// Fill pushes an op that overwrites every element of dst with value. An integer dtype must be able to hold it exactly.
+func Fill(ctx context.Context, p ops.Pusher, dst *tensor.Tensor, value float64) {
+	push(ctx, p, "fill", checkValue(dst, value), func() { kernel.Fill(dst.Buffer(), value) }, vars.Overwrite(dst))
+}
+
+func checkValue(t *tensor.Tensor, value float64) error {
+	if t == nil {
+		return errNil
+	}
+	if t.DType().IsFloat() {
+		return nil
+	}
+	span := math.Ldexp(1, 8*t.DType().Size())
+	low := -span / 2
+	if t.DType() == tensor.U8 {
+		low = 0
+	}
+	if value != math.Trunc(value) || value < low || value >= low+span {
+		return fmt.Errorf("%v cannot hold %v", t.DType(), value)
+	}
+	return nil
+}
+
+// Copy pushes an op that overwrites dst with src, which has the same dtype and shape.
+func Copy(ctx context.Context, p ops.Pusher, dst, src *tensor.Tensor) {
+	push(ctx, p, "copy", checkAlike(dst, src), func() { copy(dst.Buffer().Bytes(), src.Buffer().Bytes()) },
+		vars.Read(src), vars.Overwrite(dst))
+}
+
+// AddRow pushes an op that adds the vector row to each row of the matrix dst, as a layer adds its bias.
+func AddRow(ctx context.Context, p ops.Pusher, dst, row *tensor.Tensor) {
+	push(ctx, p, "add row", checkRows(dst, row), func() {
+		for r := range rows(dst) {
+			axpy(r, 1, row.Buffer())
+		}
+	}, vars.Read(row), vars.Write(dst))
+}
+
+// SumRows pushes an op that overwrites the vector dst with the sum of the rows of the matrix src.
+func SumRows(ctx context.Context, p ops.Pusher, dst, src *tensor.Tensor) {
+	push(ctx, p, "sum rows", checkRows(src, dst), func() {
+		clear(dst.Buffer().Bytes())
+		for r := range rows(src) {
+			axpy(dst.Buffer(), 1, r)
+		}
+	}, vars.Read(src), vars.Overwrite(dst))
+}
+
+func checkRows(matrix, row *tensor.Tensor) error {
+	if err := checkFloats(matrix, row); err != nil {
+		return err
+	}
+	if shape := matrix.Shape(); len(shape) != 2 || !slices.Equal(shape[1:], row.Shape()) {
+		return fmt.Errorf("shapes do not fit: %v is not a row of %v", row, matrix)
+	}
+	if overlap(matrix, row) {
+		return errOverlap
+	}
+	return nil
+}
+
+func rows(matrix *tensor.Tensor) iter.Seq[tensor.Buffer] {
+	return func(yield func(tensor.Buffer) bool) {
+		height, width := dimensions(matrix)
+		for i := range height {
+			if !yield(matrix.Buffer().Slice(i*width, (i+1)*width)) {
+				return
+			}
+		}
+	}
+}
+
+func axpy(dst tensor.Buffer, alpha float64, x tensor.Buffer) {
+	if n := dst.Len(); dst.DType() == tensor.F32 {
+		blas32.Implementation().Saxpy(n, float32(alpha), tensor.Elements[float32](x), 1, tensor.Elements[float32](dst), 1)
+	} else {
+		blas64.Implementation().Daxpy(n, alpha, tensor.Elements[float64](x), 1, tensor.Elements[float64](dst), 1)
+	}
+}
+
+func scale(dst tensor.Buffer, alpha float64) {
+	if n := dst.Len(); dst.DType() == tensor.F32 {
+		blas32.Implementation().Sscal(n, float32(alpha), tensor.Elements[float32](dst), 1)
+	} else {
+		blas64.Implementation().Dscal(n, alpha, tensor.Elements[float64](dst), 1)
+	}
+}

@@ -1,0 +1,96 @@
+package tensor
+
+import (
+	"fmt"
+	"math"
+	"math/bits"
+	"reflect"
+	"slices"
+	"unsafe"
+)
+
+// Buffer is a dtype and its bytes in host memory. Like a slice, a copy of it shares the memory.
+// The zero value is empty and has no dtype.
+type Buffer struct {
+	bytes []byte
+	dtype DType
+}
+
+// NewBuffer returns n zeros.
+func NewBuffer(dtype DType, n int) Buffer {
+	size := elementSize(dtype)
+	if n < 0 || n > (math.MaxInt-7)/size {
+		panic(fmt.Sprintf("tensor: a buffer of %d elements", n))
+	}
+	words := make([]uint64, (n*size+7)/8) // aligned for every dtype
+	return Buffer{bytesOf(words)[: n*size : n*size], dtype}
+}
+
+// BufferOf wraps data without a copy.
+func BufferOf[T Element](data []T) Buffer { return Buffer{bytesOf(data), DTypeOf[T]()} }
+
+// BufferOfHalves wraps half floats of any Go type without a copy. dtype is F16 or BF16.
+func BufferOfHalves[T ~uint16](dtype DType, data []T) Buffer {
+	if dtype != F16 && dtype != BF16 {
+		panic(fmt.Sprintf("tensor: %v is not a half float", dtype))
+	}
+	return Buffer{bytesOf(data), dtype}
+}
+
+// BufferOfBytes wraps raw memory, such as a mapped file, without a copy. It must be aligned for dtype and hold a whole
+// number of elements, in the machine's byte order.
+func BufferOfBytes(dtype DType, data []byte) Buffer {
+	size := elementSize(dtype)
+	if len(data)%size != 0 {
+		panic(fmt.Sprintf("tensor: %d bytes are not a whole number of %v", len(data), dtype))
+	}
+	if len(data) > 0 && uintptr(unsafe.Pointer(&data[0]))%uintptr(size) != 0 {
+		panic(fmt.Sprintf("tensor: memory is not aligned for %v", dtype))
+	}
+	return Buffer{slices.Clip(data), dtype}
+}
+
+// Elements returns b's memory as a slice. It panics if T is not of b's dtype. A type based on uint16 that does not
+// tell which half float it is fits both.
+func Elements[T Element](b Buffer) []T {
+	if d := dtypeOf[T](); d != b.dtype && (d != 0 || b.dtype.Size() != 2) {
+		panic(fmt.Sprintf("tensor: %v data used as %v", b.dtype, reflect.TypeFor[T]()))
+	}
+	if len(b.bytes) == 0 {
+		return []T{}
+	}
+	return unsafe.Slice((*T)(unsafe.Pointer(&b.bytes[0])), b.Len())
+}
+
+// DType returns the type of the elements.
+func (b Buffer) DType() DType { return b.dtype }
+
+// Len returns the number of elements.
+func (b Buffer) Len() int {
+	return len(b.bytes) >> bits.TrailingZeros(uint(max(b.dtype.Size(), 1)))
+}
+
+// Bytes returns b's memory.
+func (b Buffer) Bytes() []byte { return b.bytes }
+
+// Slice returns the elements from from up to to, without a copy.
+func (b Buffer) Slice(from, to int) Buffer {
+	if from < 0 || to < from || to > b.Len() {
+		panic(fmt.Sprintf("tensor: slice [%d:%d] of %d elements", from, to, b.Len()))
+	}
+	size := b.dtype.Size()
+	return Buffer{b.bytes[from*size : to*size : to*size], b.dtype}
+}
+
+func elementSize(dtype DType) int {
+	size := dtype.Size()
+	if size == 0 {
+		panic(fmt.Sprintf("tensor: unknown %v", dtype))
+	}
+	return size
+}
+
+func bytesOf[T Element | uint64](data []T) []byte {
+	var element T
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(data))), len(data)*int(unsafe.Sizeof(element)))
+}

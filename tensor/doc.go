@@ -1,0 +1,9 @@
+// Package tensor provides typed host memory that is guarded by a variable.
+//
+// A [Buffer] is the memory alone, which is what blocking collectives take. A [Tensor] adds a shape and a variable, so
+// it can be named in an op's accesses. Tensors are dense and row-major, and views share the variable of their base.
+//
+// Memory from cgo, mmap or another runtime is wrapped without a copy. Its owner keeps it valid while ops use it.
+//
+// A constructor or accessor that the programmer misuses panics, as in gonum.
+package tensor
