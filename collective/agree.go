@@ -1,0 +1,119 @@
+package collective
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/varflow/varflow/collective/backend"
+)
+
+// Barrier returns once every rank has called it.
+func (g *Group) Barrier(ctx context.Context) error {
+	return g.do(ctx, func() error { return g.agree(ctx, header{kind: kindBarrier}, nil) })
+}
+
+// agree gives every rank all the headers, each with its payload if that fits, and checks them. All ranks judge the
+// same table, so all reach the same verdict.
+func (g *Group) agree(ctx context.Context, h header, payload []byte) error {
+	h.put(g.headers)
+	if len(payload) <= payloadBytes {
+		copy(g.headers[headerBytes-payloadBytes:], payload)
+	}
+	if err := g.gather(ctx, g.headers, headerBytes); err != nil {
+		return err
+	}
+	first := g.header(0)
+	differs := 0
+	for r := g.size - 1; r >= 0; r-- {
+		if g.header(r).common() != first.common() {
+			differs = r
+		}
+	}
+	for r := range g.size {
+		if other := g.header(r); other.kind == kindSend {
+			return fmt.Errorf("%w: %v met a Send of rank %d that has not been received", ErrMismatch, h, r)
+		} else if other.fault != 0 {
+			return refusal{&RankError{Rank: r, Err: fmt.Errorf("%w: %v: %s", ErrMismatch, other, faultTexts[other.fault])}}
+		}
+	}
+	if differs != 0 {
+		return mismatch("rank 0 called %v, and rank %d %v", first, differs, g.header(differs))
+	}
+	return nil
+}
+
+func mismatch(format string, args ...any) error {
+	return refusal{fmt.Errorf("%w: %s", ErrMismatch, fmt.Sprintf(format, args...))}
+}
+
+func (g *Group) header(rank int) header { return parseHeader(g.block(g.headers, headerBytes, rank)) }
+
+func (g *Group) payload(rank int) []byte {
+	return g.block(g.headers, headerBytes, rank)[headerBytes-payloadBytes:]
+}
+
+// radix is the number of ranks that gather serves in one round. A round costs far more than a message in it does.
+const radix = 8
+
+// gather fills table with a block from each rank, in log n rounds (Bruck's algorithm). The table starts with this
+// rank's block, which is there already, and wraps around.
+func (g *Group) gather(ctx context.Context, table []byte, blockBytes int) error {
+	for have := 1; have < g.size; have *= radix {
+		for distance := have; distance < min(g.size, have*radix); distance += have {
+			n := min(have, g.size-distance) * blockBytes
+			g.send(g.neighbour(-distance), table[:n])
+			g.recv(g.neighbour(distance), table[distance*blockBytes:][:n])
+		}
+		if err := g.exchange(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// block finds a rank's block in a table that gather has filled.
+func (g *Group) block(table []byte, blockBytes, rank int) []byte {
+	i := rank - g.rank
+	if i < 0 {
+		i += g.size
+	}
+	return table[i*blockBytes:][:blockBytes]
+}
+
+func (g *Group) neighbour(distance int) int { return (g.rank + g.size + distance) % g.size }
+
+// send and recv add to the next exchange. Both ends know when a message would be empty, and leave it out.
+func (g *Group) send(peer int, data []byte) {
+	if len(data) > 0 {
+		g.sends = append(g.sends, backend.Message{Peer: peer, Data: data})
+	}
+}
+
+func (g *Group) recv(peer int, data []byte) {
+	if len(data) > 0 {
+		g.recvs = append(g.recvs, backend.Message{Peer: peer, Data: data})
+	}
+}
+
+func (g *Group) exchange(ctx context.Context) error {
+	if len(g.sends)+len(g.recvs) == 0 {
+		return nil
+	}
+	err := g.backend.Exchange(ctx, g.sends, g.recvs)
+	clear(g.sends)
+	clear(g.recvs)
+	g.sends, g.recvs = g.sends[:0], g.recvs[:0]
+	return err
+}
+
+// scratch returns aligned memory that is valid until the next call of scratch.
+func (g *Group) scratch(size int) []byte {
+	if len(g.room) < size {
+		g.room = aligned(max(size, min(2*len(g.room), scratchBytes)))
+	}
+	return g.room[:size]
+}
+
+// native tells whether a back end's own collective has handled the call, well or badly.
+func native(err error) bool { return !errors.Is(err, errors.ErrUnsupported) }

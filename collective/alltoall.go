@@ -1,0 +1,104 @@
+package collective
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/tensor"
+)
+
+// AllToAll sends the r-th part of src to rank r, and fills the r-th part of dst from rank r. The counts give the
+// lengths of the parts in elements, and nil means equal ones. If dst overlaps src, src is copied first.
+func (g *Group) AllToAll(ctx context.Context, dst, src tensor.Buffer, dstCounts, srcCounts []int) error {
+	return g.do(ctx, func() error {
+		h := describe(kindAllToAll, dst, src, Sum)
+		dstCounts, dstOK := g.orEqual(dstCounts, h.dst)
+		srcCounts, srcOK := g.orEqual(srcCounts, h.src)
+		// Each count enters the ranks' total once from its sender and once, negated, from its receiver, so one number
+		// from each rank checks all n² of them.
+		var balance uint64
+		if dstOK && srcOK {
+			for r := range g.size {
+				balance += scramble(g.rank, r, srcCounts[r]) - scramble(r, g.rank, dstCounts[r])
+			}
+		} else {
+			h.fault = cmp.Or(h.fault, faultCounts)
+		}
+		if err := g.agree(ctx, h, binary.LittleEndian.AppendUint64(nil, balance)); err != nil {
+			return err
+		}
+		balance = 0
+		for r := range g.size {
+			balance += binary.LittleEndian.Uint64(g.payload(r))
+		}
+		if balance != 0 {
+			return g.findWrongCount(ctx, dstCounts, srcCounts)
+		}
+
+		if kernel.Overlap(dst.Bytes(), src.Bytes()) {
+			src = clone(src)
+		}
+		if b, ok := g.backend.(backend.AllToAller); ok && g.size > 1 {
+			if err := b.AllToAll(ctx, dst, src, dstCounts, srcCounts); native(err) {
+				return err
+			}
+		}
+		return g.transpose(ctx, dst.Bytes(), src.Bytes(), partsOf(dstCounts, h.dtype), partsOf(srcCounts, h.dtype))
+	})
+}
+
+func (g *Group) transpose(ctx context.Context, dst, src []byte, in, out parts) error {
+	copy(in.of(dst, g.rank), out.of(src, g.rank))
+	for distance := 1; distance < g.size; distance++ {
+		to, from := g.neighbour(distance), g.neighbour(-distance)
+		g.send(to, out.of(src, to))
+		g.recv(from, in.of(dst, from))
+	}
+	return g.exchange(ctx)
+}
+
+func (g *Group) orEqual(counts []int, total int) (_ []int, ok bool) {
+	if counts == nil {
+		counts = slices.Repeat([]int{total / g.size}, g.size)
+	}
+	return counts, len(counts) == g.size && addsUp(counts, total)
+}
+
+func scramble(from, to, count int) uint64 {
+	var source rand.PCG
+	source.Seed(uint64(from)<<32|uint64(to), uint64(count))
+	return source.Uint64()
+}
+
+// findWrongCount returns, on all ranks, the mismatch that the lowest receiver finds.
+func (g *Group) findWrongCount(ctx context.Context, dstCounts, srcCounts []int) error {
+	offered, sent := make([]int64, g.size), make([]int64, g.size)
+	for r, n := range srcCounts {
+		sent[r] = int64(n)
+	}
+	each := partsOf(evenCounts(g.size, g.size), tensor.I64)
+	if err := g.transpose(ctx, tensor.BufferOf(offered).Bytes(), tensor.BufferOf(sent).Bytes(), each, each); err != nil {
+		return err
+	}
+	var finding header
+	for r, n := range slices.Backward(offered) {
+		if int(n) != dstCounts[r] {
+			finding = header{root: r, src: int(n), dst: dstCounts[r]}
+		}
+	}
+	finding.put(g.headers)
+	if err := g.gather(ctx, g.headers, headerBytes); err != nil {
+		return err
+	}
+	for r := range g.size {
+		if f := g.header(r); f.src != f.dst {
+			return mismatch("AllToAll: rank %d sends %d elements to rank %d, which expects %d", f.root, f.src, r, f.dst)
+		}
+	}
+	return mismatch("AllToAll: the ranks' counts do not fit")
+}

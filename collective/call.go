@@ -1,0 +1,65 @@
+package collective
+
+import (
+	"context"
+	"errors"
+	"fmt"
+)
+
+// do runs one collective.
+func (g *Group) do(ctx context.Context, call func() error) error {
+	if !g.users.CompareAndSwap(0, inCollective) {
+		return errOverlap
+	}
+	defer g.users.Store(0)
+	if err := g.usable(ctx); err != nil {
+		return err
+	}
+	err := call()
+	clear(g.operands)
+	if err == nil {
+		return nil
+	}
+	if refused, ok := err.(refusal); ok { //nolint:errorlint // it is never wrapped
+		return refused.error
+	}
+	if err = g.fail(ctx, err); errors.Is(err, ErrRankLost) && g.broken.CompareAndSwap(nil, &err) {
+		// Ranks that wait for this one, and not for the lost one itself, must hear too. An abort would also fail the
+		// previous call on ranks that have yet to return from it.
+		_ = g.backend.Close(err)
+	}
+	return err
+}
+
+// refusal is the failure of a call that all ranks have given up together, which leaves the group usable.
+type refusal struct{ error }
+
+func (g *Group) usable(ctx context.Context) error {
+	if err := g.broken.Load(); err != nil {
+		return *err
+	}
+	if ctx.Err() != nil {
+		return g.fail(ctx, context.Cause(ctx))
+	}
+	return nil
+}
+
+// fail handles an error of the back end, and returns the one for the caller.
+func (g *Group) fail(ctx context.Context, err error) error {
+	switch {
+	case g.broken.Load() != nil:
+	case errors.Is(err, ErrAborted):
+		g.broken.CompareAndSwap(nil, &err)
+	case ctx.Err() != nil:
+		cause := context.Cause(ctx)
+		if !errors.Is(cause, ctx.Err()) {
+			cause = fmt.Errorf("%w: %w", ctx.Err(), cause)
+		}
+		g.Abort(cause)
+	case errors.Is(err, ErrRankLost):
+		return err
+	default:
+		g.Abort(err)
+	}
+	return *g.broken.Load()
+}

@@ -1,0 +1,45 @@
+package collective
+
+import (
+	"errors"
+
+	"github.com/varflow/varflow/collective/backend"
+
+	registry "github.com/varflow/varflow/internal/sentinel"
+)
+
+// RankError is a failure that began on one rank. It is used as a *RankError.
+type RankError = backend.RankError
+
+var (
+	// ErrRankLost is wrapped, in a [RankError], by the failure of a call that needs a rank that has closed or died.
+	ErrRankLost = backend.ErrRankLost
+	// ErrAborted is wrapped by the failure of a call on a group that has been aborted.
+	ErrAborted = backend.ErrAborted
+	// ErrMismatch is wrapped by the failure of a call on which the ranks disagree.
+	ErrMismatch = backend.ErrMismatch
+)
+
+var (
+	errOverlap = errors.New("collective: the group is busy: it runs one call at a time")
+	errClosed  = errors.New("it closed its group")
+)
+
+// RegisterError makes errors.Is hold for sentinel on other ranks, if they register it too. An error from another rank
+// otherwise keeps only its text, the context errors and this module's sentinels.
+//
+// Sentinels are matched by their text. RegisterError panics if a different one with the same text is registered.
+func RegisterError(sentinel error) { registry.Register(sentinel) }
+
+// ReduceOp is a way to combine the ranks' elements.
+type ReduceOp = backend.ReduceOp
+
+// The reduce ops. Half floats accumulate in float32 and are rounded once. Average divides the sum by the number of
+// ranks; for integers it is the exact sum, truncated toward zero. Other integer results wrap around.
+const (
+	Sum     = backend.Sum
+	Average = backend.Average
+	Min     = backend.Min
+	Max     = backend.Max
+	Product = backend.Product
+)

@@ -1,0 +1,121 @@
+package collective
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/tensor"
+)
+
+// Group is one rank's handle on a set of ranks. It runs one collective at a time, and a call that overlaps another
+// fails. Once a call has returned, no rank touches its buffers.
+//
+// If the context of a call ends, the group is aborted, since the other ranks could not go on without this one.
+type Group struct {
+	backend    backend.Backend
+	rank, size int
+	localRank  int
+	host       uint64 // equal among ranks on one host
+
+	users  atomic.Int32 // the number of Send and Recv calls under way, or inCollective
+	lanes  []lane       // of Send and Recv
+	broken atomic.Pointer[error]
+
+	// Scratch space of the collective under way.
+	headers      []byte
+	room         []byte
+	sends, recvs []backend.Message
+	operands     [][]byte
+
+	mu       sync.Mutex
+	parent   *Group
+	children map[*Group]bool // true for a duplicate, which ends with this group
+	closed   bool
+}
+
+const inCollective = -1
+
+// New returns the group that b is one end of. Closing the group closes b.
+func New(b backend.Backend) *Group {
+	g := &Group{backend: b, rank: b.Rank(), size: b.Size(), localRank: b.Rank(), children: map[*Group]bool{}}
+	if l, ok := b.(backend.LocalRanker); ok {
+		g.localRank = l.LocalRank()
+		g.host = hostID()
+	}
+	g.lanes = make([]lane, 2*g.size)
+	g.headers = aligned(g.size * headerBytes)
+	return g
+}
+
+func hostID() uint64 {
+	name, _ := os.Hostname() // hosts without a name count as one
+	sum := sha256.Sum256([]byte(name))
+	return binary.LittleEndian.Uint64(sum[:])
+}
+
+func aligned(size int) []byte { return tensor.NewBuffer(tensor.U8, size).Bytes() }
+
+// Rank is this rank's number, from 0.
+func (g *Group) Rank() int { return g.rank }
+
+// Size is the number of ranks.
+func (g *Group) Size() int { return g.size }
+
+// LocalRank is this rank's number among those of the group that share its host, as for choosing a device.
+func (g *Group) LocalRank() int { return g.localRank }
+
+// Abort fails the waiting and later calls on every rank, with a [RankError] that names this rank and wraps
+// [ErrAborted] and cause. It aborts the group's duplicates too, but not its splits.
+func (g *Group) Abort(cause error) {
+	reason := ErrAborted
+	if cause != nil {
+		reason = fmt.Errorf("%w: %w", ErrAborted, cause)
+	}
+	if err := error(&RankError{Rank: g.rank, Err: reason}); g.broken.CompareAndSwap(nil, &err) {
+		g.backend.Abort(err)
+	}
+	for child, duplicate := range g.family() {
+		if duplicate {
+			child.Abort(cause)
+		}
+	}
+}
+
+// Close leaves the group, and its duplicates. Calls that need this rank then fail with [ErrRankLost]. It does not wait
+// for the other ranks, and its splits stay open.
+func (g *Group) Close() error { return g.CloseWithError(nil) }
+
+// CloseWithError is Close that tells the other ranks why. If cause is the error with which a call reported a lost rank,
+// they get that same error, so the rank that was lost first keeps the blame.
+func (g *Group) CloseWithError(cause error) error { return g.close(cause, false) }
+
+func (g *Group) close(cause error, splits bool) error {
+	g.mu.Lock()
+	again := g.closed
+	g.closed = true
+	g.mu.Unlock()
+
+	var errs []error
+	for child, duplicate := range g.family() {
+		if duplicate || splits {
+			errs = append(errs, child.close(cause, splits))
+		}
+	}
+	if !again {
+		farewell := backend.Lost(g.rank, cmp.Or(cause, errClosed))
+		if lost, ok := cause.(*RankError); ok && !splits && errors.Is(lost, ErrRankLost) { //nolint:errorlint // as a call returned it
+			farewell = lost
+		}
+		g.broken.CompareAndSwap(nil, &farewell)
+		errs = append(errs, g.backend.Close(*g.broken.Load()))
+	}
+	g.disown()
+	return errors.Join(errs...)
+}

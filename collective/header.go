@@ -1,0 +1,124 @@
+package collective
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"math"
+
+	"github.com/varflow/varflow/tensor"
+)
+
+// header describes one rank's call. Every call starts by sending it, with the data if that is short enough.
+type header struct {
+	kind  kind
+	dtype tensor.DType
+	op    ReduceOp
+	fault fault
+	root  int
+	// The lengths of the buffers in elements. Split sends its color and key in their place.
+	src, dst int
+}
+
+// A header and its payload fill one cache line.
+const (
+	headerBytes  = 64
+	payloadBytes = 40
+)
+
+func (h *header) put(b []byte) {
+	b[0], b[1], b[2], b[3] = byte(h.kind), byte(h.dtype), byte(h.op), byte(h.fault)
+	binary.LittleEndian.PutUint32(b[4:], uint32(min(max(h.root, math.MinInt32), math.MaxInt32)))
+	binary.LittleEndian.PutUint64(b[8:], uint64(h.src))
+	binary.LittleEndian.PutUint64(b[16:], uint64(h.dst))
+}
+
+func parseHeader(b []byte) header {
+	return header{
+		kind: kind(b[0]), dtype: tensor.DType(b[1]), op: ReduceOp(b[2]), fault: fault(b[3]),
+		root: int(int32(binary.LittleEndian.Uint32(b[4:]))),
+		src:  int(binary.LittleEndian.Uint64(b[8:])), dst: int(binary.LittleEndian.Uint64(b[16:])),
+	}
+}
+
+type kind uint8
+
+const (
+	kindBarrier kind = iota + 1
+	kindAllReduce
+	kindBroadcast
+	kindAllGather
+	kindReduceScatter
+	kindAllToAll
+	kindSplit
+	kindDuplicate
+	kindSend
+)
+
+var kindNames = map[kind]string{
+	kindBarrier: "Barrier", kindAllReduce: "AllReduce", kindBroadcast: "Broadcast", kindAllGather: "AllGather",
+	kindReduceScatter: "ReduceScatter", kindAllToAll: "AllToAll", kindSplit: "Split", kindDuplicate: "Duplicate",
+	kindSend: "Send",
+}
+
+// fault is a mistake that a rank finds in its own arguments. It travels, so that the call fails on all ranks.
+type fault uint8
+
+const (
+	faultDTypes fault = iota + 1
+	faultLengths
+	faultOp
+	faultRoot
+	faultCounts
+)
+
+var faultTexts = map[fault]string{
+	faultDTypes:  "dst and src differ in dtype",
+	faultLengths: "dst and src differ in length",
+	faultOp:      "no such reduce op",
+	faultRoot:    "no such root",
+	faultCounts:  "the counts are not one for each rank, adding up to the buffer's length",
+}
+
+// describe returns the header of a call with two buffers.
+func describe(k kind, dst, src tensor.Buffer, op ReduceOp) header {
+	// An empty part may be given as the zero Buffer.
+	h := header{kind: k, dtype: cmp.Or(src.DType(), dst.DType()), op: op, src: src.Len(), dst: dst.Len()}
+	switch {
+	case dst.DType() != h.dtype && dst.DType() != 0:
+		h.fault = faultDTypes
+	case op > Product:
+		h.fault = faultOp
+	case k == kindAllReduce && h.src != h.dst:
+		h.fault = faultLengths
+	}
+	return h
+}
+
+// common returns h without the fields in which ranks may differ.
+func (h header) common() header {
+	switch h.kind {
+	case kindAllGather:
+		h.src = 0
+	case kindReduceScatter:
+		h.dst = 0
+	case kindAllToAll, kindSplit, kindDuplicate:
+		h.src, h.dst = 0, 0
+	}
+	return h
+}
+
+func (h header) String() string {
+	name := cmp.Or(kindNames[h.kind], "an unknown call")
+	switch h.kind {
+	case kindAllReduce:
+		return fmt.Sprintf("%s (%v) of %d %v", name, h.op, h.src, h.dtype)
+	case kindBroadcast:
+		return fmt.Sprintf("%s of %d %v from root %d", name, h.src, h.dtype, h.root)
+	case kindReduceScatter:
+		return fmt.Sprintf("%s (%v) of %d %v into %d", name, h.op, h.src, h.dtype, h.dst)
+	case kindAllGather, kindAllToAll:
+		return fmt.Sprintf("%s of %d %v into %d", name, h.src, h.dtype, h.dst)
+	}
+	return name
+}

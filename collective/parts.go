@@ -1,0 +1,65 @@
+package collective
+
+import (
+	"github.com/varflow/varflow/tensor"
+)
+
+// parts divides a buffer among the ranks: rank r has the bytes from parts[r] up to parts[r+1].
+type parts []int
+
+func partsOf(counts []int, dtype tensor.DType) parts {
+	p := make(parts, len(counts)+1)
+	for r, n := range counts {
+		p[r+1] = p[r] + n*dtype.Size()
+	}
+	return p
+}
+
+// evenCounts shares total out, with one more for each of the first ranks if it does not divide.
+func evenCounts(total, ranks int) []int {
+	counts := make([]int, ranks)
+	for r := range counts {
+		if counts[r] = total / ranks; r < total%ranks {
+			counts[r]++
+		}
+	}
+	return counts
+}
+
+func (p parts) of(data []byte, rank int) []byte { return data[p[rank]:p[rank+1]] }
+
+// piece returns the i-th run of size bytes of part, which is empty past either end.
+func piece(part []byte, i, size int) []byte {
+	if i < 0 {
+		return nil
+	}
+	return part[min(i*size, len(part)):min((i+1)*size, len(part))]
+}
+
+// counts collects one length from each rank's header, and checks that they add up to total.
+func (g *Group) counts(length func(header) int, total int) ([]int, error) {
+	counts := make([]int, g.size)
+	for r := range counts {
+		counts[r] = length(g.header(r))
+	}
+	if !addsUp(counts, total) {
+		return nil, mismatch("%s: the ranks' parts %v do not add up to %d", kindNames[g.header(0).kind], counts, total)
+	}
+	return counts, nil
+}
+
+func addsUp(counts []int, total int) bool {
+	for _, n := range counts {
+		if n < 0 || n > total {
+			return false
+		}
+		total -= n
+	}
+	return total == 0
+}
+
+func clone(b tensor.Buffer) tensor.Buffer {
+	c := tensor.NewBuffer(b.DType(), b.Len())
+	copy(c.Bytes(), b.Bytes())
+	return c
+}

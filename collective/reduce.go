@@ -1,0 +1,136 @@
+package collective
+
+import (
+	"context"
+
+	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/tensor"
+)
+
+const (
+	// smallBytes bounds the data of all ranks together for which saving rounds matters more than saving bytes.
+	smallBytes = 64 << 10
+	// scratchBytes bounds the memory that a reduction takes, in groups of up to 1024 ranks.
+	scratchBytes = 4 << 20
+	// A piece is large enough to hide the cost of a round, and small enough to be added while it is in cache.
+	minPieceBytes, maxPieceBytes = 4 << 10, 512 << 10
+)
+
+// AllReduce combines the ranks' src element by element, and leaves the result in every rank's dst, which may be src.
+func (g *Group) AllReduce(ctx context.Context, dst, src tensor.Buffer, op ReduceOp) error {
+	return g.do(ctx, func() error {
+		if kernel.Shifted(dst.Bytes(), src.Bytes()) {
+			src = clone(src)
+		}
+		h := describe(kindAllReduce, dst, src, op)
+		size := len(src.Bytes())
+		if err := g.agree(ctx, h, src.Bytes()); err != nil || size == 0 {
+			return err
+		}
+		if g.size == 1 {
+			copy(dst.Bytes(), src.Bytes())
+			return nil
+		}
+		if b, ok := g.backend.(backend.AllReducer); ok {
+			if err := b.AllReduce(ctx, dst, src, op); native(err) {
+				return err
+			}
+		}
+		if size <= payloadBytes || size*g.size <= smallBytes {
+			return g.reduceSmall(ctx, h, dst.Bytes(), src.Bytes(), 0)
+		}
+		p := partsOf(evenCounts(h.src, g.size), h.dtype)
+		return g.reduceLarge(ctx, h, p.of(dst.Bytes(), g.rank), src.Bytes(), p, dst.Bytes())
+	})
+}
+
+// ReduceScatter combines the ranks' src as AllReduce does, and gives each rank one part of the result, in rank order.
+// The length of dst is that of this rank's part. Parts may differ and be empty, and add up to the length of src.
+// In place, dst is this rank's part of src.
+func (g *Group) ReduceScatter(ctx context.Context, dst, src tensor.Buffer, op ReduceOp) error {
+	return g.do(ctx, func() error {
+		h := describe(kindReduceScatter, dst, src, op)
+		if err := g.agree(ctx, h, src.Bytes()); err != nil {
+			return err
+		}
+		counts, err := g.counts(func(h header) int { return h.dst }, h.src)
+		if err != nil || h.src == 0 {
+			return err
+		}
+		p := partsOf(counts, h.dtype)
+		b, hasNative := g.backend.(backend.ReduceScatterer)
+		out := dst
+		if kernel.Overlap(dst.Bytes(), src.Bytes()) && (hasNative || !kernel.Same(dst.Bytes(), p.of(src.Bytes(), g.rank))) {
+			out = tensor.NewBuffer(h.dtype, h.dst)
+			defer copy(dst.Bytes(), out.Bytes())
+		}
+		if hasNative && g.size > 1 {
+			if err := b.ReduceScatter(ctx, out, src, counts, op); native(err) {
+				return err
+			}
+		}
+		if size := len(src.Bytes()); size <= payloadBytes || size*g.size <= smallBytes {
+			return g.reduceSmall(ctx, h, out.Bytes(), src.Bytes(), p[g.rank])
+		}
+		return g.reduceLarge(ctx, h, out.Bytes(), src.Bytes(), p, nil)
+	})
+}
+
+// reduceSmall gives every rank all the data, and reduces the bytes from offset on into dst.
+func (g *Group) reduceSmall(ctx context.Context, h header, dst, src []byte, offset int) error {
+	table, blockBytes := g.headers, headerBytes
+	if len(src) <= payloadBytes {
+		offset += headerBytes - payloadBytes
+	} else {
+		table, blockBytes = g.scratch(len(src)*g.size), len(src)
+		copy(table, src)
+		if err := g.gather(ctx, table, blockBytes); err != nil {
+			return err
+		}
+	}
+	g.reduce(h, dst, func(r int) []byte { return g.block(table, blockBytes, r)[offset:] })
+	return nil
+}
+
+// reduceLarge has each rank reduce its own part into mine, piece by piece. If all is not nil, each round also spreads
+// the pieces that the round before has reduced. Every byte then travels once to its owner and once from it.
+func (g *Group) reduceLarge(ctx context.Context, h header, mine, src []byte, p parts, all []byte) error {
+	longest := 0
+	for r := range g.size {
+		longest = max(longest, p[r+1]-p[r])
+	}
+	size := min(max(scratchBytes/g.size&^(minPieceBytes-1), minPieceBytes), maxPieceBytes, longest)
+	table := g.scratch(size * g.size)
+	for i := 0; (i-1)*size < longest; i++ {
+		out := piece(mine, i, size)
+		for distance := 1; distance < g.size; distance++ {
+			to, from := g.neighbour(distance), g.neighbour(-distance)
+			g.send(to, piece(p.of(src, to), i, size))
+			g.recv(from, g.block(table, size, from)[:len(out)])
+			if all != nil {
+				g.send(to, piece(mine, i-1, size))
+				g.recv(from, piece(p.of(all, from), i-1, size))
+			}
+		}
+		if err := g.exchange(ctx); err != nil {
+			return err
+		}
+		g.reduce(h, out, func(r int) []byte {
+			if r == g.rank {
+				return piece(p.of(src, r), i, size)
+			}
+			return g.block(table, size, r)
+		})
+	}
+	return nil
+}
+
+// reduce combines the start of each rank's operand into dst.
+func (g *Group) reduce(h header, dst []byte, operand func(rank int) []byte) {
+	g.operands = append(g.operands[:0], dst)
+	for r := range g.size {
+		g.operands = append(g.operands, operand(r)[:len(dst)])
+	}
+	kernel.Reduce(h.dtype, kernel.Op(h.op), g.operands[:1], g.operands[1:])
+}

@@ -1,0 +1,143 @@
+package collective
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/tensor"
+)
+
+// sendPieceBytes cuts a long message, so that a receiver that refuses it can drop it in bounded memory.
+const sendPieceBytes = 4 << 20
+
+// Send sends buf to another rank. It may block until that rank receives it.
+//
+// Calls of Send and Recv may overlap each other, one in each direction for each peer, but not a collective, and a
+// message must be received before its receiver's next collective. A lost peer fails only the calls that name it.
+func (g *Group) Send(ctx context.Context, buf tensor.Buffer, to int) error {
+	return g.onLane(ctx, to, 0, func(e *envelope) error {
+		h := header{kind: kindSend, dtype: buf.DType(), src: buf.Len()}
+		h.put(e.header[:])
+		e.messages = append(e.messages, backend.Message{Peer: to, Data: e.header[:]})
+		if data := buf.Bytes(); len(data) <= payloadBytes {
+			copy(e.payload(), data)
+		} else {
+			e.addPieces(to, data)
+		}
+		return g.backend.Exchange(ctx, e.messages, nil)
+	})
+}
+
+// Recv fills buf with the next message from another rank. A message of another dtype or length is dropped, and Recv
+// fails with [ErrMismatch].
+func (g *Group) Recv(ctx context.Context, buf tensor.Buffer, from int) error {
+	return g.RecvFunc(ctx, from, func(tensor.DType, int) (tensor.Buffer, error) { return buf, nil })
+}
+
+// RecvFunc is Recv for a message whose size is not known. Once the message has come, place is told its dtype and
+// length, and returns the buffer for it. If place fails, the message is dropped and RecvFunc returns that error.
+func (g *Group) RecvFunc(ctx context.Context, from int, place func(dtype tensor.DType, n int) (tensor.Buffer, error)) error {
+	return g.onLane(ctx, from, 1, func(e *envelope) error {
+		e.messages = append(e.messages, backend.Message{Peer: from, Data: e.header[:]})
+		if err := g.backend.Exchange(ctx, nil, e.messages); err != nil {
+			return err
+		}
+		h := parseHeader(e.header[:])
+		if h.kind != kindSend || h.src < 0 || h.src > math.MaxInt/8 {
+			return fmt.Errorf("%w: rank %d called Recv, and rank %d %v", ErrMismatch, g.rank, from, h)
+		}
+		size := h.src * h.dtype.Size()
+		buf, err := place(h.dtype, h.src)
+		if err == nil && (buf.DType() != h.dtype || buf.Len() != h.src) {
+			err = fmt.Errorf("%w: rank %d sent %d %v, and rank %d expects %d %v",
+				ErrMismatch, from, h.src, h.dtype, g.rank, buf.Len(), buf.DType())
+		}
+		switch {
+		case err != nil:
+			return cmp.Or(g.drop(ctx, from, size), error(refusal{err}))
+		case size <= payloadBytes:
+			copy(buf.Bytes(), e.payload())
+			return nil
+		}
+		e.addPieces(from, buf.Bytes())
+		return g.backend.Exchange(ctx, nil, e.messages[1:])
+	})
+}
+
+func (g *Group) drop(ctx context.Context, from, size int) error {
+	if size <= payloadBytes {
+		return nil
+	}
+	room := make([]byte, min(size, sendPieceBytes))
+	for ; size > 0; size -= len(room) {
+		if err := g.backend.Exchange(ctx, nil, []backend.Message{{Peer: from, Data: room[:min(size, len(room))]}}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// envelope is the scratch space of one Send or Recv.
+type envelope struct {
+	header   [headerBytes]byte
+	messages []backend.Message
+}
+
+var envelopes = sync.Pool{New: func() any { return new(envelope) }}
+
+func (e *envelope) payload() []byte { return e.header[headerBytes-payloadBytes:] }
+
+func (e *envelope) addPieces(peer int, data []byte) {
+	for piece := range slices.Chunk(data, sendPieceBytes) {
+		e.messages = append(e.messages, backend.Message{Peer: peer, Data: piece})
+	}
+}
+
+// onLane runs a call that has one direction to one peer to itself.
+func (g *Group) onLane(ctx context.Context, peer, direction int, call func(*envelope) error) error {
+	if peer < 0 || peer >= g.size || peer == g.rank {
+		return fmt.Errorf("collective: rank %d of %d has no peer %d", g.rank, g.size, peer)
+	}
+	for {
+		n := g.users.Load()
+		if n == inCollective {
+			return errOverlap
+		}
+		if g.users.CompareAndSwap(n, n+1) {
+			break
+		}
+	}
+	defer g.users.Add(-1)
+	l := &g.lanes[2*peer+direction]
+	if l.busy.Swap(true) {
+		return errOverlap
+	}
+	defer l.busy.Store(false)
+	if err := cmp.Or(g.usable(ctx), l.lost); err != nil {
+		return err
+	}
+
+	e, _ := envelopes.Get().(*envelope)
+	err := call(e)
+	clear(e.messages)
+	*e = envelope{messages: e.messages[:0]}
+	envelopes.Put(e)
+
+	if refused, ok := err.(refusal); ok || err == nil { //nolint:errorlint // it is never wrapped
+		return refused.error
+	}
+	l.lost = g.fail(ctx, err)
+	return l.lost
+}
+
+// lane is one direction to one peer.
+type lane struct {
+	busy atomic.Bool
+	lost error // guarded by busy
+}

@@ -1,0 +1,100 @@
+package collective
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/varflow/varflow/collective/backend"
+)
+
+// Split divides the group, as MPI does: ranks with the same color form a new group, in the order of their keys and
+// then of their ranks. A negative key stands for the caller's rank. A rank with a negative color joins no group, and
+// gets nil. All ranks call it, and each closes the group that it gets.
+func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
+	return g.split(ctx, kindSplit, color, key)
+}
+
+// Duplicate returns a group of the same ranks whose calls are independent of this one's, for a library to use in
+// private. It is aborted and closed with this group. All ranks call it.
+func (g *Group) Duplicate(ctx context.Context) (*Group, error) {
+	return g.split(ctx, kindDuplicate, 0, -1)
+}
+
+func (g *Group) split(ctx context.Context, k kind, color, key int) (child *Group, err error) {
+	if key < 0 {
+		key = g.rank
+	}
+	err = g.do(ctx, func() error {
+		host := binary.LittleEndian.AppendUint64(nil, g.host)
+		if err := g.agree(ctx, header{kind: k, src: color, dst: key}, host); err != nil {
+			return err
+		}
+		var ranks []int
+		for r := range g.size {
+			if color >= 0 && g.header(r).src == color {
+				ranks = append(ranks, r)
+			}
+		}
+		slices.SortStableFunc(ranks, func(a, b int) int { return cmp.Compare(g.header(a).dst, g.header(b).dst) })
+
+		b, err := g.backend.Split(ctx, ranks)
+		if err != nil || ranks == nil {
+			return err
+		}
+		child = New(b)
+		child.parent, child.host, child.localRank = g, g.host, 0
+		for _, r := range ranks[:child.rank] {
+			if bytes.HasPrefix(g.payload(r), host) {
+				child.localRank++
+			}
+		}
+		return g.adopt(child, k == kindDuplicate)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return child, nil
+}
+
+// adopt records a new group, or closes it if this one has been closed or aborted meanwhile.
+func (g *Group) adopt(child *Group, duplicate bool) error {
+	g.mu.Lock()
+	broken := g.broken.Load()
+	if broken == nil && g.closed {
+		broken = new(backend.Lost(g.rank, errClosed))
+	}
+	if broken == nil {
+		g.children[child] = duplicate
+	}
+	g.mu.Unlock()
+	if broken != nil {
+		return errors.Join(*broken, child.Close())
+	}
+	return nil
+}
+
+func (g *Group) family() map[*Group]bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return maps.Clone(g.children)
+}
+
+// disown has the parent forget a closed group, once it has no open split through which to be reached.
+func (g *Group) disown() {
+	for ; g.parent != nil; g = g.parent {
+		g.mu.Lock()
+		finished := g.closed && len(g.children) == 0
+		g.mu.Unlock()
+		if !finished {
+			return
+		}
+		g.parent.mu.Lock()
+		delete(g.parent.children, g)
+		g.parent.mu.Unlock()
+	}
+}

@@ -1,0 +1,43 @@
+// Package spin paces a loop that polls for a peer before it goes to sleep.
+package spin
+
+import (
+	"runtime"
+
+	"github.com/varflow/varflow/internal/cpu"
+)
+
+const (
+	// pauses cover about two microseconds, in which a peer that is running answers.
+	pauses = 48
+	// yields cover about fifty more, a few times the cost of sleeping, and let other goroutines have the processor.
+	yields = 100
+)
+
+// Cores is the number of goroutines that can run at once.
+func Cores() int { return min(runtime.GOMAXPROCS(0), runtime.NumCPU()) }
+
+// Wait is the state of one such loop. The zero value is at its start.
+type Wait struct {
+	// Crowded says that the peer may need this processor, so that pausing on it is of no use.
+	Crowded bool
+	polls   int
+}
+
+// Again lets a little time pass. It returns false once it is time to sleep.
+func (w *Wait) Again() bool {
+	w.polls++
+	switch {
+	case w.polls <= pauses && !w.Crowded:
+		cpu.Pause(2)
+	case w.polls <= pauses+yields && (!w.Crowded || w.polls <= 4):
+		runtime.Gosched()
+		cpu.Pause(8)
+	default:
+		return false
+	}
+	return true
+}
+
+// Reset starts the loop afresh, after progress.
+func (w *Wait) Reset() { w.polls = 0 }
