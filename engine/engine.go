@@ -127,3 +127,6 @@ func (e *Engine) startWorkers() error {
 	}
 	return errors.Join(errs...)
 }
+
+// Logger returns the engine's logger, for the libraries that plug into it.
+func (e *Engine) Logger() *zap.Logger { return e.log }

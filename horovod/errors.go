@@ -1,0 +1,72 @@
+package horovod
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/horovod/internal/match"
+	"github.com/varflow/varflow/internal/sentinel"
+	"github.com/varflow/varflow/ops"
+)
+
+var (
+	// ErrStalled is wrapped by the failure of a use that lacked ranks for Config.StallTimeout.
+	ErrStalled = sentinel.New("stalled")
+	// ErrClosed is the failure of a call made after [Session.Close].
+	ErrClosed = sentinel.New("horovod session is closed")
+)
+
+var errLeft = errors.New("it closed its horovod session")
+
+// verdict returns the error with which a use fails on every rank, or nil. own is this rank's call, if it has made one.
+func (s *Session) verdict(d *match.Decision, own *call) error {
+	switch {
+	case d.Closed.Text != "":
+		return backend.Lost(d.Closed.Rank, errLeft)
+	case d.Absentees > 0:
+		return s.stalled(&d.Part)
+	case d.Fault.Text != "" && d.Fault.Rank == s.Rank() && own != nil:
+		return &collective.RankError{Rank: d.Fault.Rank, Err: own.fault}
+	case d.Fault.Text != "":
+		return &collective.RankError{Rank: d.Fault.Rank, Err: backend.DecodeError([]byte(d.Fault.Text))}
+	case d.Other.Text != "":
+		return fmt.Errorf("%w: rank %d has %s, and rank %d has %s", collective.ErrMismatch,
+			d.Call.Rank, describe(d.Call.Text), d.Other.Rank, describe(d.Other.Text))
+	}
+	return nil
+}
+
+func (s *Session) stalled(p *match.Part) error {
+	var ranks []string
+	for _, r := range p.AbsentRanks() {
+		ranks = append(ranks, fmt.Sprintf("rank %d", r))
+	}
+	if more := p.Absentees - len(ranks); more > 0 {
+		ranks = append(ranks, fmt.Sprintf("%d more", more))
+	}
+	return fmt.Errorf("%w: %q was missing for %v on %s", ErrStalled, p.Name, s.cfg.StallTimeout, strings.Join(ranks, ", "))
+}
+
+// errRelayed marks a fault that is itself the failure of an earlier collective.
+var errRelayed = sentinel.New("relayed by a collective")
+
+type relayed struct{ error }
+
+func (r relayed) Unwrap() []error { return []error{r.error, errRelayed} }
+
+// asFault returns the error to contribute for a failed input. Along a chain of collectives it names the first and the
+// latest, and so does not grow.
+func asFault(input error) error {
+	if failure, ok := input.(*ops.Error); ok { //nolint:errorlint // as the engine made it
+		if earlier, ok := failure.Err.(*collective.RankError); ok { //nolint:errorlint // as verdict made it
+			if errors.Is(earlier.Err, errRelayed) {
+				return earlier.Err
+			}
+			return relayed{input}
+		}
+	}
+	return input
+}
