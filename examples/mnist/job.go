@@ -1,0 +1,87 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"slices"
+
+	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/examples/internal/mnistdata"
+	"github.com/varflow/varflow/horovod"
+	"github.com/varflow/varflow/tensor"
+)
+
+// job is what all ranks share.
+type job struct {
+	options
+	train, test *mnistdata.Set
+	out         *log.Logger
+}
+
+func (j *job) stepsPerEpoch() int { return j.train.Len() / batchSize }
+
+func (j *job) steps() int { return j.epochs * j.stepsPerEpoch() }
+
+func (j *job) check() error {
+	if j.steps() == 0 {
+		return fmt.Errorf("the training set has %d images, fewer than one batch of %d", j.train.Len(), batchSize)
+	}
+	if j.failStep >= j.steps() {
+		return fmt.Errorf("-fail-step is %d, but the last step is %d", j.failStep, j.steps()-1)
+	}
+	return nil
+}
+
+// run is the life of one rank.
+func (j *job) run(ctx context.Context, g *collective.Group) (err error) {
+	e, err := engine.New(engine.Config{})
+	if err != nil {
+		return err
+	}
+	hvd, err := horovod.New(ctx, e, g, horovod.Config{})
+	if err != nil {
+		return errors.Join(err, e.Close(ctx))
+	}
+	defer func() {
+		// After a failure, the ops that were still pending only repeat it.
+		cleanup := context.WithoutCancel(ctx)
+		err = cmp.Or(err, errors.Join(hvd.Close(cleanup), e.Close(cleanup)))
+	}()
+
+	t, err := newTrainer(j, e, hvd)
+	if err != nil {
+		return err
+	}
+	if err := t.train(ctx); err != nil {
+		return err
+	}
+	return j.report(ctx, e, g, t.net)
+}
+
+// report checks that all ranks have the same weights, and prints their hash and accuracy.
+func (j *job) report(ctx context.Context, e *engine.Engine, g *collective.Group, net *network) error {
+	hash, err := net.hash(ctx, e)
+	if err != nil {
+		return err
+	}
+	hashes := make([]byte, g.Size()*len(hash))
+	if err := g.AllGather(ctx, tensor.BufferOf(hashes), tensor.BufferOf(hash)); err != nil {
+		return err
+	}
+	if !bytes.Equal(hashes, bytes.Repeat(hash, g.Size())) {
+		return fmt.Errorf("the ranks' weights differ: their hashes are %x", slices.Collect(slices.Chunk(hashes, len(hash))))
+	}
+	if g.Rank() != 0 {
+		return nil
+	}
+	accuracy, err := net.accuracy(ctx, e, j.test)
+	if err == nil {
+		j.out.Printf("weights sha256 %x\ntest accuracy %.2f%%", hash, 100*accuracy)
+	}
+	return err
+}

@@ -1,0 +1,68 @@
+// Command mnist trains a 784-128-10 network on MNIST, data-parallel across ranks, with gradients all-reduced while the
+// backward pass goes on. Start with train.go to see how the library is used.
+//
+// The data is by Yann LeCun, Corinna Cortes and Christopher Burges.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"os/signal"
+
+	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/examples/internal/mnistdata"
+)
+
+type options struct {
+	ranks, epochs, failStep int
+	data                    string
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	err := run(ctx, os.Args[1:], os.Stdout)
+	stop()
+	if err != nil && !errors.Is(err, flag.ErrHelp) {
+		fmt.Fprintln(os.Stderr, "mnist:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, args []string, out io.Writer) error {
+	opts, err := parseFlags(args)
+	if err != nil {
+		return err
+	}
+	j := &job{options: opts, out: log.New(out, "", 0)}
+	if j.train, j.test, err = mnistdata.Load(ctx, opts.data); err != nil {
+		return err
+	}
+	if err := j.check(); err != nil {
+		return err
+	}
+	return collective.RunLocal(ctx, opts.ranks, j.run)
+}
+
+func parseFlags(args []string) (o options, err error) {
+	flags := flag.NewFlagSet("mnist", flag.ContinueOnError)
+	flags.IntVar(&o.ranks, "ranks", 2, "number of ranks, as goroutines")
+	flags.IntVar(&o.epochs, "epochs", 4, "passes over the training set")
+	flags.StringVar(&o.data, "data", "", "`folder` with the four IDX files, gzipped or not (default: fetch them)")
+	flags.IntVar(&o.failStep, "fail-step", -1, "make the last rank's loader fail at this `step`, counted from 0")
+	switch err := flags.Parse(args); {
+	case err != nil:
+		return o, err
+	case flags.NArg() > 0:
+		return o, fmt.Errorf("unexpected argument %q", flags.Arg(0))
+	case o.ranks < 1 || o.ranks > batchSize:
+		return o, fmt.Errorf("-ranks is %d: want 1 to %d, the size of a batch", o.ranks, batchSize)
+	case o.epochs < 1:
+		return o, fmt.Errorf("-epochs is %d: want at least 1", o.epochs)
+	}
+	return o, nil
+}

@@ -1,0 +1,90 @@
+package main
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/examples/internal/mnistdata"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// stripes writes a set that is easy to learn, in which an image's label is its one dark row among the first ten.
+func stripes(t *testing.T, images int) string {
+	pixels, labels := make([]byte, images*mnistdata.Pixels), make([]byte, images)
+	for i := range labels {
+		labels[i] = byte(i % mnistdata.Classes)
+		copy(pixels[i*mnistdata.Pixels+int(labels[i])*mnistdata.Side:], bytes.Repeat([]byte{byte(255 - i%50)}, mnistdata.Side))
+	}
+	dir := t.TempDir()
+	write := func(name string, data []byte, header ...uint32) {
+		file, err := binary.Append(nil, binary.BigEndian, header)
+		require.NoError(t, err)
+		require.NoError(t, os.WriteFile(filepath.Join(dir, name), append(file, data...), 0o600))
+	}
+	for _, set := range []string{"train", "t10k"} {
+		write(set+"-images-idx3-ubyte", pixels, 0x803, uint32(images), mnistdata.Side, mnistdata.Side)
+		write(set+"-labels-idx1-ubyte", labels, 0x801, uint32(images))
+	}
+	return dir
+}
+
+func output(t *testing.T, args ...string) []string {
+	var out strings.Builder
+	require.NoError(t, run(t.Context(), args, &out))
+	return strings.Split(strings.TrimSpace(out.String()), "\n")
+}
+
+func TestTrainingIsRepeatable(t *testing.T) {
+	args := []string{"-data", stripes(t, 520), "-ranks", "3", "-epochs", "3"}
+	lines := output(t, args...)
+	require.Len(t, lines, 5)
+	require.Regexp(t, `^weights sha256 [0-9a-f]{64}$`, lines[3])
+	require.Equal(t, "test accuracy 100.00%", lines[4])
+	require.Equal(t, lines, output(t, args...))
+	require.Equal(t, lines[:3], output(t, append(args, "-ranks", "1")...)[:3], "the losses do not depend on the ranks")
+}
+
+func TestAFailedStepLeavesTheWeightsUntouched(t *testing.T) {
+	// With a single batch, the only step fails, and the weights are those of the initialization.
+	lines := output(t, "-data", stripes(t, batchSize), "-ranks", "3", "-epochs", "1", "-fail-step", "0")
+	for rank := range 3 {
+		require.Contains(t, lines, fmt.Sprintf(`rank %d skips step 0: rank 2: op "load": the batch is unreadable`, rank))
+	}
+	e, err := engine.New(engine.Config{})
+	require.NoError(t, err)
+	defer e.Close(t.Context())
+	net := newNetwork()
+	net.randomize(t.Context(), e)
+	hash, err := net.hash(t.Context(), e)
+	require.NoError(t, err)
+	require.Equal(t, fmt.Sprintf("weights sha256 %x", hash), lines[len(lines)-2])
+
+	lines = output(t, "-data", stripes(t, 520), "-epochs", "3", "-fail-step", "3")
+	require.Len(t, lines, 2+3+2)
+	require.Equal(t, "test accuracy 100.00%", lines[6])
+}
+
+func TestBadArguments(t *testing.T) {
+	dir := stripes(t, batchSize)
+	for want, args := range map[string][]string{
+		"-ranks is 0":                        {"-ranks", "0"},
+		"-epochs is -1":                      {"-epochs", "-1"},
+		`unexpected argument "x"`:            {"x"},
+		"the last step is 3":                 {"-data", dir, "-fail-step", "4"},
+		"fewer than one batch":               {"-data", stripes(t, 10)},
+		"train-images-idx3-ubyte is missing": {"-data", t.TempDir()},
+	} {
+		require.ErrorContains(t, run(t.Context(), args, io.Discard), want)
+	}
+}

@@ -1,0 +1,78 @@
+package main
+
+import (
+	"context"
+	"math"
+	"slices"
+
+	"github.com/varflow/varflow/examples/internal/mnistdata"
+	"github.com/varflow/varflow/tensor"
+)
+
+// pass holds the tensors of one forward and backward pass. Its methods with a context are the bodies of ops, which
+// use the data of the tensors that those ops declare.
+type pass struct {
+	images, labels, hidden, logits *tensor.Tensor
+	loss, dLogits, dHidden         *tensor.Tensor
+}
+
+func newPass(rows int) *pass {
+	matrix := func(columns int) *tensor.Tensor { return tensor.New[float32](rows, columns) }
+	return &pass{
+		images: matrix(mnistdata.Pixels), labels: tensor.New[uint8](rows), loss: tensor.New[float64](),
+		hidden: matrix(hiddenUnits), dHidden: matrix(hiddenUnits),
+		logits: matrix(mnistdata.Classes), dLogits: matrix(mnistdata.Classes),
+	}
+}
+
+func row(matrix *tensor.Tensor, i int) []float32 { return tensor.Data[float32](matrix.Slice(i, i+1)) }
+
+// set puts the i-th image of a set in row r.
+func (p *pass) set(r int, set *mnistdata.Set, i int) {
+	pixels := row(p.images, r)
+	for j, ink := range set.Image(i) {
+		pixels[j] = float32(ink) / 255
+	}
+	tensor.Data[uint8](p.labels)[r] = set.Labels[i]
+}
+
+func (p *pass) relu(context.Context) error {
+	hidden := tensor.Data[float32](p.hidden)
+	for i, x := range hidden {
+		hidden[i] = max(x, 0)
+	}
+	return nil
+}
+
+func (p *pass) reluBackward(context.Context) error {
+	dHidden := tensor.Data[float32](p.dHidden)
+	for i, x := range tensor.Data[float32](p.hidden) {
+		if x == 0 {
+			dHidden[i] = 0
+		}
+	}
+	return nil
+}
+
+// crossEntropy sums the softmax loss over the rows, and computes its gradient.
+func (p *pass) crossEntropy(context.Context) error {
+	loss := 0.0
+	for i, label := range tensor.Data[uint8](p.labels) {
+		logits, grad := row(p.logits, i), row(p.dLogits, i)
+		top, total := slices.Max(logits), float32(0)
+		for j, x := range logits {
+			grad[j] = float32(math.Exp(float64(x - top)))
+			total += grad[j]
+		}
+		for j := range grad {
+			grad[j] /= total
+		}
+		grad[label]--
+		loss += math.Log(float64(total)) - float64(logits[label]-top)
+	}
+	tensor.Data[float64](p.loss)[0] = loss
+	return nil
+}
+
+// meanLoss may be called when the pass has ended.
+func (p *pass) meanLoss() float64 { return tensor.Data[float64](p.loss)[0] / batchSize }
