@@ -93,7 +93,7 @@ func (s *Session) takeTurn(name string, c *call, r *request, fault error, done c
 	if fault != nil {
 		part.Fault = match.Claim{Rank: s.Rank(), Text: string(backend.EncodeError(fault))}
 	} else {
-		part.Call = match.Claim{Rank: s.Rank(), Text: r.signature.encode()}
+		part.Call = match.Claim{Rank: s.Rank(), Text: r.encode()}
 		part.Priority, part.Bytes = r.priority, r.bytes()
 	}
 

@@ -72,15 +72,16 @@ func TestHeapMatchesAStableSort(t *testing.T) {
 	var want []*int64
 	for range 5000 {
 		p := priorities[random.IntN(len(priorities))]
-		if random.IntN(5) < 2 {
+		switch {
+		case random.IntN(5) < 2:
 			h.Push(&p, p)
 			want = append(want, &p)
 			slices.SortStableFunc(want, func(a, b *int64) int { return cmp.Compare(*b, *a) })
-		} else if len(want) > 0 && *want[0] >= p {
+		case len(want) > 0 && *want[0] >= p:
 			require.Equal(t, *want[0], h.Top())
 			require.Same(t, want[0], h.Pop(p))
 			want = want[1:]
-		} else {
+		default:
 			require.Nil(t, h.Pop(p))
 		}
 		require.Equal(t, len(want) == 0, h.Empty())

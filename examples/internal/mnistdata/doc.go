@@ -1,10 +1,9 @@
 // Package mnistdata finds and reads MNIST, the handwritten digits of Yann LeCun, Corinna Cortes and Christopher Burges.
 package mnistdata
 
+// The size of an image, and the number of digits.
 const (
-	// Side is the width and height of an image, and Pixels their product.
-	Side   = 28
-	Pixels = Side * Side
-	// Classes is the number of digits.
+	Side    = 28
+	Pixels  = Side * Side
 	Classes = 10
 )
