@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Builds the drivers of the peers that are installed, runs all sides in turn, and writes tables and a chart to
+# benchmarks/out. Arguments go to ./compare: try -h.
+set -euo pipefail
+cd "$(dirname "$0")"
+drivers=out/drivers
+rm -rf "$drivers"
+mkdir -p "$drivers"
+
+# build NAME REMEDY COMMAND... adds the output file to the command.
+build() {
+	local name=$1 remedy=$2
+	shift 2
+	if ! "$@" -o "$drivers/$name" 2>"$drivers/$name.log"; then
+		echo "$name is left out: $remedy. The compiler's words are in benchmarks/$drivers/$name.log." >&2
+	fi
+}
+
+cxx=("${CXX:-g++}" -std=c++20 -O3 -DNDEBUG -pthread)
+read -ra starpu <<<"$(pkg-config --cflags --libs starpu-1.4 2>/dev/null || pkg-config --cflags --libs starpu-1.3 2>/dev/null || true)"
+build taskflow "install conda-forge's taskflow, and set TASKFLOW to its prefix" \
+	"${cxx[@]}" -I"${TASKFLOW:-${CONDA_PREFIX:-/usr}}/include" peers/taskflow.cc
+build openmp "install g++" "${cxx[@]}" -fopenmp peers/openmp.cc
+build tbb "install libtbb-dev" "${cxx[@]}" peers/tbb.cc -ltbb
+build starpu "install libstarpu-dev and pkg-config" "${cxx[@]}" peers/starpu.cc "${starpu[@]}"
+
+go run ./compare -drivers "$drivers" -out out "$@"
+if [[ -f out/engine.csv ]]; then
+	(cd chart && go run . ../out/engine.csv ../out/engine.svg)
+	echo "The chart is benchmarks/out/engine.svg."
+fi

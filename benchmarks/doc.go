@@ -1,0 +1,6 @@
+// Package benchmarks measures schedulers on graphs of ops: varflow's engine, and the ways in which plain Go would do
+// the same job.
+//
+// Describe your own graph as a [Workload], and pass it to [Compare], or to [Measure] with one [Scheduler]. The standard
+// workloads also run as go test benchmarks, and compare.sh runs them beside C++ peers.
+package benchmarks
