@@ -54,7 +54,7 @@ type Engine struct {
 	_       cpu.Pad
 
 	idle    signal
-	idleAt  atomic.Uint64 // the number of ended ops at which idle's waiters want to look again
+	idleAt  atomic.Uint64 // no waiter of idle can find the engine idle before this many ops have ended
 	depot   depot
 	ledger  ledger
 	waiters sync.Pool

@@ -50,6 +50,7 @@ func (x *runner) perform(r *record) (next *record) {
 	if r.kind == kindDo {
 		return x.end(r, e.concludeAbandoned(r))
 	}
+	r.PrefetchSuccessors()
 	o, run := e.judge(r)
 	if !run {
 		return x.end(r, e.conclude(r, o, nil))

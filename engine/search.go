@@ -2,6 +2,7 @@ package engine
 
 import (
 	"runtime"
+	"unsafe"
 
 	"github.com/varflow/varflow/internal/cpu"
 	"github.com/varflow/varflow/internal/runq"
@@ -131,6 +132,7 @@ func (w *worker) take(q *runq.Ring[record], shares int) *record {
 	}
 	if n > 1 {
 		for _, r := range taken[1:n] {
+			cpu.Prefetch(unsafe.Pointer(r))
 			w.seat.local.Stage(r)
 		}
 		w.seat.local.Publish()

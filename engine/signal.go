@@ -34,18 +34,15 @@ func (s *signal) remove(w *waiter) {
 	w.reset()
 }
 
-// fire wakes and removes all waiters, and tells whether there were any.
-func (s *signal) fire() bool {
+// fire wakes and removes all waiters, and tells whether any was asleep.
+func (s *signal) fire() (slept bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.waiters) == 0 {
-		return false
-	}
 	s.armed.Store(false)
 	for _, w := range s.waiters {
-		w.wake <- struct{}{}
+		slept = w.rouse() || slept
 	}
 	clear(s.waiters)
 	s.waiters = s.waiters[:0]
-	return true
+	return slept
 }

@@ -118,8 +118,7 @@ func (r *record) endWatched() (successors int, woke bool) {
 		w := t.waiter
 		t = t.next
 		if w.left.Add(-1) == 0 {
-			w.wake <- struct{}{}
-			woke = true
+			woke = w.rouse() || woke
 		}
 	}
 	r.watches = nil

@@ -3,6 +3,8 @@ package engine
 import (
 	"context"
 	"fmt"
+
+	"github.com/varflow/varflow/internal/cpu"
 )
 
 // WaitAll blocks until nothing is pending. It returns, joined in push order, the failures that no wait has returned
@@ -22,14 +24,21 @@ func (e *Engine) WaitAll(ctx context.Context) error {
 
 // drain blocks until nothing is pending. If Close has been called, the engine is closed from that moment on.
 func (e *Engine) drain(ctx context.Context, abort <-chan struct{}) error {
+	pushed, idle := e.isIdle()
+	if !idle && e.spinUntil(pushed) {
+		pushed, idle = e.isIdle()
+	}
+	if idle {
+		return nil
+	}
 	w := e.newWaiter()
 	defer e.putWaiter(w)
-	b := blockage{from: &outermost, abort: abort}
-	var err error
-	for !e.isIdle() {
+	b := blockage{from: &outermost, abort: abort, spun: true}
+	for err := error(nil); !idle; pushed, idle = e.isIdle() {
 		if err != nil {
 			return err
 		}
+		e.idleAt.Store(pushed)
 		e.idle.add(w)
 		e.checkIdle()
 		err = e.block(ctx, w, &b)
@@ -38,20 +47,32 @@ func (e *Engine) drain(ctx context.Context, abort <-chan struct{}) error {
 	return nil
 }
 
-func (e *Engine) isIdle() bool {
+func (e *Engine) isIdle() (pushed uint64, idle bool) {
 	e.graph.Lock()
 	defer e.graph.Unlock()
-	if pushed := e.graph.Pushed(); e.ended() != pushed {
-		e.idleAt.Store(pushed)
-		return false
-	}
-	if e.phase == draining {
+	pushed = e.graph.Pushed()
+	if idle = e.ended() == pushed; idle && e.phase == draining {
 		e.seal()
 	}
-	return true
+	return pushed, idle
 }
 
-// checkIdle wakes the callers of drain if all the ops that they knew of have ended, and tells whether it did.
+// spinUntil watches the workers' counts for a moment, which for a short op is quicker than being woken.
+func (e *Engine) spinUntil(ended uint64) bool {
+	if !e.multicore {
+		return false
+	}
+	e.waiting.Add(1)
+	defer e.waiting.Add(-1)
+	for range waiterPauses {
+		if cpu.Pause(pauseLength); e.ended() >= ended {
+			return true
+		}
+	}
+	return false
+}
+
+// checkIdle wakes the callers of drain if all the ops that they knew of have ended, and tells whether one was asleep.
 // A worker calls it when it runs out of ops, which the one that ends the last op is bound to.
 func (e *Engine) checkIdle() bool {
 	return e.idle.armed.Load() && e.ended() >= e.idleAt.Load() && e.idle.fire()

@@ -30,6 +30,12 @@ func (e *Engine) putWaiter(w *waiter) {
 	e.waiters.Put(w)
 }
 
+// rouse wakes w, and tells whether it was asleep, in which case it is now in line for the caller's processor.
+func (w *waiter) rouse() (slept bool) {
+	w.wake <- struct{}{}
+	return len(w.wake) == 0
+}
+
 func (w *waiter) reset() {
 	if len(w.wake) > 0 {
 		<-w.wake
@@ -49,6 +55,7 @@ type blockage struct {
 	from    *frame
 	abort   <-chan struct{} // ends the wait with ErrClosed
 	awaited goal
+	spun    bool // the caller has already watched for a while
 }
 
 // block returns nil when w is woken, or the reason to give up.
@@ -57,7 +64,7 @@ func (e *Engine) block(ctx context.Context, w *waiter, b *blockage) error {
 	defer e.waiting.Add(-1)
 	e.shuffle.flush()
 
-	if e.multicore && b.from.worker == nil {
+	if e.multicore && b.from.worker == nil && !b.spun {
 		for i := 0; i < waiterPauses && len(w.wake) == 0; i++ {
 			cpu.Pause(pauseLength)
 		}

@@ -47,15 +47,14 @@ func (g *Graph) Start(n *Node) {
 	n.parity ^= parityBit
 }
 
-// Add puts a, whose variable g has claimed, in the list of the node started last. A variable that is there already
-// has its modes merged.
+// Add puts a, whose variable g has claimed, in a node's list. A variable that is there already has its modes merged.
 func (g *Graph) Add(list []Access, a Access) []Access {
 	v := a.Var()
-	if v.mark == g.pushed {
+	if int(v.slot) < len(list) && list[v.slot].Var() == v {
 		list[v.slot] = NewAccess(v, list[v.slot].Mode().merge(a.Mode()))
 		return list
 	}
-	v.mark, v.slot = g.pushed, int32(len(list))
+	v.slot = int32(len(list))
 	return append(list, a)
 }
 

@@ -3,6 +3,9 @@ package dep
 import (
 	"iter"
 	"sync/atomic"
+	"unsafe"
+
+	"github.com/varflow/varflow/internal/cpu"
 )
 
 // Node is an op's place in the graph. It fills one cache line, and is reused for op after op.
@@ -108,3 +111,11 @@ func (n *Node) Successors(count int) iter.Seq[*Node] {
 
 // Arrive notes that one predecessor has ended, and tells whether it was the last.
 func (n *Node) Arrive() bool { return n.sole || n.waits.Add(-1) == 0 }
+
+// PrefetchSuccessors starts to fetch the first successors, and the line after each, so that they arrive from their
+// pusher's core while the node's op runs.
+func (n *Node) PrefetchSuccessors() {
+	for _, s := range n.first[:min(n.Count(), inlineSuccessors)] {
+		cpu.Prefetch(unsafe.Pointer(s))
+	}
+}

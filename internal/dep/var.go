@@ -8,7 +8,7 @@ import (
 // Var is the state of one variable. Its first cache line belongs to pushers and its second to workers.
 //
 // Invariants:
-//   - The pusher's fields are touched only under the lock of owner, and are zero while there is no owner.
+//   - The pusher's fields are touched only under the lock of owner, and name no node while there is no owner.
 //   - Every node in readers comes after writer, so whoever follows the readers need not follow the writer.
 //   - failure is written only by the node that holds the variable for writing, before that node ends. It may be read
 //     by a node whose turn has come, or under the owner's lock once writer has ended.
@@ -16,9 +16,9 @@ type Var struct {
 	owner   atomic.Pointer[Graph]
 	writer  Handle
 	readers []Handle
-	mark    uint64 // the last push that named the variable
-	slot    int32  // its place among that push's accesses
+	slot    int32 // its place among the accesses of the last push that named it
 	freed   bool
+	_       [8]byte // the allocator may put a header of this size before a slice of variables
 
 	version atomic.Uint64
 	failure *Failure
@@ -91,7 +91,7 @@ func (v *Var) Disown() {
 			return
 		}
 	}
-	v.writer, v.readers, v.mark = Handle{}, nil, 0
+	v.writer, v.readers = Handle{}, nil
 	v.owner.Store(nil)
 }
 
