@@ -7,10 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"os"
 	"slices"
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/engine/trace"
 	"github.com/varflow/varflow/examples/internal/mnistdata"
 	"github.com/varflow/varflow/horovod"
 	"github.com/varflow/varflow/tensor"
@@ -57,10 +59,27 @@ func (j *job) run(ctx context.Context, g *collective.Group) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := t.train(ctx); err != nil {
+	if err := j.traced(e, g.Rank(), func() error { return t.train(ctx) }); err != nil {
 		return err
 	}
 	return j.report(ctx, e, g, t.net)
+}
+
+// traced runs train, under a profiler if this rank is to have one. A run that fails leaves its trace too.
+func (j *job) traced(e *engine.Engine, rank int, train func() error) error {
+	if j.trace == "" || rank != 0 {
+		return train()
+	}
+	file, err := os.Create(j.trace)
+	if err != nil {
+		return err
+	}
+	profiler := trace.New(e, trace.Config{})
+	profiler.Start()
+	err = train()
+	profiler.Stop()
+	j.out.Println("\n" + profiler.Trace().Summary())
+	return errors.Join(err, profiler.Dump(file), file.Close())
 }
 
 // report checks that all ranks have the same weights, and prints their hash and accuracy.

@@ -20,7 +20,7 @@ import (
 
 type options struct {
 	ranks, epochs, failStep int
-	data                    string
+	data, trace             string
 }
 
 func main() {
@@ -53,6 +53,7 @@ func parseFlags(args []string) (o options, err error) {
 	flags.IntVar(&o.ranks, "ranks", 2, "number of ranks, as goroutines")
 	flags.IntVar(&o.epochs, "epochs", 4, "passes over the training set")
 	flags.StringVar(&o.data, "data", "", "`folder` with the four IDX files, gzipped or not (default: fetch them)")
+	flags.StringVar(&o.trace, "trace", "", "write rank 0's timeline to this `file`, for Perfetto, and print its summary")
 	flags.IntVar(&o.failStep, "fail-step", -1, "make the last rank's loader fail at this `step`, counted from 0")
 	switch err := flags.Parse(args); {
 	case err != nil:

@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"encoding/binary"
+	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -73,6 +74,17 @@ func TestAFailedStepLeavesTheWeightsUntouched(t *testing.T) {
 	lines = output(t, "-data", stripes(t, 520), "-epochs", "3", "-fail-step", "3")
 	require.Len(t, lines, 2+3+2)
 	require.Equal(t, "test accuracy 100.00%", lines[6])
+}
+
+func TestTrace(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "trace.json")
+	lines := output(t, "-data", stripes(t, batchSize), "-trace", path)
+	require.Contains(t, strings.Join(lines, "\n"), "critical path")
+	require.Contains(t, lines[len(lines)-1], "test accuracy")
+	file, err := os.ReadFile(path)
+	require.NoError(t, err)
+	require.True(t, json.Valid(file))
+	require.Contains(t, string(file), `"allreduce hidden.weights"`)
 }
 
 func TestBadArguments(t *testing.T) {

@@ -1,0 +1,94 @@
+package trace
+
+import (
+	"io"
+	"sync"
+
+	"github.com/varflow/varflow/engine"
+)
+
+// Config sets a profiler up. The zero value is a good default.
+type Config struct {
+	// MaxBytes bounds the memory of the recorded ops. Ops that do not fit are counted and dropped.
+	// 0 or less means 64 MiB, which holds about 200,000.
+	MaxBytes int
+	// Rank numbers the trace's process in the timeline.
+	Rank int
+}
+
+const defaultMaxBytes = 64 << 20
+
+// Profiler records the ops that are pushed while it runs, each when it ends. It costs the engine nothing while it is
+// stopped or paused. Its methods are safe for concurrent use.
+type Profiler struct {
+	engine *engine.Engine
+
+	mu        sync.Mutex
+	cfg       Config
+	recording *recording
+	started   bool
+	detach    func() // nil while stopped or paused
+}
+
+// New returns a profiler of e that is stopped.
+func New(e *engine.Engine, cfg Config) *Profiler {
+	return &Profiler{engine: e, cfg: cfg, recording: newRecording(cfg)}
+}
+
+// Configure replaces the settings, from the next Start on.
+func (p *Profiler) Configure(cfg Config) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.cfg = cfg
+}
+
+// Start discards what has been recorded, and begins anew.
+func (p *Profiler) Start() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.observe(false)
+	p.recording, p.started = newRecording(p.cfg), true
+	p.observe(true)
+}
+
+// Stop ends the recording, and keeps it. Ops that were pushed before are still added as they end.
+func (p *Profiler) Stop() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.started = false
+	p.observe(false)
+}
+
+// Pause leaves out the ops that are pushed until Resume.
+func (p *Profiler) Pause() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.observe(false)
+}
+
+// Resume ends a pause. It does nothing to a profiler that is stopped.
+func (p *Profiler) Resume() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.observe(p.started)
+}
+
+func (p *Profiler) observe(on bool) {
+	if on && p.detach == nil {
+		p.detach = p.engine.Observe(p.recording.add)
+	} else if !on && p.detach != nil {
+		p.detach()
+		p.detach = nil
+	}
+}
+
+// Trace returns what has been recorded so far.
+func (p *Profiler) Trace() *Trace {
+	p.mu.Lock()
+	r := p.recording
+	p.mu.Unlock()
+	return r.trace()
+}
+
+// Dump writes what has been recorded so far as Chrome trace JSON.
+func (p *Profiler) Dump(w io.Writer) error { return p.Trace().WriteJSON(w) }

@@ -1,0 +1,139 @@
+package trace
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/varflow/varflow/engine"
+)
+
+// summaryRows bounds each table of a summary.
+const summaryRows = 20
+
+// Summary describes the trace in text: the time of the ops by name, how busy each worker was, and the critical path.
+// An async op's time runs until its callback, and keeps its worker busy only until it returns.
+func (t *Trace) Summary() string {
+	from, to := t.span()
+	wall := to.Sub(from)
+	var text strings.Builder
+	fmt.Fprintf(&text, "%d ops in %v", len(t.Events), round(wall))
+	if t.Dropped > 0 {
+		fmt.Fprintf(&text, ", and %d more that did not fit", t.Dropped)
+	}
+	if text.WriteString("\n"); len(t.Events) == 0 {
+		return text.String()
+	}
+
+	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(w)
+	writeByName(w, t.Events)
+
+	fmt.Fprint(w, "\nworker\tops\tbusy\tuse\n")
+	places, ops := t.byPlace()
+	for _, p := range places {
+		var busy time.Duration
+		for _, i := range ops[p] {
+			busy += t.Events[i].Returned.Sub(t.Events[i].Started)
+		}
+		fmt.Fprintf(w, "%s\t%d\t%v\t%s\n", printable(p.String()), len(ops[p]), round(busy), percent(busy, wall))
+	}
+
+	path := t.CriticalPath()
+	var length time.Duration
+	for i := range path {
+		length += duration(&path[i])
+	}
+	fmt.Fprintf(w, "\ncritical path: %d ops, %v, %s of the time\n", len(path), round(length), percent(length, wall))
+	writeByName(w, path)
+	_ = w.Flush() // a Builder cannot fail
+	return text.String()
+}
+
+// CriticalPath returns the chain of dependent ops that took the longest in all. No number of workers could have run the
+// trace in less.
+func (t *Trace) CriticalPath() []engine.Event {
+	lengths, before := make([]time.Duration, len(t.Events)), make([]int, len(t.Events))
+	last := -1
+	for i := range t.Events {
+		before[i] = -1
+		for j := range t.predecessors(i) {
+			if lengths[j] >= lengths[i] {
+				lengths[i], before[i] = lengths[j], j
+			}
+		}
+		if lengths[i] += duration(&t.Events[i]); last < 0 || lengths[i] >= lengths[last] {
+			last = i
+		}
+	}
+	var path []engine.Event
+	for i := last; i >= 0; i = before[i] {
+		path = append(path, t.Events[i])
+	}
+	slices.Reverse(path)
+	return path
+}
+
+type total struct {
+	name                   string
+	count, failed, skipped int
+	time, longest          time.Duration
+}
+
+func writeByName(w io.Writer, events []engine.Event) {
+	byName := map[string]*total{}
+	for i := range events {
+		ev := &events[i]
+		t := byName[ev.Name]
+		if t == nil {
+			t = &total{name: ev.Name}
+			byName[ev.Name] = t
+		}
+		t.count, t.time, t.longest = t.count+1, t.time+duration(ev), max(t.longest, duration(ev))
+		if isOrigin(ev) {
+			t.failed++
+		} else if ev.Outcome == engine.Skipped {
+			t.skipped++
+		}
+	}
+	totals := slices.SortedFunc(maps.Values(byName), func(a, b *total) int {
+		return cmp.Or(cmp.Compare(b.time, a.time), cmp.Compare(a.name, b.name))
+	})
+	fmt.Fprint(w, "op\tcount\ttotal\tmean\tlongest\tfailed\tskipped\n")
+	for _, t := range totals[:min(len(totals), summaryRows)] {
+		fmt.Fprintf(w, "%s\t%d\t%v\t%v\t%v\t%d\t%d\n", printable(t.name), t.count,
+			round(t.time), round(t.time/time.Duration(t.count)), round(t.longest), t.failed, t.skipped)
+	}
+	if more := len(totals) - summaryRows; more > 0 {
+		fmt.Fprintf(w, "and %d more names\n", more)
+	}
+}
+
+func duration(ev *engine.Event) time.Duration { return ev.Ended.Sub(ev.Started) }
+
+// round keeps three digits.
+func round(d time.Duration) time.Duration {
+	unit := time.Duration(1)
+	for d/unit >= 1000 {
+		unit *= 10
+	}
+	return d.Round(unit)
+}
+
+func percent(part, whole time.Duration) string {
+	return fmt.Sprintf("%.0f%%", 100*float64(part)/float64(max(whole, 1)))
+}
+
+// printable quotes a name that would break a table, or speak to a terminal.
+func printable(name string) string {
+	if quoted := strconv.Quote(name); name == "" || quoted[1:len(quoted)-1] != name {
+		return quoted
+	}
+	return name
+}

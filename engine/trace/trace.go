@@ -1,0 +1,101 @@
+package trace
+
+import (
+	"cmp"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/varflow/varflow/engine"
+)
+
+// Trace is the ops that a profiler has recorded.
+type Trace struct {
+	// Events is in push order.
+	Events []engine.Event
+	// Dropped counts the ops that did not fit.
+	Dropped int
+	// Rank is that of the profiler's Config.
+	Rank int
+}
+
+// predecessors yields the indices of the recorded ops that the i-th had to follow.
+func (t *Trace) predecessors(i int) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for _, id := range t.Events[i].After {
+			j, ok := slices.BinarySearchFunc(t.Events[:i], id, func(ev engine.Event, id uint64) int { return cmp.Compare(ev.ID, id) })
+			if ok && !yield(j) {
+				return
+			}
+		}
+	}
+}
+
+// span returns the first push and the last end.
+func (t *Trace) span() (from, to time.Time) {
+	for i := range t.Events {
+		ev := &t.Events[i]
+		if i == 0 || ev.Pushed.Before(from) {
+			from = ev.Pushed
+		}
+		if ev.Ended.After(to) {
+			to = ev.Ended
+		}
+	}
+	return from, to
+}
+
+// isOrigin tells whether an op made its error, and did not hand it on.
+func isOrigin(ev *engine.Event) bool {
+	return ev.Outcome == engine.Failed || ev.Outcome == engine.Refused
+}
+
+// label is an op's name, marked unless it succeeded.
+func label(ev *engine.Event) string {
+	if ev.Outcome == engine.Succeeded {
+		return ev.Name
+	}
+	return fmt.Sprintf("%s (%v)", ev.Name, ev.Outcome)
+}
+
+// place is where ops ran.
+type place struct {
+	pool    string
+	worker  int
+	standIn bool
+}
+
+func placeOf(ev *engine.Event) place {
+	if ev.Worker < 0 {
+		return place{worker: -1}
+	}
+	return place{ev.Pool, ev.Worker, ev.StandIn}
+}
+
+func (p place) String() string {
+	name := fmt.Sprintf("worker %d", p.worker)
+	switch {
+	case p.worker < 0:
+		return "callers"
+	case p.standIn:
+		name += " (stand-in)"
+	}
+	return strings.TrimLeft(p.pool+" "+name, " ")
+}
+
+func (p place) compare(q place) int {
+	return cmp.Or(cmp.Compare(p.pool, q.pool), cmp.Compare(p.worker, q.worker), cmp.Compare(p.String(), q.String()))
+}
+
+// byPlace returns the places in order, and the indices of the ops that ran in each.
+func (t *Trace) byPlace() ([]place, map[place][]int) {
+	ops := map[place][]int{}
+	for i := range t.Events {
+		p := placeOf(&t.Events[i])
+		ops[p] = append(ops[p], i)
+	}
+	return slices.SortedFunc(maps.Keys(ops), place.compare), ops
+}
