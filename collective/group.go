@@ -19,10 +19,12 @@ import (
 //
 // If the context of a call ends, the group is aborted, since the other ranks could not go on without this one.
 type Group struct {
-	backend    backend.Backend
-	rank, size int
-	localRank  int
-	host       uint64 // equal among ranks on one host
+	backend     backend.Backend
+	backendName string
+	bootstrap   backend.Backend // MPI, if the ranks met through it; it ends with the group
+	rank, size  int
+	localRank   int
+	host        uint64 // equal among ranks on one host
 
 	users  atomic.Int32 // the number of Send and Recv calls under way, or inCollective
 	lanes  []lane       // of Send and Recv
@@ -115,6 +117,9 @@ func (g *Group) close(cause error, splits bool) error {
 		}
 		g.broken.CompareAndSwap(nil, &farewell)
 		errs = append(errs, g.backend.Close(*g.broken.Load()))
+		if g.bootstrap != nil {
+			errs = append(errs, g.bootstrap.Close(*g.broken.Load()))
+		}
 	}
 	g.disown()
 	return errors.Join(errs...)

@@ -11,16 +11,15 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"go.uber.org/goleak"
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/collective/local"
+	"github.com/varflow/varflow/collective/shm"
+	"github.com/varflow/varflow/collective/tcp"
 	"github.com/varflow/varflow/internal/kernel"
 	"github.com/varflow/varflow/tensor"
 )
-
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 var (
 	errBoom = errors.New("boom")
@@ -55,6 +54,33 @@ var transports = map[string]func(t testing.TB, n int) []backend.Backend{
 		}
 		return ends
 	},
+	"tcp": opened(tcp.Open, backend.Network{}),
+	"tls": opened(tcp.Open, backend.Network{Secret: "a secret", TLS: true}),
+}
+
+func init() {
+	if collective.Available("shm") {
+		transports["shm"] = opened(shm.Open, backend.Network{})
+	}
+}
+
+func opened(open backend.Factory, network backend.Network) func(t testing.TB, n int) []backend.Backend {
+	return func(t testing.TB, n int) []backend.Backend {
+		ends, everyone := local.New(n), make([]int, n)
+		for r := range everyone {
+			everyone[r] = r
+		}
+		var ranks sync.WaitGroup
+		for r := range ends {
+			ranks.Go(func() {
+				var err error
+				ends[r], err = backend.Reconnect(t.Context(), ends[r], everyone, backend.Job{Network: network}, open)
+				assert.NoError(t, err)
+			})
+		}
+		ranks.Wait()
+		return ends
+	}
 }
 
 func runEnds(t testing.TB, ends []backend.Backend, rank func(ctx context.Context, g *collective.Group)) {
@@ -69,8 +95,12 @@ func runEnds(t testing.TB, ends []backend.Backend, rank func(ctx context.Context
 	ranks.Wait()
 }
 
-// everywhere runs rank on each transport and group size.
+// everywhere runs rank on each transport and group size, or under a launcher on parts of its job.
 func everywhere(t *testing.T, sizes []int, rank func(ctx context.Context, t *testing.T, g *collective.Group)) {
+	if world != nil {
+		onWorld(t, sizes, rank)
+		return
+	}
 	for name, ends := range transports {
 		for _, n := range sizes {
 			t.Run(fmt.Sprintf("%s/%d", name, n), func(t *testing.T) {

@@ -55,3 +55,12 @@ func Same(a, b []byte) bool { return len(a) == len(b) && (len(a) == 0 || &a[0] =
 
 // Shifted tells whether a and b overlap without being the same, which element-wise routines cannot handle.
 func Shifted(a, b []byte) bool { return Overlap(a, b) && !Same(a, b) }
+
+// Divide turns a float32 or float64 sum of n terms into their average.
+func Divide(sum tensor.Buffer, n int) {
+	if sum.DType() == tensor.F32 {
+		active.f32.divideBy(view[float32](sum.Bytes()), n)
+	} else {
+		active.f64.divideBy(view[float64](sum.Bytes()), n)
+	}
+}

@@ -1,0 +1,47 @@
+package backend
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"slices"
+)
+
+// Reconnect implements Split for a transport that has none. It opens the new group from nothing, as the first was
+// opened, with the start-up bytes going through parent. It keeps job's settings, and fills in Rank, Size and Swap.
+func Reconnect(ctx context.Context, parent Backend, ranks []int, job Job, open Factory) (Backend, error) {
+	if len(ranks) == 0 {
+		return nil, nil
+	}
+	job.Rank, job.Size, job.Swap = slices.Index(ranks, parent.Rank()), len(ranks), SwapThrough(parent, ranks)
+	return open(ctx, job)
+}
+
+// SwapThrough returns a Job.Swap for some ranks of b, among which b's own must be.
+func SwapThrough(b Backend, ranks []int) func(context.Context, []byte) ([][]byte, error) {
+	exchange := func(ctx context.Context, mine []byte, theirs [][]byte) error {
+		var sends, recvs []Message
+		for i, rank := range ranks {
+			if rank == b.Rank() {
+				copy(theirs[i], mine)
+			} else {
+				sends, recvs = append(sends, Message{rank, mine}), append(recvs, Message{rank, theirs[i]})
+			}
+		}
+		return b.Exchange(ctx, sends, recvs)
+	}
+	return func(ctx context.Context, mine []byte) ([][]byte, error) {
+		all := slices.Collect(slices.Chunk(make([]byte, 8*len(ranks)), 8))
+		if err := exchange(ctx, binary.LittleEndian.AppendUint64(nil, uint64(len(mine))), all); err != nil {
+			return nil, err
+		}
+		for i, length := range all {
+			size := binary.LittleEndian.Uint64(length)
+			if size > MaxSwapSize {
+				return nil, fmt.Errorf("rank %d has %d bytes of start-up data: the limit is %d", i, size, MaxSwapSize)
+			}
+			all[i] = make([]byte, size)
+		}
+		return all, exchange(ctx, mine, all)
+	}
+}

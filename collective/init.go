@@ -1,0 +1,103 @@
+package collective
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/collective/local"
+	_ "github.com/varflow/varflow/collective/shm" // registers itself
+	"github.com/varflow/varflow/internal/launcher"
+	"github.com/varflow/varflow/tensor"
+)
+
+// Init joins the job that this process was launched in: by varflow run, mpirun, srun, torchrun or as a Kubernetes
+// indexed Job. It returns when all ranks have joined. With no launcher it returns a group of one.
+//
+// A process calls it once, and closes the group before it exits.
+func Init(ctx context.Context, cfg Config) (*Group, error) {
+	g, err := join(ctx, cfg)
+	if err != nil {
+		return nil, fmt.Errorf("collective: %w", err)
+	}
+	return g, nil
+}
+
+// Available tells whether a back end is linked in and can be used on this machine.
+func Available(backend string) bool { return Probe(backend) == nil }
+
+// Probe says why a back end is not available, and what to do about it, or returns nil.
+func Probe(name string) error {
+	drivers := backend.Drivers()
+	switch d, known := drivers[name]; {
+	case name == "local" || (known && d.Probe == nil):
+		return nil
+	case known:
+		return d.Probe()
+	case name == "mpi":
+		return errors.New(`the mpi back end is not linked in: import _ "github.com/varflow/varflow/collective/mpi"`)
+	}
+	return fmt.Errorf("unknown back end %q: this program has local, %s", name, strings.Join(slices.Sorted(maps.Keys(drivers)), ", "))
+}
+
+func join(ctx context.Context, cfg Config) (*Group, error) {
+	cfg, err := cfg.withEnvironment()
+	if err != nil {
+		return nil, err
+	}
+	place, err := launcher.Detect(os.Getenv)
+	if err != nil {
+		return nil, err
+	}
+	if cfg.Backend == "" && place.MPI && (place.Launcher != launcher.Slurm || Available("mpi")) {
+		cfg.Backend = "mpi"
+	}
+	if cfg.Backend != "" {
+		if err := Probe(cfg.Backend); err != nil {
+			return nil, err
+		}
+	}
+	switch {
+	case place.Launcher == "" && cfg.Strict:
+		return nil, errors.New("no launcher found: start the program with varflow run, mpirun or srun")
+	case place.Launcher == "" || (place.Size == 1 && cfg.Backend == "local"):
+		g := New(local.New(1)[0])
+		g.backendName = "local"
+		return g, nil
+	case cfg.Backend == "local":
+		return nil, fmt.Errorf("%s started %d processes, which the local back end cannot join", place.Launcher, place.Size)
+	}
+
+	ctx, cancel := context.WithTimeoutCause(ctx, cfg.StartTimeout,
+		fmt.Errorf("the ranks did not meet in %v: %w", cfg.StartTimeout, context.DeadlineExceeded))
+	defer cancel()
+	s := &startup{Config: cfg, place: place}
+	b, err := s.open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	g := New(b)
+	g.backendName, g.bootstrap, g.host = s.Backend, s.mpi, hostID()
+	if err := g.findLocalRank(ctx); err != nil {
+		return nil, errors.Join(err, g.CloseWithError(err))
+	}
+	if place.LocalRank >= 0 {
+		g.localRank = place.LocalRank
+	}
+	return g, nil
+}
+
+func (g *Group) findLocalRank(ctx context.Context) error {
+	hosts := make([]int64, g.size)
+	err := g.AllGather(ctx, tensor.BufferOf(hosts), tensor.BufferOf([]int64{int64(g.host)}))
+	g.localRank = len(slices.DeleteFunc(hosts[:g.rank], func(host int64) bool { return host != int64(g.host) }))
+	return err
+}
+
+// Backend returns the name of the back end that [Init] or [RunLocal] chose, or "" for a group made by [New].
+func (g *Group) Backend() string { return g.backendName }

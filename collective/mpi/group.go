@@ -1,0 +1,209 @@
+//go:build linux || darwin
+
+package mpi
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"math"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"github.com/varflow/varflow/collective/backend"
+)
+
+// group is one rank's end of a communicator.
+type group struct {
+	*process
+	id      uint64 // the same on all its ranks
+	comm    handle
+	members []int // their ranks in the world
+	self    int
+	splits  uint64
+	peers   []peer
+
+	aborted, closed atomic.Pointer[error]
+	// starting is held to check the two above and start a transfer, and to drop messages that nobody will receive.
+	starting sync.Mutex
+	calls    atomic.Int32
+	native   atomic.Pointer[context.Context] // of the collective under way
+	stuck    time.Time                       // since when a call has had a reason to end; under process.mu
+}
+
+type peer struct {
+	sent, received atomic.Int64
+	left           atomic.Pointer[notice]
+}
+
+const worldID = 0
+
+func (p *process) newGroup(id uint64, comm handle, members []int) *group {
+	g := &group{process: p, id: id, comm: comm, members: members, self: slices.Index(members, p.rank), peers: make([]peer, len(members))}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.groups[id] = g
+	p.early = slices.DeleteFunc(p.early, func(n notice) bool {
+		if n.Group == id {
+			g.hear(n)
+		}
+		return n.Group == id
+	})
+	return g
+}
+
+func (g *group) Rank() int { return g.self }
+
+func (g *group) Size() int { return len(g.members) }
+
+// tag keeps a message that was never received from meeting a later group, to which MPI gives the same context.
+func (g *group) tag() int { return int(g.id % math.MaxInt16) }
+
+func (g *group) broken() error {
+	if err := cmp.Or(g.aborted.Load(), g.closed.Load()); err != nil {
+		return *err
+	}
+	return nil
+}
+
+func (g *group) hear(n notice) {
+	if n.Sent == abortNotice {
+		g.aborted.CompareAndSwap(nil, &n.cause)
+	} else if n.From >= 0 && n.From < int64(len(g.peers)) {
+		g.peers[n.From].left.Store(&n)
+	}
+}
+
+func (g *group) Split(ctx context.Context, ranks []int) (backend.Backend, error) {
+	g.splits++
+	color, key := undefined, slices.Index(ranks, g.self)
+	if len(ranks) > 0 {
+		color = ranks[0]
+	}
+	var comm handle
+	err := g.collective(ctx, func() error {
+		return g.call(g.commSplit, g.comm, uintptr(color), uintptr(key), uintptr(unsafe.Pointer(&comm)))
+	})
+	if err != nil || len(ranks) == 0 {
+		return nil, err
+	}
+	members := make([]int, len(ranks))
+	for i, r := range ranks {
+		members[i] = g.members[r]
+	}
+	id := fnv.New64a()
+	fmt.Fprintln(id, g.id, g.splits, color)
+	return g.newGroup(id.Sum64(), comm, members), nil
+}
+
+func (g *group) Abort(cause error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.closed.Load() == nil && g.aborted.CompareAndSwap(nil, &cause) {
+		g.tellAll(cause, func(*peer) int64 { return abortNotice })
+	}
+}
+
+func (g *group) Close(cause error) error {
+	g.mu.Lock()
+	for _, other := range g.groups {
+		if other == g || g.id == worldID {
+			other.leave(cause)
+		}
+	}
+	g.mu.Unlock()
+	if g.id != worldID {
+		return nil
+	}
+
+	// A rank that has done its work waits for the others as long as they take. One that has failed does not.
+	var impatience <-chan time.Time
+	if !ownAccord(cause, g.self) {
+		impatience = time.After(grace)
+	}
+	select {
+	case <-g.finalized:
+	case <-impatience:
+		g.endJob(cause)
+	}
+	return g.failure
+}
+
+// leave needs process.mu.
+func (g *group) leave(cause error) {
+	g.starting.Lock()
+	defer g.starting.Unlock()
+	if g.closed.CompareAndSwap(nil, &cause) {
+		g.tellAll(cause, func(p *peer) int64 { return p.sent.Load() })
+	}
+}
+
+func (g *group) tellAll(cause error, sent func(*peer) int64) {
+	for r, worldRank := range g.members {
+		if r != g.self {
+			g.tell(worldRank, notice{noticeHead{g.id, int64(g.self), sent(&g.peers[r])}, cause})
+		}
+	}
+	select {
+	case g.nudge <- struct{}{}:
+	default:
+	}
+}
+
+// tend drops what is sent to a broken group, since its senders cannot cancel, and frees a group that all have left.
+// It fails if a call has been unable to end for too long. It needs process.mu.
+func (g *group) tend() (finished bool, err error) {
+	reason := g.broken()
+	if ctx := g.native.Load(); ctx != nil {
+		reason = cmp.Or(reason, context.Cause(*ctx), g.failedLeaver())
+	}
+	switch {
+	case reason == nil || g.calls.Load() == 0:
+		g.stuck = time.Time{}
+	case g.stuck.IsZero():
+		g.stuck = time.Now()
+	case time.Since(g.stuck) > grace:
+		return false, reason
+	}
+	if g.broken() == nil {
+		return false, nil
+	}
+
+	g.starting.Lock()
+	defer g.starting.Unlock()
+	for found := true; found; {
+		if _, found, err = g.receiveAny(g.comm, g.tag()); err != nil {
+			return false, err
+		}
+	}
+	for r := range g.peers {
+		if r != g.self && g.peers[r].left.Load() == nil {
+			return false, nil
+		}
+	}
+	if g.closed.Load() == nil || g.calls.Load() > 0 {
+		return false, nil
+	}
+	return true, g.call(g.commFree, uintptr(unsafe.Pointer(&g.comm)))
+}
+
+// failedLeaver returns the cause with which a rank left because of another. A rank that left of its own accord has done
+// its part of the collective under way, however long the rest takes.
+func (g *group) failedLeaver() error {
+	for r := range g.peers {
+		if n := g.peers[r].left.Load(); n != nil && !ownAccord(n.cause, r) {
+			return n.cause
+		}
+	}
+	return nil
+}
+
+func ownAccord(cause error, rank int) bool {
+	blamed, ok := errors.AsType[*backend.RankError](cause)
+	return ok && blamed.Rank == rank && !errors.Is(cause, backend.ErrAborted)
+}

@@ -1,0 +1,136 @@
+//go:build linux || darwin
+
+package mpi
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"unsafe"
+
+	"github.com/ebitengine/purego"
+)
+
+// library is a loaded MPI.
+type library struct {
+	abi
+	path string
+
+	initThread, finalize, abort, errorString            function
+	commRank, commSize, commDup, commSplit, commFree    function
+	setErrhandler, isend, irecv, test, cancel           function
+	improbe, mrecv, getCount                            function
+	allreduce, bcast, allgatherv, reduceScatter, toAllv function
+}
+
+type function struct {
+	name    string
+	address uintptr
+}
+
+// load is done once, since a process can start MPI only once.
+var load = sync.OnceValues(func() (*library, error) {
+	var reasons []string
+	for _, path := range candidates() {
+		var file uintptr
+		err := keepingSignals(func() (err error) {
+			// Open MPI's own plugins find its symbols only if they are global.
+			file, err = purego.Dlopen(path, purego.RTLD_NOW|purego.RTLD_GLOBAL)
+			return err
+		})
+		if err == nil {
+			return bind(path, file)
+		}
+		reasons = append(reasons, err.Error())
+	}
+	return nil, fmt.Errorf("no MPI library loads: install Open MPI or MPICH, or set VARFLOW_MPI_LIBRARY to its path (%s)",
+		strings.Join(reasons, "; "))
+})
+
+func probe() error {
+	_, err := load()
+	return err
+}
+
+func candidates() []string {
+	if path := os.Getenv("VARFLOW_MPI_LIBRARY"); path != "" {
+		return []string{path}
+	}
+	openMPI, mpich := []string{"libmpi.so.40"}, []string{"libmpich.so.12", "libmpi.so.12"}
+	if runtime.GOOS == "darwin" {
+		openMPI, mpich = []string{"libmpi.40.dylib"}, []string{"libmpi.12.dylib"}
+	}
+	switch {
+	case os.Getenv("OMPI_COMM_WORLD_RANK") != "":
+		return openMPI
+	case os.Getenv("PMI_RANK") != "":
+		return mpich
+	}
+	return append(openMPI, mpich...)
+}
+
+func bind(path string, file uintptr) (*library, error) {
+	var missing []string
+	symbol := func(name string) uintptr {
+		address, err := purego.Dlsym(file, name)
+		if err != nil {
+			missing = append(missing, name)
+		}
+		return address
+	}
+	l := &library{abi: mpichABI(), path: path}
+	if _, err := purego.Dlsym(file, "ompi_mpi_comm_world"); err == nil {
+		l.abi = openMPIABI(symbol)
+	}
+	for name, f := range map[string]*function{
+		"Init_thread": &l.initThread, "Finalize": &l.finalize, "Abort": &l.abort, "Error_string": &l.errorString,
+		"Comm_rank": &l.commRank, "Comm_size": &l.commSize, "Comm_dup": &l.commDup, "Comm_split": &l.commSplit,
+		"Comm_free": &l.commFree, "Comm_set_errhandler": &l.setErrhandler,
+		"Isend": &l.isend, "Irecv": &l.irecv, "Test": &l.test, "Cancel": &l.cancel,
+		"Improbe": &l.improbe, "Mrecv": &l.mrecv, "Get_count": &l.getCount,
+		"Allreduce": &l.allreduce, "Bcast": &l.bcast, "Allgatherv": &l.allgatherv,
+		"Reduce_scatter": &l.reduceScatter, "Alltoallv": &l.toAllv,
+	} {
+		*f = function{"MPI_" + name, symbol("MPI_" + name)}
+	}
+	if missing != nil {
+		return nil, fmt.Errorf("%s is not Open MPI or MPICH: it lacks %s", path, slices.Min(missing))
+	}
+	return l, nil
+}
+
+// call calls f. A pointer must be converted to uintptr in the call itself, which keeps it alive and off the stack.
+//
+//go:uintptrescapes
+func (l *library) call(f function, args ...uintptr) error {
+	result, _, _ := purego.SyscallN(f.address, args...)
+	if int32(result) == 0 {
+		return nil
+	}
+	text, length := make([]byte, 1024), new(int32)
+	purego.SyscallN(l.errorString.address, result, uintptr(unsafe.Pointer(&text[0])), uintptr(unsafe.Pointer(length)))
+	return fmt.Errorf("%s: %s", f.name, text[:min(max(int(*length), 0), len(text))])
+}
+
+// keepingSignals runs fn, and then restores the handlers that turn a fault in Go code into a panic. MPI's libraries
+// install their own when they load and when they start.
+func keepingSignals(fn func() error) error {
+	libc, err := purego.Dlopen(map[string]string{"linux": "libc.so.6", "darwin": "/usr/lib/libSystem.B.dylib"}[runtime.GOOS], purego.RTLD_NOW)
+	if err != nil {
+		return err
+	}
+	sigaction, err := purego.Dlsym(libc, "sigaction")
+	if err != nil {
+		return err
+	}
+	for _, s := range []syscall.Signal{syscall.SIGSEGV, syscall.SIGBUS, syscall.SIGFPE, syscall.SIGILL, syscall.SIGHUP, syscall.SIGABRT} {
+		saved := new([32]uint64) // larger than struct sigaction
+		purego.SyscallN(sigaction, uintptr(s), 0, uintptr(unsafe.Pointer(saved)))
+		defer func() { purego.SyscallN(sigaction, uintptr(s), uintptr(unsafe.Pointer(saved)), 0) }()
+	}
+	return fn()
+}

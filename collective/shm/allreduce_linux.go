@@ -1,0 +1,124 @@
+package shm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/spin"
+	"github.com/varflow/varflow/tensor"
+)
+
+// nativeBytes is the size from which saving copies matters more than the shared algorithm's one round.
+const nativeBytes = 8 << 10
+
+// AllReduce has each rank reduce one slice straight from the rings and into them, which saves two copies.
+//
+// Step i sends piece i of the input, reduces piece i-1, and collects piece i-2 of the result. A ring then holds at most
+// four pieces, so no rank blocks for room while its peer blocks for data.
+func (e *end) AllReduce(ctx context.Context, dst, src tensor.Buffer, op backend.ReduceOp) error {
+	in, out, self := src.Bytes(), dst.Bytes(), e.job.Rank
+	if len(in) < nativeBytes {
+		return errors.ErrUnsupported
+	}
+	e.calls.RLock()
+	defer e.calls.RUnlock()
+	defer func() {
+		clear(e.dsts)
+		clear(e.srcs)
+	}()
+	share, size := padded(len(in)/e.job.Size+1), e.ringBytes/piecesPerRing
+	piece := func(data []byte, rank, i int) []byte {
+		if i < 0 {
+			return nil
+		}
+		end := min((rank+1)*share, len(data))
+		return data[min(rank*share+i*size, end):min(rank*share+(i+1)*size, end)]
+	}
+
+	for i := 0; (i-2)*size < share; i++ {
+		if err := cmp.Or(e.monitor.Err(self), context.Cause(ctx)); err != nil {
+			return err
+		}
+		for rank, p := range e.others {
+			if err := e.move(ctx, &p.send, piece(in, rank, i)); err != nil {
+				return err
+			}
+		}
+		if err := e.reduce(ctx, src.DType(), op, piece(out, self, i-1), piece(in, self, i-1)); err != nil {
+			return err
+		}
+		for rank, p := range e.others {
+			if err := e.move(ctx, &p.recv, piece(out, rank, i-2)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (e *end) others(yield func(rank int, p *peer) bool) {
+	for rank, p := range e.peers {
+		if p != nil && !yield(rank, p) {
+			return
+		}
+	}
+}
+
+// reduce combines one piece from every rank, into out and towards every rank.
+func (e *end) reduce(ctx context.Context, dtype tensor.DType, op backend.ReduceOp, out, in []byte) error {
+	if len(in) == 0 {
+		return nil
+	}
+	e.dsts, e.srcs = append(e.dsts[:0], out), e.srcs[:0]
+	for _, p := range e.peers {
+		if p == nil {
+			e.srcs = append(e.srcs, in)
+			continue
+		}
+		operand, err := e.await(ctx, &p.recv, len(in))
+		if err != nil {
+			return err
+		}
+		result, err := e.await(ctx, &p.send, len(in))
+		if err != nil {
+			return err
+		}
+		e.srcs, e.dsts = append(e.srcs, operand), append(e.dsts, result)
+	}
+	kernel.Reduce(dtype, kernel.Op(op), e.dsts, e.srcs)
+	for _, p := range e.others {
+		e.pass(&p.send, padded(len(in)))
+		e.pass(&p.recv, padded(len(in)))
+	}
+	return nil
+}
+
+// move sends or receives one piece, unless it is empty.
+func (e *end) move(ctx context.Context, r *ring, data []byte) error {
+	if len(data) == 0 {
+		return nil
+	}
+	window, err := e.await(ctx, r, len(data))
+	if err != nil {
+		return err
+	}
+	r.copy(window, data)
+	e.pass(r, padded(len(data)))
+	return nil
+}
+
+// await returns the next n bytes of a ring, once this end may use them.
+func (e *end) await(ctx context.Context, r *ring, n int) ([]byte, error) {
+	wait := spin.Wait{Crowded: e.crowded}
+	for want := padded(n); len(r.window(want)) < want; {
+		if !wait.Again() {
+			if err := e.sleep(ctx, []need{{r, want}}); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return r.window(0)[:n], nil
+}

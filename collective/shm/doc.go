@@ -1,0 +1,15 @@
+// Package shm is the back end for processes on one Linux host.
+//
+// Each pair of ranks shares two rings in a memory file that has no name. It is handed over a Unix socket, which has no
+// file either, after both ends have checked that the other belongs to the same user. So no other user can open the
+// memory, the size of /dev/shm does not matter, and nothing is left behind however the ranks end.
+//
+// The socket stays open to wake a rank that sleeps, and its end tells that a rank has died. The ranks must share a
+// network namespace.
+package shm
+
+import (
+	"github.com/varflow/varflow/collective/backend"
+)
+
+func init() { backend.Register("shm", backend.Driver{Open: Open, Probe: probe}) }

@@ -1,0 +1,166 @@
+package shm
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/varflow/varflow/collective/backend"
+)
+
+// card is what a rank tells the others at the start.
+type card struct {
+	Socket [32]byte
+	Cores  unix.CPUSet
+}
+
+// Open is the back end's factory. It fails on all ranks or on none, so that they can fall back on another together.
+func Open(ctx context.Context, job backend.Job) (backend.Backend, error) {
+	return open(ctx, job, false)
+}
+
+// open is told whether the parent group is crowded, since a small group cannot see that for itself.
+func open(ctx context.Context, job backend.Job, crowded bool) (backend.Backend, error) {
+	e := &end{job: job, crowded: crowded, peers: make([]*peer, job.Size), ringBytes: ringSize(job.Size)}
+	conns := make([]net.Conn, job.Size)
+	err := e.connect(ctx, conns)
+	if err = agree(ctx, job, err); err != nil {
+		for _, conn := range conns {
+			if conn != nil {
+				_ = conn.Close()
+			}
+		}
+		return nil, errors.Join(err, e.unmap())
+	}
+	e.monitor.Start(conns, 0, e.changed)
+	return e, nil
+}
+
+// agree returns, on every rank, the error of the lowest rank that has one.
+func agree(ctx context.Context, job backend.Job, mine error) error {
+	var encoded []byte
+	if mine != nil {
+		encoded = backend.EncodeError(&backend.RankError{Rank: job.Rank, Err: fmt.Errorf("shm: %w", mine)})
+	}
+	all, err := job.Swap(ctx, encoded)
+	if i := slices.IndexFunc(all, func(b []byte) bool { return len(b) > 0 }); err == nil && i >= 0 {
+		return backend.DecodeError(all[i])
+	}
+	return err
+}
+
+func (e *end) connect(ctx context.Context, conns []net.Conn) error {
+	var mine card
+	copy(mine.Socket[:], "@shm."+rand.Text()+"$")
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: string(mine.Socket[:])})
+	if err == nil {
+		defer func() { _ = listener.Close() }()
+	}
+	_ = unix.SchedGetaffinity(0, &mine.Cores) // without it the ranks count as crowded, which is only slower
+	encoded, _ := binary.Append(nil, binary.LittleEndian, &mine)
+	all, swapErr := e.job.Swap(ctx, encoded)
+	err = cmp.Or(swapErr, err)
+
+	cards := make([]card, len(all))
+	var cores unix.CPUSet
+	for rank, data := range all {
+		_, malformed := binary.Decode(data, binary.LittleEndian, &cards[rank])
+		err = cmp.Or(err, malformed)
+		for i := range cores {
+			cores[i] |= cards[rank].Cores[i]
+		}
+	}
+	e.crowded = e.crowded || e.job.Size > cores.Count()
+
+	// A connection is queued without being accepted, so every rank can offer first. Once all have, none waits in vain.
+	for lower := 0; lower < e.job.Rank && err == nil; lower++ {
+		conns[lower], err = e.offer(ctx, lower, string(cards[lower].Socket[:]))
+	}
+	if err = agree(ctx, e.job, err); err != nil {
+		return err
+	}
+	_ = listener.SetDeadline(time.Now().Add(cmp.Or(e.job.PeerTimeout, backend.DefaultPeerTimeout)))
+	for missing := e.job.Size - 1 - e.job.Rank; missing > 0; {
+		conn, err := listener.AcceptUnix()
+		if err != nil {
+			return err
+		}
+		rank, err := e.take(conn)
+		if err == nil {
+			conns[rank], missing = conn, missing-1
+		} else if _ = conn.Close(); !errors.Is(err, errStranger) {
+			return err
+		}
+	}
+	return nil
+}
+
+var errStranger = errors.New("the process at the other end is not a rank of this job")
+
+func checkOwner(conn *net.UnixConn) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var credentials *unix.Ucred
+	controlErr := raw.Control(func(fd uintptr) { credentials, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+	if err = cmp.Or(controlErr, err); err == nil && int(credentials.Uid) != os.Geteuid() {
+		err = fmt.Errorf("%w: it belongs to user %d", errStranger, credentials.Uid)
+	}
+	return err
+}
+
+// offer makes the memory that this rank shares with a lower one, and sends it there.
+func (e *end) offer(ctx context.Context, lower int, socket string) (net.Conn, error) {
+	dialed, err := new(net.Dialer).DialContext(ctx, "unix", socket)
+	if err != nil {
+		return nil, fmt.Errorf("rank %d is not on this host: %w", lower, err)
+	}
+	conn, _ := dialed.(*net.UnixConn)
+	if err := checkOwner(conn); err != nil {
+		return conn, err
+	}
+	fd, err := createMemory(e.ringBytes)
+	if err != nil {
+		return conn, err
+	}
+	defer func() { _ = unix.Close(fd) }()
+	if e.peers[lower], err = mapPeer(fd, lower, e.ringBytes, 0); err == nil {
+		_, _, err = conn.WriteMsgUnix(binary.LittleEndian.AppendUint32(nil, uint32(e.job.Rank)), unix.UnixRights(fd), nil)
+	}
+	return conn, err
+}
+
+// take maps the memory that a higher rank has offered. That rank has written already, so a wait means a stranger.
+func (e *end) take(conn *net.UnixConn) (rank int, err error) {
+	if err := checkOwner(conn); err != nil {
+		return 0, err
+	}
+	_ = conn.SetReadDeadline(time.Now().Add(time.Second))
+	data, rights := make([]byte, 4), make([]byte, unix.CmsgSpace(4))
+	n, rightsSize, _, _, err := conn.ReadMsgUnix(data, rights)
+	_ = conn.SetReadDeadline(time.Time{})
+	messages, _ := unix.ParseSocketControlMessage(rights[:max(rightsSize, 0)])
+	if err != nil || len(messages) != 1 {
+		return 0, errStranger
+	}
+	fds, _ := unix.ParseUnixRights(&messages[0])
+	for _, fd := range fds {
+		defer func() { _ = unix.Close(fd) }()
+	}
+	rank = int(binary.LittleEndian.Uint32(data))
+	if n != len(data) || len(fds) != 1 || rank <= e.job.Rank || rank >= e.job.Size || e.peers[rank] != nil {
+		return 0, errStranger
+	}
+	e.peers[rank], err = mapPeer(fds[0], rank, e.ringBytes, 1)
+	return rank, err
+}

@@ -1,0 +1,171 @@
+package tcp
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/varflow/varflow/collective/backend"
+)
+
+// expired is a deadline that interrupts a connection's blocked calls.
+var expired = time.Unix(1, 0)
+
+// guarded runs talk, and closes conn if that fails or ctx ends first.
+func guarded(ctx context.Context, conn net.Conn, talk func() error) error {
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	err := talk()
+	if !stop() {
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		_ = conn.Close()
+	}
+	return err
+}
+
+// redialDelay is short beside a job's start, and long enough not to flood a name server.
+const redialDelay = 50 * time.Millisecond
+
+// dial connects to a rank, and keeps trying until it listens, its name resolves, or ctx ends.
+func (c *credentials) dial(ctx context.Context, address string, s seat) (net.Conn, error) {
+	var last error
+	for delay := time.Millisecond; ; delay = min(2*delay, redialDelay) {
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+		if err == nil {
+			if c.tls != nil {
+				conn = tls.Client(conn, c.tls)
+			}
+			if err = guarded(ctx, conn, func() error { return c.introduce(conn, s) }); err == nil {
+				return conn, nil
+			}
+			_, refused := errors.AsType[verdict](err)
+			if _, plain := errors.AsType[tls.RecordHeaderError](err); refused || plain {
+				return nil, fmt.Errorf("cannot join %s: %w", address, err)
+			}
+		}
+		if last == nil || ctx.Err() == nil {
+			last = err
+		}
+		select {
+		case <-time.After(delay):
+		case <-ctx.Done():
+			return nil, fmt.Errorf("%w: no answer from %s: %v", context.Cause(ctx), address, last) //nolint:errorlint // only the cause is for errors.Is
+		}
+	}
+}
+
+// arrival is a dialer that has been admitted.
+type arrival struct {
+	seat
+	conn net.Conn
+}
+
+// reception admits dialers to a set of seats. Anyone else is turned away, and harms nothing.
+type reception struct {
+	arrivals chan arrival
+	cancel   context.CancelFunc
+	greeters sync.WaitGroup
+
+	mu   sync.Mutex
+	free map[seat]bool
+}
+
+// receive takes over listener.
+func (c *credentials) receive(listener net.Listener, seats []seat) *reception {
+	ctx, cancel := context.WithCancel(context.Background())
+	r := &reception{arrivals: make(chan arrival, len(seats)), free: map[seat]bool{}}
+	r.cancel = func() {
+		cancel()
+		_ = listener.Close()
+	}
+	for _, s := range seats {
+		r.free[s] = true
+	}
+	r.greeters.Go(func() {
+		for ctx.Err() == nil {
+			if conn, err := listener.Accept(); err == nil {
+				r.greeters.Go(func() { r.greet(ctx, c, conn) })
+			} else if ctx.Err() == nil {
+				time.Sleep(redialDelay) // out of descriptors, until some handshakes time out
+			}
+		}
+	})
+	return r
+}
+
+func (r *reception) greet(ctx context.Context, c *credentials, conn net.Conn) {
+	if c.tls != nil {
+		conn = tls.Server(conn, c.tls)
+	}
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+	defer cancel()
+	var taken *seat
+	err := guarded(ctx, conn, func() error {
+		return c.admit(conn, func(s seat) bool {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			if r.free[s] {
+				r.free[s], taken = false, &s
+			}
+			return taken != nil
+		})
+	})
+	if err == nil {
+		r.arrivals <- arrival{*taken, conn}
+	} else if taken != nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.free[*taken] = true
+	}
+}
+
+// close stops listening, and hangs up on the arrivals that nobody has taken.
+func (r *reception) close() {
+	r.cancel()
+	r.greeters.Wait()
+	for len(r.arrivals) > 0 {
+		_ = (<-r.arrivals).conn.Close()
+	}
+}
+
+func isLoopback(host string) bool {
+	ip := net.ParseIP(host)
+	return host == "" || host == "localhost" || (ip != nil && ip.IsLoopback())
+}
+
+func needSecret(n backend.Network, host string) error {
+	if n.Secret == "" && !isLoopback(host) {
+		return fmt.Errorf("%s is not a loopback address, so the job needs a secret: set VARFLOW_SECRET on every rank", host)
+	}
+	return nil
+}
+
+func closeAll(conns []net.Conn) {
+	for _, conn := range conns {
+		if conn != nil {
+			_ = conn.Close()
+		}
+	}
+}
+
+// absent lists the ranks from first on that have no connection.
+func absent(conns []net.Conn, first int) string {
+	const listed = 32
+	var ranks []string
+	for rank := first; rank < len(conns); rank++ {
+		if conns[rank] == nil {
+			ranks = append(ranks, strconv.Itoa(rank))
+		}
+	}
+	if len(ranks) > listed {
+		return fmt.Sprintf("absent ranks: %s and %d more", strings.Join(ranks[:listed], ", "), len(ranks)-listed)
+	}
+	return "absent ranks: " + strings.Join(ranks, ", ")
+}

@@ -1,0 +1,12 @@
+// Package tcp is the back end for hosts that have no MPI, and the model for plugin authors: it uses nothing of varflow
+// but package backend.
+//
+// Each pair of ranks has two connections. One carries the messages, each after its length, and is read straight into
+// the caller's buffer. The other carries heartbeats, aborts and goodbyes.
+//
+// A rank listens on loopback unless it is told otherwise, and elsewhere needs the job's secret. Both ends of a
+// connection prove that they know it, without sending it. Without TLS, the data that follows is neither hidden nor
+// protected from change.
+//
+// [Meet] is how ranks first find each other, for this back end and any other.
+package tcp

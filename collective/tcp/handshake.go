@@ -1,0 +1,202 @@
+package tcp
+
+import (
+	"cmp"
+	"crypto/ed25519"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"time"
+
+	"github.com/varflow/varflow/collective/backend"
+)
+
+// The handshake has three messages of fixed size, so a stranger cannot make a rank allocate.
+//
+//	listener: greeting, with a nonce
+//	dialer:   hello, with a nonce, and a proof over both
+//	listener: a verdict, and a proof over all that
+//
+// A proof is an HMAC under the job's secret. The dialer goes first, so a stranger who connects learns nothing to test
+// guesses against. Under TLS the proofs also cover the session's keys, which is what authenticates the session.
+const (
+	magic   = "varflow\x00"
+	version = 1
+
+	// handshakeTimeout frees a connection that says nothing.
+	handshakeTimeout = 10 * time.Second
+)
+
+type greeting struct {
+	Magic   [len(magic)]byte
+	Version uint32
+	Nonce   [16]byte
+}
+
+type hello struct {
+	Greeting greeting
+	Job      [sha256.Size]byte
+	Seat     seat
+}
+
+// seat is what a dialer asks to be.
+type seat struct{ Rank, Channel uint32 }
+
+type proof = [sha256.Size]byte
+
+type verdict uint8
+
+const (
+	accepted verdict = iota
+	refusedVersion
+	refusedJob
+	refusedSecret
+	refusedSeat
+)
+
+func (v verdict) Error() string {
+	return cmp.Or(map[verdict]string{
+		refusedVersion: "it speaks another version of the protocol",
+		refusedJob:     "it belongs to another job, or to one of another size",
+		refusedSecret:  "it has another secret",
+		refusedSeat:    "it already has a rank of this number",
+	}[v], "it is not a rank of varflow")
+}
+
+const refusedStranger verdict = math.MaxUint8
+
+// credentials are what the ranks of one group share.
+type credentials struct {
+	job    [sha256.Size]byte
+	secret []byte
+	tls    *tls.Config
+}
+
+func newCredentials(n backend.Network, size int, group []byte) (*credentials, error) {
+	c := &credentials{job: sha256.Sum256(fmt.Appendf(nil, "%q %d %x", n.ID, size, group)), secret: []byte(n.Secret)}
+	if !n.TLS {
+		return c, nil
+	}
+	if n.Secret == "" {
+		return nil, errors.New("TLS needs the job's secret: set VARFLOW_SECRET")
+	}
+	var err error
+	c.tls, err = anonymousTLS()
+	return c, err
+}
+
+// anonymousTLS has a throwaway certificate that nobody checks: the handshake's proofs identify the peer.
+func anonymousTLS() (*tls.Config, error) {
+	public, private, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		return nil, err
+	}
+	template := new(x509.Certificate)
+	certificate, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	return &tls.Config{
+		Certificates:           []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: private}},
+		InsecureSkipVerify:     true,
+		MinVersion:             tls.VersionTLS13,
+		SessionTicketsDisabled: true,
+	}, err
+}
+
+func newGreeting() (g greeting) {
+	copy(g.Magic[:], magic)
+	g.Version = version
+	rand.Read(g.Nonce[:])
+	return g
+}
+
+func (g *greeting) check() verdict {
+	switch {
+	case string(g.Magic[:]) != magic:
+		return refusedStranger
+	case g.Version != version:
+		return refusedVersion
+	}
+	return accepted
+}
+
+func (c *credentials) prove(conn io.ReadWriter, role string, g *greeting, h *hello) (p proof) {
+	mac := hmac.New(sha256.New, c.secret)
+	mac.Write([]byte(role))
+	_, _ = binary.Write(mac, binary.LittleEndian, g), binary.Write(mac, binary.LittleEndian, h)
+	if secured, ok := conn.(*tls.Conn); ok {
+		state := secured.ConnectionState()
+		keys, _ := state.ExportKeyingMaterial("EXPORTER-varflow", nil, sha256.Size) // TLS 1.3 always can
+		mac.Write(keys)
+	}
+	return proof(mac.Sum(nil))
+}
+
+type request struct {
+	Hello hello
+	Proof proof
+}
+
+type answer struct {
+	Verdict verdict
+	Proof   proof
+}
+
+// admit is the listener's side. take claims a seat for a dialer that has proved itself.
+func (c *credentials) admit(conn io.ReadWriter, take func(seat) bool) error {
+	g := newGreeting()
+	var r request
+	if err := binary.Write(conn, binary.LittleEndian, &g); err != nil {
+		return err
+	}
+	if err := binary.Read(conn, binary.LittleEndian, &r); err != nil {
+		return err
+	}
+	want := c.prove(conn, "dialer", &g, &r.Hello)
+	a := answer{Verdict: r.Hello.Greeting.check()}
+	switch {
+	case a.Verdict != accepted:
+	case r.Hello.Job != c.job:
+		a.Verdict = refusedJob
+	case !hmac.Equal(r.Proof[:], want[:]):
+		a.Verdict = refusedSecret
+	case !take(r.Hello.Seat):
+		a.Verdict = refusedSeat
+	default:
+		a.Proof = c.prove(conn, "listener", &g, &r.Hello)
+		return binary.Write(conn, binary.LittleEndian, &a)
+	}
+	return errors.Join(a.Verdict, binary.Write(conn, binary.LittleEndian, &a))
+}
+
+// introduce is the dialer's side.
+func (c *credentials) introduce(conn io.ReadWriter, s seat) error {
+	var g greeting
+	if err := binary.Read(conn, binary.LittleEndian, &g); err != nil {
+		return err
+	}
+	if v := g.check(); v != accepted {
+		return v
+	}
+	r := request{Hello: hello{newGreeting(), c.job, s}}
+	r.Proof = c.prove(conn, "dialer", &g, &r.Hello)
+	var a answer
+	if err := binary.Write(conn, binary.LittleEndian, &r); err != nil {
+		return err
+	}
+	if err := binary.Read(conn, binary.LittleEndian, &a); err != nil {
+		return err
+	}
+	if a.Verdict != accepted {
+		return a.Verdict
+	}
+	if want := c.prove(conn, "listener", &g, &r.Hello); !hmac.Equal(a.Proof[:], want[:]) {
+		return refusedSecret
+	}
+	return nil
+}
