@@ -14,12 +14,15 @@ import (
 	"os"
 	"os/signal"
 
+	_ "github.com/varflow/varflow/collective/mpi" // so that it runs under mpirun too
+
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/examples/internal/mnistdata"
 )
 
 type options struct {
 	ranks, epochs, failStep int
+	ranksGiven              bool
 	data, trace             string
 }
 
@@ -45,12 +48,26 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 	if err := j.check(); err != nil {
 		return err
 	}
-	return collective.RunLocal(ctx, opts.ranks, j.run)
+
+	// Under a launcher this process is one rank. Otherwise Init gives a group of one, and the ranks are goroutines.
+	g, err := collective.Init(ctx, collective.Config{})
+	if err != nil {
+		return err
+	}
+	switch {
+	case g.Backend() == "local":
+		err = collective.RunLocal(ctx, opts.ranks, j.run)
+	case g.Size() > batchSize || (opts.ranksGiven && opts.ranks != g.Size()):
+		err = fmt.Errorf("the launcher started %d ranks: want at most %d, and no other -ranks", g.Size(), batchSize)
+	default:
+		err = j.run(ctx, g)
+	}
+	return errors.Join(err, g.CloseWithError(err))
 }
 
 func parseFlags(args []string) (o options, err error) {
 	flags := flag.NewFlagSet("mnist", flag.ContinueOnError)
-	flags.IntVar(&o.ranks, "ranks", 2, "number of ranks, as goroutines")
+	flags.IntVar(&o.ranks, "ranks", 2, "number of ranks, as goroutines, if there is no launcher")
 	flags.IntVar(&o.epochs, "epochs", 4, "passes over the training set")
 	flags.StringVar(&o.data, "data", "", "`folder` with the four IDX files, gzipped or not (default: fetch them)")
 	flags.StringVar(&o.trace, "trace", "", "write rank 0's timeline to this `file`, for Perfetto, and print its summary")
@@ -65,5 +82,6 @@ func parseFlags(args []string) (o options, err error) {
 	case o.epochs < 1:
 		return o, fmt.Errorf("-epochs is %d: want at least 1", o.epochs)
 	}
+	flags.Visit(func(f *flag.Flag) { o.ranksGiven = o.ranksGiven || f.Name == "ranks" })
 	return o, nil
 }

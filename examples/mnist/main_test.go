@@ -8,17 +8,25 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/examples/internal/mnistdata"
+	"github.com/varflow/varflow/internal/ranktest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	if ranktest.Role() == "" {
+		goleak.VerifyTestMain(m)
+	}
+	main()
+}
 
 // stripes writes a set that is easy to learn, in which an image's label is its one dark row among the first ten.
 func stripes(t *testing.T, images int) string {
@@ -74,6 +82,24 @@ func TestAFailedStepLeavesTheWeightsUntouched(t *testing.T) {
 	lines = output(t, "-data", stripes(t, 520), "-epochs", "3", "-fail-step", "3")
 	require.Len(t, lines, 2+3+2)
 	require.Equal(t, "test accuracy 100.00%", lines[6])
+}
+
+func TestEveryBackEndGivesTheSameWeights(t *testing.T) {
+	args := []string{"-data", stripes(t, 300), "-epochs", "2", "-fail-step", "1"}
+	lines := output(t, append(args, "-ranks", "3")...)
+	hash := lines[len(lines)-2]
+	for _, name := range slices.DeleteFunc([]string{"shm", "tcp"}, func(name string) bool { return !collective.Available(name) }) {
+		address := ranktest.FreeAddress(t)
+		var ranks []*ranktest.Process
+		for r := range 3 {
+			ranks = append(ranks, ranktest.Start(t, "mnist", ranktest.Place(r, 3, address, "VARFLOW_BACKEND="+name), append([]string{ranktest.Self(t)}, args...)...))
+		}
+		require.Contains(t, ranks[0].Succeed(), hash)
+		require.Equal(t, "rank 1 skips step 1: rank 2: op \"load\": the batch is unreadable\n", ranks[1].Succeed())
+	}
+	ranktest.EachMPI(t, func(t *testing.T, _ string, mpirun func(int, ...string) []string) {
+		require.Contains(t, ranktest.Start(t, "mnist", []string{"VARFLOW_RANK_ORDER=1"}, mpirun(3, args...)...).Succeed(), hash)
+	})
 }
 
 func TestTrace(t *testing.T) {

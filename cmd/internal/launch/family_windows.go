@@ -1,0 +1,46 @@
+package launch
+
+import (
+	"cmp"
+	"errors"
+	"os/exec"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/windows"
+)
+
+// family is the ranks and all that they start, as one job object, which ends them when its last handle closes.
+type family struct{ job windows.Handle }
+
+// ServeReaper does nothing on Windows.
+func ServeReaper() {}
+
+func newFamily() (*family, error) {
+	job, err := windows.CreateJobObject(nil, nil)
+	if err != nil {
+		return nil, err
+	}
+	var limits windows.JOBOBJECT_EXTENDED_LIMIT_INFORMATION
+	limits.BasicLimitInformation.LimitFlags = windows.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
+	_, err = windows.SetInformationJobObject(job, windows.JobObjectExtendedLimitInformation,
+		uintptr(unsafe.Pointer(&limits)), uint32(unsafe.Sizeof(limits)))
+	return &family{job}, err
+}
+
+func (f *family) start(cmd *exec.Cmd) error {
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	var assigned error
+	err := cmd.Process.WithHandle(func(process uintptr) { assigned = windows.AssignProcessToJobObject(f.job, windows.Handle(process)) })
+	if err = cmp.Or(err, assigned); err != nil {
+		return errors.Join(err, cmd.Process.Kill())
+	}
+	return nil
+}
+
+// signal has nothing to do: the console gives Ctrl-C to the ranks itself, and there is no other signal to send.
+func (*family) signal(syscall.Signal) {}
+
+func (f *family) kill() { _ = windows.TerminateJobObject(f.job, 1) }
