@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")"
 drivers=out/drivers
-rm -rf "$drivers"
+rm -rf "$drivers" out/engine.csv
 mkdir -p "$drivers"
 
 # build NAME REMEDY COMMAND... adds the output file to the command.
@@ -23,6 +23,10 @@ build taskflow "install conda-forge's taskflow, and set TASKFLOW to its prefix" 
 build openmp "install g++" "${cxx[@]}" -fopenmp peers/openmp.cc
 build tbb "install libtbb-dev" "${cxx[@]}" peers/tbb.cc -ltbb
 build starpu "install libstarpu-dev and pkg-config" "${cxx[@]}" peers/starpu.cc "${starpu[@]}"
+build openmpi "install libopenmpi-dev and openmpi-bin" mpicxx.openmpi -std=c++20 -O3 peers/mpi.cc
+build mpich "install libmpich-dev and mpich" mpicxx.mpich -std=c++20 -O3 peers/mpi.cc
+build gloo "install libgloo-dev" "${cxx[@]}" peers/gloo.cc -lgloo
+CGO_ENABLED=0 go build -o "$drivers/varflow" ../cmd/varflow
 
 go run ./compare -drivers "$drivers" -out out "$@"
 if [[ -f out/engine.csv ]]; then

@@ -55,7 +55,7 @@ func engineSides(ctx context.Context, o options) []side {
 	for _, s := range schedulers[1:] {
 		sides = append(sides, goSide(s, o.workers))
 	}
-	return slices.DeleteFunc(sides, func(s side) bool { return !o.only.MatchString(s.name) })
+	return slices.DeleteFunc(sides, func(s side) bool { return !o.only.MatchString("engine/" + s.name) })
 }
 
 func compareEngines(ctx context.Context, o options) error {

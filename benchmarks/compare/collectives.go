@@ -1,0 +1,80 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+var (
+	sizes     = []string{"8", "1024", "65536", "1048576", "16777216", "67108864"}
+	sizeNames = []string{"8 B", "1 KiB", "64 KiB", "1 MiB", "16 MiB", "64 MiB"}
+
+	// Two ranks on this host, and nothing but loopback.
+	openMPI       = []string{"mpirun.openmpi", "--allow-run-as-root", "-n", "2", "--mca", "oob_tcp_if_include", "lo", "--mca", "pml", "ob1"}
+	openMPIShared = append(slices.Clip(openMPI), "--mca", "btl", "self,vader")
+	openMPITCP    = append(slices.Clip(openMPI), "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo")
+	mpich         = []string{"mpiexec.mpich", "-n", "2", "-iface", "lo", "-bind-to", "core", "-genv", "UCX_TLS", "self,sm"}
+)
+
+// command is a side that prints, for each size, a line that starts with the size and the microseconds.
+type command struct {
+	name  string
+	needs string // a driver
+	words []string
+}
+
+func allReduceSides(o options) []command {
+	varflow, _ := o.driver("varflow")
+	bench := []string{varflow, "bench", "allreduce", "--sizes", strings.Join(sizes, ",")}
+	driver := func(name string) []string {
+		path, _ := o.driver(name)
+		return append([]string{path}, sizes...)
+	}
+	return []command{
+		{"varflow local", "varflow", bench},
+		{"varflow shm", "varflow", slices.Concat([]string{varflow, "run", "-n", "2", "--backend", "shm"}, bench)},
+		{"Open MPI from C", "openmpi", slices.Concat(openMPIShared, driver("openmpi"))},
+		{"varflow on Open MPI", "openmpi", slices.Concat(openMPIShared, bench)},
+		{"MPICH from C", "mpich", slices.Concat(mpich, driver("mpich"))},
+		{"varflow on MPICH", "mpich", slices.Concat(mpich, bench)},
+		{"varflow tcp", "varflow", slices.Concat([]string{varflow, "run", "-n", "2", "--backend", "tcp"}, bench)},
+		{"Open MPI on TCP", "openmpi", slices.Concat(openMPITCP, driver("openmpi"))},
+		{"Gloo on TCP", "gloo", driver("gloo")},
+	}
+}
+
+func compareCollectives(ctx context.Context, o options) error {
+	t := &table{title: "all-reduce, µs"}
+	for range o.rounds {
+		for _, c := range allReduceSides(o) {
+			if _, built := o.driver(c.needs); !built || !o.only.MatchString("allreduce/"+c.name) {
+				continue
+			}
+			out, err := output(exec.CommandContext(ctx, c.words[0], c.words[1:]...))
+			if err != nil {
+				return err
+			}
+			for i, size := range sizes {
+				match := regexp.MustCompile(`(?m)^(?:\[0\])? *` + size + ` +([\d.]+)`).FindStringSubmatch(out)
+				if match == nil {
+					return fmt.Errorf("%s has no time for %s in: %s", c.name, sizeNames[i], out)
+				}
+				micros, err := strconv.ParseFloat(match[1], 64)
+				if err != nil {
+					return err
+				}
+				t.add(c.name, sizeNames[i], micros)
+			}
+		}
+	}
+	if len(t.rows) == 0 {
+		return nil
+	}
+	return t.write(filepath.Join(o.out, "allreduce"))
+}

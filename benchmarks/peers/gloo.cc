@@ -1,0 +1,33 @@
+// Gloo's halving-doubling all-reduce of float32, in place, between two threads over TCP on loopback.
+#include <gloo/allreduce_halving_doubling.h>
+#include <gloo/rendezvous/context.h>
+#include <gloo/rendezvous/hash_store.h>
+#include <gloo/transport/tcp/device.h>
+
+#include <barrier>
+#include <thread>
+
+#include "allreduce.h"
+
+int main(int argc, char** argv) {
+	const int ranks = 2;
+	gloo::rendezvous::HashStore store;
+	std::barrier together(ranks);
+	auto run = [&](int rank) {
+		auto device = gloo::transport::tcp::CreateDevice("127.0.0.1");
+		auto context = std::make_shared<gloo::rendezvous::Context>(rank, ranks);
+		context->connectFullMesh(store, device);
+		for (int i = 1; i < argc; i++) {
+			long bytes = std::atol(argv[i]);
+			std::vector<float> data = contribution(rank, bytes);
+			gloo::AllreduceHalvingDoubling<float> allreduce(context, {data.data()}, data.size());
+			allreduce.run();
+			check(data, ranks);
+			double time = microseconds(bytes, [&] { allreduce.run(); }, [&] { together.arrive_and_wait(); });
+			if (rank == 0) std::printf("%ld %f\n", bytes, time);
+			together.arrive_and_wait();
+		}
+	};
+	std::jthread other(run, 1);
+	run(0);
+}
