@@ -14,7 +14,7 @@ const (
 	// scratchBytes bounds the memory that a reduction takes, in groups of up to 1024 ranks.
 	scratchBytes = 4 << 20
 	// A piece is large enough to hide the cost of a round, and small enough to be added while it is in cache.
-	minPieceBytes, maxPieceBytes = 4 << 10, 512 << 10
+	minPieceBytes, maxPieceBytes = 4 << 10, 256 << 10
 )
 
 // AllReduce combines the ranks' src element by element, and leaves the result in every rank's dst, which may be src.

@@ -14,8 +14,13 @@ import (
 	"github.com/varflow/varflow/tensor"
 )
 
-// inlineBytes is the most data that has already come with the check that the ranks agree.
-const inlineBytes = 40
+const (
+	// inlineBytes is the most data that has already come with the check that the ranks agree.
+	inlineBytes = 40
+	// pieceBytesPerRank cuts a long all-reduce. MPI allocates scratch memory for each call in proportion to its length,
+	// and pays for every fresh page.
+	pieceBytesPerRank = 1 << 20
+)
 
 // collective makes a blocking call of MPI. Nothing can interrupt it, so tend watches it and its context.
 func (g *group) collective(ctx context.Context, call func() error) error {
@@ -55,9 +60,10 @@ func (g *group) AllReduce(ctx context.Context, dst, src tensor.Buffer, op backen
 		return errors.ErrUnsupported
 	}
 	return g.collective(ctx, func() (err error) {
-		for from := 0; from < len(src.Bytes()) && err == nil; from += chunkBytes {
+		step := min(pieceBytesPerRank*g.Size(), chunkBytes)
+		for from := 0; from < len(src.Bytes()) && err == nil; from += step {
 			in, out := src.Bytes()[from:], dst.Bytes()[from:]
-			n := uintptr(min(len(in), chunkBytes) / src.DType().Size())
+			n := uintptr(min(len(in), step) / src.DType().Size())
 			if kernel.Same(in, out) {
 				err = g.call(g.allreduce, g.inPlace, uintptr(address(out)), n, mpiType, mpiOp, g.comm)
 			} else {

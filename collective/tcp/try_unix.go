@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// tryBytes bounds one call, so that a rank that sends and receives goes back and forth while the data is in cache.
-const tryBytes = 256 << 10
+// tryBytes bounds one call, so that a rank that both sends and receives goes back and forth.
+const tryBytes = 1 << 20
 
 func nonBlocking(l *lane) func() (int, error) {
 	socket, ok := l.conn.(*net.TCPConn)
