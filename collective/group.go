@@ -23,6 +23,7 @@ type Group struct {
 	backendName string
 	bootstrap   backend.Backend // MPI, if the ranks met through it; it ends with the group
 	rank, size  int
+	worldRank   int
 	localRank   int
 	host        uint64 // equal among ranks on one host
 
@@ -46,7 +47,7 @@ const inCollective = -1
 
 // New returns the group that b is one end of. Closing the group closes b.
 func New(b backend.Backend) *Group {
-	g := &Group{backend: b, rank: b.Rank(), size: b.Size(), localRank: b.Rank(), children: map[*Group]bool{}}
+	g := &Group{backend: b, rank: b.Rank(), size: b.Size(), worldRank: b.Rank(), localRank: b.Rank(), children: map[*Group]bool{}}
 	if l, ok := b.(backend.LocalRanker); ok {
 		g.localRank = l.LocalRank()
 		g.host = hostID()
@@ -69,6 +70,9 @@ func (g *Group) Rank() int { return g.rank }
 
 // Size is the number of ranks.
 func (g *Group) Size() int { return g.size }
+
+// WorldRank is this rank's number in the first group, from which this one was split.
+func (g *Group) WorldRank() int { return g.worldRank }
 
 // LocalRank is this rank's number among those of the group that share its host, as for choosing a device.
 func (g *Group) LocalRank() int { return g.localRank }

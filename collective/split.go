@@ -47,7 +47,8 @@ func (g *Group) split(ctx context.Context, k kind, color, key int) (child *Group
 			return err
 		}
 		child = New(b)
-		child.parent, child.backendName, child.host, child.localRank = g, g.backendName, g.host, 0
+		child.parent, child.backendName, child.worldRank = g, g.backendName, g.worldRank
+		child.host, child.localRank = g.host, 0
 		for _, r := range ranks[:child.rank] {
 			if bytes.HasPrefix(g.payload(r), host) {
 				child.localRank++

@@ -86,13 +86,17 @@ func (b *book) settle(name string) *call {
 	return c
 }
 
+// settleAll removes every undecided call. The calls that are owed stay, with their errors.
 func (b *book) settleAll() (calls []*call) {
-	for _, p := range b.pages {
-		calls = append(calls, p.calls...)
+	for name, p := range b.pages {
+		calls, p.calls, p.offered = append(calls, p.calls...), nil, 0
+		b.tidy(name, p)
 	}
-	*b = book{}
+	b.undecided, b.unoffered = 0, 0
 	return calls
 }
+
+func (b *book) owes(name string) bool { return b.pages[name] != nil && len(b.pages[name].owed) > 0 }
 
 // names lists a few of the names with undecided calls.
 func (b *book) names() (names []string) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/collective/backend"
@@ -23,6 +24,7 @@ type call struct {
 	done  callback.Done // nil if the engine refused the op
 	fault error         // contributed in place of data
 	part  match.Part
+	turn  time.Time // if there is a profiler
 
 	verdict error // if it failed before its turn
 }
@@ -30,9 +32,15 @@ type call struct {
 // request is what a caller asks for.
 type request struct {
 	signature
-	options
+	priority int
+	finite   bool // the sources are gradients, to be checked at the op's turn
+
 	dsts, srcs []*tensor.Tensor
+	output     *Output
+	splits     []int
+	over       []vars.Ref // what a barrier writes
 	invalid    error
+	ended      callback.Done
 }
 
 func (c *call) finish(err error) {
@@ -48,31 +56,57 @@ const maxNameBytes = 4096
 // push pushes the op of a request. The op is an Always op, so that it can tell the other ranks of a failed input, and
 // has an OnComplete to tell them if the engine refuses it.
 func (s *Session) push(ctx context.Context, name string, r *request) {
-	op := ops.Op{Name: r.kind.String() + " " + name, Always: true, Priority: r.priority}
-	access := make([]vars.Access, 0, len(r.dsts)+len(r.srcs))
+	op := ops.Op{Name: r.kind.String() + " " + name, Always: true, Priority: r.priority, OnComplete: r.ended}
+	var c *call
+	if len(name) > maxNameBytes || name == match.JoinName {
+		op.Name = r.kind.String()
+		op.Invalid = fmt.Errorf("the name %.20q is reserved or too long: the limit is %d bytes", name, maxNameBytes)
+	} else if c, op.Invalid = s.open(name); c != nil {
+		started := false
+		op.Async = func(ctx context.Context, done callback.Done) {
+			started = true
+			s.takeTurn(name, c, r, r.faultAt(ctx), done)
+		}
+		op.OnComplete = func(err error) {
+			if !started {
+				s.takeTurn(name, c, r, err, nil)
+			}
+			if r.ended != nil {
+				r.ended(err)
+			}
+		}
+	}
+	access := r.accesses()
+	if v := s.timeline.open; v != nil {
+		access = append(access, vars.Read(v))
+	}
+	s.engine.Push(ctx, op, access...)
+}
+
+func (r *request) accesses() []vars.Access {
+	access := make([]vars.Access, 0, len(r.dsts)+len(r.srcs)+1)
 	for _, t := range r.srcs {
 		access = append(access, vars.Read(t))
 	}
 	for _, t := range r.dsts {
 		access = append(access, vars.Overwrite(t))
 	}
-
-	var c *call
-	if len(name) > maxNameBytes {
-		op.Name, op.Invalid = r.kind.String(), fmt.Errorf("a name of %d bytes: the limit is %d", len(name), maxNameBytes)
-	} else if c, op.Invalid = s.open(name); c != nil {
-		started := false
-		op.Async = func(ctx context.Context, done callback.Done) {
-			started = true
-			s.takeTurn(name, c, r, cmp.Or(r.invalid, asFault(ops.InputErr(ctx))), done)
-		}
-		op.OnComplete = func(err error) {
-			if !started {
-				s.takeTurn(name, c, r, err, nil)
-			}
-		}
+	for _, v := range r.over {
+		access = append(access, vars.Write(v))
 	}
-	s.engine.Push(ctx, op, access...)
+	if r.kind.sized() {
+		access = append(access, vars.Overwrite(r.output))
+	}
+	return access
+}
+
+// faultAt returns the error to contribute in place of data, if there is one, when the op has its turn.
+func (r *request) faultAt(ctx context.Context) error {
+	if err := cmp.Or(r.invalid, asFault(ops.InputErr(ctx))); err != nil || !r.finite {
+		return err
+	}
+	_, err := squaredNorm(r.srcs[0])
+	return err
 }
 
 func (s *Session) open(name string) (*call, error) {
@@ -81,25 +115,28 @@ func (s *Session) open(name string) (*call, error) {
 	switch {
 	case s.closing:
 		return nil, ErrClosed
-	case s.failure != nil:
+	case s.failure != nil && !s.book.owes(name):
 		return &call{verdict: s.failure}, nil
+	case s.joining != nil:
+		return nil, errJoined
 	}
 	return s.book.open(name), nil
 }
 
 // takeTurn contributes a call's data, or its fault.
 func (s *Session) takeTurn(name string, c *call, r *request, fault error, done callback.Done) {
-	part := match.Part{Name: name}
+	part := match.Part{Name: name, Last: s.Rank()}
 	if fault != nil {
 		part.Fault = match.Claim{Rank: s.Rank(), Text: string(backend.EncodeError(fault))}
 	} else {
 		part.Call = match.Claim{Rank: s.Rank(), Text: r.encode()}
-		part.Priority, part.Bytes = r.priority, r.bytes()
+		part.Priority, part.Bytes, part.Rooted = r.priority, r.bytes(), r.kind.rooted() && r.root == s.Rank()
 	}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c.request, c.ready, c.done, c.fault, c.part = *r, true, done, fault, part
+	c.turn = s.timeline.now()
 	if c.verdict != nil {
 		c.finish(c.verdict)
 		return

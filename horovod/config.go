@@ -2,32 +2,63 @@ package horovod
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"strconv"
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/varflow/varflow/engine/trace"
 )
 
-// Config sets a session up. The zero value is a good default. Give all ranks the same.
+// Config sets a session up. The zero value is a good default. Give all ranks the same numbers.
+// A field that is left empty is taken from Horovod's environment variable for it, where 0 means none or never.
 type Config struct {
-	// FusionThreshold is the most bytes that travel as one batch. 0 means 128 MiB, and a negative value no fusion.
+	// FusionThreshold (HOROVOD_FUSION_THRESHOLD) is the most bytes that travel as one batch.
+	// 0 means 128 MiB, and a negative value no fusion.
 	FusionThreshold int
 
-	// StallWarning is how long a use may lack ranks before they are logged. 0 means a minute, and a negative value never.
+	// StallWarning (HOROVOD_STALL_CHECK_TIME_SECONDS) is how long a use may lack ranks before they are logged.
+	// 0 means a minute, and a negative value never.
 	StallWarning time.Duration
 
-	// StallTimeout is how long a use may lack ranks before it fails on all, with [ErrStalled].
-	// 0 means 30 minutes, and a negative value never.
+	// StallTimeout (HOROVOD_STALL_SHUTDOWN_TIME_SECONDS) is how long a use may lack ranks before it fails on all, with
+	// [ErrStalled]. 0 means 30 minutes, and a negative value never.
 	StallTimeout time.Duration
 
 	// Logger receives stall warnings. nil means the engine's.
 	Logger *zap.Logger
+
+	// Profiler, if set, is told each use's wait for the other ranks, its packing and its transfer. If it is nil and
+	// HOROVOD_TIMELINE names a file, the session has a profiler of its own, which Close writes out.
+	Profiler *trace.Profiler
 }
 
-func (c Config) withDefaults() Config {
+func (c Config) withDefaults() (Config, error) {
+	err := errors.Join(
+		fill(&c.FusionThreshold, "HOROVOD_FUSION_THRESHOLD", 1),
+		fill(&c.StallWarning, "HOROVOD_STALL_CHECK_TIME_SECONDS", time.Second),
+		fill(&c.StallTimeout, "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS", time.Second))
 	c.FusionThreshold = cmp.Or(c.FusionThreshold, 128<<20)
 	c.StallWarning = cmp.Or(c.StallWarning, time.Minute)
 	c.StallTimeout = cmp.Or(c.StallTimeout, 30*time.Minute)
-	return c
+	return c, err
+}
+
+func fill[T int | time.Duration](field *T, variable string, unit T) error {
+	text := os.Getenv(variable)
+	if text == "" || *field != 0 {
+		return nil
+	}
+	n, err := strconv.ParseFloat(text, 64)
+	if n *= float64(unit); err != nil || !(n >= 0 && n < math.MaxInt64) {
+		return fmt.Errorf("%s is %q: want a number that is not negative", variable, text)
+	}
+	*field = cmp.Or(T(n), -1)
+	return nil
 }
 
 // stallPeriod is how often open uses are checked, so that they are reported at most a quarter late. It is 0 for never.

@@ -17,18 +17,20 @@ var (
 	ErrStalled = sentinel.New("stalled")
 	// ErrClosed is the failure of a call made after [Session.Close].
 	ErrClosed = sentinel.New("horovod session is closed")
+	// ErrNotFinite is wrapped by the failure of an [Optimizer]'s step whose gradient has a NaN or an infinity.
+	ErrNotFinite = sentinel.New("not finite")
 )
 
 var errLeft = errors.New("it closed its horovod session")
 
-// verdict returns the error with which a use fails on every rank, or nil. own is this rank's call, if it has made one.
+// verdict returns the error with which a use fails on every rank, or nil. own is this rank's call.
 func (s *Session) verdict(d *match.Decision, own *call) error {
 	switch {
 	case d.Closed.Text != "":
 		return backend.Lost(d.Closed.Rank, errLeft)
 	case d.Absentees > 0:
 		return s.stalled(&d.Part)
-	case d.Fault.Text != "" && d.Fault.Rank == s.Rank() && own != nil:
+	case d.Fault.Text != "" && d.Fault.Rank == s.Rank() && own.fault != nil:
 		return &collective.RankError{Rank: d.Fault.Rank, Err: own.fault}
 	case d.Fault.Text != "":
 		return &collective.RankError{Rank: d.Fault.Rank, Err: backend.DecodeError([]byte(d.Fault.Text))}

@@ -2,14 +2,43 @@ package horovod
 
 import (
 	"context"
+	"slices"
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/internal/kernel"
 	"github.com/varflow/varflow/tensor"
 )
 
-// task is a use on which all ranks have agreed.
-type task struct{ *call }
+// task is a use on which all ranks have agreed. On a rank that has joined, its call has a signature and nothing else.
+type task struct {
+	*call
+	name    string
+	active  int  // ranks that have not joined
+	partial bool // some have
+	steps   int  // of the plan that have yet to finish with it
+}
+
+// source is the zero Buffer if this rank supplies no data, and so is destination if it takes none.
+func (t *task) source(i int) tensor.Buffer { return bufferAt(t.srcs, i) }
+
+func (t *task) destination(i int) tensor.Buffer { return bufferAt(t.dsts, i) }
+
+func bufferAt(tensors []*tensor.Tensor, i int) tensor.Buffer {
+	if tensors == nil {
+		return tensor.Buffer{}
+	}
+	return tensors[i].Buffer()
+}
+
+func (t *task) sourceRows() int {
+	if t.srcs == nil {
+		return 0
+	}
+	return t.srcs[0].Shape()[0]
+}
+
+// uncancelled is the context of every transfer. No op's own may cancel one, since the other ranks have begun it too.
+var uncancelled = context.Background()
 
 // execute carries out the batches in their order, until the session has failed and none is left.
 // It returns the session's failure.
@@ -35,96 +64,95 @@ func (s *Session) execute() error {
 	}
 }
 
-const (
-	// aloneBytes is the size from which copying a tensor costs more than the rounds that fusion would save.
-	aloneBytes = 128 << 10
-	// packBytes keeps the fusion buffer in cache between packing, reducing and unpacking.
-	packBytes = 1 << 20
-)
-
-// fusionKey is what tensors must share to travel together.
-type fusionKey struct {
-	kind  kind
-	op    collective.ReduceOp
-	root  int
-	dtype tensor.DType
-}
-
-// pack is tensors that travel together.
-type pack struct {
-	fusionKey
-	tasks []task
-	bytes int
-}
-
-// plan divides a batch into packs, in the order of their first tensors. All ranks get the same plan.
-func plan(batch []task) []*pack {
-	var packs []*pack
-	open := map[fusionKey]*pack{}
-	for _, t := range batch {
-		key, size := fusionKey{t.kind, t.op, t.root, t.layouts[0].dtype}, t.bytes()
-		p := open[key]
-		if p == nil || size >= aloneBytes || p.bytes+size > packBytes {
-			p = &pack{fusionKey: key}
-			if packs = append(packs, p); size < aloneBytes {
-				open[key] = p
-			}
-		}
-		p.tasks, p.bytes = append(p.tasks, t), p.bytes+size
-	}
-	return packs
-}
-
 // carryOut ends every task of a batch, and returns the error of the group if that has failed.
-func (s *Session) carryOut(batch []task) (failure error) {
+func (s *Session) carryOut(batch []*task) (failure error) {
 	for _, p := range plan(batch) {
 		if failure == nil {
 			failure = s.transfer(p)
 		}
-		for _, t := range p.tasks {
-			t.finish(failure)
+		for _, piece := range p.pieces {
+			if piece.steps--; piece.steps == 0 {
+				piece.finish(failure)
+			}
 		}
 	}
 	return failure
 }
 
 func (s *Session) transfer(p *pack) error {
-	if len(p.tasks) == 1 {
-		t := p.tasks[0]
-		var src tensor.Buffer
-		if t.srcs != nil {
-			src = t.srcs[0].Buffer()
-		}
-		return s.communicate(p.fusionKey, t.dsts[0].Buffer(), src)
+	if p.fused {
+		return s.transferFused(p)
 	}
+	defer s.timeline.phase(p, phaseTransfer, s.timeline.now())
+	piece := p.pieces[0]
+	switch t := piece.task; {
+	case t.kind == kindAllGather || t.kind == kindValue:
+		return s.allGather(t)
+	case t.kind == kindAllToAll:
+		return s.allToAll(t)
+	case t.kind == kindReduceScatter:
+		return s.reduceScatter(t)
+	case t.kind == kindGather:
+		return s.gather(t)
+	case t.kind == kindScatter:
+		return s.scatter(t)
+	case t.op == Adasum:
+		return s.adasum(t)
+	case piece.n == 0: // a barrier, a join, or nothing to send: the agreement was all
+		return nil
+	case piece.dst.DType() == 0:
+		piece.dst = tensor.NewBuffer(p.dtype, piece.n)
+	}
+	return s.communicate(p.fusionKey, piece.dst, piece.src)
+}
 
-	if s.fusion == nil {
-		s.fusion = tensor.NewBuffer(tensor.U8, packBytes).Bytes()
+// communicate runs an all-reduce or a broadcast. src is the zero Buffer if this rank supplies no data.
+func (s *Session) communicate(key fusionKey, dst, src tensor.Buffer) error {
+	if key.kind == kindAllReduce {
+		return s.reduce(key.op, key.active, dst, src)
 	}
-	packed := s.fusion[:0]
-	for _, t := range p.tasks {
-		for _, src := range t.srcs {
-			packed = append(packed, src.Buffer().Bytes()...)
+	if !kernel.Same(dst.Bytes(), src.Bytes()) {
+		copy(dst.Bytes(), src.Bytes())
+	}
+	return s.data.Broadcast(uncancelled, dst, key.root)
+}
+
+// reduce is an all-reduce over the active ranks. The others pass the zero Buffer as src.
+func (s *Session) reduce(op collective.ReduceOp, active int, dst, src tensor.Buffer) error {
+	partial := op == collective.Average && active < s.Size()
+	if d := dst.DType(); partial && d != tensor.F32 && d != tensor.F64 {
+		return s.averageExactly(active, dst, src)
+	}
+	if src.DType() == 0 {
+		src = dst
+		kernel.Identity(src, kernel.Op(op))
+	}
+	if !partial {
+		return s.data.AllReduce(uncancelled, dst, src, op)
+	}
+	defer kernel.Divide(dst, active)
+	return s.data.AllReduce(uncancelled, dst, src, collective.Sum)
+}
+
+// averageExactly gives every rank the active ranks' values, since in these dtypes their sum would round or overflow.
+func (s *Session) averageExactly(active int, dst, src tensor.Buffer) error {
+	step := max(packBytes/active/dst.DType().Size(), 1)
+	all := tensor.NewBuffer(dst.DType(), active*min(step, dst.Len()))
+	for from := 0; from < dst.Len(); from += step {
+		out := dst.Slice(from, min(from+step, dst.Len()))
+		values := all.Slice(0, active*out.Len())
+		if err := s.data.AllGather(uncancelled, values, sliceOf(src, from, from+out.Len())); err != nil {
+			return err
 		}
-	}
-	packed = s.fusion[:p.bytes]
-	buf := tensor.BufferOfBytes(p.dtype, packed)
-	if err := s.communicate(p.fusionKey, buf, buf); err != nil {
-		return err
-	}
-	for _, t := range p.tasks {
-		packed = packed[copy(t.dsts[0].Buffer().Bytes(), packed):]
+		kernel.Reduce(dst.DType(), kernel.Average, [][]byte{out.Bytes()}, slices.Collect(slices.Chunk(values.Bytes(), len(out.Bytes()))))
 	}
 	return nil
 }
 
-// communicate runs one collective. No op's context can cancel it, since the other ranks have begun it too.
-func (s *Session) communicate(key fusionKey, dst, src tensor.Buffer) error {
-	if key.kind == kindAllReduce {
-		return s.data.AllReduce(context.Background(), dst, src, key.op)
+// sliceOf is Slice that lets the zero Buffer pass.
+func sliceOf(b tensor.Buffer, from, to int) tensor.Buffer {
+	if b.DType() == 0 {
+		return b
 	}
-	if key.root == s.Rank() && !kernel.Same(dst.Bytes(), src.Bytes()) {
-		copy(dst.Bytes(), src.Bytes())
-	}
-	return s.data.Broadcast(context.Background(), dst, key.root)
+	return b.Slice(from, to)
 }

@@ -72,6 +72,15 @@ func (r rank) sum(ctx context.Context, name string, scale float32) *tensor.Tenso
 	return x
 }
 
+// got waits for an output, and returns its values.
+func (r rank) got(ctx context.Context, t *testing.T, out *horovod.Output) []float32 {
+	t.Helper()
+	if !assert.NoError(t, r.e.Wait(ctx, out)) {
+		return nil
+	}
+	return tensor.Data[float32](out.Tensor())
+}
+
 func floats(values ...float32) *tensor.Tensor { return tensor.Wrap(values) }
 
 func assertBlames(t *testing.T, err error, rank int, text string) {

@@ -131,7 +131,7 @@ func TestEveryKindOfBadCallReachesTheOthers(t *testing.T) {
 			{cancelled, floats(1), collective.Sum, "canceled", context.Canceled},
 			{ctx, freed, collective.Sum, "Free", engine.ErrFreed},
 			{ctx, nil, collective.Sum, "nil variable", nil},
-			{ctx, floats(1, 2), collective.Sum, "dst is float32[1] and src float32[2]", collective.ErrMismatch},
+			{ctx, floats(1, 2), collective.Sum, "dst is float32[1], and has to be float32[2]", collective.ErrMismatch},
 			{ctx, floats(1), 99, "unknown ReduceOp(99)", collective.ErrMismatch},
 		} {
 			dst := floats(1)

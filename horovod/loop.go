@@ -2,6 +2,7 @@ package horovod
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -23,6 +24,10 @@ func (s *Session) flush() {
 			for _, name := range excused {
 				s.offer(name)
 			}
+			continue
+		}
+		if j := s.joining; j != nil && !j.offered && s.book.unoffered == 0 {
+			s.offerJoin(j)
 			continue
 		}
 		if s.closing && !s.leaving && s.book.unoffered == 0 {
@@ -63,17 +68,19 @@ func (s *Session) offer(name string) {
 
 // accept settles the uses of a batch that have failed, and queues the others for the executor.
 func (s *Session) accept(batch []match.Decision) {
-	var tasks []task
-	for i := range batch {
+	var tasks []*task
+	for i := 0; i < len(batch) && s.failure == nil; i++ {
 		d := &batch[i]
-		var c *call
-		if d.Mine {
-			c = s.book.settle(d.Name)
+		c, err := s.claim(d)
+		if err == nil {
+			tasks = append(tasks, &task{call: c, name: d.Name, active: s.Size() - d.Idle, partial: d.Idle > 0})
+			s.timeline.waited(c, d)
+		} else if c.finish(err); d.Name == match.JoinName {
+			s.fail(err)
 		}
-		if err := s.verdict(d, c); err == nil && c != nil {
-			tasks = append(tasks, task{c})
-		} else if c != nil {
-			c.finish(err)
+		if d.Name == match.JoinName && err == nil {
+			s.joining.last = d.Last
+			s.joining = nil
 		}
 	}
 	if len(tasks) > 0 {
@@ -82,12 +89,32 @@ func (s *Session) accept(batch []match.Decision) {
 	}
 }
 
+// claim returns this rank's call for a decision, and the error with which it fails on every rank. A rank that has
+// joined gets a call with no tensors.
+func (s *Session) claim(d *match.Decision) (c *call, err error) {
+	if d.Mine {
+		c = s.book.settle(d.Name)
+	} else {
+		c = new(call)
+	}
+	if err = s.verdict(d, c); err == nil && !d.Mine {
+		c.signature, err = parseSignature(d.Call.Text)
+	}
+	if err == nil && d.Idle > 0 {
+		err = c.checkJoined(d.Rooted)
+	}
+	return c, err
+}
+
 // fail ends the session, with the first cause given. It needs mu.
 func (s *Session) fail(cause error) {
 	if s.failure != nil {
 		return
 	}
 	s.failure = cause
+	if j := s.joining; j != nil && !j.offered {
+		j.ended.Done(cause)
+	}
 	for _, c := range s.book.settleAll() {
 		c.finish(cause)
 	}
@@ -129,7 +156,7 @@ func (s *Session) logStalls(stalls []match.Stall) {
 	}
 	names := map[string][]string{}
 	for _, stall := range stalls {
-		names[stall.Missing] = append(names[stall.Missing], stall.Name)
+		names[stall.Missing] = append(names[stall.Missing], strings.TrimPrefix(stall.Name, "\x00"))
 	}
 	for missing, names := range names {
 		s.cfg.Logger.Warn("stall: a collective lacks ranks", zap.Int("rank", s.Rank()), zap.String("missing", missing),

@@ -29,6 +29,7 @@ type Session struct {
 	control, data *collective.Group
 	epoch         time.Time
 	loops         conc.WaitGroup
+	timeline      timeline
 	fusion        []byte // the executor's own
 
 	mu       sync.Mutex
@@ -36,9 +37,10 @@ type Session struct {
 	machine  *match.Machine
 	book     book
 	links    map[int]*link
-	batches  [][]task // the first is being carried out
+	batches  [][]*task // the first is being carried out
 	timer    *time.Timer
 	ticking  bool
+	joining  *joining
 	closing  bool
 	leaving  bool  // the machine knows that nothing more will be offered
 	failure  error // of every use not yet decided; once set, the loops wind down
@@ -54,11 +56,18 @@ func New(ctx context.Context, e *engine.Engine, g *collective.Group, cfg Config)
 	if e == nil || g == nil {
 		return nil, errors.New("horovod: New needs an engine and a group")
 	}
-	s := &Session{engine: e, cfg: cfg.withDefaults(), epoch: time.Now(), links: map[int]*link{}, finished: make(chan struct{})}
+	cfg, err := cfg.withDefaults()
+	if err != nil {
+		return nil, fmt.Errorf("horovod: %w", err)
+	}
+	s := &Session{engine: e, cfg: cfg, epoch: time.Now(), links: map[int]*link{}, finished: make(chan struct{})}
 	s.cfg.Logger = cmp.Or(cfg.Logger, e.Logger())
 	s.changed.L = &s.mu
 	if err := s.connect(ctx, g); err != nil {
 		return nil, fmt.Errorf("horovod: %w", err)
+	}
+	if err := s.timeline.start(ctx, e, s.data, cfg.Profiler); err != nil {
+		return nil, errors.Join(fmt.Errorf("horovod: %w", err), s.control.CloseWithError(err), s.data.CloseWithError(err))
 	}
 	s.machine = match.New(match.Config{
 		Rank: g.Rank(), Size: g.Size(), Fanout: match.Fanout, Warning: s.cfg.StallWarning, Timeout: s.cfg.StallTimeout,
@@ -122,6 +131,11 @@ func (s *Session) Size() int { return s.control.Size() }
 //
 // If ctx ends first, the calls that are left fail, and the error names them.
 func (s *Session) Close(ctx context.Context) error {
+	err := s.leave(ctx)
+	return errors.Join(err, s.timeline.close(ctx))
+}
+
+func (s *Session) leave(ctx context.Context) error {
 	s.mu.Lock()
 	s.closing = true
 	s.flush()

@@ -12,10 +12,12 @@ import (
 
 // signature is all that the ranks must agree on in a call.
 type signature struct {
-	kind    kind
-	op      collective.ReduceOp
-	root    int
-	layouts []layout
+	kind                kind
+	op                  collective.ReduceOp
+	root                int
+	wire                tensor.DType // 0: each tensor's own
+	prescale, postscale float64
+	layouts             []layout // with a first dimension of 0 where the ranks may differ in it
 }
 
 type layout struct {
@@ -28,29 +30,58 @@ type kind uint8
 const (
 	kindAllReduce kind = iota
 	kindBroadcast
+	kindAllGather
+	kindReduceScatter
+	kindAllToAll
+	kindValue
+	kindGather
+	kindScatter
+	kindBarrier
+	kindJoin
 
 	kinds
 )
 
-func (k kind) String() string { return [kinds]string{"allreduce", "broadcast"}[k] }
-
-func layoutsOf(tensors ...*tensor.Tensor) []layout {
-	var layouts []layout
-	for _, t := range tensors {
-		if t != nil {
-			layouts = append(layouts, layout{t.DType(), t.Shape()})
-		}
-	}
-	return layouts
+func (k kind) String() string {
+	return [kinds]string{
+		"allreduce", "broadcast", "allgather", "reducescatter", "alltoall", "broadcast value", "gather", "scatter", "barrier", "join",
+	}[k]
 }
 
-func (l layout) len() int {
+// sized tells whether the op sizes its own output.
+func (k kind) sized() bool { return k == kindAllGather || k == kindAllToAll || k == kindValue }
+
+func (k kind) rooted() bool { return k == kindBroadcast || k == kindValue }
+
+// ragged tells whether the ranks may differ in the first dimension.
+func (k kind) ragged() bool { return k.sized() || k == kindGather || k == kindScatter }
+
+func newSignature(k kind, tensors ...*tensor.Tensor) signature {
+	s := signature{kind: k, prescale: 1, postscale: 1}
+	for _, t := range tensors {
+		if t == nil {
+			continue
+		}
+		l := layout{t.DType(), t.Shape()}
+		if s.layouts = append(s.layouts, l); k.ragged() && len(l.shape) > 0 {
+			l.shape[0] = 0
+		}
+	}
+	return s
+}
+
+func product(dimensions []int) int {
 	n := 1
-	for _, d := range l.shape {
+	for _, d := range dimensions {
 		n *= d
 	}
 	return n
 }
+
+func (l layout) len() int { return product(l.shape) }
+
+// rowLen is the number of elements for each index of the first dimension.
+func (l layout) rowLen() int { return product(l.shape[1:]) }
 
 func (s *signature) bytes() (n int) {
 	for _, l := range s.layouts {
@@ -61,7 +92,9 @@ func (s *signature) bytes() (n int) {
 
 func (s *signature) encode() string {
 	b := make([]byte, 0, 64)
-	for _, n := range [...]int{int(s.kind), int(s.op), s.root, len(s.layouts)} {
+	for _, n := range [...]int{
+		int(s.kind), int(s.op), s.root, int(s.wire), int(math.Float64bits(s.prescale)), int(math.Float64bits(s.postscale)), len(s.layouts),
+	} {
 		b = wire.AppendInt(b, n)
 	}
 	for _, l := range s.layouts {
@@ -75,8 +108,10 @@ func (s *signature) encode() string {
 
 func parseSignature(text string) (s signature, err error) {
 	r := wire.NewReader([]byte(text))
+	float := func() float64 { return math.Float64frombits(uint64(r.Int(math.MinInt, math.MaxInt))) }
 	s.kind, s.op = kind(r.Int(0, int(kinds)-1)), collective.ReduceOp(r.Int(0, math.MaxUint8))
-	s.root = r.Int(0, math.MaxInt32)
+	s.root, s.wire = r.Int(0, math.MaxInt32), tensor.DType(r.Int(0, int(tensor.BF16)))
+	s.prescale, s.postscale = float(), float()
 	for range r.Count() {
 		l := layout{dtype: tensor.DType(r.Int(int(tensor.F16), int(tensor.I64)))}
 		for range r.Count() {
@@ -93,12 +128,27 @@ func describe(text string) string {
 	if err != nil {
 		return "a " + err.Error()
 	}
-	var tensors []string
-	for _, l := range s.layouts {
-		tensors = append(tensors, fmt.Sprintf("%v%v", l.dtype, l.shape))
+	words := []string{s.kind.String()}
+	if s.op == Adasum {
+		words = append(words, "(adasum)")
+	} else if s.kind == kindAllReduce || s.kind == kindReduceScatter {
+		words = append(words, fmt.Sprintf("(%v)", s.op))
 	}
-	if s.kind == kindBroadcast {
-		return fmt.Sprintf("%v of %s from root %d", s.kind, strings.Join(tensors, " "), s.root)
+	for i, l := range s.layouts {
+		shape := fmt.Sprint(l.shape)
+		if s.kind.ragged() {
+			shape = strings.Replace(shape, "[0", "[any", 1)
+		}
+		words = append(words, map[bool]string{true: "of", false: "and"}[i == 0], l.dtype.String()+shape)
 	}
-	return fmt.Sprintf("%v (%v) of %s", s.kind, s.op, strings.Join(tensors, " "))
+	if s.kind.rooted() {
+		words = append(words, fmt.Sprint("from root ", s.root))
+	}
+	if s.prescale != 1 || s.postscale != 1 {
+		words = append(words, fmt.Sprintf("scaled by %v and %v", s.prescale, s.postscale))
+	}
+	if s.wire != 0 {
+		words = append(words, fmt.Sprint("sent as ", s.wire))
+	}
+	return strings.Join(words, " ")
 }

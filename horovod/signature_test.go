@@ -9,7 +9,7 @@ import (
 )
 
 func FuzzSignature(f *testing.F) {
-	sig := signature{kind: kindBroadcast, root: 3, layouts: layoutsOf(tensor.New[int8](2, 3))}
+	sig := newSignature(kindBroadcast, tensor.New[int8](2, 3))
 	f.Add(sig.encode())
 	f.Fuzz(func(t *testing.T, text string) {
 		require.NotEmpty(t, describe(text))

@@ -1,4 +1,4 @@
-// Command varflow launches the ranks of a job on one host, benchmarks collectives, and checks a machine.
+// Command varflow launches the ranks of a job on one host, benchmarks collectives, checks a machine and reads traces.
 package main
 
 import (
@@ -27,13 +27,13 @@ func main() {
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "varflow",
-		Short:         "Launch, benchmark and check varflow's collectives",
+		Short:         "Launch, benchmark and inspect varflow jobs",
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	if info, ok := debug.ReadBuildInfo(); ok {
 		root.Version = info.Main.Version
 	}
-	root.AddCommand(newRun(), newBench(), newDoctor())
+	root.AddCommand(newRun(), newBench(), newDoctor(), newTrace())
 	return root
 }

@@ -1,13 +1,22 @@
 package main
 
 import (
+	"context"
+	"errors"
+	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/horovod"
 	"github.com/varflow/varflow/internal/ranktest"
+	"github.com/varflow/varflow/tensor"
 )
 
 func TestMain(m *testing.M) {
@@ -40,6 +49,36 @@ func TestDoctor(t *testing.T) {
 	require.Contains(t, output, "torchrun, rank 1 of 4, meeting at head:29517")
 	require.Regexp(t, `back end tcp +available`, output)
 	require.Regexp(t, `back end mpi +not available: `, output)
+}
+
+func TestTraceMergeAndSummary(t *testing.T) {
+	dir := t.TempDir()
+	t.Setenv("HOROVOD_TIMELINE", filepath.Join(dir, "timeline.json"))
+	synctest.Test(t, func(t *testing.T) {
+		require.NoError(t, collective.RunLocal(t.Context(), 3, func(ctx context.Context, g *collective.Group) error {
+			e, err := engine.New(engine.Config{})
+			if err != nil {
+				return err
+			}
+			hvd, err := horovod.New(ctx, e, g, horovod.Config{})
+			if err == nil {
+				time.Sleep([]time.Duration{0, time.Second, 0}[g.Rank()])
+				x := tensor.New[float32](4)
+				hvd.AllReduce(ctx, "x", x, x, collective.Sum)
+				err = hvd.Close(ctx)
+			}
+			return errors.Join(err, e.Close(ctx))
+		}))
+	})
+	paths := []string{filepath.Join(dir, "timeline.json"), filepath.Join(dir, "timeline.rank1.json"), filepath.Join(dir, "timeline.rank2.json")}
+	merged := filepath.Join(dir, "merged")
+	varflow(t, nil, append([]string{"trace", "merge", "-o", merged}, paths...)...).Succeed()
+	summary := varflow(t, nil, "trace", "summary", merged).Succeed()
+	require.Regexp(t, `(?s)^rank 0: 1 ops.*rank 2: 1 ops.*allreduce x.*straggler: rank 1\n[^\n]*\n1 +100% +2s\n$`, summary)
+
+	output, _ := varflow(t, nil, "trace", "merge", "-o", merged, merged, paths[0]).Finish()
+	require.Contains(t, output, "two traces are of rank 0")
+	require.Equal(t, summary, varflow(t, nil, "trace", "summary", merged).Succeed())
 }
 
 func TestBadArguments(t *testing.T) {

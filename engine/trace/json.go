@@ -2,6 +2,7 @@ package trace
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -12,105 +13,102 @@ import (
 	"github.com/varflow/varflow/engine"
 )
 
-// formatVersion is stored in each file. It changes when a reader of the last one would misread it.
-const formatVersion = 1
+// WriteJSON writes the trace in Chrome's format, for Perfetto: a track for each worker, a span for each async op until
+// its callback, and an arrow for each dependency. An op that did not succeed has its outcome in its name, and its cause
+// among its arguments.
+func (t *Trace) WriteJSON(w io.Writer) error { return Merge(w, t) }
 
-// header is the file's otherData.
-type header struct {
-	Version int `json:"varflowTraceVersion"`
-	Dropped int `json:"dropped"`
-	// Start is the moment from which the times count.
-	Start time.Time `json:"start"`
+// Merge writes the traces of several ranks as one timeline. It aligns them by their hosts' clocks.
+func Merge(w io.Writer, traces ...*Trace) error {
+	head := header{Version: formatVersion, Dropped: map[int]int{}}
+	for _, t := range traces {
+		if _, twice := head.Dropped[t.Rank]; twice {
+			return fmt.Errorf("two traces are of rank %d", t.Rank)
+		}
+		head.Dropped[t.Rank] = t.Dropped
+		if start, _ := t.span(); !start.IsZero() && (head.Start.IsZero() || start.Before(head.Start)) {
+			head.Start = start
+		}
+	}
+	e := &encoder{start: head.Start, out: bufio.NewWriter(w)}
+	head.Start = head.Start.UTC()
+	text, err := json.Marshal(head)
+	fmt.Fprintf(e.out, `{"otherData":%s,"displayTimeUnit":"ns","traceEvents":[`, text)
+	for _, t := range traces {
+		e.trace(t)
+	}
+	fmt.Fprint(e.out, "\n]}\n")
+	return cmp.Or(err, e.err, e.out.Flush())
 }
 
-// record is one of Chrome's trace events. Times are in microseconds.
-type record struct {
-	Phase    string  `json:"ph"`
-	Name     string  `json:"name"`
-	Category string  `json:"cat,omitempty"`
-	Process  int     `json:"pid"`
-	Thread   int     `json:"tid"`
-	Time     float64 `json:"ts"`
-	Duration float64 `json:"dur,omitempty"`
-	ID       uint64  `json:"id,omitempty"` // Perfetto takes only numbers for arrows
-	Binding  string  `json:"bp,omitempty"`
-	Color    string  `json:"cname,omitempty"`
-	Args     args    `json:"args,omitzero"`
+type encoder struct {
+	start   time.Time
+	out     *bufio.Writer
+	process int
+	written uint64
+	err     error
 }
 
-type args struct {
-	Name     string `json:"name,omitempty"`
-	Op       uint64 `json:"op,omitempty"`
-	Priority int    `json:"priority,omitempty"`
-	Outcome  string `json:"outcome,omitempty"`
-	Cause    string `json:"cause,omitempty"`
+func (e *encoder) at(t time.Time) micros { return microsOf(t.Sub(e.start)) }
+
+func (e *encoder) write(r record) {
+	r.Process = e.process
+	line, err := json.Marshal(r)
+	if e.err = cmp.Or(e.err, err); e.written > 0 {
+		fmt.Fprint(e.out, ",")
+	}
+	fmt.Fprintf(e.out, "\n%s", line)
+	e.written++
+}
+
+// async writes a span that may overlap others.
+func (e *encoder) async(r record, end time.Time) {
+	r.Phase, r.ID = "b", e.written
+	e.write(r)
+	r.Phase, r.Time, r.Args = "e", e.at(end), args{}
+	e.write(r)
 }
 
 var colors = map[engine.Outcome]string{engine.Failed: "terrible", engine.Refused: "terrible", engine.Skipped: "bad"}
 
-// WriteJSON writes the trace in Chrome's format, for Perfetto: a track for each worker, a span for each async op until
-// its callback, and an arrow for each dependency. An op that did not succeed has its outcome in its name, and its cause
-// among its arguments.
-func (t *Trace) WriteJSON(w io.Writer) error {
-	start, _ := t.span()
-	head, err := json.Marshal(header{formatVersion, t.Dropped, start.UTC()})
-	if err != nil {
-		return err
-	}
-	out := bufio.NewWriter(w)
-	fmt.Fprintf(out, `{"otherData":%s,"displayTimeUnit":"ns","traceEvents":[`, head)
-	separator := "\n"
-	for _, r := range t.records(start) {
-		r.Process = t.Rank + 1 // viewers give process 0 a meaning of their own
-		line, err := json.Marshal(r)
-		if err != nil {
-			return err
-		}
-		fmt.Fprintf(out, "%s%s", separator, line)
-		separator = ",\n"
-	}
-	fmt.Fprint(out, "\n]}\n")
-	return out.Flush()
-}
-
-func (t *Trace) records(start time.Time) []record {
-	micros := func(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
-	records := []record{{Phase: "M", Name: "process_name", Args: args{Name: fmt.Sprintf("rank %d", t.Rank)}}}
-	newID := func() uint64 { return uint64(t.Rank)<<32 + uint64(len(records)) }
+func (e *encoder) trace(t *Trace) {
+	e.process = t.Rank + firstProcess
+	e.write(record{Phase: "M", Name: "process_name", Args: args{Name: fmt.Sprintf("rank %d", t.Rank)}})
 	names, tracks := t.tracks()
 	for i, name := range names {
-		records = append(records, record{Phase: "M", Name: "thread_name", Thread: i + 1, Args: args{Name: name}})
+		e.write(record{Phase: "M", Name: "thread_name", Thread: i + 1, Args: args{Name: name}})
 	}
 
 	for i := range t.Events {
 		ev := &t.Events[i]
 		slice := record{
-			Phase: "X", Name: label(ev), Category: "op", Thread: tracks[i] + 1, Color: colors[ev.Outcome],
-			Time: micros(ev.Started.Sub(start)), Duration: micros(max(ev.Returned.Sub(ev.Started), 1)),
-			Args: args{Op: ev.ID, Priority: ev.Priority, Outcome: ev.Outcome.String()},
+			Phase: "X", Name: label(ev), Category: opCategory, Thread: tracks[i] + 1, Color: colors[ev.Outcome],
+			Time: e.at(ev.Started), Duration: microsOf(max(ev.Returned.Sub(ev.Started), 1)),
+			Args: args{
+				Op: ev.ID, After: ev.After, Pool: ev.Pool, Worker: ev.Worker, StandIn: ev.StandIn, Priority: ev.Priority,
+				Async: ev.Async, Pushed: e.at(ev.Pushed), Ended: e.at(ev.Ended), Outcome: ev.Outcome.String(),
+			},
 		}
 		if ev.Err != nil {
 			slice.Args.Cause = cause(ev)
 		}
-		records = append(records, slice)
-		if ev.Async {
-			begin := slice
-			begin.Phase, begin.Category, begin.ID, begin.Duration = "b", "async", newID(), 0
-			end := begin
-			end.Phase, end.Time, end.Args = "e", micros(ev.Ended.Sub(start)), args{}
-			records = append(records, begin, end)
+		if e.write(slice); ev.Async {
+			e.async(record{Name: slice.Name, Category: "async", Thread: slice.Thread, Time: slice.Time, Color: slice.Color}, ev.Ended)
 		}
 		for j := range t.predecessors(i) {
-			from := record{
-				Phase: "s", Name: "after", Category: "dependency", ID: newID(),
-				Thread: tracks[j] + 1, Time: micros(t.Events[j].Started.Sub(start)),
-			}
-			to := from
-			to.Phase, to.Binding, to.Thread, to.Time = "f", "e", slice.Thread, slice.Time
-			records = append(records, from, to)
+			arrow := record{Phase: "s", Name: "after", Category: "dependency", ID: e.written, Thread: tracks[j] + 1, Time: e.at(t.Events[j].Started)}
+			e.write(arrow)
+			arrow.Phase, arrow.Binding, arrow.Thread, arrow.Time = "f", "e", slice.Thread, slice.Time
+			e.write(arrow)
 		}
 	}
-	return records
+	for _, s := range t.Spans {
+		r := record{Name: s.Name + ": " + s.Phase, Category: spanCategory, Time: e.at(s.Start)}
+		if r.Args = (args{Phase: s.Phase, Fused: s.Fused, Ended: e.at(s.End)}); s.Phase == PhaseWait {
+			r.Args.Last = &s.Last
+		}
+		e.async(r, s.End)
+	}
 }
 
 // cause is the whole error at its origin, and one line of it along a chain of skips.

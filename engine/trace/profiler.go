@@ -82,6 +82,16 @@ func (p *Profiler) observe(on bool) {
 	}
 }
 
+// AddSpan records a span, unless the profiler is stopped or paused.
+func (p *Profiler) AddSpan(s Span) {
+	p.mu.Lock()
+	r, running := p.recording, p.detach != nil
+	p.mu.Unlock()
+	if running {
+		r.addSpan(s)
+	}
+}
+
 // Trace returns what has been recorded so far.
 func (p *Profiler) Trace() *Trace {
 	p.mu.Lock()

@@ -17,6 +17,9 @@ type recording struct {
 	room    atomic.Int64 // in bytes; negative once an event has not fitted
 	dropped atomic.Int64
 	shards  [64]shard
+
+	mu    sync.Mutex
+	spans []Span
 }
 
 type shard struct {
@@ -41,8 +44,7 @@ func (r *recording) add(ev engine.Event) {
 	if isOrigin(&ev) {
 		size += len(ev.Err.Error())
 	}
-	if r.room.Add(-int64(size)) < 0 {
-		r.dropped.Add(1)
+	if !r.fits(size) {
 		return
 	}
 	s := &r.shards[(ev.Worker+1)%len(r.shards)]
@@ -53,6 +55,22 @@ func (r *recording) add(ev engine.Event) {
 	}
 	last := &s.chunks[len(s.chunks)-1]
 	*last = append(*last, ev)
+}
+
+func (r *recording) fits(size int) bool {
+	ok := r.room.Add(-int64(size)) >= 0
+	if !ok {
+		r.dropped.Add(1)
+	}
+	return ok
+}
+
+func (r *recording) addSpan(s Span) {
+	if r.fits(2*int(unsafe.Sizeof(s)) + len(s.Name)) { // twice, for the slice's growth
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.spans = append(r.spans, s)
+	}
 }
 
 func (r *recording) trace() *Trace {
@@ -66,5 +84,9 @@ func (r *recording) trace() *Trace {
 		s.mu.Unlock()
 	}
 	slices.SortFunc(t.Events, func(a, b engine.Event) int { return cmp.Compare(a.ID, b.ID) })
+	r.mu.Lock()
+	t.Spans = slices.Clone(r.spans)
+	r.mu.Unlock()
+	slices.SortStableFunc(t.Spans, func(a, b Span) int { return a.Start.Compare(b.Start) })
 	return t
 }

@@ -16,11 +16,26 @@ import (
 type Trace struct {
 	// Events is in push order.
 	Events []engine.Event
-	// Dropped counts the ops that did not fit.
+	// Spans is what libraries have added, in the order of their starts.
+	Spans []Span
+	// Dropped counts the ops and spans that did not fit.
 	Dropped int
 	// Rank is that of the profiler's Config.
 	Rank int
 }
+
+// Span is a stretch of work that is not an op, such as one phase of a collective.
+type Span struct {
+	Name, Phase string
+	Start, End  time.Time
+	// Fused is the number of tensors that shared the phase.
+	Fused int
+	// Last is the rank that came last, if Phase is [PhaseWait].
+	Last int
+}
+
+// PhaseWait is the phase in which a collective waits for the other ranks.
+const PhaseWait = "wait"
 
 // predecessors yields the indices of the recorded ops that the i-th had to follow.
 func (t *Trace) predecessors(i int) iter.Seq[int] {
@@ -34,7 +49,7 @@ func (t *Trace) predecessors(i int) iter.Seq[int] {
 	}
 }
 
-// span returns the first push and the last end.
+// span returns the first moment and the last.
 func (t *Trace) span() (from, to time.Time) {
 	for i := range t.Events {
 		ev := &t.Events[i]
@@ -43,6 +58,14 @@ func (t *Trace) span() (from, to time.Time) {
 		}
 		if ev.Ended.After(to) {
 			to = ev.Ended
+		}
+	}
+	for _, s := range t.Spans {
+		if from.IsZero() || s.Start.Before(from) {
+			from = s.Start
+		}
+		if s.End.After(to) {
+			to = s.End
 		}
 	}
 	return from, to

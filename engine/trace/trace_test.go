@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -62,6 +63,7 @@ func sample(t *testing.T) (result *trace.Trace) {
 		e.Push(ctx, taking("backward", 3*time.Millisecond, errors.New("not finite")), vars.Read(batch), vars.Read(w), vars.Overwrite(grad))
 		e.Push(ctx, taking("step", time.Millisecond, nil), vars.Read(grad), vars.Update(w))
 		require.NoError(t, e.Do(ctx, taking("", 2*time.Millisecond, nil).Run, vars.Read(w)))
+		p.AddSpan(trace.Span{Name: "grad", Phase: trace.PhaseWait, Start: time.Now(), End: time.Now().Add(time.Millisecond), Last: 0})
 		result = p.Trace()
 	})
 	return result
@@ -88,6 +90,52 @@ func TestFormats(t *testing.T) {
 		return err
 	})
 	require.Equal(t, []string{"load", "backward", "step", "do"}, names(s.CriticalPath()))
+}
+
+func TestAStoredTraceOpensWhole(t *testing.T) {
+	stored, err := os.ReadFile("testdata/v1.json")
+	require.NoError(t, err)
+	traces, err := trace.Read(bytes.NewReader(stored))
+	require.NoError(t, err)
+	require.Len(t, traces, 1)
+	requireGolden(t, "v1.json", traces[0].WriteJSON)
+	requireGolden(t, "graph.dot", traces[0].WriteDOT)
+	require.Equal(t, sample(t).Summary(), traces[0].Summary())
+
+	for want, text := range map[string]string{
+		"not a whole trace": string(stored[:len(stored)/2]),
+		"not a trace of":    `{"traceEvents":[]}`,
+		"has format 2":      strings.Replace(string(stored), `Version":1`, `Version":2`, 1),
+	} {
+		_, err := trace.Read(strings.NewReader(text))
+		require.ErrorContains(t, err, want)
+	}
+}
+
+func TestMergeAlignsTheRanks(t *testing.T) {
+	first := sample(t)
+	later := first.Spans[0].Start.Add(time.Second)
+	second := &trace.Trace{Rank: 0, Spans: []trace.Span{{Name: "grad", Phase: trace.PhaseWait, Start: later, End: later.Add(time.Hour)}}}
+	var merged bytes.Buffer
+	require.NoError(t, trace.Merge(&merged, first, second))
+	traces, err := trace.Read(&merged)
+	require.NoError(t, err)
+	require.Equal(t, time.Second, traces[0].Spans[0].Start.Sub(traces[1].Spans[0].Start))
+	require.Regexp(t, `^straggler: rank 0\n.*\n0 +100% +1ms\n$`, trace.Stragglers(traces...))
+	require.ErrorContains(t, trace.Merge(io.Discard, first, first), "two traces are of rank 3")
+}
+
+func FuzzRead(f *testing.F) {
+	stored, err := os.ReadFile("testdata/v1.json")
+	require.NoError(f, err)
+	f.Add(stored)
+	f.Fuzz(func(t *testing.T, file []byte) {
+		traces, _ := trace.Read(bytes.NewReader(file))
+		for _, s := range traces {
+			require.NotEmpty(t, s.Summary()+trace.Stragglers(s))
+			require.NoError(t, s.WriteDOT(io.Discard))
+		}
+	})
 }
 
 func names(events []engine.Event) (names []string) {

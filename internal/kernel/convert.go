@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"math"
 	"unsafe"
 
 	"github.com/varflow/varflow/tensor"
@@ -62,5 +63,68 @@ func Divide(sum tensor.Buffer, n int) {
 		active.f32.divideBy(view[float32](sum.Bytes()), n)
 	} else {
 		active.f64.divideBy(view[float64](sum.Bytes()), n)
+	}
+}
+
+// Identity fills dst with the value that op leaves any other unchanged by. For Average it is that of Sum.
+func Identity(dst tensor.Buffer, op Op) {
+	switch b, size := dst.Bytes(), dst.DType().Size(); {
+	case op == Product:
+		Fill(dst, 1)
+	case op == Min && dst.DType().IsFloat():
+		Fill(dst, math.Inf(1))
+	case op == Max && dst.DType().IsFloat():
+		Fill(dst, math.Inf(-1))
+	case op == Min && dst.DType() == tensor.U8:
+		Fill(dst, math.MaxUint8)
+	case op == Min || (op == Max && dst.DType() != tensor.U8):
+		// The least signed integer is its sign bit alone, and the greatest is all the other bits.
+		flip := map[Op]byte{Min: 0xff}[op]
+		for i := range b {
+			if b[i] = flip; i%size == size-1 {
+				b[i] ^= 0x80
+			}
+		}
+	default:
+		Fill(dst, math.Copysign(0, -1))
+	}
+}
+
+// Convert sets dst to src times factor. They are floats of any two dtypes, and the same memory only if of one.
+func Convert(dst, src tensor.Buffer, factor float64) {
+	switch {
+	case dst.DType() == src.DType() && factor == 1:
+		copy(dst.Bytes(), src.Bytes())
+		return
+	case dst.DType() == tensor.F64 && src.DType() == tensor.F64:
+		active.f64.scale(view[float64](dst.Bytes()), view[float64](src.Bytes()), factor)
+		return
+	}
+	room, _ := scratches.Get().(*scratch)
+	defer scratches.Put(room)
+	for from, block := 0, words[float32](&room.a); from < src.Len(); from += len(block) {
+		to := min(from+len(block), src.Len())
+		in, out, x := src.Slice(from, to), dst.Slice(from, to), block[:to-from]
+		switch src.DType() {
+		case tensor.F64:
+			for i, value := range view[float64](in.Bytes()) {
+				x[i] = float32(value * factor)
+			}
+		case tensor.F32:
+			active.f32.scale(x, view[float32](in.Bytes()), float32(factor))
+		default:
+			Widen(x, in)
+			active.f32.scale(x, x, float32(factor))
+		}
+		switch dst.DType() {
+		case tensor.F64:
+			for i, wide := 0, view[float64](out.Bytes()); i < len(x); i++ {
+				wide[i] = float64(x[i])
+			}
+		case tensor.F32:
+			copy(view[float32](out.Bytes()), x)
+		default:
+			Narrow(out, x)
+		}
 	}
 }

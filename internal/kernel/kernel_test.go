@@ -139,3 +139,29 @@ func BenchmarkSum(b *testing.B) {
 		}
 	}
 }
+
+func TestIdentityChangesNothing(t *testing.T) {
+	for dtype := tensor.F16; dtype <= tensor.I64; dtype++ {
+		for _, op := range []Op{Sum, Min, Max, Product} {
+			x, identity := tensor.NewBuffer(dtype, 3), tensor.NewBuffer(dtype, 3)
+			for i, value := range []float64{math.Copysign(0, -1), 127, -1} {
+				Fill(x.Slice(i, i+1), value)
+			}
+			Identity(identity, op)
+			Reduce(dtype, op, [][]byte{identity.Bytes()}, [][]byte{identity.Bytes(), x.Bytes()})
+			require.Equal(t, x, identity, "%v, op %d", dtype, op)
+		}
+	}
+}
+
+func TestConvert(t *testing.T) {
+	for _, from := range floatTypes {
+		for _, to := range floatTypes {
+			src, got, want := tensor.NewBuffer(from, 5000), tensor.NewBuffer(to, 5000), tensor.NewBuffer(to, 5000)
+			Fill(src, -1.5)
+			Fill(want, -4.5)
+			Convert(got, src, 3)
+			require.Equal(t, want, got, "%v to %v", from, to)
+		}
+	}
+}

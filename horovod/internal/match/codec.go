@@ -11,12 +11,14 @@ import (
 //
 //	0          a message follows in full
 //	1          the same, and both ends keep it in the next slot of their tables
-//	2 + slot   a count follows: that many kept messages, from this slot on
+//	2          a rank follows, which is the Last of the messages from here on
+//	3 + slot   a count follows: that many kept messages, from this slot on
 //
 // A training loop repeats its messages in nearly the same order, so most cost a small part of a byte.
 const (
 	formOnce = iota
 	formKeep
+	formLast
 	formRun
 
 	// tableSlots and keptBytes bound each end's table, at about 10 MiB for the longest names.
@@ -34,6 +36,7 @@ type Encoder struct {
 	slots map[Message]int
 	table []Message
 	next  int
+	last  int
 
 	seed   maphash.Seed
 	filter []uint64
@@ -44,15 +47,22 @@ type Encoder struct {
 func (e *Encoder) Append(frame []byte, messages []Message) (_ []byte, rest []Message) {
 	n := min(len(messages), frameMessages)
 	for i := 0; i < n; {
-		slot, kept := e.slots[messages[i]]
+		m := messages[i]
+		if m.Last != e.last {
+			frame, e.last = wire.AppendInt(wire.AppendInt(frame, formLast), m.Last), m.Last
+		}
+		m.Last = 0
+		slot, kept := e.slots[m]
 		if !kept {
-			frame = appendMessage(wire.AppendInt(frame, e.admit(&messages[i])), &messages[i])
+			frame = appendMessage(wire.AppendInt(frame, e.admit(&m)), &m)
 			i++
 			continue
 		}
 		run := 1
-		for i+run < n && slot+run < len(e.table) && e.table[slot+run] == messages[i+run] {
-			run++
+		for ; i+run < n && slot+run < len(e.table); run++ {
+			if e.table[slot+run].withLast(e.last) != messages[i+run] {
+				break
+			}
 		}
 		frame = wire.AppendInt(wire.AppendInt(frame, formRun+slot), run)
 		i += run
@@ -86,6 +96,11 @@ func (e *Encoder) admit(m *Message) int {
 	return formKeep
 }
 
+func (m Message) withLast(last int) Message {
+	m.Last = last
+	return m
+}
+
 func (m *Message) keepable() bool {
 	return len(m.Name)+len(m.Call.Text) <= keptBytes && m.Other.Text == "" && m.Fault.Text == "" && !m.doomed()
 }
@@ -102,6 +117,7 @@ func keep(table []Message, next int, m *Message) ([]Message, int) {
 type Decoder struct {
 	table []Message
 	next  int
+	last  int
 }
 
 // Append decodes a frame.
@@ -109,13 +125,18 @@ func (d *Decoder) Append(messages []Message, frame []byte) ([]Message, error) {
 	r := wire.NewReader(frame)
 	for limit := len(messages) + frameMessages; r.More() && len(messages) < limit; {
 		form := r.Int(0, formRun+len(d.table)-1)
-		if slot := form - formRun; slot >= 0 {
-			messages = append(messages, d.table[slot:][:r.Int(1, min(len(d.table)-slot, limit-len(messages)))]...)
-			continue
-		}
-		m := readMessage(r)
-		if messages = append(messages, m); form == formKeep {
-			d.table, d.next = keep(d.table, d.next, &m)
+		switch slot := form - formRun; {
+		case slot >= 0:
+			for _, m := range d.table[slot:][:r.Int(1, min(len(d.table)-slot, limit-len(messages)))] {
+				messages = append(messages, m.withLast(d.last))
+			}
+		case form == formLast:
+			d.last = r.Int(0, math.MaxInt32)
+		default:
+			m := readMessage(r)
+			if messages = append(messages, m.withLast(d.last)); form == formKeep {
+				d.table, d.next = keep(d.table, d.next, &m)
+			}
 		}
 	}
 	return messages, r.Close()
@@ -124,7 +145,11 @@ func (d *Decoder) Append(messages []Message, frame []byte) ([]Message, error) {
 func (m *Message) claims() [4]*Claim { return [...]*Claim{&m.Call, &m.Other, &m.Fault, &m.Closed} }
 
 func appendMessage(b []byte, m *Message) []byte {
-	for _, n := range [...]int{int(m.Kind), m.Index, m.Priority, m.Bytes, m.Absentees} {
+	rooted := 0
+	if m.Rooted {
+		rooted = 1
+	}
+	for _, n := range [...]int{int(m.Kind), m.Index, m.Priority, m.Bytes, m.Absentees, m.Idle, rooted} {
 		b = wire.AppendInt(b, n)
 	}
 	for _, c := range m.claims() {
@@ -136,6 +161,7 @@ func appendMessage(b []byte, m *Message) []byte {
 func readMessage(r *wire.Reader) (m Message) {
 	m.Kind, m.Index = Kind(r.Int(1, int(kinds)-1)), r.Int(0, math.MaxInt)
 	m.Priority, m.Bytes, m.Absentees = r.Int(math.MinInt, math.MaxInt), r.Int(0, math.MaxInt), r.Int(0, math.MaxInt32)
+	m.Idle, m.Rooted = r.Int(0, math.MaxInt32), r.Int(0, 1) == 1
 	for _, c := range m.claims() {
 		c.Rank, c.Text = r.Int(0, math.MaxInt32), r.Text()
 	}

@@ -47,6 +47,9 @@ func (m *Machine) decide(msg *Message) {
 		m.Batches, m.batch = append(m.Batches, m.batch), nil
 		return
 	}
+	if msg.Name == JoinName {
+		m.joined = 0
+	}
 	d := Decision{Part: msg.Part}
 	if q := m.names[msg.Name]; q != nil && q.passed > 0 {
 		d.Mine = q.uses[0].mine

@@ -3,6 +3,7 @@ package match
 import (
 	"fmt"
 	"maps"
+	"math/bits"
 	"slices"
 	"sort"
 	"time"
@@ -26,6 +27,7 @@ type Machine struct {
 	place
 	all     uint32 // a bit for each source
 	closing uint32 // the sources that hold a rank that makes no more uses
+	joined  uint32 // the sources whose ranks have all joined
 	names   map[string]*queue
 	ready   []Part     // at the root: complete, and not yet released
 	batch   []Decision // elsewhere: the batch that is coming down
@@ -115,7 +117,12 @@ func (m *Machine) arrive(now time.Duration, source int, p *Part) {
 	u := q.open(now, p.Name, i)
 	u.add(source, p)
 	u.mine = u.mine || source == self
-	m.advance(now, q)
+	if p.Name == JoinName && !p.doomed() {
+		m.joined |= 1 << source
+		m.advanceAll(now)
+	} else {
+		m.advance(now, q)
+	}
 }
 
 func (u *use) add(source int, p *Part) {
@@ -131,9 +138,15 @@ func (m *Machine) noteClosing(now time.Duration, source int) {
 	m.advanceAll(now)
 }
 
+// advanceAll leaves a join for last, since the parent stands in for this subtree from the moment it has that.
 func (m *Machine) advanceAll(now time.Duration) {
 	for _, name := range slices.Sorted(maps.Keys(m.names)) {
-		m.advance(now, m.names[name])
+		if name != JoinName {
+			m.advance(now, m.names[name])
+		}
+	}
+	if q := m.names[JoinName]; q != nil {
+		m.advance(now, q)
 	}
 }
 
@@ -141,7 +154,7 @@ func (m *Machine) advanceAll(now time.Duration) {
 func (m *Machine) advance(now time.Duration, q *queue) {
 	for ; q.passed < len(q.uses); q.passed++ {
 		u := &q.uses[q.passed]
-		if u.arrived != m.all {
+		if m.standIn(u); u.arrived != m.all {
 			if m.press(now, u, q.passed); u.arrived != m.all {
 				return
 			}
@@ -151,6 +164,14 @@ func (m *Machine) advance(now time.Duration, q *queue) {
 		} else {
 			m.Send = append(m.Send, Envelope{m.parent, Message{Kind: offer, Part: u.Part}})
 		}
+	}
+}
+
+// standIn adds the parts of the sources that have joined.
+func (m *Machine) standIn(u *use) {
+	for idle := m.joined &^ u.arrived; idle != 0; idle &= idle - 1 {
+		source := bits.TrailingZeros32(idle)
+		u.add(source, &Part{Idle: m.sources[source].size()})
 	}
 }
 

@@ -199,6 +199,33 @@ func TestAClosingRankFailsOnlyTheUsesThatLackIt(t *testing.T) {
 	}
 }
 
+func TestJoinedRanksStandIn(t *testing.T) {
+	for seed := range uint64(100) {
+		const size = 7
+		n := newNetwork(t, size, 2, seed)
+		for range 2 {
+			clear(n.decided)
+			left, busy := n.random.Perm(size), n.random.Perm(size) // rank r makes left[r] uses, and then joins
+			for len(busy) > 0 {
+				i := n.random.IntN(len(busy))
+				rank, name := busy[i], "x"
+				if left[rank]--; left[rank] < 0 {
+					name, busy = JoinName, slices.Delete(busy, i, i+1)
+				}
+				n.offer(rank, name, "call")
+				n.deliver(n.random.IntN(4))
+			}
+			n.settle()
+			decisions := n.agreed()
+			require.Len(t, decisions, size)
+			for i, d := range decisions[:size-1] {
+				require.Equal(t, i+1, d.Idle)
+			}
+			require.Equal(t, JoinName, decisions[size-1].Name)
+		}
+	}
+}
+
 func TestPriorityOrdersBatches(t *testing.T) {
 	m := New(Config{Size: 1, Fanout: 2})
 	for i, name := range []string{"a", "b", "a", "c"} {

@@ -12,6 +12,12 @@ type Part struct {
 	Name     string
 	Priority int
 	Bytes    int
+	// Last is the rank that came last, as far as the order of arrival at each level tells.
+	Last int
+	// Idle counts the ranks that have joined, and stand in without data.
+	Idle int
+	// Rooted is set by the root of a broadcast.
+	Rooted bool
 
 	// Call is the lowest rank's description of its call, and Other that of the lowest rank that differs from it.
 	Call, Other Claim
@@ -23,6 +29,11 @@ type Part struct {
 	Absent    string
 	Absentees int
 }
+
+// JoinName is the name of the use by which a rank says that it stands in for every use that it has not made, until all
+// ranks have said so. A rank must offer it after all its other parts, and none after it until it is decided.
+// If it is decided as a failure, the machines must not be used again.
+const JoinName = "\x00join"
 
 // Claim is something that one rank says. It is empty if Text is.
 type Claim struct {
@@ -51,7 +62,7 @@ func (p *Part) AbsentRanks() (ranks []int) {
 // doomed tells whether the use fails whatever the other ranks bring, so that they need not be waited for.
 func (p *Part) doomed() bool { return p.Absentees > 0 || p.Closed.Text != "" }
 
-// merge adds the part of some other ranks. The order of merging does not matter.
+// merge adds the part of some other ranks. The order of merging does not matter, except to Last.
 func (p *Part) merge(q *Part) {
 	if q.Call.Text != "" {
 		if p.Call.Text == "" || q.Priority > p.Priority {
@@ -66,6 +77,10 @@ func (p *Part) merge(q *Part) {
 		}
 		p.Call, p.Other, p.Bytes = first, other, max(p.Bytes, q.Bytes)
 	}
+	if q.Call.Text != "" || q.Fault.Text != "" {
+		p.Last = q.Last
+	}
+	p.Idle, p.Rooted = p.Idle+q.Idle, p.Rooted || q.Rooted
 	p.Fault, p.Closed = lower(p.Fault, q.Fault), lower(p.Closed, q.Closed)
 	if q.Absentees > 0 {
 		ranks := append(p.AbsentRanks(), q.AbsentRanks()...)

@@ -15,7 +15,7 @@ func (m *Machine) Tick(now time.Duration) error {
 	m.advanceAll(now)
 	for name, q := range m.names {
 		// Each level of the tree may hold a use for one time-out.
-		if u := &q.uses[0]; m.cfg.Timeout > 0 && (now-u.since-answerTime)/time.Duration(m.height) > m.cfg.Timeout {
+		if u := &q.uses[0]; m.expires(u) && (now-u.since-answerTime)/time.Duration(m.height) > m.cfg.Timeout {
 			silent := fmt.Sprintf("rank %d", max(m.parent, 0))
 			if u.arrived != m.all {
 				silent = m.missing(u)
@@ -25,6 +25,9 @@ func (m *Machine) Tick(now time.Duration) error {
 	}
 	return nil
 }
+
+// expires exempts a join, which lasts as long as another rank has data.
+func (m *Machine) expires(u *use) bool { return m.cfg.Timeout > 0 && u.Name != JoinName }
 
 // press does what can be done for the first incomplete use of a name.
 func (m *Machine) press(now time.Duration, u *use, index int) {
@@ -37,7 +40,7 @@ func (m *Machine) press(now time.Duration, u *use, index int) {
 	age := now - u.since
 	switch {
 	case u.expired:
-	case u.doomed() || (m.cfg.Timeout > 0 && age >= m.cfg.Timeout):
+	case u.doomed() || (m.expires(u) && age >= m.cfg.Timeout):
 		m.expire(u, index)
 	default:
 		if fresh := m.closing &^ u.probed; fresh != 0 {
@@ -96,6 +99,9 @@ func (m *Machine) missing(u *use) string {
 
 // nudged handles the parent's demand about a use that lacked this subtree when it was sent.
 func (m *Machine) nudged(now time.Duration, msg *Message) error {
+	if m.joined == m.all {
+		return nil // the parent is about to learn that it can stand in for this subtree
+	}
 	passed := 0
 	if q := m.names[msg.Name]; q != nil {
 		passed = q.passed
@@ -108,6 +114,7 @@ func (m *Machine) nudged(now time.Duration, msg *Message) error {
 	}
 	q := m.queue(msg.Name)
 	u := q.open(now, msg.Name, passed)
+	m.standIn(u)
 	m.press(now, u, passed)
 	if msg.Kind == expire {
 		m.expire(u, passed)

@@ -1,0 +1,86 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/varflow/varflow/engine/trace"
+)
+
+func newTrace() *cobra.Command {
+	var output string
+	merge := &cobra.Command{
+		Use:     "merge -o FILE TRACE...",
+		Short:   "Join the ranks' traces into one timeline, for Perfetto",
+		Example: "  varflow trace merge -o job.json timeline*.json",
+		Args:    cobra.MinimumNArgs(1),
+		RunE: func(_ *cobra.Command, paths []string) error {
+			traces, err := readTraces(paths)
+			if err != nil {
+				return err
+			}
+			return replaceFile(output, func(w io.Writer) error { return trace.Merge(w, traces...) })
+		},
+	}
+	merge.Flags().StringVarP(&output, "output", "o", "", "file to write")
+	_ = merge.MarkFlagRequired("output") // it exists
+
+	summary := &cobra.Command{
+		Use:     "summary TRACE...",
+		Short:   "Sum each rank's trace up, and name the straggler",
+		Example: "  varflow trace summary timeline*.json",
+		Args:    cobra.MinimumNArgs(1),
+		RunE: func(cmd *cobra.Command, paths []string) error {
+			traces, err := readTraces(paths)
+			for _, t := range traces {
+				fmt.Fprintf(cmd.OutOrStdout(), "rank %d: %s\n", t.Rank, t.Summary())
+			}
+			fmt.Fprint(cmd.OutOrStdout(), trace.Stragglers(traces...))
+			return err
+		},
+	}
+
+	cmd := &cobra.Command{Use: "trace", Short: "Read the traces of a job"}
+	cmd.AddCommand(merge, summary)
+	return cmd
+}
+
+func readTraces(paths []string) (all []*trace.Trace, err error) {
+	for _, path := range paths {
+		file, err := os.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		traces, err := trace.Read(file)
+		if err = errors.Join(err, file.Close()); err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
+		all = append(all, traces...)
+	}
+	slices.SortStableFunc(all, func(a, b *trace.Trace) int { return cmp.Compare(a.Rank, b.Rank) })
+	return all, nil
+}
+
+// replaceFile leaves path as it was if write fails, since it may be one of the inputs.
+func replaceFile(path string, write func(io.Writer) error) error {
+	var text bytes.Buffer
+	if err := write(&text); err != nil {
+		return err
+	}
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return os.WriteFile(path, text.Bytes(), 0o666)
+	}
+	temporary := fmt.Sprintf("%s.%d.tmp", path, os.Getpid())
+	defer func() { _ = os.Remove(temporary) }()
+	if err := os.WriteFile(temporary, text.Bytes(), 0o666); err != nil {
+		return err
+	}
+	return os.Rename(temporary, path)
+}

@@ -1,0 +1,78 @@
+package horovod
+
+import (
+	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/tensor"
+)
+
+// adasum sends each tensor up a binary tree to rank 0, which broadcasts the result. A rank that has joined has zeros,
+// which leave the other operand as it is.
+func (s *Session) adasum(t *task) error {
+	for i, l := range t.layouts {
+		mine, theirs := tensor.NewBuffer(wide(l.dtype), l.len()), tensor.NewBuffer(wide(l.dtype), l.len())
+		if t.srcs != nil {
+			kernel.Convert(mine, t.source(i), t.prescale)
+		}
+		for distance := 1; distance < s.Size() && s.Rank()%distance == 0; distance *= 2 {
+			var err error
+			if s.Rank()%(2*distance) != 0 {
+				err = s.data.Send(uncancelled, mine, s.Rank()-distance)
+			} else if s.Rank()+distance < s.Size() {
+				err = s.data.Recv(uncancelled, theirs, s.Rank()+distance)
+				combine(mine, theirs)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		// A message must be received before its receiver's next collective, and each rank's have been.
+		if err := s.data.Broadcast(uncancelled, mine, 0); err != nil {
+			return err
+		}
+		if t.dsts != nil {
+			kernel.Convert(t.destination(i), mine, t.postscale)
+		}
+	}
+	return nil
+}
+
+// wide returns the dtype in which sums of dtype are taken.
+func wide(dtype tensor.DType) tensor.DType {
+	if dtype == tensor.F16 || dtype == tensor.BF16 {
+		return tensor.F32
+	}
+	return dtype
+}
+
+func combine(a, b tensor.Buffer) {
+	if a.DType() == tensor.F32 {
+		combineFloats(tensor.Elements[float32](a), tensor.Elements[float32](b))
+	} else {
+		combineFloats(tensor.Elements[float64](a), tensor.Elements[float64](b))
+	}
+}
+
+// combineFloats leaves Adasum(a, b) in a.
+func combineFloats[T float32 | float64](a, b []T) {
+	weight := func(x []T, ab float64) float64 {
+		if xx := dot(x, x); xx != 0 {
+			return 1 - ab/(2*xx)
+		}
+		return 1
+	}
+	ab := dot(a, b)
+	ofA, ofB := weight(a, ab), weight(b, ab)
+	for i := range a {
+		a[i] = T(ofA*float64(a[i]) + ofB*float64(b[i]))
+	}
+}
+
+// dot accumulates in float64. Its conversions keep a compiler from fusing, so all processors give the same bits.
+func dot[T float32 | float64](a, b []T) float64 {
+	var sums [4]float64
+	b = b[:len(a)]
+	for i, x := range a {
+		sums[i%len(sums)] += float64(float64(x) * float64(b[i]))
+	}
+	return sums[0] + sums[1] + sums[2] + sums[3]
+}

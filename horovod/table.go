@@ -1,0 +1,166 @@
+package horovod
+
+import (
+	"context"
+	"slices"
+
+	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/tensor"
+)
+
+// Gather pushes an op that looks rows up in a table that is spread over the ranks. Each rank's table is a block of the
+// whole, of any number of rows, in rank order. indices is int32 or int64, and counts the rows of the whole table.
+// The e-th row of dst becomes the row with the e-th index, or zeros if there is none.
+//
+// Only the rows asked for travel, once for each rank that asks. The backward pass is [Session.Scatter] of dst's
+// gradient with the same indices, whose own gradient is zero.
+func (s *Session) Gather(ctx context.Context, name string, dst, table, indices *tensor.Tensor, opts ...Option) {
+	s.push(ctx, name, tableRequest(kindGather, dst, table, table, dst, indices, opts))
+}
+
+// Scatter is the transpose of [Session.Gather]. It pushes an op that overwrites each rank's block of the table with the
+// sums of the rows of src whose indices name its rows, and drops the rows whose indices name none.
+//
+// Each rank adds its own rows in their order, and the ranks' sums are added in rank order. The backward pass is Gather.
+func (s *Session) Scatter(ctx context.Context, name string, table, src, indices *tensor.Tensor, opts ...Option) {
+	s.push(ctx, name, tableRequest(kindScatter, table, src, table, src, indices, opts))
+}
+
+func tableRequest(k kind, dst, src, table, rows, indices *tensor.Tensor, opts []Option) *request {
+	r := newRequest(newSignature(k, table), opts)
+	r.dsts, r.srcs = []*tensor.Tensor{dst}, []*tensor.Tensor{src, indices}
+	if _, ok := r.rows(table); !ok || rows == nil || indices == nil {
+		return r
+	}
+	switch want := append(indices.Shape(), table.Shape()[1:]...); {
+	case indices.DType() != tensor.I32 && indices.DType() != tensor.I64:
+		r.refuse("the indices are %v: want int32 or int64", indices)
+	case rows.DType() != table.DType() || !slices.Equal(rows.Shape(), want):
+		r.refuse("the indices %v of the table %v make %v%v, not %v", indices, table, table.DType(), want, rows)
+	}
+	return r
+}
+
+// route is which rows go between this rank and the others.
+type route struct {
+	slots  []int // for each of this rank's indices, its place among the rows that it names, or -1
+	named  int   // the number of distinct rows that it names
+	to     []int // how many of those each rank holds
+	served []int // the rows of this rank's block that the ranks name, rank after rank
+	from   []int // how many of those each rank names
+}
+
+func (s *Session) route(table, indices *tensor.Tensor) (*route, error) {
+	blocks, err := s.gatherCounts(table.Shape()[0])
+	if err != nil {
+		return nil, err
+	}
+	starts := make([]int, len(blocks)+1)
+	for r, n := range blocks {
+		starts[r+1] = starts[r] + n
+	}
+	r := &route{to: make([]int, len(blocks))}
+	if indices.DType() == tensor.I32 {
+		r.slots = converted[int](tensor.Data[int32](indices), 1)
+	} else {
+		r.slots = converted[int](tensor.Data[int64](indices), 1)
+	}
+
+	named := slices.DeleteFunc(slices.Clone(r.slots), func(i int) bool { return i < 0 || i >= starts[len(blocks)] })
+	slices.Sort(named)
+	named = slices.Compact(named)
+	r.named = len(named)
+	for e, index := range r.slots {
+		var found bool
+		if r.slots[e], found = slices.BinarySearch(named, index); !found {
+			r.slots[e] = -1
+		}
+	}
+	local, owner := make([]int64, len(named)), 0
+	for i, index := range named {
+		for index >= starts[owner+1] {
+			owner++
+		}
+		local[i] = int64(index - starts[owner])
+		r.to[owner]++
+	}
+
+	if r.from, err = s.swapCounts(r.to); err != nil {
+		return nil, err
+	}
+	total := 0
+	for _, n := range r.from {
+		total += n
+	}
+	served := make([]int64, total)
+	err = s.swapRows(tensor.BufferOf(served), tensor.BufferOf(local), r.from, r.to, 1)
+	r.served = converted[int](served, 1)
+	return r, err
+}
+
+// matrix is a buffer seen as rows.
+type matrix struct {
+	tensor.Buffer
+	rowLen int
+}
+
+func (m matrix) blank(rows int) matrix {
+	return matrix{tensor.NewBuffer(m.DType(), rows*m.rowLen), m.rowLen}
+}
+
+func (m matrix) row(i int) []byte { return m.Slice(i*m.rowLen, (i+1)*m.rowLen).Bytes() }
+
+// pick overwrites each row of m with the row of src that picks names, or with zeros.
+func (m matrix) pick(src matrix, picks []int) {
+	for i, j := range picks {
+		if j < 0 {
+			clear(m.row(i))
+		} else {
+			copy(m.row(i), src.row(j))
+		}
+	}
+}
+
+// spread overwrites m with the sums of the rows of src, each in the row that places names.
+func (m matrix) spread(src matrix, places []int) {
+	clear(m.Bytes())
+	operands := make([][]byte, 2)
+	for i, j := range places {
+		if j >= 0 {
+			operands[0], operands[1] = m.row(j), src.row(i)
+			kernel.Reduce(m.DType(), kernel.Sum, operands[:1], operands)
+		}
+	}
+}
+
+func (s *Session) gather(t *task) error {
+	r, err := s.route(t.srcs[0], t.srcs[1])
+	if err != nil {
+		return err
+	}
+	table := matrix{t.source(0), t.layouts[0].rowLen()}
+	out, in := table.blank(len(r.served)), table.blank(r.named)
+	out.pick(table, r.served)
+	err = s.swapRows(in.Buffer, out.Buffer, r.to, r.from, table.rowLen)
+	matrix{t.destination(0), table.rowLen}.pick(in, r.slots)
+	return err
+}
+
+func (s *Session) scatter(t *task) error {
+	r, err := s.route(t.dsts[0], t.srcs[1])
+	if err != nil {
+		return err
+	}
+	l := t.layouts[0]
+	src, table := matrix{t.source(0), l.rowLen()}, matrix{t.destination(0), l.rowLen()}
+	if dtype := wide(l.dtype); dtype != l.dtype {
+		src.Buffer, table.Buffer = tensor.NewBuffer(dtype, src.Len()), tensor.NewBuffer(dtype, table.Len())
+		kernel.Convert(src.Buffer, t.source(0), 1)
+		defer kernel.Convert(t.destination(0), table.Buffer, 1)
+	}
+	out, in := src.blank(r.named), src.blank(len(r.served))
+	out.spread(src, r.slots)
+	err = s.swapRows(in.Buffer, out.Buffer, r.from, r.to, src.rowLen)
+	table.spread(in, r.served)
+	return err
+}
