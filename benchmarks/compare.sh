@@ -27,6 +27,14 @@ build openmpi "install libopenmpi-dev and openmpi-bin" mpicxx.openmpi -std=c++20
 build mpich "install libmpich-dev and mpich" mpicxx.mpich -std=c++20 -O3 peers/mpi.cc
 build gloo "install libgloo-dev" "${cxx[@]}" peers/gloo.cc -lgloo
 CGO_ENABLED=0 go build -o "$drivers/varflow" ../cmd/varflow
+CGO_ENABLED=0 go build -o "$drivers/fused" ./fused
+if [[ -x "${HOROVOD:-}/bin/horovodrun" ]]; then
+	printf '#!/usr/bin/env bash\nexec %q -n 2 -iface lo -bind-to core %q %q\n' \
+		"$HOROVOD/bin/mpiexec" "$HOROVOD/bin/python" "$PWD/peers/horovod_driver.py" >"$drivers/horovod"
+	chmod +x "$drivers/horovod"
+else
+	echo "horovod is left out: install conda-forge's horovod, mpich, 'pytorch=2.1.*=cpu*' and 'numpy<2', and set HOROVOD to their prefix." >&2
+fi
 
 go run ./compare -drivers "$drivers" -out out "$@"
 if [[ -f out/engine.csv ]]; then

@@ -22,7 +22,7 @@ var (
 	mpich         = []string{"mpiexec.mpich", "-n", "2", "-iface", "lo", "-bind-to", "core", "-genv", "UCX_TLS", "self,sm"}
 )
 
-// command is a side that prints, for each size, a line that starts with the size and the microseconds.
+// command is a side that prints, for each case, a line that starts with its key and its microseconds.
 type command struct {
 	name  string
 	needs string // a driver
@@ -50,31 +50,50 @@ func allReduceSides(o options) []command {
 }
 
 func compareCollectives(ctx context.Context, o options) error {
-	t := &table{title: "all-reduce, µs"}
+	var columns []column
+	for i, size := range sizes {
+		columns = append(columns, column{size, sizeNames[i]})
+	}
+	return compareCommands(ctx, o, "allreduce", allReduceSides(o), columns)
+}
+
+func compareHorovod(ctx context.Context, o options) error {
+	varflow, _ := o.driver("varflow")
+	fused, _ := o.driver("fused")
+	horovod, _ := o.driver("horovod")
+	return compareCommands(ctx, o, "horovod", []command{
+		{"varflow on shm", "fused", []string{varflow, "run", "-n", "2", "--backend", "shm", fused}},
+		{"Horovod, with Python", "horovod", []string{horovod}},
+	}, []column{{"one", "one tensor of 8 B"}, {"many", "200 of 4 KiB"}, {"large", "64 MiB"}, {"plain", "64 MiB, plain Group"}})
+}
+
+// column is the line of a side's output that starts with key.
+type column struct{ key, title string }
+
+func compareCommands(ctx context.Context, o options, name string, sides []command, columns []column) error {
+	t := &table{title: name + ", µs"}
 	for range o.rounds {
-		for _, c := range allReduceSides(o) {
-			if _, built := o.driver(c.needs); !built || !o.only.MatchString("allreduce/"+c.name) {
+		for _, c := range sides {
+			if _, built := o.driver(c.needs); !built || !o.only.MatchString(name+"/"+c.name) {
 				continue
 			}
 			out, err := output(exec.CommandContext(ctx, c.words[0], c.words[1:]...))
 			if err != nil {
 				return err
 			}
-			for i, size := range sizes {
-				match := regexp.MustCompile(`(?m)^(?:\[0\])? *` + size + ` +([\d.]+)`).FindStringSubmatch(out)
-				if match == nil {
-					return fmt.Errorf("%s has no time for %s in: %s", c.name, sizeNames[i], out)
+			for i, column := range columns {
+				match := regexp.MustCompile(`(?m)^(?:\[0\])? *` + column.key + ` +(\d+\.\d+)`).FindStringSubmatch(out)
+				if match != nil {
+					micros, _ := strconv.ParseFloat(match[1], 64)
+					t.add(c.name, column.title, micros)
+				} else if i == 0 {
+					return fmt.Errorf("%s printed no time: %s", c.name, out)
 				}
-				micros, err := strconv.ParseFloat(match[1], 64)
-				if err != nil {
-					return err
-				}
-				t.add(c.name, sizeNames[i], micros)
 			}
 		}
 	}
 	if len(t.rows) == 0 {
 		return nil
 	}
-	return t.write(filepath.Join(o.out, "allreduce"))
+	return t.write(filepath.Join(o.out, name))
 }

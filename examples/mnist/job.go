@@ -23,6 +23,8 @@ type job struct {
 	options
 	train, test *mnistdata.Set
 	out         *log.Logger
+	// interrupted ends at Ctrl-C. The ranks' own context does not, since they are to stop together.
+	interrupted context.Context
 }
 
 func (j *job) stepsPerEpoch() int { return j.train.Len() / batchSize }
@@ -45,41 +47,44 @@ func (j *job) run(ctx context.Context, g *collective.Group) (err error) {
 	if err != nil {
 		return err
 	}
-	hvd, err := horovod.New(ctx, e, g, horovod.Config{})
+	var profiler *trace.Profiler
+	if j.trace != "" && g.Rank() == 0 {
+		profiler = trace.New(e, trace.Config{})
+	}
+	hvd, err := horovod.New(ctx, e, g, horovod.Config{Profiler: profiler})
 	if err != nil {
 		return errors.Join(err, e.Close(ctx))
 	}
 	defer func() {
 		// After a failure, the ops that were still pending only repeat it.
-		cleanup := context.WithoutCancel(ctx)
-		err = cmp.Or(err, errors.Join(hvd.Close(cleanup), e.Close(cleanup)))
+		err = cmp.Or(err, errors.Join(hvd.Close(ctx), e.Close(ctx)))
 	}()
 
 	t, err := newTrainer(j, e, hvd)
 	if err != nil {
 		return err
 	}
-	if err := j.traced(e, g.Rank(), func() error { return t.train(ctx) }); err != nil {
+	if err := j.traced(profiler, func() error { return t.train(ctx) }); err != nil {
 		return err
 	}
 	return j.report(ctx, e, g, t.net)
 }
 
 // traced runs train, under a profiler if this rank is to have one. A run that fails leaves its trace too.
-func (j *job) traced(e *engine.Engine, rank int, train func() error) error {
-	if j.trace == "" || rank != 0 {
+func (j *job) traced(profiler *trace.Profiler, train func() error) error {
+	if profiler == nil {
 		return train()
 	}
 	file, err := os.Create(j.trace)
 	if err != nil {
 		return err
 	}
-	profiler := trace.New(e, trace.Config{})
 	profiler.Start()
 	err = train()
 	profiler.Stop()
-	j.out.Println("\n" + profiler.Trace().Summary())
-	return errors.Join(err, profiler.Dump(file), file.Close())
+	t := profiler.Trace()
+	j.out.Printf("\n%s\n%s\n", t.Summary(), trace.Stragglers(t))
+	return errors.Join(err, t.WriteJSON(file), file.Close())
 }
 
 // report checks that all ranks have the same weights, and prints their hash and accuracy.

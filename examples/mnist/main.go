@@ -28,6 +28,7 @@ type options struct {
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	context.AfterFunc(ctx, stop) // a second Ctrl-C kills
 	err := run(ctx, os.Args[1:], os.Stdout)
 	stop()
 	if err != nil && !errors.Is(err, flag.ErrHelp) {
@@ -41,7 +42,7 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	j := &job{options: opts, out: log.New(out, "", 0)}
+	j := &job{options: opts, out: log.New(out, "", 0), interrupted: ctx}
 	if j.train, j.test, err = mnistdata.Load(ctx, opts.data); err != nil {
 		return err
 	}
@@ -54,6 +55,7 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 	if err != nil {
 		return err
 	}
+	ctx = context.WithoutCancel(ctx)
 	switch {
 	case g.Backend() == "local":
 		err = collective.RunLocal(ctx, opts.ranks, j.run)

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -102,6 +103,24 @@ func TestEveryBackEndGivesTheSameWeights(t *testing.T) {
 	})
 }
 
+func TestInterruptingOneRankStopsAllAtOneStep(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("a test cannot send Ctrl-C on Windows")
+	}
+	dir, address := stripes(t, 300), ranktest.FreeAddress(t)
+	var ranks []*ranktest.Process
+	for r := range 3 {
+		ranks = append(ranks, ranktest.Start(t, "mnist", ranktest.Place(r, 3, address), ranktest.Self(t), "-data", dir, "-epochs", "1000000"))
+	}
+	ranks[0].Expect("epoch 2")
+	require.NoError(t, ranks[2].Signal(os.Interrupt))
+	step := strings.TrimPrefix(ranks[0].Expect("stops after"), "rank 0")
+	require.Contains(t, ranks[0].Succeed(), "weights sha256")
+	for r, rank := range ranks[1:] {
+		require.Equal(t, fmt.Sprint("rank ", r+1, step, "\n"), rank.Succeed())
+	}
+}
+
 func TestTrace(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "trace.json")
 	lines := output(t, "-data", stripes(t, batchSize), "-trace", path)
@@ -110,7 +129,7 @@ func TestTrace(t *testing.T) {
 	file, err := os.ReadFile(path)
 	require.NoError(t, err)
 	require.True(t, json.Valid(file))
-	require.Contains(t, string(file), `"allreduce hidden.weights"`)
+	require.Contains(t, string(file), `"allreduce grad hidden.weights"`)
 }
 
 func TestBadArguments(t *testing.T) {

@@ -14,12 +14,14 @@ import (
 type pass struct {
 	images, labels, hidden, logits *tensor.Tensor
 	loss, dLogits, dHidden         *tensor.Tensor
+	votes                          *tensor.Tensor // the ranks that have been interrupted
 }
 
 func newPass(rows int) *pass {
 	matrix := func(columns int) *tensor.Tensor { return tensor.New[float32](rows, columns) }
 	return &pass{
 		images: matrix(mnistdata.Pixels), labels: tensor.New[uint8](rows), loss: tensor.New[float64](),
+		votes:  tensor.New[float64](),
 		hidden: matrix(hiddenUnits), dHidden: matrix(hiddenUnits),
 		logits: matrix(mnistdata.Classes), dLogits: matrix(mnistdata.Classes),
 	}
@@ -74,5 +76,7 @@ func (p *pass) crossEntropy(context.Context) error {
 	return nil
 }
 
-// meanLoss may be called when the pass has ended.
+// meanLoss and anyInterrupted may be called when the pass has ended.
 func (p *pass) meanLoss() float64 { return tensor.Data[float64](p.loss)[0] / batchSize }
+
+func (p *pass) anyInterrupted() bool { return tensor.Data[float64](p.votes)[0] > 0 }

@@ -27,23 +27,27 @@ const (
 // trainer is one rank's share of the training.
 type trainer struct {
 	*job
-	e      *engine.Engine
-	hvd    *horovod.Session
-	sgd    *optim.Optimizer
-	net    *network
-	loader *loader
-	passes [ahead]*pass
+	e         *engine.Engine
+	hvd       *horovod.Session
+	optimizer *horovod.Optimizer
+	net       *network
+	loader    *loader
+	passes    [ahead]*pass
 }
 
 func newTrainer(j *job, e *engine.Engine, hvd *horovod.Session) (*trainer, error) {
+	t := &trainer{job: j, e: e, hvd: hvd, net: newNetwork(), loader: newLoader(j, hvd.Rank(), hvd.Size())}
+	for i := range t.passes {
+		t.passes[i] = newPass(t.loader.rows())
+	}
 	// The ranks sum the gradients of their images, so rescaling gives the mean over the whole batch.
 	sgd, err := optim.NewSGD(optim.Config{
 		LearningRate: 0.1, Momentum: 0.9, Rescale: 1.0 / batchSize, Schedule: optim.Cosine(j.steps()),
 	})
-	t := &trainer{job: j, e: e, hvd: hvd, sgd: sgd, net: newNetwork(), loader: newLoader(j, hvd.Rank(), hvd.Size())}
-	for i := range t.passes {
-		t.passes[i] = newPass(t.loader.rows())
+	if err != nil {
+		return nil, err
 	}
+	t.optimizer, err = horovod.NewOptimizer(hvd, sgd, t.net.params(), horovod.OptimizerConfig{Op: collective.Sum})
 	return t, err
 }
 
@@ -51,33 +55,36 @@ func (t *trainer) train(ctx context.Context) error {
 	if t.hvd.Rank() == 0 {
 		t.net.randomize(ctx, t.e)
 	}
-	for _, p := range t.net.params() {
-		t.hvd.Broadcast(ctx, p.name, p.value, p.value, 0)
-	}
+	t.hvd.BroadcastParameters(ctx, t.net.params(), 0)
 
 	progress := newProgress(t.job, t.hvd.Rank() == 0)
 	defer progress.clear()
 	var scopes [ahead]*engine.Scope
-	for next := range t.steps() + ahead {
-		i := next % ahead
-		if step := next - ahead; step >= 0 {
-			// A step's scope reports its failure, from whichever rank. Its updates were skipped on all of them.
-			switch err := scopes[i].Wait(ctx); {
-			case err == nil:
-				progress.step(step, t.passes[i].meanLoss())
-			case errors.Is(err, errBadBatch):
-				progress.clear()
-				t.out.Printf("rank %d skips step %d: %v", t.hvd.Rank(), step, crossRankCause(err))
-				progress.step(step, math.NaN())
-			default:
-				return fmt.Errorf("step %d: %w", step, err)
-			}
-		}
-		if next < t.steps() {
+	pushed, end := 0, t.steps()
+	for step := 0; step < end; step++ {
+		for ; pushed < min(step+ahead, end); pushed++ {
 			var stepCtx context.Context
-			stepCtx, scopes[i] = t.e.Scope(ctx)
-			t.pushStep(stepCtx, next, t.passes[i])
+			stepCtx, scopes[pushed%ahead] = t.e.Scope(ctx)
+			t.pushStep(stepCtx, pushed, t.passes[pushed%ahead])
 		}
+
+		// A step's scope reports its failure, from whichever rank. Its update was then skipped on all of them.
+		switch p, err := t.passes[step%ahead], scopes[step%ahead].Wait(ctx); {
+		case err == nil:
+			if progress.step(step, p.meanLoss()); p.anyInterrupted() {
+				end = pushed // every rank sees the same votes at the same step
+			}
+		case errors.Is(err, errBadBatch):
+			progress.clear()
+			t.out.Printf("rank %d skips step %d: %v", t.hvd.Rank(), step, crossRankCause(err))
+			progress.step(step, math.NaN())
+		default:
+			return fmt.Errorf("step %d: %w", step, err)
+		}
+	}
+	if end < t.steps() {
+		progress.clear()
+		t.out.Printf("rank %d stops after step %d", t.hvd.Rank(), end-1)
 	}
 	return nil
 }
@@ -90,25 +97,20 @@ func (t *trainer) pushStep(ctx context.Context, step int, p *pass) {
 	net.forward(ctx, e, p)
 	e.Push(ctx, ops.Op{Name: "loss", Run: p.crossEntropy},
 		vars.Read(p.logits), vars.Read(p.labels), vars.Overwrite(p.dLogits), vars.Overwrite(p.loss))
-	t.hvd.AllReduce(ctx, "loss", p.loss, p.loss, collective.Sum)
 
-	t.pushGradients(ctx, &net.output, p.hidden, p.dLogits)
-	linalg.Gemm(ctx, e, p.dHidden, blas.NoTrans, blas.Trans, 1, p.dLogits, net.output.weights.value, 0)
+	net.output.backward(ctx, e, p.hidden, p.dLogits)
+	linalg.Gemm(ctx, e, p.dHidden, blas.NoTrans, blas.Trans, 1, p.dLogits, net.output.weights.Value, 0)
 	e.Push(ctx, ops.Op{Name: "relu backward", Run: p.reluBackward}, vars.Read(p.hidden), vars.Write(p.dHidden))
-	t.pushGradients(ctx, &net.hidden, p.images, p.dHidden)
+	net.hidden.backward(ctx, e, p.images, p.dHidden)
+	t.optimizer.Step(ctx)
 
-	for _, param := range net.params() {
-		t.sgd.Step(ctx, e, param.name, param.value, param.grad)
+	vote := 0.0
+	if t.interrupted.Err() != nil {
+		vote = 1
 	}
-}
-
-// pushGradients computes a layer's gradients, and sums them over the ranks.
-func (t *trainer) pushGradients(ctx context.Context, l *layer, input, dOutput *tensor.Tensor) {
-	linalg.Gemm(ctx, t.e, l.weights.grad, blas.Trans, blas.NoTrans, 1, input, dOutput, 0)
-	linalg.SumRows(ctx, t.e, l.bias.grad, dOutput)
-	for _, p := range []*param{&l.weights, &l.bias} {
-		t.hvd.AllReduce(ctx, p.name, p.grad, p.grad, collective.Sum)
-	}
+	linalg.Fill(ctx, e, p.votes, vote)
+	totals := []*tensor.Tensor{p.loss, p.votes}
+	t.hvd.GroupedAllReduce(ctx, "totals", totals, totals, collective.Sum)
 }
 
 // crossRankCause picks the cause out of a step's errors: each all-reduce of the step has failed with the same one.
