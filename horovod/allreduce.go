@@ -19,7 +19,8 @@ const Adasum collective.ReduceOp = 64
 // AllReduce pushes an op that combines the ranks' src element by element, and overwrites dst with the result.
 // dst has the dtype and shape of src, and may be src. op is one of collective's, or [Adasum].
 func (s *Session) AllReduce(ctx context.Context, name string, dst, src *tensor.Tensor, op collective.ReduceOp, opts ...Option) {
-	s.push(ctx, name, allReduceRequest([]*tensor.Tensor{dst}, []*tensor.Tensor{src}, op, opts))
+	both := []*tensor.Tensor{dst, src}
+	s.push(ctx, name, allReduceRequest(both[:1], both[1:], op, opts))
 }
 
 // GroupedAllReduce is AllReduce of several tensors as one op, which succeeds or fails as a whole.
@@ -66,7 +67,7 @@ func allReduceRequest(dsts, srcs []*tensor.Tensor, op collective.ReduceOp, opts 
 		if src == nil {
 			continue
 		}
-		if r.need(dsts[i], src.DType(), src.Shape()); !src.DType().IsFloat() && (op == Adasum || r.scaled()) {
+		if r.needLike(dsts[i], src); !src.DType().IsFloat() && (op == Adasum || r.scaled()) {
 			r.refuse("Adasum and scaling need floats, not %v", src)
 		}
 	}

@@ -2,20 +2,24 @@ package horovod
 
 import (
 	"slices"
+
+	"github.com/varflow/varflow/horovod/internal/match"
 )
 
 // book keeps this rank's calls in the order in which they were made, name by name, until they are decided.
 // Their ops may get their turns in another order. The zero value is empty.
 type book struct {
 	pages     map[string]*page
+	spares    match.Spares[page]
 	undecided int // calls that have been made
 	unoffered int // the same, less those offered or excused
 }
 
 type page struct {
-	calls   []*call // undecided, oldest first
-	offered int     // how many of them the machine has a part for
-	owed    []*call // excused before they were made, decided or not, oldest first
+	calls   []*call  // undecided, oldest first
+	offered int      // how many of them the machine has a part for
+	owed    []*call  // excused before they were made, decided or not, oldest first
+	first   [1]*call // the usual memory of calls
 }
 
 func (b *book) page(name string) *page {
@@ -24,7 +28,8 @@ func (b *book) page(name string) *page {
 		if b.pages == nil {
 			b.pages = map[string]*page{}
 		}
-		p = new(page)
+		p = b.spares.Get()
+		p.calls = p.first[:0]
 		b.pages[name] = p
 	}
 	return p
@@ -33,6 +38,7 @@ func (b *book) page(name string) *page {
 func (b *book) tidy(name string, p *page) {
 	if len(p.calls)+len(p.owed) == 0 {
 		delete(b.pages, name)
+		b.spares.Put(p)
 	}
 }
 

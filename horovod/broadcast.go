@@ -16,7 +16,7 @@ func (s *Session) Broadcast(ctx context.Context, name string, dst, src *tensor.T
 	r := newRequest(newSignature(kindBroadcast, dst), opts)
 	if r.dsts = []*tensor.Tensor{dst}; s.setRoot(r, root) {
 		if r.srcs = []*tensor.Tensor{src}; src != nil {
-			r.need(dst, src.DType(), src.Shape())
+			r.needLike(dst, src)
 		}
 	}
 	s.push(ctx, name, r)

@@ -16,15 +16,15 @@ import (
 
 // call is one use of a name on this rank. Its fields are under Session.mu until the executor has it.
 type call struct {
-	request
-	counted bool // Close waits for it
+	*request      // from its turn until it has ended
+	counted  bool // Close waits for it
 
 	// Set when the op has its turn.
 	ready bool
 	done  callback.Done // nil if the engine refused the op
 	fault error         // contributed in place of data
-	part  match.Part
-	turn  time.Time // if there is a profiler
+	claim string        // the fault or the signature, encoded
+	turn  time.Time     // if there is a profiler
 
 	verdict error // if it failed before its turn
 }
@@ -41,13 +41,14 @@ type request struct {
 	over       []vars.Ref // what a barrier writes
 	invalid    error
 	ended      callback.Done
+	started    bool // its op has had its turn
 }
 
 func (c *call) finish(err error) {
 	if c.done != nil {
 		c.done(err)
 	}
-	c.verdict, c.request = err, request{}
+	c.verdict, c.request = err, nil
 }
 
 // maxNameBytes bounds a name, which travels between the ranks.
@@ -62,13 +63,12 @@ func (s *Session) push(ctx context.Context, name string, r *request) {
 		op.Name = r.kind.String()
 		op.Invalid = fmt.Errorf("the name %.20q is reserved or too long: the limit is %d bytes", name, maxNameBytes)
 	} else if c, op.Invalid = s.open(name); c != nil {
-		started := false
 		op.Async = func(ctx context.Context, done callback.Done) {
-			started = true
+			r.started = true
 			s.takeTurn(name, c, r, r.faultAt(ctx), done)
 		}
 		op.OnComplete = func(err error) {
-			if !started {
+			if !r.started {
 				s.takeTurn(name, c, r, err, nil)
 			}
 			if r.ended != nil {
@@ -76,15 +76,14 @@ func (s *Session) push(ctx context.Context, name string, r *request) {
 			}
 		}
 	}
-	access := r.accesses()
+	access := r.accesses(make([]vars.Access, 0, 4))
 	if v := s.timeline.open; v != nil {
 		access = append(access, vars.Read(v))
 	}
 	s.engine.Push(ctx, op, access...)
 }
 
-func (r *request) accesses() []vars.Access {
-	access := make([]vars.Access, 0, len(r.dsts)+len(r.srcs)+1)
+func (r *request) accesses(access []vars.Access) []vars.Access {
 	for _, t := range r.srcs {
 		access = append(access, vars.Read(t))
 	}
@@ -125,17 +124,16 @@ func (s *Session) open(name string) (*call, error) {
 
 // takeTurn contributes a call's data, or its fault.
 func (s *Session) takeTurn(name string, c *call, r *request, fault error, done callback.Done) {
-	part := match.Part{Name: name, Last: s.Rank()}
+	var claim string
 	if fault != nil {
-		part.Fault = match.Claim{Rank: s.Rank(), Text: string(backend.EncodeError(fault))}
+		claim = string(backend.EncodeError(fault))
 	} else {
-		part.Call = match.Claim{Rank: s.Rank(), Text: r.encode()}
-		part.Priority, part.Bytes, part.Rooted = r.priority, r.bytes(), r.kind.rooted() && r.root == s.Rank()
+		claim = r.encode()
 	}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	c.request, c.ready, c.done, c.fault, c.part = *r, true, done, fault, part
+	c.request, c.ready, c.done, c.fault, c.claim = r, true, done, fault, claim
 	c.turn = s.timeline.now()
 	if c.verdict != nil {
 		c.finish(c.verdict)

@@ -65,7 +65,7 @@ func (s *Session) execute() error {
 }
 
 // carryOut ends every task of a batch, and returns the error of the group if that has failed.
-func (s *Session) carryOut(batch []*task) (failure error) {
+func (s *Session) carryOut(batch []task) (failure error) {
 	for _, p := range plan(batch) {
 		if failure == nil {
 			failure = s.transfer(p)

@@ -45,9 +45,10 @@ type planner struct {
 
 // plan divides a batch into packs, in the order of their first tensors. It goes by the signatures alone, so all ranks
 // get the same plan.
-func plan(batch []*task) []*pack {
+func plan(batch []task) []*pack {
 	p := planner{open: map[fusionKey]*pack{}}
-	for _, t := range batch {
+	for n := range batch {
+		t := &batch[n]
 		if (t.kind == kindAllReduce && t.op != Adasum) || t.kind == kindBroadcast {
 			for i := range t.layouts {
 				p.addTensor(t, i)

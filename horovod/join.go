@@ -52,8 +52,8 @@ func (s *Session) Join(ctx context.Context) (last int, err error) {
 func (s *Session) offerJoin(j *joining) {
 	j.offered = true
 	c := s.book.open(match.JoinName)
-	c.signature, c.ready, c.done, c.turn = newSignature(kindJoin), true, j.ended.Done, s.timeline.now()
-	c.part = match.Part{Name: match.JoinName, Priority: math.MinInt, Last: s.Rank(), Call: match.Claim{Rank: s.Rank(), Text: c.encode()}}
+	c.request = newRequest(newSignature(kindJoin), []Option{Priority(math.MinInt)})
+	c.ready, c.done, c.claim = true, j.ended.Done, c.encode()
 	s.offer(match.JoinName)
 }
 

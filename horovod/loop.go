@@ -44,8 +44,7 @@ func (s *Session) flush() {
 		}
 		s.logStalls(m.Stalls)
 		again := len(m.Batches) > 0 && len(s.batches) == 0 // they all failed, so the executor will not ask for more
-		clear(m.Send)
-		if m.Output = (match.Output{Send: m.Send[:0]}); !again {
+		if m.Clear(); !again {
 			break
 		}
 	}
@@ -62,18 +61,24 @@ func (s *Session) flush() {
 // offer gives the machine the calls of one name that have had their turn, in order.
 func (s *Session) offer(name string) {
 	for c := s.book.nextOffer(name); c != nil; c = s.book.nextOffer(name) {
-		s.machine.Offer(s.now(), &c.part)
+		part := match.Part{Name: name, Last: s.Rank()}
+		if claim := (match.Claim{Rank: s.Rank(), Text: c.claim}); c.fault != nil {
+			part.Fault = claim
+		} else {
+			part.Call, part.Priority, part.Bytes, part.Rooted = claim, c.priority, c.bytes(), c.kind.rooted() && c.root == s.Rank()
+		}
+		s.machine.Offer(s.now(), &part)
 	}
 }
 
 // accept settles the uses of a batch that have failed, and queues the others for the executor.
 func (s *Session) accept(batch []match.Decision) {
-	var tasks []*task
+	tasks := make([]task, 0, len(batch))
 	for i := 0; i < len(batch) && s.failure == nil; i++ {
 		d := &batch[i]
 		c, err := s.claim(d)
 		if err == nil {
-			tasks = append(tasks, &task{call: c, name: d.Name, active: s.Size() - d.Idle, partial: d.Idle > 0})
+			tasks = append(tasks, task{call: c, name: d.Name, active: s.Size() - d.Idle, partial: d.Idle > 0})
 			s.timeline.waited(c, d)
 		} else if c.finish(err); d.Name == match.JoinName {
 			s.fail(err)
@@ -98,6 +103,7 @@ func (s *Session) claim(d *match.Decision) (c *call, err error) {
 		c = new(call)
 	}
 	if err = s.verdict(d, c); err == nil && !d.Mine {
+		c.request = new(request)
 		c.signature, err = parseSignature(d.Call.Text)
 	}
 	if err == nil && d.Idle > 0 {

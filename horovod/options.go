@@ -57,6 +57,12 @@ func (r *request) need(dst *tensor.Tensor, dtype tensor.DType, shape []int) {
 	}
 }
 
+func (r *request) needLike(dst, src *tensor.Tensor) {
+	if dst != nil && !dst.Like(src) {
+		r.need(dst, src.DType(), src.Shape())
+	}
+}
+
 // rows returns the first dimension of t, and tells whether it has one.
 func (r *request) rows(t *tensor.Tensor) (n int, ok bool) {
 	if t == nil || len(t.Shape()) == 0 {

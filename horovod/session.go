@@ -37,7 +37,7 @@ type Session struct {
 	machine  *match.Machine
 	book     book
 	links    map[int]*link
-	batches  [][]*task // the first is being carried out
+	batches  [][]task // the first is being carried out
 	timer    *time.Timer
 	ticking  bool
 	joining  *joining

@@ -112,7 +112,7 @@ func (e *end) move(ctx context.Context, r *ring, data []byte) error {
 
 // await returns the next n bytes of a ring, once this end may use them.
 func (e *end) await(ctx context.Context, r *ring, n int) ([]byte, error) {
-	wait := spin.Wait{Crowded: e.crowded}
+	wait := spin.Wait{Crowded: e.crowded, Remote: true}
 	for want := padded(n); len(r.window(want)) < want; {
 		if !wait.Again() {
 			if err := e.sleep(ctx, []need{{r, want}}); err != nil {

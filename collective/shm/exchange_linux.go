@@ -33,7 +33,7 @@ func (e *end) Exchange(ctx context.Context, sends, recvs []backend.Message) erro
 		open = append(open, transfer{&e.peers[m.Peer].recv, m.Data})
 	}
 
-	wait := spin.Wait{Crowded: e.crowded}
+	wait := spin.Wait{Crowded: e.crowded, Remote: true}
 	for moved := false; ; {
 		if open, moved = e.advance(open); len(open) == 0 {
 			return nil

@@ -16,8 +16,8 @@ func (m *Machine) Release(limit int) {
 	for ; n < len(m.ready) && m.ready[n].Bytes <= limit-size; n++ {
 		size += m.ready[n].Bytes
 	}
-	for _, p := range m.ready[:n] {
-		m.decide(&Message{Kind: decide, Part: p})
+	for i := range n {
+		m.decide(&Message{Kind: decide, Part: m.ready[i]})
 	}
 	m.decide(&Message{Kind: endBatch})
 	m.ready = slices.Delete(m.ready, 0, n)
@@ -44,7 +44,7 @@ func (m *Machine) sortReady() {
 func (m *Machine) decide(msg *Message) {
 	m.sendDown(m.all, msg)
 	if msg.Kind == endBatch {
-		m.Batches, m.batch = append(m.Batches, m.batch), nil
+		m.Batches, m.batch = append(m.Batches, m.batch), m.batch[len(m.batch):]
 		return
 	}
 	if msg.Name == JoinName {
@@ -56,7 +56,18 @@ func (m *Machine) decide(msg *Message) {
 		q.uses[0] = use{}
 		if q.uses, q.passed = q.uses[1:], q.passed-1; len(q.uses) == 0 {
 			delete(m.names, msg.Name)
+			m.spares.Put(q)
 		}
 	}
 	m.batch = append(m.batch, d)
+}
+
+// Clear empties the output once the shell has acted on it, and keeps its memory.
+func (m *Machine) Clear() {
+	if n := len(m.Batches); n > 0 && len(m.batch) == 0 {
+		m.batch = m.Batches[n-1][:0]
+		clear(m.Batches[n-1])
+	}
+	clear(m.Send)
+	m.Output = Output{Send: m.Send[:0]}
 }

@@ -29,6 +29,7 @@ type Machine struct {
 	closing uint32 // the sources that hold a rank that makes no more uses
 	joined  uint32 // the sources whose ranks have all joined
 	names   map[string]*queue
+	spares  Spares[queue]
 	ready   []Part     // at the root: complete, and not yet released
 	batch   []Decision // elsewhere: the batch that is coming down
 }
@@ -36,6 +37,7 @@ type Machine struct {
 type queue struct {
 	uses   []use
 	passed int
+	first  [1]use // the usual memory of uses
 }
 
 type use struct {
@@ -98,7 +100,8 @@ func (m *Machine) Receive(now time.Duration, from int, msg *Message) error {
 func (m *Machine) queue(name string) *queue {
 	q := m.names[name]
 	if q == nil {
-		q = new(queue)
+		q = m.spares.Get()
+		q.uses = q.first[:0]
 		m.names[name] = q
 	}
 	return q

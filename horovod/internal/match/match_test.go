@@ -63,7 +63,7 @@ func (n *network) collect() {
 		}
 		n.decided[rank] = append(n.decided[rank], slices.Concat(m.Batches...)...)
 		n.excused[rank], n.stalls[rank] = append(n.excused[rank], m.Excused...), append(n.stalls[rank], m.Stalls...)
-		m.Output = Output{}
+		m.Clear()
 	}
 }
 
