@@ -45,6 +45,7 @@ type Engine struct {
 	graph     dep.Graph
 	phase     phase
 	roomUntil uint64 // pushes up to this number fit, whatever has ended since
+	backlog   uint64 // the ops that were pending when that was worked out
 	records   recordStore
 	observers []*observer
 	watchdog  watchdog
