@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"runtime"
-	"slices"
 	"sync"
 	"testing"
 
@@ -190,13 +189,15 @@ func BenchmarkGrowth(b *testing.B) {
 				require.NoError(b, err)
 				return result.NsPerOp
 			}
-			var short []float64
-			for range 15 {
-				short = append(short, cost(200_000))
+			// The short runs surround the long one and add up to as many ops, so that both meet the same noise.
+			var short, long float64
+			for i := range 100 {
+				if short += cost(200_000) / 100; i == 50 {
+					long = cost(20_000_000)
+				}
 			}
-			slices.Sort(short)
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(cost(20_000_000)/short[len(short)/2], "long/short")
+			b.ReportMetric(long/short, "long/short")
 		})
 	}
 }

@@ -135,7 +135,8 @@ type pace struct {
 }
 
 const (
-	busyTime   = 200 * time.Microsecond
+	// busyTime outlasts a nap. Otherwise two ranks could take turns to fall asleep while they wait for each other.
+	busyTime   = 3 * time.Millisecond
 	longestNap = 2 * time.Millisecond
 	// pollsPerLook spares most polls the clock and the scheduler.
 	pollsPerLook = 32
