@@ -9,7 +9,7 @@ import (
 // which leave the other operand as it is.
 func (s *Session) adasum(t *task) error {
 	for i, l := range t.layouts {
-		mine, theirs := tensor.NewBuffer(wide(l.dtype), l.len()), tensor.NewBuffer(wide(l.dtype), l.len())
+		mine, theirs := tensor.NewBuffer(kernel.Wide(l.dtype), l.len()), tensor.NewBuffer(kernel.Wide(l.dtype), l.len())
 		if t.srcs != nil {
 			kernel.Convert(mine, t.source(i), t.prescale)
 		}
@@ -34,14 +34,6 @@ func (s *Session) adasum(t *task) error {
 		}
 	}
 	return nil
-}
-
-// wide returns the dtype in which sums of dtype are taken.
-func wide(dtype tensor.DType) tensor.DType {
-	if dtype == tensor.F16 || dtype == tensor.BF16 {
-		return tensor.F32
-	}
-	return dtype
 }
 
 func combine(a, b tensor.Buffer) {

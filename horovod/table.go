@@ -153,7 +153,7 @@ func (s *Session) scatter(t *task) error {
 	}
 	l := t.layouts[0]
 	src, table := matrix{t.source(0), l.rowLen()}, matrix{t.destination(0), l.rowLen()}
-	if dtype := wide(l.dtype); dtype != l.dtype {
+	if dtype := kernel.Wide(l.dtype); dtype != l.dtype {
 		src.Buffer, table.Buffer = tensor.NewBuffer(dtype, src.Len()), tensor.NewBuffer(dtype, table.Len())
 		kernel.Convert(src.Buffer, t.source(0), 1)
 		defer kernel.Convert(t.destination(0), table.Buffer, 1)

@@ -1,13 +1,19 @@
 package kvstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
+
+	"github.com/sourcegraph/conc"
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/horovod"
 	"github.com/varflow/varflow/internal/sentinel"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
@@ -18,95 +24,171 @@ var (
 	ErrUnknownKey = sentinel.New("unknown key")
 	// ErrClosed is the failure of a call made after [Store.Close].
 	ErrClosed = sentinel.New("kvstore is closed")
-)
 
-// Config sets a store up. The zero value is a local store that assigns.
-type Config struct {
-	// Group is nil for a local store. A group of more than one rank is not supported.
-	Group *collective.Group
-	// Updater applies each round's sum. nil assigns it.
-	Updater Updater
-}
+	errServer = errors.New("this rank is a dedicated server")
+)
 
 // Store holds tensors by key. Its methods are safe for concurrent use. It never aliases a caller's tensor.
 type Store struct {
+	*core
+	priority int
+}
+
+// core is one rank's end of a store.
+//
+// The workers agree on each Init, and on each round in Sync mode, through a horovod session, which finds failed inputs,
+// mismatches, stalls and lost workers. Only then does data go to the servers, so a round that fails changes nothing on
+// any of them. A local store, and each rank in AllReduce mode, is the only worker of a server of its own.
+type core struct {
 	engine  *engine.Engine
-	updater Updater
+	cfg     Config
+	rank    int
+	workers int
+	servers []int // their ranks
+	server  *server
 	open    *vars.Var // every op reads it, so that Close can wait for them all
+
+	group       *collective.Group // nil if local
+	workerGroup *collective.Group
+	session     *horovod.Session // nil with one worker, and on a dedicated server
+	links       map[int]*link
+	loops       conc.WaitGroup
 
 	mu      sync.Mutex
 	entries map[string]*entry
+	loads   []int // on worker 0: the bytes that each server has been given
 	closed  bool
 }
 
-// entry is a key since its latest Init. Two variables keep apart the two ways in which it can fail.
-type entry struct {
-	// value guards stored and sum. Pushes update it, so it takes an error only from a failed Init or updater.
-	value *vars.Var
-	// round is overwritten by each push, so it holds the error of the latest round.
-	round *vars.Var
-
-	stored *tensor.Tensor // nil if Init had no tensor
-	sum    *tensor.Tensor // made by the first push that needs it
-}
-
-// New returns a store whose ops run on e.
-func New(_ context.Context, e *engine.Engine, cfg Config) (*Store, error) {
+// New returns a store whose ops run on e. With a group, all its ranks call it.
+func New(ctx context.Context, e *engine.Engine, cfg Config) (*Store, error) {
+	c := &core{engine: e, cfg: cfg, workers: 1, open: vars.New("kvstore"), entries: map[string]*entry{}, links: map[int]*link{}}
+	if cfg.Group != nil {
+		c.rank, c.workers = cfg.Group.Rank(), cfg.Group.Size()
+	}
+	ranks := c.workers
+	err := cfg.check(ranks)
 	if e == nil {
-		return nil, errors.New("kvstore: New needs an engine")
+		err = errors.New("New needs an engine")
 	}
-	if cfg.Group != nil && cfg.Group.Size() > 1 {
-		return nil, fmt.Errorf("kvstore: a store over %d ranks: %w", cfg.Group.Size(), errors.ErrUnsupported)
+	if c.workers -= cfg.Servers; ranks > 1 {
+		err = c.connect(ctx, err)
 	}
-	return &Store{engine: e, updater: cfg.Updater, open: vars.New("kvstore"), entries: map[string]*entry{}}, nil
-}
+	if err != nil {
+		return nil, fmt.Errorf("kvstore: %w", err)
+	}
 
-// Close waits for the calls made so far, and refuses later ones. The errors of the calls stay with the engine.
-func (s *Store) Close(ctx context.Context) error {
-	s.mu.Lock()
-	s.closed, s.entries = true, nil
-	s.mu.Unlock()
-	s.engine.Clear(ctx, s.open)
-	if err := s.engine.Wait(ctx, s.open); err != nil {
-		return fmt.Errorf("kvstore: Close: %w", err)
+	if cfg.Mode == AllReduce {
+		c.servers, c.server = []int{c.rank}, newServer(e, &c.cfg, c.rank, 1)
+	} else {
+		for rank := ranks - cmp.Or(cfg.Servers, ranks); rank < ranks; rank++ {
+			c.servers = append(c.servers, rank)
+		}
+		c.server = newServer(e, &c.cfg, c.rank, c.workers)
 	}
-	return nil
-}
-
-// create returns a new entry for key, and tells whether it replaces one.
-func (s *Store) create(key string, like *tensor.Tensor) (_ *entry, again bool, _ error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.closed {
-		return nil, false, ErrClosed
-	}
-	old, again := s.entries[key]
-	e := &entry{value: vars.New(key), round: vars.New(key)}
-	if again {
-		e.value, e.round = old.value, old.round
-	}
-	if like != nil {
-		e.stored = tensor.Zeros(like.DType(), like.Shape()...)
-	}
-	s.entries[key] = e
-	return e, again, nil
-}
-
-// find returns the entry of key, if there is one, and what is wrong with using these tensors on it.
-func (s *Store) find(key string, tensors []*tensor.Tensor) (*entry, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	e := s.entries[key]
-	switch {
-	case s.closed:
-		return nil, ErrClosed
-	case e == nil:
-		return nil, fmt.Errorf("%w %q", ErrUnknownKey, key)
-	}
-	for _, t := range tensors {
-		if t != nil && e.stored != nil && !t.Like(e.stored) {
-			return e, fmt.Errorf("%w: key %q holds %v, not %v", collective.ErrMismatch, key, e.stored, t)
+	c.loads = make([]int, len(c.servers))
+	for peer := range ranks {
+		if peer != c.rank {
+			c.startLink(peer)
 		}
 	}
-	return e, nil
+	return &Store{core: c}, nil
+}
+
+// connect makes the private groups and the session. A rank whose settings are invalid fails the others too.
+func (c *core) connect(ctx context.Context, invalid error) (err error) {
+	if c.group, err = c.cfg.Group.Duplicate(ctx); err != nil {
+		return cmp.Or(invalid, err)
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, c.closeGroups(err))
+		}
+	}()
+	if invalid != nil {
+		return invalid
+	}
+	const protocol = 1
+	mine, all := []int32{protocol, int32(c.cfg.Mode), int32(c.cfg.Servers)}, make([]int32, 3*c.group.Size())
+	if err := c.group.AllGather(ctx, tensor.BufferOf(all), tensor.BufferOf(mine)); err != nil {
+		return err
+	}
+	for rank := range c.group.Size() {
+		if theirs := all[3*rank:][:3]; !slices.Equal(all[:3], theirs) {
+			return fmt.Errorf("%w: protocol, mode and servers are %v on rank 0, and %v on rank %d", collective.ErrMismatch, all[:3], theirs, rank)
+		}
+	}
+	if c.workerGroup, err = c.group.Split(ctx, min(c.workers-1-c.rank, 0), -1); err == nil && c.workerGroup != nil && c.workers > 1 {
+		c.session, err = horovod.New(ctx, c.engine, c.workerGroup, horovod.Config{StallWarning: c.cfg.StallWarning, StallTimeout: c.cfg.StallTimeout})
+	}
+	return err
+}
+
+func (c *core) startLink(peer int) {
+	l := newLink(c.group, peer)
+	l.serve = c.server.serve
+	l.finish = func(cause error) {
+		if c.cfg.Mode != AllReduce {
+			c.server.depart(peer, cause)
+		}
+	}
+	c.links[peer] = l
+	c.loops.Go(l.write)
+	c.loops.Go(func() {
+		err := l.read()
+		l.finish(err)
+		// The workers' group is a split, which does not end with its parent by itself.
+		if blamed, ok := errors.AsType[*collective.RankError](err); c.workerGroup != nil && (!ok || blamed.Rank == c.rank || errors.Is(err, collective.ErrAborted)) {
+			_ = c.workerGroup.CloseWithError(err)
+		}
+	})
+}
+
+// Workers returns the number of workers, which are the first ranks.
+func (s *Store) Workers() int { return s.workers }
+
+// IsWorker is false on a dedicated server.
+func (s *Store) IsWorker() bool { return s.rank < s.workers }
+
+// WithPriority returns the same store, whose calls go before those of a lower priority.
+func (s *Store) WithPriority(priority int) *Store { return &Store{s.core, priority} }
+
+// DeadRanks lists the ranks that are gone without having closed the store.
+func (s *Store) DeadRanks() (ranks []int) {
+	for _, peer := range slices.Sorted(maps.Keys(s.links)) {
+		l := s.links[peer]
+		l.mu.Lock()
+		if blamed, ok := errors.AsType[*collective.RankError](l.failure); ok && !l.bye && blamed.Rank != s.rank && errors.Is(blamed, collective.ErrRankLost) {
+			ranks = append(ranks, peer)
+		}
+		l.mu.Unlock()
+	}
+	return ranks
+}
+
+// call sends a request to a server. done is called on another goroutine, unless the server is known to be lost.
+func (c *core) call(server int, m message, k *call) {
+	if server != c.rank {
+		c.links[server].request(m, k)
+		return
+	}
+	c.server.serve(&exchange{
+		message: &m, rank: c.ownIndex(),
+		body: func([]byte) ([]byte, error) { return k.data, nil },
+		reply: func(data []byte, err error) {
+			if len(k.into) != len(data) {
+				k.into = make([]byte, len(data))
+			}
+			copy(k.into, data)
+			k.done(k.into, err)
+		},
+	})
+}
+
+// ownIndex is this rank's number among the workers of its own server.
+func (c *core) ownIndex() int {
+	if c.cfg.Mode == AllReduce {
+		return 0
+	}
+	return c.rank
 }

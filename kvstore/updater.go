@@ -12,7 +12,10 @@ import (
 // store, and are lent for the call: the updater may change them, and must not keep them. An updater that fails may have
 // stopped midway, so it fails the key until the next Init.
 //
-// If the updater has a method Reset(key string), it is called when a key gets a second Init.
+// A key that is split over the servers comes to each as a vector of its share.
+//
+// If the updater has the methods of optim.Optimizer, the store uses them: Reset when a key gets a second Init, State for
+// [Store.Snapshot] and [Store.Restore], and SetLearningRate.
 type Updater interface {
 	Update(ctx context.Context, key string, sum, stored *tensor.Tensor) error
 }

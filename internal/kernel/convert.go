@@ -128,3 +128,11 @@ func Convert(dst, src tensor.Buffer, factor float64) {
 		}
 	}
 }
+
+// Wide returns the dtype in which sums of dtype are taken.
+func Wide(dtype tensor.DType) tensor.DType {
+	if dtype == tensor.F16 || dtype == tensor.BF16 {
+		return tensor.F32
+	}
+	return dtype
+}

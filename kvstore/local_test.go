@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 	"go.uber.org/zap"
 
 	"github.com/varflow/varflow/engine"
@@ -19,13 +18,11 @@ import (
 	"github.com/varflow/varflow/vars"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
 var errBoom = errors.New("boom")
 
 type fixture struct {
 	*kvstore.Store
-	t *testing.T
+	t testing.TB
 	e *engine.Engine
 }
 

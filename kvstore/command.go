@@ -1,0 +1,96 @@
+package kvstore
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/varflow/varflow/callback"
+	"github.com/varflow/varflow/collective"
+)
+
+// Command waits for this worker's calls so far, and then runs the entry of Config.Commands with this name on every
+// server. It returns their answers in rank order, and their errors joined. In AllReduce mode the only server is this rank.
+func (s *Store) Command(ctx context.Context, name string, body []byte) ([][]byte, error) {
+	return s.command(ctx, kindCommand, name, body)
+}
+
+// SetLearningRate changes the rate of the servers' optimizer, for the pushes that this worker makes from now on.
+func (s *Store) SetLearningRate(ctx context.Context, rate float64) error {
+	return s.builtIn(ctx, "rate", builtIn{Rate: strconv.FormatFloat(rate, 'g', -1, 64)})
+}
+
+// ProfilerConfig sets the servers' profilers up.
+type ProfilerConfig struct {
+	// File is a name within each server's Config.Folder, to which the server adds its rank. "" means "profile.json".
+	File string
+	// MaxBytes is that of trace.Config.
+	MaxBytes int
+}
+
+// ConfigureProfiler replaces the settings of the servers' profilers.
+func (s *Store) ConfigureProfiler(ctx context.Context, cfg ProfilerConfig) error {
+	return s.builtIn(ctx, "configure", builtIn{ProfilerConfig: cfg})
+}
+
+// RunProfiler starts the servers' profilers anew, or stops them. They record the engine's ops and each key's updates.
+func (s *Store) RunProfiler(ctx context.Context, run bool) error {
+	return s.builtIn(ctx, "run", builtIn{On: run})
+}
+
+// PauseProfiler pauses the servers' profilers, or resumes them.
+func (s *Store) PauseProfiler(ctx context.Context, pause bool) error {
+	return s.builtIn(ctx, "pause", builtIn{On: pause})
+}
+
+// DumpProfiler has each server write its trace, and returns the files' paths on the servers.
+func (s *Store) DumpProfiler(ctx context.Context) (paths []string, err error) {
+	answers, err := s.command(ctx, kindBuiltIn, "dump", []byte("{}"))
+	for _, answer := range answers {
+		paths = append(paths, string(answer))
+	}
+	return paths, err
+}
+
+// builtIn is the body of a command that every server knows.
+type builtIn struct {
+	ProfilerConfig
+	On   bool
+	Rate string
+}
+
+func (s *Store) builtIn(ctx context.Context, name string, b builtIn) error {
+	body, err := json.Marshal(b)
+	if err == nil {
+		_, err = s.command(ctx, kindBuiltIn, name, body)
+	}
+	return err
+}
+
+func (s *Store) command(ctx context.Context, k kind, name string, body []byte) ([][]byte, error) {
+	s.mu.Lock()
+	err := s.refusal(name)
+	s.mu.Unlock()
+	if err = cmp.Or(err, s.settle(ctx)); err != nil {
+		return nil, fmt.Errorf("kvstore: %w", err)
+	}
+	var all callback.Future
+	answers, body := make([][]byte, len(s.servers)), slices.Clone(body)
+	for i, done := range callback.Split(all.Done, len(s.servers)) {
+		s.call(s.servers[i], message{kind: k, key: name, priority: s.priority}, &call{data: body, done: func(answer []byte, err error) {
+			if _, named := errors.AsType[*collective.RankError](err); err != nil && !named {
+				err = &collective.RankError{Rank: s.servers[i], Err: err}
+			}
+			answers[i] = answer
+			done(err)
+		}})
+	}
+	if err = all.Wait(ctx); ctx.Err() != nil && err != nil {
+		return nil, fmt.Errorf("kvstore: command %q: %w", name, err)
+	}
+	return answers, err
+}

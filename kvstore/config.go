@@ -1,0 +1,65 @@
+package kvstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/varflow/varflow/collective"
+)
+
+// Mode is the way in which the workers' pushes meet.
+type Mode int
+
+const (
+	// Sync, the default, makes round k of a key the k-th push of each worker, added in rank order.
+	Sync Mode = iota
+	// Async applies each push as it arrives.
+	Async
+	// AllReduce is Sync with no servers: the pushes are all-reduced, and every rank updates a copy of its own.
+	AllReduce
+)
+
+// Config sets a store up. The zero value is a local store that assigns. All ranks give the same Mode and Servers.
+type Config struct {
+	// Group is nil for a local store.
+	Group *collective.Group
+	// Updater applies each round's sum, on the servers. nil assigns it. Each rank needs one of its own.
+	Updater Updater
+	Mode    Mode
+
+	// Servers makes that many of the last ranks serve and not work: they call only New and Close.
+	// With 0, every rank is a worker and also serves a shard.
+	Servers int
+
+	// MaxStaleness, in Async mode, holds a pull back until no other worker is more than that many pushes behind this
+	// one on the key. 0 means no bound.
+	MaxStaleness int
+
+	// Compression applies to this worker's pushes of float32 keys, except those of some rows.
+	Compression Compression
+
+	// StallWarning and StallTimeout apply to a round that lacks workers, as in horovod.Config.
+	StallWarning, StallTimeout time.Duration
+
+	// Commands are what this rank answers, as a server, to [Store.Command].
+	Commands map[string]func(ctx context.Context, body []byte) ([]byte, error)
+
+	// Folder is the only place where this rank writes, as a server, when it is told to dump its profile.
+	Folder string
+}
+
+func (c *Config) check(ranks int) error {
+	switch {
+	case c.Mode < Sync || c.Mode > AllReduce:
+		return fmt.Errorf("unknown mode %d", c.Mode)
+	case c.Servers < 0 || c.Servers >= ranks:
+		return fmt.Errorf("%d servers among %d ranks: at least one rank must work", c.Servers, ranks)
+	case c.MaxStaleness < 0 || (c.MaxStaleness > 0 && c.Mode != Async):
+		return fmt.Errorf("MaxStaleness is %d: it is for Async mode, and not negative", c.MaxStaleness)
+	case c.Mode == AllReduce && (c.Servers > 0 || c.Compression != Compression{}):
+		return errors.New("AllReduce mode has neither servers nor compression")
+	}
+	return c.Compression.check()
+}

@@ -1,0 +1,65 @@
+package kvstore
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/varflow/varflow/callback"
+	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/horovod"
+	"github.com/varflow/varflow/ops"
+	"github.com/varflow/varflow/tensor"
+	"github.com/varflow/varflow/vars"
+)
+
+// Init pushes ops that store a copy of rank 0's value under key. Every worker calls it, with a tensor of the same dtype
+// and shape, and workers may init their keys in any order. It heals a key that has failed. If it fails, so does the key,
+// until the next Init.
+func (s *Store) Init(ctx context.Context, key string, value *tensor.Tensor) {
+	e, invalid := s.create(key, value)
+	e.calling.Lock()
+	defer e.calling.Unlock()
+	agreed := s.session != nil && invalid == nil
+
+	reads := []vars.Access{vars.Read(s.open)}
+	if s.rank == 0 || value == nil {
+		reads = append(reads, vars.Read(value))
+	}
+	s.engine.Push(ctx, ops.Op{Name: "init " + key, Priority: s.priority, Invalid: invalid, Run: func(context.Context) error {
+		tensor.Data[int32](e.home)[0] = e.choice
+		return nil
+	}}, append(slices.Clip(reads), vars.Overwrite(e.home), vars.Overwrite(e.round))...)
+
+	// From here on all workers go on or none does.
+	ctx = context.WithoutCancel(ctx)
+	if agreed {
+		// A tensor with no rows carries the dtype and shape, for the session to compare.
+		both := []*tensor.Tensor{tensor.Zeros(cmp.Or(e.dtype, tensor.U8), append([]int{0}, e.shape...)...), e.home}
+		s.session.GroupedAllReduce(ctx, "init "+key, both, both, collective.Max, horovod.Priority(s.priority))
+	}
+	if agreed && s.cfg.Mode == AllReduce {
+		copied := tensor.Zeros(cmp.Or(e.dtype, tensor.U8), e.shape...)
+		s.session.Broadcast(ctx, "value "+key, copied, value, 0, horovod.Priority(s.priority))
+		value, reads = copied, []vars.Access{vars.Read(s.open), vars.Read(copied)}
+	}
+	if (s.rank == 0 || s.cfg.Mode == AllReduce) && value != nil && invalid == nil {
+		s.engine.Push(ctx, ops.Op{Name: "store " + key, Priority: s.priority, Async: func(_ context.Context, done callback.Done) {
+			s.callShares(e, kindInit, done, func(sh share, m *message, c *call) {
+				if m.dtype, m.shape, c.data = e.dtype, e.shape, sh.of(value.Buffer()); sh.to-sh.from < e.n {
+					m.shape = []int{sh.to - sh.from}
+				}
+			})
+		}}, append(reads, vars.Write(e.home))...)
+	}
+	if agreed && s.cfg.Mode != AllReduce {
+		s.session.Barrier(ctx, "stored "+key, e.home)
+		s.engine.Push(ctx, ops.Op{Name: "ready " + key, Run: func(context.Context) error { return nil }}, vars.Read(s.open), vars.Read(e.home))
+	}
+}
+
+// Broadcast is Init and then Pull, which gives every worker rank 0's value.
+func (s *Store) Broadcast(ctx context.Context, key string, value *tensor.Tensor, outs ...*tensor.Tensor) {
+	s.Init(ctx, key, value)
+	s.Pull(ctx, key, outs...)
+}

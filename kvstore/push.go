@@ -1,0 +1,167 @@
+package kvstore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/varflow/varflow/callback"
+	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/horovod"
+	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/ops"
+	"github.com/varflow/varflow/tensor"
+	"github.com/varflow/varflow/vars"
+)
+
+// contribution is what one call of Push or PushRows gives to its round. Its functions run inside ops.
+type contribution struct {
+	invalid error
+	reads   []vars.Access
+	// check finds what makes the push fail, before the workers agree on it.
+	check func() error
+	// dense writes the whole sum to the stage, for AllReduce mode.
+	dense func()
+	// send fills in the request for one share.
+	send func(sh share, m *message, c *call)
+}
+
+// Push pushes ops that sum values, in their order, and give the sum to the key's next round. In Sync mode they hold
+// values until every worker has pushed.
+func (s *Store) Push(ctx context.Context, key string, values ...*tensor.Tensor) {
+	e, invalid := s.find(key, values...)
+	if invalid == nil && len(values) == 0 {
+		invalid = fmt.Errorf("key %q: no values to push", key)
+	}
+	e.calling.Lock()
+	defer e.calling.Unlock()
+	reads, addends := declare(vars.Read, values)
+	var sum tensor.Buffer
+	staged := len(values) > 1 || s.reducing()
+	if staged {
+		sum = e.staging().Buffer()
+	} else if len(values) == 1 && values[0] != nil {
+		sum = values[0].Buffer()
+	}
+	s.contribute(ctx, e, &contribution{
+		invalid: invalid, reads: reads, dense: func() {},
+		check: func() error {
+			if staged {
+				kernel.Reduce(e.dtype, kernel.Sum, [][]byte{sum.Bytes()}, addends)
+			}
+			if e.residual == nil {
+				return nil
+			}
+			return checkFinite(e.residual, tensor.Elements[float32](sum))
+		},
+		send: func(sh share, m *message, c *call) {
+			if c.data = sh.of(sum); e.residual != nil {
+				m.compression = s.cfg.Compression
+				c.data = m.compression.encode(e.residual[sh.from:sh.to], tensor.Elements[float32](sum)[sh.from:sh.to])
+			}
+		},
+	})
+}
+
+// PushPull is Push of src and then Pull into dst, which may be src.
+func (s *Store) PushPull(ctx context.Context, key string, dst, src *tensor.Tensor) {
+	s.Push(ctx, key, src)
+	s.Pull(ctx, key, dst)
+}
+
+func (c *core) reducing() bool { return c.session != nil && c.cfg.Mode == AllReduce }
+
+// staging needs calling.
+func (e *entry) staging() *tensor.Tensor {
+	if e.stage == nil {
+		e.stage = tensor.On(e.round, tensor.NewBuffer(cmp.Or(e.dtype, tensor.U8), e.n))
+	}
+	return e.stage
+}
+
+// contribute needs calling.
+func (s *Store) contribute(ctx context.Context, e *entry, c *contribution) {
+	e.clock++
+	clock := e.clock
+	reads := slices.Clip(append(c.reads, vars.Read(s.open), vars.Read(e.home)))
+	send := func(_ context.Context, done callback.Done) {
+		s.callShares(e, kindPush, done, func(sh share, m *message, k *call) {
+			m.clock = clock
+			c.send(sh, m, k)
+		})
+	}
+	first := ops.Op{Name: "push " + e.key, Priority: s.priority, Invalid: c.invalid}
+
+	if s.session == nil || s.cfg.Mode == Async || errors.Is(c.invalid, ErrClosed) {
+		first.Async = func(ctx context.Context, done callback.Done) {
+			if err := c.check(); err != nil {
+				done(err)
+			} else {
+				send(ctx, done)
+			}
+		}
+		s.engine.Push(ctx, first, append(reads, vars.Overwrite(e.round))...)
+		if s.cfg.MaxStaleness > 0 && e.dtype != 0 {
+			s.countIfFailed(context.WithoutCancel(ctx), e, clock)
+		}
+		return
+	}
+
+	first.Run = func(context.Context) error {
+		err := c.check()
+		if err == nil && s.reducing() {
+			c.dense()
+		}
+		return err
+	}
+	s.engine.Push(ctx, first, append(reads, vars.Overwrite(e.round))...)
+	ctx = context.WithoutCancel(ctx) // from here on all workers go on or none does
+	if s.reducing() {
+		stage := e.staging()
+		s.session.AllReduce(ctx, "push "+e.key, stage, stage, collective.Sum, horovod.Priority(s.priority))
+		reads, c.send = reads[len(c.reads):], func(sh share, _ *message, k *call) { k.data = sh.of(stage.Buffer()) }
+	} else {
+		s.session.Barrier(ctx, "push "+e.key, e.round)
+	}
+	if c.invalid != nil || slices.Contains(c.reads, vars.Access{}) {
+		reads = []vars.Access{vars.Read(s.open)} // it will be skipped, and should not fail a second time
+	}
+
+	// Skipped for a failed value, the last op would put that error in the round, in place of the one that all workers have.
+	var agreed error
+	s.engine.Push(ctx, ops.Op{Name: "agreed " + e.key, Priority: s.priority, Always: true, Run: func(ctx context.Context) error {
+		agreed = ops.InputErr(ctx)
+		return nil
+	}}, vars.Read(e.round))
+	s.engine.Push(ctx, ops.Op{Name: "send " + e.key, Priority: s.priority, Always: true, Async: func(ctx context.Context, done callback.Done) {
+		if err := cmp.Or(agreed, ops.InputErr(ctx)); err != nil {
+			done(err)
+		} else {
+			send(ctx, done)
+		}
+	}}, append(reads, vars.Write(e.round))...)
+}
+
+// countIfFailed tells the servers of a push that never reached them, so that it holds no other worker's pull back.
+func (s *Store) countIfFailed(ctx context.Context, e *entry, clock int) {
+	s.engine.Push(ctx, ops.Op{Name: "count " + e.key, Always: true, Async: func(ctx context.Context, done callback.Done) {
+		if ops.InputErr(ctx) == nil {
+			done(nil)
+			return
+		}
+		s.callShares(e, kindSkip, func(error) { done(nil) }, func(_ share, m *message, _ *call) { m.clock = clock })
+	}}, vars.Read(s.open), vars.Read(e.home), vars.Read(e.round))
+}
+
+// declare returns an access to each tensor, and their memory. A nil tensor makes the engine refuse the op.
+func declare(mode func(vars.Ref) vars.Access, tensors []*tensor.Tensor) (access []vars.Access, memory [][]byte) {
+	memory = make([][]byte, len(tensors))
+	for i, t := range tensors {
+		if access = append(access, mode(t)); t != nil {
+			memory[i] = t.Buffer().Bytes()
+		}
+	}
+	return access, memory
+}

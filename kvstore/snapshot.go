@@ -1,0 +1,169 @@
+package kvstore
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/varflow/varflow/callback"
+	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/horovod"
+	"github.com/varflow/varflow/ops"
+	"github.com/varflow/varflow/tensor"
+	"github.com/varflow/varflow/vars"
+)
+
+// The names in a snapshot, beside the keys themselves.
+const (
+	reservedPrefix = "__kvstore__/"
+	residualPrefix = reservedPrefix + "residual/"
+)
+
+// StateName is the name in a snapshot of the i-th tensor of the updater's state for key.
+func StateName(key string, i int) string { return fmt.Sprintf("%sstate%d/%s", reservedPrefix, i, key) }
+
+// Snapshot returns all that the store holds: each key's value under its own name, and the updater's state and the
+// workers' residuals under names that start with "__kvstore__/". It does not depend on the number of servers.
+//
+// Every worker calls it, and it blocks. Worker 0 gets the tensors, and the others nil.
+func (s *Store) Snapshot(ctx context.Context) (map[string]*tensor.Tensor, error) {
+	s.mu.Lock()
+	entries, err := maps.Clone(s.entries), s.refusal("")
+	s.mu.Unlock()
+	if err = cmp.Or(err, s.Barrier(ctx)); err != nil {
+		return nil, fmt.Errorf("kvstore: Snapshot: %w", err)
+	}
+	tensors := map[string]*tensor.Tensor{}
+	err = s.inScope(ctx, func(ctx context.Context) {
+		var mu sync.Mutex
+		for key, e := range entries {
+			s.save(ctx, e, func(name string, t *tensor.Tensor) {
+				mu.Lock()
+				defer mu.Unlock()
+				tensors[cmp.Or(name, key)] = t
+			})
+		}
+	})
+	// No worker may push again until worker 0 has read everything.
+	if err = cmp.Or(err, s.Barrier(ctx)); err != nil {
+		return nil, fmt.Errorf("kvstore: Snapshot: %w", err)
+	}
+	if s.rank != 0 {
+		return nil, nil
+	}
+	return tensors, nil
+}
+
+func (c *core) inScope(ctx context.Context, push func(ctx context.Context)) error {
+	scoped, scope := c.engine.Scope(ctx)
+	push(scoped)
+	return scope.Wait(ctx)
+}
+
+// save pushes the ops that read one key. They leave out its latest round, whose failure has changed nothing.
+func (s *Store) save(ctx context.Context, e *entry, keep func(name string, t *tensor.Tensor)) {
+	if e.residual != nil {
+		mine, all := tensor.Wrap(e.residual, 1, e.n), new(horovod.Output)
+		if s.session == nil {
+			keep(residualPrefix+e.key, tensor.Wrap(slices.Clone(e.residual), 1, e.n))
+		} else {
+			s.session.AllGather(ctx, "residual "+e.key, all, mine)
+			s.engine.Push(ctx, ops.Op{Name: "save residual", Run: func(context.Context) error {
+				keep(residualPrefix+e.key, all.Tensor())
+				return nil
+			}}, vars.Read(all))
+		}
+	}
+	if s.rank != 0 {
+		return
+	}
+	s.engine.Push(ctx, ops.Op{Name: "save " + e.key, Async: func(_ context.Context, done callback.Done) {
+		value, both := tensor.Zeros(e.dtype, e.shape...), callback.Split(done, 2)
+		keep("", value)
+		s.callShares(e, kindPull, both[0], func(sh share, _ *message, c *call) { c.into = sh.of(value.Buffer()) })
+
+		var mu sync.Mutex
+		var state []*tensor.Tensor
+		s.callShares(e, kindGetState, both[1], func(sh share, _ *message, c *call) {
+			c.done = func(answer []byte, _ error) {
+				mu.Lock()
+				defer mu.Unlock()
+				pieces, _ := parseState(answer)
+				for i, p := range pieces {
+					shape, from := e.shape, sh.from*p.dtype.Size()
+					if p.scalar {
+						shape, from = nil, 0
+					}
+					if i == len(state) {
+						state = append(state, tensor.Zeros(p.dtype, shape...))
+						keep(StateName(e.key, i), state[i])
+					}
+					copy(state[i].Buffer().Bytes()[from:], p.data)
+				}
+			}
+		})
+	}}, vars.Read(s.open), vars.Read(e.home))
+}
+
+// Restore is Init of every key of a snapshot, with the updater's state and the residuals that it has for them. A map of
+// plain weights will do. The numbers of servers and workers may differ from those that made the snapshot.
+//
+// Every worker calls it with the same snapshot, and it blocks.
+func (s *Store) Restore(ctx context.Context, snapshot map[string]*tensor.Tensor) error {
+	err := s.inScope(ctx, func(ctx context.Context) {
+		for _, key := range slices.Sorted(maps.Keys(snapshot)) {
+			if !strings.HasPrefix(key, reservedPrefix) {
+				s.Init(ctx, key, snapshot[key])
+				s.restoreState(ctx, key, snapshot)
+			}
+		}
+	})
+	if err != nil {
+		return fmt.Errorf("kvstore: Restore: %w", err)
+	}
+	return nil
+}
+
+func (s *Store) restoreState(ctx context.Context, key string, snapshot map[string]*tensor.Tensor) {
+	e, invalid := s.find(key)
+	if invalid != nil {
+		return // Init has failed for the same reason
+	}
+	var state []*tensor.Tensor
+	for t := snapshot[StateName(key, 0)]; t != nil; t = snapshot[StateName(key, len(state))] {
+		if state = append(state, t); t.Len() != e.n && len(t.Shape()) > 0 {
+			invalid = fmt.Errorf("%w: key %q has %d elements, and its saved state is %v", collective.ErrMismatch, key, e.n, t)
+		}
+	}
+	residuals := snapshot[residualPrefix+key]
+	if residuals != nil && (residuals.DType() != tensor.F32 || residuals.Len()%max(e.n, 1) != 0) {
+		invalid = fmt.Errorf("%w: key %q has %d elements, and its saved residuals are %v", collective.ErrMismatch, key, e.n, residuals)
+	}
+
+	s.engine.Push(ctx, ops.Op{Name: "restore " + key, Invalid: invalid, Async: func(_ context.Context, done callback.Done) {
+		// With fewer workers than before, each takes over the residuals of several.
+		for from := s.rank * e.n; len(e.residual) > 0 && residuals != nil && from < residuals.Len(); from += s.workers * e.n {
+			addTo(tensor.BufferOf(e.residual), residuals.Buffer().Slice(from, from+e.n).Bytes())
+		}
+		if state == nil || (s.rank != 0 && s.cfg.Mode != AllReduce) {
+			done(nil)
+			return
+		}
+		s.callShares(e, kindSetState, done, func(sh share, _ *message, c *call) {
+			for _, t := range state {
+				p := statePiece{t.DType(), len(t.Shape()) == 0, t.Buffer().Bytes()}
+				if !p.scalar {
+					p.data = sh.of(t.Buffer())
+				}
+				c.data = appendState(c.data, p)
+			}
+		})
+	}}, vars.Read(s.open), vars.Write(e.home))
+	if s.session != nil {
+		s.session.Barrier(ctx, "restored "+key, e.home)
+	}
+}

@@ -1,0 +1,71 @@
+package kvstore
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/internal/wire"
+	"github.com/varflow/varflow/tensor"
+)
+
+// stateful is an updater whose state can be saved, as the optimizers' can. Each tensor of a key's state is a scalar, or
+// has one element for each weight.
+type stateful interface {
+	State(key string, weights *tensor.Tensor) ([]*tensor.Tensor, error)
+}
+
+// statePiece is one tensor of the state of one share.
+type statePiece struct {
+	dtype  tensor.DType
+	scalar bool
+	data   []byte
+}
+
+func appendState(b []byte, p statePiece) []byte {
+	return wire.AppendBytes(wire.AppendInt(wire.AppendInt(b, int(p.dtype)), map[bool]int{true: 1}[p.scalar]), p.data)
+}
+
+func parseState(b []byte) (pieces []statePiece, err error) {
+	r := wire.NewReader(b)
+	for r.More() {
+		pieces = append(pieces, statePiece{tensor.DType(r.Int(int(tensor.F16), int(tensor.I64))), r.Int(0, 1) == 1, r.Bytes()})
+	}
+	return pieces, r.Close()
+}
+
+// state gets or sets the updater's state for a part.
+func (s *server) state(p *part, x *exchange) (err error) {
+	body, err := x.body(nil)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var tensors []*tensor.Tensor
+	if err = cmp.Or(err, p.failed); err != nil {
+		return err
+	}
+	if u, ok := s.cfg.Updater.(stateful); ok && p.dtype.IsFloat() {
+		if tensors, err = u.State(p.key, p.stored); err != nil {
+			return err
+		}
+	}
+	if x.kind == kindGetState {
+		var encoded []byte
+		for _, t := range tensors {
+			encoded = appendState(encoded, statePiece{t.DType(), len(t.Shape()) == 0, t.Buffer().Bytes()})
+		}
+		x.reply(encoded, nil)
+		return nil
+	}
+
+	pieces, err := parseState(body)
+	if err != nil || !slices.EqualFunc(pieces, tensors, func(p statePiece, t *tensor.Tensor) bool {
+		return p.dtype == t.DType() && len(p.data) == len(t.Buffer().Bytes())
+	}) {
+		return fmt.Errorf("%w: key %q: the saved state does not fit this updater's, which is %v", collective.ErrMismatch, p.key, tensors)
+	}
+	for i, t := range tensors {
+		copy(t.Buffer().Bytes(), pieces[i].data)
+	}
+	return nil
+}
