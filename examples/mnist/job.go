@@ -60,10 +60,11 @@ func (j *job) run(ctx context.Context, g *collective.Group) (err error) {
 		err = cmp.Or(err, errors.Join(hvd.Close(ctx), e.Close(ctx)))
 	}()
 
-	t, err := newTrainer(j, e, hvd)
+	t, err := newTrainer(ctx, j, e, g, hvd)
 	if err != nil {
 		return err
 	}
+	defer func() { err = cmp.Or(err, t.updater.close(ctx)) }()
 	if err := j.traced(profiler, func() error { return t.train(ctx) }); err != nil {
 		return err
 	}

@@ -32,7 +32,7 @@ func (l *loader) rows() int { return l.to - l.from }
 // load returns an op that fills p with a step's images. It is async, as a loader that waits for a disk would be.
 func (l *loader) load(step int, p *pass) ops.Op {
 	epoch, batch := step/l.stepsPerEpoch(), step%l.stepsPerEpoch()
-	if batch == 0 {
+	if batch == 0 || l.order == nil {
 		l.order = rand.New(rand.NewPCG(seed, uint64(epoch))).Perm(l.train.Len())
 	}
 	chosen := l.order[batch*batchSize:][l.from:l.to]

@@ -23,6 +23,7 @@ import (
 type options struct {
 	ranks, epochs, failStep int
 	ranksGiven              bool
+	sync, checkpoint        string
 	data, trace             string
 }
 
@@ -73,6 +74,8 @@ func parseFlags(args []string) (o options, err error) {
 	flags.IntVar(&o.epochs, "epochs", 4, "passes over the training set")
 	flags.StringVar(&o.data, "data", "", "`folder` with the four IDX files, gzipped or not (default: fetch them)")
 	flags.StringVar(&o.trace, "trace", "", "write rank 0's timeline to this `file`, for Perfetto, and print its summary")
+	flags.StringVar(&o.sync, "sync", "horovod", "how the ranks share gradients: horovod or kvstore")
+	flags.StringVar(&o.checkpoint, "checkpoint", "", "`folder` in which to save each epoch, and from which to resume")
 	flags.IntVar(&o.failStep, "fail-step", -1, "make the last rank's loader fail at this `step`, counted from 0")
 	switch err := flags.Parse(args); {
 	case err != nil:
@@ -81,6 +84,8 @@ func parseFlags(args []string) (o options, err error) {
 		return o, fmt.Errorf("unexpected argument %q", flags.Arg(0))
 	case o.ranks < 1 || o.ranks > batchSize:
 		return o, fmt.Errorf("-ranks is %d: want 1 to %d, the size of a batch", o.ranks, batchSize)
+	case o.sync != "horovod" && o.sync != "kvstore":
+		return o, fmt.Errorf("-sync is %q: want horovod or kvstore", o.sync)
 	case o.epochs < 1:
 		return o, fmt.Errorf("-epochs is %d: want at least 1", o.epochs)
 	}

@@ -103,6 +103,26 @@ func TestEveryBackEndGivesTheSameWeights(t *testing.T) {
 	})
 }
 
+func TestAKilledRunResumesToTheSameWeights(t *testing.T) {
+	data := stripes(t, 300)
+	var hashes []string
+	for _, sync := range []string{"horovod", "kvstore"} {
+		args := []string{"-data", data, "-epochs", "12", "-sync", sync, "-fail-step", "3"}
+		lines := output(t, args...)
+		hashes = append(hashes, lines[len(lines)-2])
+
+		args = append(args, "-checkpoint", t.TempDir())
+		killed := ranktest.Start(t, "mnist", nil, append([]string{ranktest.Self(t)}, args...)...)
+		killed.Expect("epoch 4")
+		_ = killed.Kill() // it may have finished
+		killed.Finish()
+		lines = output(t, args...)
+		require.Contains(t, lines[0], "resuming at step")
+		hashes = append(hashes, lines[len(lines)-2])
+	}
+	require.Len(t, slices.Compact(hashes), 1, "%v", hashes)
+}
+
 func TestInterruptingOneRankStopsAllAtOneStep(t *testing.T) {
 	if runtime.GOOS == "windows" {
 		t.Skip("a test cannot send Ctrl-C on Windows")

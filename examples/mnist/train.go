@@ -27,15 +27,15 @@ const (
 // trainer is one rank's share of the training.
 type trainer struct {
 	*job
-	e         *engine.Engine
-	hvd       *horovod.Session
-	optimizer *horovod.Optimizer
-	net       *network
-	loader    *loader
-	passes    [ahead]*pass
+	e       *engine.Engine
+	hvd     *horovod.Session
+	updater updater
+	net     *network
+	loader  *loader
+	passes  [ahead]*pass
 }
 
-func newTrainer(j *job, e *engine.Engine, hvd *horovod.Session) (*trainer, error) {
+func newTrainer(ctx context.Context, j *job, e *engine.Engine, g *collective.Group, hvd *horovod.Session) (*trainer, error) {
 	t := &trainer{job: j, e: e, hvd: hvd, net: newNetwork(), loader: newLoader(j, hvd.Rank(), hvd.Size())}
 	for i := range t.passes {
 		t.passes[i] = newPass(t.loader.rows())
@@ -47,21 +47,35 @@ func newTrainer(j *job, e *engine.Engine, hvd *horovod.Session) (*trainer, error
 	if err != nil {
 		return nil, err
 	}
-	t.optimizer, err = horovod.NewOptimizer(hvd, sgd, t.net.params(), horovod.OptimizerConfig{Op: collective.Sum})
+	if j.sync == "kvstore" {
+		t.updater, err = newStoreUpdater(ctx, e, g, sgd, t.net.params())
+	} else {
+		t.updater, err = newHorovodUpdater(e, hvd, sgd, t.net.params())
+	}
 	return t, err
 }
 
 func (t *trainer) train(ctx context.Context) error {
-	if t.hvd.Rank() == 0 {
-		t.net.randomize(ctx, t.e)
-	}
-	t.hvd.BroadcastParameters(ctx, t.net.params(), 0)
-
+	step, err := t.start(ctx)
 	progress := newProgress(t.job, t.hvd.Rank() == 0)
 	defer progress.clear()
+	for stop := false; step < t.steps() && !stop && err == nil; {
+		epochEnd := (step/t.stepsPerEpoch() + 1) * t.stepsPerEpoch()
+		if step, stop, err = t.runSteps(ctx, step, epochEnd, progress); err == nil {
+			err = t.save(ctx, step)
+		}
+	}
+	if step < t.steps() && err == nil {
+		progress.clear()
+		t.out.Printf("rank %d stops after step %d", t.hvd.Rank(), step-1)
+	}
+	return err
+}
+
+// runSteps runs the steps from first up to end, or fewer if a rank is interrupted. It returns the next.
+func (t *trainer) runSteps(ctx context.Context, first, end int, progress *progress) (next int, stop bool, err error) {
 	var scopes [ahead]*engine.Scope
-	pushed, end := 0, t.steps()
-	for step := 0; step < end; step++ {
+	for step, pushed := first, first; step < end; step++ {
 		for ; pushed < min(step+ahead, end); pushed++ {
 			var stepCtx context.Context
 			stepCtx, scopes[pushed%ahead] = t.e.Scope(ctx)
@@ -72,21 +86,17 @@ func (t *trainer) train(ctx context.Context) error {
 		switch p, err := t.passes[step%ahead], scopes[step%ahead].Wait(ctx); {
 		case err == nil:
 			if progress.step(step, p.meanLoss()); p.anyInterrupted() {
-				end = pushed // every rank sees the same votes at the same step
+				end, stop = pushed, true // every rank sees the same votes at the same step
 			}
 		case errors.Is(err, errBadBatch):
 			progress.clear()
 			t.out.Printf("rank %d skips step %d: %v", t.hvd.Rank(), step, crossRankCause(err))
 			progress.step(step, math.NaN())
 		default:
-			return fmt.Errorf("step %d: %w", step, err)
+			return step, true, fmt.Errorf("step %d: %w", step, err)
 		}
 	}
-	if end < t.steps() {
-		progress.clear()
-		t.out.Printf("rank %d stops after step %d", t.hvd.Rank(), end-1)
-	}
-	return nil
+	return end, stop, nil
 }
 
 // pushStep pushes one step in program order. The engine finds what can overlap: the output layer's gradients travel
@@ -102,7 +112,7 @@ func (t *trainer) pushStep(ctx context.Context, step int, p *pass) {
 	linalg.Gemm(ctx, e, p.dHidden, blas.NoTrans, blas.Trans, 1, p.dLogits, net.output.weights.Value, 0)
 	e.Push(ctx, ops.Op{Name: "relu backward", Run: p.reluBackward}, vars.Read(p.hidden), vars.Write(p.dHidden))
 	net.hidden.backward(ctx, e, p.images, p.dHidden)
-	t.optimizer.Step(ctx)
+	t.updater.step(ctx)
 
 	vote := 0.0
 	if t.interrupted.Err() != nil {
