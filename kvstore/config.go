@@ -13,7 +13,7 @@ import (
 type Mode int
 
 const (
-	// Sync, the default, makes round k of a key the k-th push of each worker, added in rank order.
+	// Sync is the default. It makes round k of a key the k-th push of each worker, added in rank order.
 	Sync Mode = iota
 	// Async applies each push as it arrives.
 	Async

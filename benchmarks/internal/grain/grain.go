@@ -4,18 +4,19 @@ package grain
 
 import (
 	"math"
+	"runtime"
 	"time"
 )
 
 // Spin does n steps of work, a nanosecond or two each, that touch no memory.
 //
 //go:noinline
-func Spin(n int) uint64 {
+func Spin(n int) {
 	x := uint64(n)
 	for range n {
 		x = (x ^ x>>29) * 0x9e3779b97f4a7c15
 	}
-	return x
+	runtime.KeepAlive(x == 0)
 }
 
 // StepTime measures one step of Spin, in nanoseconds.
@@ -33,8 +34,8 @@ func StepTime() float64 {
 const (
 	// Efficiency is the share of the workers' time that must go to the ops' work.
 	Efficiency = 0.8
-	// Shortest and Longest bound the search.
-	Shortest, Longest = 125 * time.Nanosecond, time.Millisecond
+	// The bounds of the search.
+	shortest, longest = 125 * time.Nanosecond, time.Millisecond
 )
 
 // Ops is how many ops of this length make a run of about 60 ms of work.
@@ -44,12 +45,12 @@ func Ops(length time.Duration) int { return int(min(max(60*time.Millisecond/leng
 // and interpolates between the last two.
 func Search(efficiency func(length time.Duration) (float64, error)) (time.Duration, error) {
 	before := 0.0
-	for length := Shortest; length <= Longest; length *= 2 {
+	for length := shortest; length <= longest; length *= 2 {
 		e, err := efficiency(length)
 		switch {
 		case err != nil:
 			return 0, err
-		case e >= Efficiency && length == Shortest:
+		case e >= Efficiency && length == shortest:
 			return length, nil
 		case e >= Efficiency:
 			// The overhead per op is nearly constant, so the ratio of work to overhead grows in a straight line.
