@@ -15,10 +15,12 @@ import (
 	"github.com/varflow/varflow/tensor"
 )
 
+// These tests are of the shared algorithms. Package testutil checks each back end.
+
 var sizes = []int{1, 2, 3, 5}
 
 func TestAllReduce(t *testing.T) {
-	everywhere(t, sizes, func(ctx context.Context, t *testing.T, g *collective.Group) {
+	shared(t, sizes, func(ctx context.Context, t *testing.T, g *collective.Group) {
 		check := func(dtype tensor.DType, op collective.ReduceOp, n int) {
 			src, dst := data(g.Rank(), dtype, n), tensor.NewBuffer(dtype, n)
 			want := reduced(g.Size(), dtype, n, op)
@@ -45,7 +47,7 @@ func TestAllReduce(t *testing.T) {
 }
 
 func TestKnownResults(t *testing.T) {
-	everywhere(t, []int{4}, func(ctx context.Context, t *testing.T, g *collective.Group) {
+	shared(t, []int{4}, func(ctx context.Context, t *testing.T, g *collective.Group) {
 		for _, n := range []int{1, 100, 100_000} {
 			half := slices.Repeat([]tensor.Float16{tensor.ToFloat16(60000)}, n)
 			assert.NoError(t, g.AllReduce(ctx, tensor.BufferOf(half), tensor.BufferOf(half), collective.Average))
@@ -59,7 +61,7 @@ func TestKnownResults(t *testing.T) {
 }
 
 func TestBroadcast(t *testing.T) {
-	everywhere(t, sizes, func(ctx context.Context, t *testing.T, g *collective.Group) {
+	shared(t, sizes, func(ctx context.Context, t *testing.T, g *collective.Group) {
 		for root := range g.Size() {
 			for _, n := range []int{0, 1, g.Size() - 1, 11, 5000, 700_001} {
 				buf := data(g.Rank(), tensor.I32, n)
@@ -80,7 +82,7 @@ func uneven(size, scale int) []int {
 }
 
 func TestAllGatherAndReduceScatter(t *testing.T) {
-	everywhere(t, append(sizes, 10), func(ctx context.Context, t *testing.T, g *collective.Group) {
+	shared(t, append(sizes, 10), func(ctx context.Context, t *testing.T, g *collective.Group) {
 		for _, dtype := range []tensor.DType{tensor.BF16, tensor.F64, tensor.U8} {
 			for _, scale := range []int{0, 1, 30, 40_001} {
 				offsets := uneven(g.Size(), scale)
@@ -106,7 +108,7 @@ func TestAllGatherAndReduceScatter(t *testing.T) {
 }
 
 func TestAllToAll(t *testing.T) {
-	everywhere(t, sizes, func(ctx context.Context, t *testing.T, g *collective.Group) {
+	shared(t, sizes, func(ctx context.Context, t *testing.T, g *collective.Group) {
 		for _, scale := range []int{0, 1, 30_000} {
 			var src, want []int32
 			var srcCounts, dstCounts []int
@@ -131,20 +133,18 @@ func TestAllToAll(t *testing.T) {
 }
 
 func TestBarrier(t *testing.T) {
-	for name, ends := range transports {
-		var arrived atomic.Int32
-		runEnds(t, ends(t, 9), func(ctx context.Context, g *collective.Group) {
-			for round := range 20 {
-				arrived.Add(1)
-				assert.NoError(t, g.Barrier(ctx))
-				assert.GreaterOrEqual(t, int(arrived.Load()), 9*(round+1), name)
-			}
-		})
-	}
+	var arrived atomic.Int32
+	shared(t, []int{9}, func(ctx context.Context, t *testing.T, g *collective.Group) {
+		for round := range 20 {
+			arrived.Add(1)
+			assert.NoError(t, g.Barrier(ctx))
+			assert.GreaterOrEqual(t, int(arrived.Load()), 9*(round+1))
+		}
+	})
 }
 
 func TestSendAndRecv(t *testing.T) {
-	everywhere(t, []int{2, 3}, func(ctx context.Context, t *testing.T, g *collective.Group) {
+	shared(t, []int{2, 3}, func(ctx context.Context, t *testing.T, g *collective.Group) {
 		next, previous := (g.Rank()+1)%g.Size(), (g.Rank()+g.Size()-1)%g.Size()
 		lengths := []int{0, 1, 10, 11, 1000, 1_200_000}
 		var sender sync.WaitGroup
@@ -175,7 +175,7 @@ func TestSplit(t *testing.T) {
 		assert.Equal(t, sub.Rank(), sub.LocalRank())
 		return all
 	}
-	everywhere(t, []int{8}, func(ctx context.Context, t *testing.T, g *collective.Group) {
+	shared(t, []int{8}, func(ctx context.Context, t *testing.T, g *collective.Group) {
 		r := g.Rank()
 		if sub, err := g.Split(ctx, r%2, -1); assert.NoError(t, err) {
 			assert.Equal(t, r/2, sub.Rank())

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"strconv"
 	"sync"
 	"testing"
 
@@ -93,6 +94,15 @@ func runEnds(t testing.TB, ends []backend.Backend, rank func(ctx context.Context
 		})
 	}
 	ranks.Wait()
+}
+
+// shared runs rank at each group size, on a transport that has no collectives of its own.
+func shared(t *testing.T, sizes []int, rank func(ctx context.Context, t *testing.T, g *collective.Group)) {
+	for _, n := range sizes {
+		t.Run(strconv.Itoa(n), func(t *testing.T) {
+			runEnds(t, transports["shared"](t, n), func(ctx context.Context, g *collective.Group) { rank(ctx, t, g) })
+		})
+	}
 }
 
 // everywhere runs rank on each transport and group size, or under a launcher on parts of its job.

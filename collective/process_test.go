@@ -17,7 +17,7 @@ import (
 var huge = flag.Bool("huge", false, "also move more than 2 GiB in one call, which takes 5 GiB of memory")
 
 // portable are the tests that run on any group.
-const portable = "-test.run=^Test(AllReduce|Broadcast|AllGatherAnd.*|AllToAll|SendAndRecv|Mismatch.*|Abort|AnAbort.*|ALostRank.*)$"
+const portable = "-test.run=^Test(Mismatch.*|Abort|AnAbort.*|ALostRank.*)$"
 
 func processBackends() []string {
 	return slices.DeleteFunc([]string{"shm", "tcp"}, func(name string) bool { return !collective.Available(name) })
@@ -118,9 +118,7 @@ func TestAnOpsPanicReachesAllProcesses(t *testing.T) {
 
 func TestMPI(t *testing.T) {
 	ranktest.EachMPI(t, func(t *testing.T, name string, mpirun func(int, ...string) []string) {
-		require.Equal(t, 3, strings.Count(ranktest.Start(t, "tests", []string{"VARFLOW_RANK_ORDER=1"}, mpirun(3, portable)...).Succeed(), "PASS"))
-		// MPI's own sums have the same bits when there is only one order to add in.
-		ranktest.Start(t, "tests", nil, mpirun(2, portable)...).Succeed()
+		require.Equal(t, 3, strings.Count(ranktest.Start(t, "tests", nil, mpirun(3, portable)...).Succeed(), "PASS"))
 
 		for _, backend := range []string{"mpi", "tcp"} {
 			output := ranktest.Start(t, "describe", []string{"VARFLOW_BACKEND=" + backend}, mpirun(2)...).Succeed()

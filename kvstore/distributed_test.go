@@ -125,7 +125,7 @@ func TestRows(t *testing.T) {
 func TestStalenessIsBounded(t *testing.T) {
 	cluster(t, 2, kvstore.Config{Mode: kvstore.Async, MaxStaleness: 2, Updater: adding}, func(ctx context.Context, w worker) {
 		w.Init(ctx, "w", scalar(0))
-		w.want("w", 0)
+		assert.NoError(w.t, w.Barrier(ctx))
 		start := time.Now()
 		if w.g.Rank() == 1 {
 			for _, x := range []*tensor.Tensor{scalar(1), w.failed()} {

@@ -2,7 +2,10 @@ package main
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"os"
 	"runtime"
@@ -15,15 +18,20 @@ import (
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/internal/kernel"
 	"github.com/varflow/varflow/internal/launcher"
+	"github.com/varflow/varflow/testutil/conformance"
 )
 
 func newDoctor() *cobra.Command {
-	return &cobra.Command{
+	var check bool
+	cmd := &cobra.Command{
 		Use:     "doctor",
 		Short:   "Say which back ends load, which launcher is found, and which kernels run",
-		Example: "  varflow doctor\n  srun -n 2 varflow doctor",
+		Example: "  varflow doctor\n  srun -n 8 varflow doctor --check",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if check {
+				return checkJob(cmd.Context(), cmd.OutOrStdout())
+			}
 			w := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
 			fmt.Fprintf(w, "machine\t%s/%s, %d cores\n", runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
 			fmt.Fprintf(w, "kernels\t%s\n", kernel.Name())
@@ -39,6 +47,33 @@ func newDoctor() *cobra.Command {
 			return cmp.Or(w.Flush(), err)
 		},
 	}
+	cmd.Flags().BoolVar(&check, "check", false, "under a launcher, run the conformance cases on the job's back end")
+	return cmd
+}
+
+// checkJob has rank 0 print the result of each case.
+func checkJob(ctx context.Context, out io.Writer) (err error) {
+	g, err := collective.Init(ctx, collective.Config{Strict: true})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, g.CloseWithError(err)) }()
+	if g.Rank() != 0 {
+		out = io.Discard
+	}
+	fmt.Fprintf(out, "checking %s on %d ranks\n", g.Backend(), g.Size())
+	opts := conformance.Options{CannotSurviveLoss: g.Backend() == "mpi", CannotKeepRankOrder: g.Backend() == "mpi"}
+	for _, c := range conformance.Cases() {
+		if reason := c.Skip(g.Size(), opts); reason != "" {
+			fmt.Fprintf(out, "skip  %s: %s\n", c.Name, reason)
+		} else if err := c.RunIn(ctx, g.Transport(), opts); err != nil {
+			fmt.Fprintf(out, "FAIL  %v\n", err)
+			return fmt.Errorf("the case %s has failed", c.Name)
+		} else {
+			fmt.Fprintf(out, "ok    %s\n", c.Name)
+		}
+	}
+	return nil
 }
 
 func describePlace(p launcher.Place, err error) string {

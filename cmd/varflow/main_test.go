@@ -35,20 +35,17 @@ func TestRunAndBench(t *testing.T) {
 	require.Regexp(t, `^\[0\] # allreduce of float32 on 3 ranks, back end tcp\n.*wrong\n\[0\] +1048576( +[\d.]+){3} +0\n$`, output)
 }
 
-func TestMPIsOwnReductionsOnThreeRanks(t *testing.T) {
-	ranktest.EachMPI(t, func(t *testing.T, _ string, mpirun func(int, ...string) []string) {
-		for _, name := range []string{"allreduce", "reducescatter"} {
-			command := mpirun(3, "bench", name, "--sizes", "12,96K", "--iterations", "1", "--op", "average")
-			require.Contains(t, ranktest.Start(t, "varflow", nil, command...).Succeed(), "3 ranks, back end mpi")
-		}
-	})
-}
-
 func TestDoctor(t *testing.T) {
 	output := varflow(t, []string{"RANK=1", "WORLD_SIZE=4", "MASTER_ADDR=head", "VARFLOW_MPI_LIBRARY=/no/such"}, "doctor").Succeed()
 	require.Contains(t, output, "torchrun, rank 1 of 4, meeting at head:29517")
 	require.Regexp(t, `back end tcp +available`, output)
 	require.Regexp(t, `back end mpi +not available: `, output)
+}
+
+func TestDoctorChecksAJob(t *testing.T) {
+	output := varflow(t, nil, "run", "-n", "2", ranktest.Self(t), "doctor", "--check").Succeed()
+	require.Contains(t, output, "[0] ok    stack/kvstore")
+	require.Contains(t, output, "[0] skip  collectives/rankorder: it needs 3 ranks")
 }
 
 func TestTraceMergeAndSummary(t *testing.T) {

@@ -1,0 +1,124 @@
+package testutil
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/launcher"
+	"github.com/varflow/varflow/testutil/conformance"
+)
+
+// Plugin is a back end under test.
+type Plugin struct {
+	// Open is its factory. If it is nil, Name is that of a registered back end.
+	Open backend.Factory
+	Name string
+
+	// Sizes are the sizes of group to try. nil means 1, 2, 3 and 5.
+	Sizes []int
+
+	// Processes runs each case on ranks that are new processes, for a plugin that can start only once in a process, and
+	// so that a rank can really be killed. They run the calling test again, up to its call of TestBackend.
+	Processes bool
+
+	// Options has the seed, the watchdog's time, and what the plugin cannot do. VARFLOW_TEST_SEED replaces the seed.
+	conformance.Options
+}
+
+func (p *Plugin) prepare(t testing.TB) {
+	if p.Open == nil {
+		if p.Open = backend.Drivers()[p.Name].Open; p.Open == nil {
+			t.Fatalf("the plugin has no Open, and %q is not registered", p.Name)
+		}
+	}
+	if p.Sizes == nil {
+		p.Sizes = []int{1, 2, 3, 5}
+	}
+	if len(p.Sizes) == 0 || slices.Min(p.Sizes) < 1 {
+		t.Fatalf("the sizes are %v: want at least one, and none below 1", p.Sizes)
+	}
+	if text := os.Getenv("VARFLOW_TEST_SEED"); text != "" {
+		var err error
+		if p.Seed, err = strconv.ParseUint(text, 10, 64); err != nil {
+			t.Fatalf("VARFLOW_TEST_SEED: %v", err)
+		}
+	}
+}
+
+// TestBackend runs every case of package conformance on the plugin, as subtests such as "3ranks/door/order".
+//
+// If the test binary has been started by a launcher, such as mpirun, its processes are the ranks, and each case runs on
+// a split of their group. A process can do that once.
+func TestBackend(t *testing.T, p Plugin) {
+	p.prepare(t)
+	if name := os.Getenv(caseVariable); name != "" {
+		runAsChild(t, &p, name)
+	}
+	if place, err := launcher.Detect(os.Getenv); err != nil || place.Launcher != "" {
+		testLaunched(t, &p)
+		return
+	}
+	parent := t.Name()
+	if p.Processes {
+		p.Kill = func() {} // the children have the real one
+	}
+	for _, size := range p.Sizes {
+		eachCase(t, &p, size, func(t *testing.T, c conformance.Case) error {
+			if p.Processes {
+				return runInChildren(t, parent, c, size)
+			}
+			return c.Run(t.Context(), p.Open, size, p.Options)
+		})
+	}
+}
+
+func eachCase(t *testing.T, p *Plugin, size int, run func(*testing.T, conformance.Case) error) {
+	for _, c := range conformance.Cases() {
+		t.Run(fmt.Sprintf("%dranks/%s", size, c.Name), func(t *testing.T) {
+			if reason := c.Skip(size, p.Options); reason != "" {
+				t.Skip(reason)
+			}
+			if err := run(t, c); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+}
+
+// join opens the plugin as a rank of the launcher's job.
+func (p *Plugin) join(ctx context.Context) (*collective.Group, error) {
+	if _, registered := backend.Drivers()[p.Name]; !registered {
+		p.Name = "plugin under test"
+		backend.Register(p.Name, backend.Driver{Open: p.Open})
+	}
+	return collective.Init(ctx, collective.Config{Backend: p.Name, Strict: true})
+}
+
+func testLaunched(t *testing.T, p *Plugin) {
+	g, err := p.join(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	eachCase(t, p, g.Size(), func(t *testing.T, c conformance.Case) error { return c.RunIn(t.Context(), g.Transport(), p.Options) })
+	if err := g.Close(); err != nil {
+		t.Error(err)
+	}
+}
+
+// TestAsyncOp runs every async case of package conformance on an op, as subtests.
+func TestAsyncOp(t *testing.T, op conformance.AsyncOp) {
+	for _, c := range conformance.AsyncCases() {
+		t.Run(c.Name, func(t *testing.T) {
+			if err := c.Run(t.Context(), op, conformance.Options{Timeout: 10 * time.Second}); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+}

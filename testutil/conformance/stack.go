@@ -1,0 +1,64 @@
+package conformance
+
+import (
+	"strings"
+	"sync"
+
+	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/horovod"
+	"github.com/varflow/varflow/kvstore"
+	"github.com/varflow/varflow/ops"
+	"github.com/varflow/varflow/tensor"
+	"github.com/varflow/varflow/vars"
+)
+
+const ruleCrossing = "a failure on one rank reaches all, and the next step works"
+
+// steps runs three steps of an exchange of gradients on an engine. In the second, the last rank's gradient has failed.
+func (c *check) steps(e *engine.Engine, exchange func(grad *tensor.Tensor)) {
+	const n = 5000
+	of := func(rank int) tensor.Buffer { return c.data(rank, tensor.F32, n) }
+	for step := range 3 {
+		c.doing("step %d of 3, on %d float32", step+1, n)
+		grad := tensor.On(vars.New("grad"), of(c.rank))
+		if step == 1 && c.rank == c.size-1 {
+			e.Push(c.ctx, ops.Op{Name: "load", Invalid: errOnPurpose}, vars.Write(grad))
+		}
+		exchange(grad)
+		if err := e.Wait(c.ctx, grad); step == 1 {
+			c.require(err != nil && strings.Contains(err.Error(), errOnPurpose.Error()), ruleCrossing, "got: %v", err)
+		} else {
+			c.works(err)
+			c.same(c.oracle(collective.Sum, of).Bytes(), grad.Buffer().Bytes(), ruleResult)
+		}
+	}
+}
+
+func (c *check) engine() *engine.Engine {
+	e, err := engine.New(engine.Config{Workers: 2})
+	c.works(err)
+	return e
+}
+
+func checkHorovod(c *check) {
+	e := c.engine()
+	defer e.Close(c.ctx)
+	s, err := horovod.New(c.ctx, e, collective.New(c.b), horovod.Config{})
+	c.works(err)
+	defer s.Close(c.ctx)
+	c.steps(e, func(grad *tensor.Tensor) { s.AllReduce(c.ctx, "grad", grad, grad, collective.Sum) })
+}
+
+func checkKVStore(c *check) {
+	e := c.engine()
+	defer e.Close(c.ctx)
+	s, err := kvstore.New(c.ctx, e, kvstore.Config{Group: collective.New(c.b)})
+	c.works(err)
+	defer s.Close(c.ctx)
+	var first sync.Once
+	c.steps(e, func(grad *tensor.Tensor) {
+		first.Do(func() { s.Init(c.ctx, "grad", grad) })
+		s.PushPull(c.ctx, "grad", grad, grad)
+	})
+}

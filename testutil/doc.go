@@ -1,0 +1,9 @@
+// Package testutil is for the tests of plugins and of runtimes that embed varflow.
+//
+//   - [TestBackend] checks a collective back end in one call, and [BenchmarkBackend] times it.
+//   - [TestAsyncOp] checks an op's use of its callback.
+//   - [Inject] makes any back end slow, failing, hanging, corrupt or cut off.
+//   - [Engine], [Cluster] and [Shuffle] are for a runtime's own tests.
+//
+// The checks for leaks see the whole process, so do not run these tests in parallel with others.
+package testutil
