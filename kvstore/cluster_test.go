@@ -209,7 +209,7 @@ func TestAKilledRank(t *testing.T) {
 		x := filled(1, 100_000)
 		w.Init(ctx, "x", x)
 		var err error
-		for round, since := 0, 0; err == nil && since < 5; round++ {
+		for round, since := 0, 0; w.g.Rank() != 0 || (err == nil && since < 5); round++ { // only rank 0 reports, and leaves
 			w.PushPull(ctx, "x", x, x)
 			if err = w.e.Wait(ctx, x); round == 2 {
 				fmt.Println("running")

@@ -11,9 +11,14 @@ import (
 	"github.com/varflow/varflow/collective/backend"
 )
 
-// idlePolls is how often a call finds nothing to move before it goes to sleep, which takes about 100 µs.
-// A peer that is running answers sooner than the network poller could wake this rank.
-const idlePolls = 150
+const (
+	// idlePolls is how often a call finds nothing to move before it goes to sleep, which takes about 100 µs.
+	// A peer that is running answers sooner than the network poller could wake this rank.
+	idlePolls = 150
+	// A call that has moved much waits longer, by one poll for every bytesPerPoll, since its peer has as much to copy.
+	bytesPerPoll = 256
+	maxIdlePolls = 2000
+)
 
 func (e *end) Exchange(ctx context.Context, sends, recvs []backend.Message) error {
 	e.calls.RLock()
@@ -54,7 +59,8 @@ func (e *end) Exchange(ctx context.Context, sends, recvs []backend.Message) erro
 
 // poll moves data on this goroutine, for as long as it flows.
 func poll(ctx context.Context, lanes []*lane) (failed *lane, err error) {
-	for idle, open := 0, true; open && idle < idlePolls && ctx.Err() == nil; idle++ {
+	patience := idlePolls
+	for idle, open := 0, true; open && idle < patience && ctx.Err() == nil; idle++ {
 		open = false
 		for _, l := range lanes {
 			if len(l.rest) == 0 || l.try == nil {
@@ -65,7 +71,7 @@ func poll(ctx context.Context, lanes []*lane) (failed *lane, err error) {
 				return l, err
 			}
 			if open = open || len(l.rest) > 0; n > 0 {
-				idle = 0
+				idle, patience = 0, min(patience+n/bytesPerPoll, maxIdlePolls)
 			}
 		}
 		if idle%8 == 7 {
