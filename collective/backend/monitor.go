@@ -105,6 +105,9 @@ func (m *Monitor) Close(cause error) {
 	if m.closed.CompareAndSwap(nil, &cause) {
 		close(m.stop)
 		m.allChanged()
+		if aborted := m.aborted.Load(); aborted != nil {
+			m.tellAll(noticeAbort, *aborted) // or the goodbye could reach a third rank before the abort itself does
+		}
 		m.tellAll(noticeGoodbye, cause)
 		// A peer hangs up when it has read the goodbye. To hang up first could discard it on the way.
 		impatient := time.AfterFunc(noticeTimeout, func() {

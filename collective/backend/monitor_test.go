@@ -40,6 +40,24 @@ func TestMonitorTellsSlowFromDead(t *testing.T) {
 	})
 }
 
+func TestAGoodbyeDoesNotOvertakeAnAbort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// Rank 0's own notice to rank 2 is as slow as can be: they have no connection.
+		zeroToOne, oneToZero := net.Pipe()
+		oneToTwo, twoToOne := net.Pipe()
+		var ranks [3]Monitor
+		for r, conns := range [][]net.Conn{{nil, zeroToOne, nil}, {oneToZero, nil, oneToTwo}, {nil, twoToOne, nil}} {
+			ranks[r].Start(conns, 0, func(int) {})
+			defer ranks[r].Close(io.EOF)
+		}
+		ranks[0].Abort(ErrAborted)
+		synctest.Wait()
+		ranks[1].Close(io.EOF)
+		require.ErrorIs(t, ranks[2].Err(1), ErrAborted)
+		require.ErrorIs(t, ranks[2].Err(2), ErrAborted)
+	})
+}
+
 func FuzzReadNotice(f *testing.F) {
 	f.Add([]byte{noticeBeat, 0, 0, 0, 0})
 	f.Add([]byte{noticeAbort, 4, 0, 0, 0, 1, 0, 2, 'x'})

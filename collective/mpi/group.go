@@ -139,6 +139,9 @@ func (g *group) leave(cause error) {
 	g.starting.Lock()
 	defer g.starting.Unlock()
 	if g.closed.CompareAndSwap(nil, &cause) {
+		if aborted := g.aborted.Load(); aborted != nil { // or the goodbye could reach a third rank before the abort does
+			g.tellAll(*aborted, func(*peer) int64 { return abortNotice })
+		}
 		g.tellAll(cause, func(p *peer) int64 { return p.sent.Load() })
 	}
 }
