@@ -12,6 +12,7 @@ linters:
         - (*github.com/varflow/varflow/engine.Engine).Close
         - (*github.com/varflow/varflow/horovod.Session).Close
         - (*github.com/varflow/varflow/collective.Group).Close
+        - (*github.com/varflow/varflow/kvstore.Store).Close
     revive:
       rules:
         - name: exported
