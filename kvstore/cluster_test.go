@@ -20,15 +20,15 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/varflow/varflow/collective"
+	_ "github.com/varflow/varflow/collective/mpi"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/horovod"
 	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/race"
 	"github.com/varflow/varflow/internal/ranktest"
 	"github.com/varflow/varflow/kvstore"
 	"github.com/varflow/varflow/ops/optim"
 	"github.com/varflow/varflow/tensor"
-
-	_ "github.com/varflow/varflow/collective/mpi"
 )
 
 // worker is all that one rank of a test has.
@@ -183,6 +183,9 @@ func startRanks(t *testing.T, backend, role, test string) (ranks []*ranktest.Pro
 }
 
 func TestMXNetsNumbersAcrossProcesses(t *testing.T) {
+	if race.Enabled {
+		t.Skip("the race detector cannot see across processes")
+	}
 	for _, backend := range slices.DeleteFunc([]string{"shm", "tcp"}, func(name string) bool { return !collective.Available(name) }) {
 		for _, rank := range startRanks(t, backend, "test", "TestMXNetsNumbers") {
 			require.Equal(t, "PASS\n", rank.Succeed())
