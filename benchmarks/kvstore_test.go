@@ -1,7 +1,6 @@
 package benchmarks
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"runtime"
@@ -19,30 +18,10 @@ import (
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/collective/local"
 	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/internal/ranktest"
 	"github.com/varflow/varflow/kvstore"
 	"github.com/varflow/varflow/tensor"
 )
-
-// counted adds up the bytes that a rank sends, in its splits too.
-type counted struct {
-	backend.Backend
-	bytes *atomic.Int64
-}
-
-func (c counted) Exchange(ctx context.Context, sends, recvs []backend.Message) error {
-	for _, m := range sends {
-		c.bytes.Add(int64(len(m.Data)))
-	}
-	return c.Backend.Exchange(ctx, sends, recvs)
-}
-
-func (c counted) Split(ctx context.Context, ranks []int) (backend.Backend, error) {
-	b, err := c.Backend.Split(ctx, ranks)
-	if b == nil {
-		return nil, err
-	}
-	return counted{b, c.bytes}, err
-}
 
 // onStores runs rank on a store at each end.
 func onStores(b *testing.B, ends []backend.Backend, cfg kvstore.Config, rank func(*engine.Engine, *collective.Group, *kvstore.Store)) {
@@ -112,7 +91,7 @@ func BenchmarkCompression(b *testing.B) {
 	sent := func(c kvstore.Compression, pushes int) float64 {
 		var bytes atomic.Int64
 		ends := local.New(2)
-		onStores(b, []backend.Backend{counted{ends[0], &bytes}, counted{ends[1], &bytes}}, kvstore.Config{Compression: c},
+		onStores(b, []backend.Backend{ranktest.Metered(ends[0], &bytes), ranktest.Metered(ends[1], &bytes)}, kvstore.Config{Compression: c},
 			func(_ *engine.Engine, _ *collective.Group, s *kvstore.Store) {
 				x := tensor.New[float32](4 << 20)
 				s.Init(ctx, "w", x)

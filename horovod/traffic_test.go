@@ -15,31 +15,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varflow/varflow/collective"
-	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/collective/local"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/engine/trace"
 	"github.com/varflow/varflow/horovod"
+	"github.com/varflow/varflow/internal/ranktest"
 	"github.com/varflow/varflow/tensor"
 )
-
-// metered counts the bytes that a rank sends, in its splits too.
-type metered struct {
-	backend.Backend
-	bytes *atomic.Int64
-}
-
-func (m metered) Exchange(ctx context.Context, sends, recvs []backend.Message) error {
-	for _, message := range sends {
-		m.bytes.Add(int64(len(message.Data)))
-	}
-	return m.Backend.Exchange(ctx, sends, recvs)
-}
-
-func (m metered) Split(ctx context.Context, ranks []int) (backend.Backend, error) {
-	b, err := m.Backend.Split(ctx, ranks)
-	return metered{b, m.bytes}, err
-}
 
 // meter runs body on two ranks. sent returns the bytes that both have sent so far, once both are idle.
 func meter(t *testing.T, cfg func(*engine.Engine) horovod.Config, body func(ctx context.Context, r rank, sent func() int64)) {
@@ -48,7 +30,7 @@ func meter(t *testing.T, cfg func(*engine.Engine) horovod.Config, body func(ctx 
 		var ranks sync.WaitGroup
 		for _, b := range local.New(2) {
 			ranks.Go(func() {
-				ctx, g := t.Context(), collective.New(metered{b, &bytes})
+				ctx, g := t.Context(), collective.New(ranktest.Metered(b, &bytes))
 				e, err := engine.New(engine.Config{Workers: 1})
 				require.NoError(t, err)
 				defer e.Close(ctx)
