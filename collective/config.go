@@ -27,8 +27,8 @@ type Config struct {
 	// RankOrder (VARFLOW_RANK_ORDER) turns MPI's own reductions off, so that sums have the same bits as elsewhere.
 	RankOrder bool
 
-	// Address (VARFLOW_ADDR) is the host and port at which the ranks meet rank 0. The default is the launcher's.
-	Address string
+	// Addr (VARFLOW_ADDR) is the host and port at which the ranks meet rank 0. The default is the launcher's.
+	Addr string
 
 	// Interface (VARFLOW_INTERFACE) is the name or the IP address of the interface on which tcp listens.
 	// The default is the one through which the rank has reached the meeting point.
@@ -55,7 +55,7 @@ const (
 func (c Config) withEnvironment() (Config, error) {
 	text := func(s string) (string, error) { return s, nil }
 	err := errors.Join(
-		fill(&c.Backend, "VARFLOW_BACKEND", text), fill(&c.Address, "VARFLOW_ADDR", text),
+		fill(&c.Backend, "VARFLOW_BACKEND", text), fill(&c.Addr, "VARFLOW_ADDR", text),
 		fill(&c.Interface, "VARFLOW_INTERFACE", text), fill(&c.Secret, "VARFLOW_SECRET", text),
 		fill(&c.RankOrder, "VARFLOW_RANK_ORDER", strconv.ParseBool), fill(&c.TLS, "VARFLOW_TLS", strconv.ParseBool),
 		fill(&c.StartTimeout, "VARFLOW_START_TIMEOUT", time.ParseDuration),
@@ -64,8 +64,8 @@ func (c Config) withEnvironment() (Config, error) {
 	if min(c.StartTimeout, c.PeerTimeout) < shortestTimeout {
 		err = errors.Join(err, fmt.Errorf("the time-outs are %v and %v: want at least %v", c.StartTimeout, c.PeerTimeout, shortestTimeout))
 	}
-	if _, _, noPort := net.SplitHostPort(c.Address); c.Address != "" && noPort != nil {
-		c.Address = net.JoinHostPort(strings.Trim(c.Address, "[]"), strconv.Itoa(launcher.DefaultPort))
+	if _, _, noPort := net.SplitHostPort(c.Addr); c.Addr != "" && noPort != nil {
+		c.Addr = net.JoinHostPort(strings.Trim(c.Addr, "[]"), strconv.Itoa(launcher.DefaultPort))
 	}
 	return c, err
 }

@@ -67,15 +67,12 @@ func init() {
 
 func opened(open backend.Factory, network backend.Network) func(t testing.TB, n int) []backend.Backend {
 	return func(t testing.TB, n int) []backend.Backend {
-		ends, everyone := local.New(n), make([]int, n)
-		for r := range everyone {
-			everyone[r] = r
-		}
+		ends := local.New(n)
 		var ranks sync.WaitGroup
 		for r := range ends {
 			ranks.Go(func() {
 				var err error
-				ends[r], err = backend.Reconnect(t.Context(), ends[r], everyone, backend.Job{Network: network}, open)
+				ends[r], err = open(t.Context(), backend.Job{Rank: r, Size: n, Swap: backend.SwapThrough(ends[r]), Network: network})
 				assert.NoError(t, err)
 			})
 		}

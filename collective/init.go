@@ -99,8 +99,8 @@ func (g *Group) findLocalRank(ctx context.Context) error {
 	return err
 }
 
-// Backend returns the name of the back end that [Init] or [RunLocal] chose, or "" for a group made by [New].
-func (g *Group) Backend() string { return g.backendName }
+// BackendName returns the name of the back end that [Init] or [RunLocal] chose, or "" for a group made by [New].
+func (g *Group) BackendName() string { return g.backendName }
 
-// Transport returns the back end itself, for tools that test it. It must not be used while the group is.
-func (g *Group) Transport() backend.Backend { return g.backend }
+// Backend returns the back end itself, for tools that test it. It must not be used while the group is.
+func (g *Group) Backend() backend.Backend { return g.backend }

@@ -33,7 +33,7 @@ var world *collective.Group
 var roles = map[string]func(ctx context.Context, g *collective.Group) error{
 	// describe says where the rank is.
 	"describe": func(_ context.Context, g *collective.Group) error {
-		fmt.Printf("rank %d of %d, local rank %d, on %s\n", g.Rank(), g.Size(), g.LocalRank(), g.Backend())
+		fmt.Printf("rank %d of %d, local rank %d, on %s\n", g.Rank(), g.Size(), g.LocalRank(), g.BackendName())
 		return nil
 	},
 

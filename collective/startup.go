@@ -32,11 +32,11 @@ func (s *startup) open(ctx context.Context) (b backend.Backend, err error) {
 		return nil, err
 	}
 	drivers := backend.Drivers()
-	switch address := cmp.Or(s.Address, s.place.Address); {
+	switch address := cmp.Or(s.Addr, s.place.Address); {
 	case s.Backend == "mpi":
 		return drivers["mpi"].Open(ctx, job)
 	case job.Size == 1:
-		job.Swap = backend.SwapThrough(local.New(1)[0], []int{0})
+		job.Swap = backend.SwapThrough(local.New(1)[0])
 	case address != "":
 		meeting, failure := tcp.Meet(ctx, address, job)
 		if failure != nil {
@@ -54,11 +54,7 @@ func (s *startup) open(ctx context.Context) (b backend.Backend, err error) {
 				err = errors.Join(err, s.mpi.Close(s.blame(err)))
 			}
 		}()
-		everyone := make([]int, job.Size)
-		for rank := range everyone {
-			everyone[rank] = rank
-		}
-		job.Swap = backend.SwapThrough(s.mpi, everyone)
+		job.Swap = backend.SwapThrough(s.mpi)
 	case s.place.Launcher == launcher.Slurm:
 		return nil, errors.New("this process is in a Slurm job, but not in one of its steps: start it with srun")
 	default:

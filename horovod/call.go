@@ -37,7 +37,7 @@ type request struct {
 
 	dsts, srcs []*tensor.Tensor
 	output     *Output
-	splits     []int
+	counts     []int
 	over       []vars.Ref // what a barrier writes
 	invalid    error
 	ended      callback.Done

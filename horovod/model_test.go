@@ -27,7 +27,7 @@ type use struct {
 	root       int
 	priority   int
 	in         [][]float32 // by rank
-	cuts       [][]int     // by rank: the splits of an all-to-all, or the indices of a gather or a scatter
+	cuts       [][]int     // by rank: the counts of an all-to-all, or the indices of a gather or a scatter
 	failing    []int
 	odd        int // the rank that calls something else, or -1
 }

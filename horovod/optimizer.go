@@ -18,8 +18,8 @@ import (
 
 // OptimizerConfig sets an [Optimizer] up. The zero value sums the ranks' gradients at every step.
 type OptimizerConfig struct {
-	// Op combines the ranks' gradients: Sum, Average or [Adasum].
-	Op collective.ReduceOp
+	// ReduceOp combines the ranks' gradients: Sum, Average or [Adasum].
+	ReduceOp collective.ReduceOp
 	// Passes is the number of backward passes whose gradients are summed on each rank for one update. 0 means one.
 	Passes int
 	// ClipNorm scales the combined gradients down, if the norm of them all together exceeds it. 0 means no limit.
@@ -58,8 +58,8 @@ func NewOptimizer(s *Session, local *optim.Optimizer, params []Parameter, cfg Op
 	switch {
 	case s == nil || local == nil:
 		return nil, errors.New("horovod: NewOptimizer needs a session and an optimizer")
-	case cfg.Op != collective.Sum && cfg.Op != collective.Average && cfg.Op != Adasum:
-		return nil, fmt.Errorf("horovod: gradients cannot be combined by %v", cfg.Op)
+	case cfg.ReduceOp != collective.Sum && cfg.ReduceOp != collective.Average && cfg.ReduceOp != Adasum:
+		return nil, fmt.Errorf("horovod: gradients cannot be combined by %v", cfg.ReduceOp)
 	case cfg.Passes < 0 || cfg.ClipNorm < 0 || math.IsNaN(cfg.ClipNorm):
 		return nil, fmt.Errorf("horovod: Passes is %d and ClipNorm %v: neither may be negative", cfg.Passes, cfg.ClipNorm)
 	}
@@ -105,7 +105,7 @@ func (o *Optimizer) Step(ctx context.Context) {
 	checks := []vars.Access{vars.Overwrite(o.verdict)}
 	for i, s := range o.slots {
 		sum := []*tensor.Tensor{s.sum}
-		r := allReduceRequest(sum, sum, o.cfg.Op, append([]Option{Priority(len(o.slots) - i)}, o.cfg.Options...))
+		r := allReduceRequest(sum, sum, o.cfg.ReduceOp, append([]Option{Priority(len(o.slots) - i)}, o.cfg.Options...))
 		r.finite = true
 		o.session.push(ctx, "grad "+s.Name, r)
 		e.Push(committed, ops.Op{Name: "check " + s.Name, Run: s.check}, vars.Read(s.sum), vars.Overwrite(s.checked))

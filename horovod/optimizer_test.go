@@ -99,7 +99,7 @@ func TestCancellingAfterTheGradientsHaveGoneStopsNoRank(t *testing.T) {
 
 func TestAccumulationAndClipping(t *testing.T) {
 	cluster(t, 2, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
-		m := newModel(t, r, horovod.OptimizerConfig{Op: collective.Average, Passes: 3, ClipNorm: 5})
+		m := newModel(t, r, horovod.OptimizerConfig{ReduceOp: collective.Average, Passes: 3, ClipNorm: 5})
 		for pass := range 3 {
 			if m.backward(ctx, 1, 1); pass == 0 && r.Rank() == 1 {
 				r.fail(ctx, m.params[0].Grad)
@@ -139,7 +139,7 @@ func TestNewOptimizerNamesWhatIsWrong(t *testing.T) {
 		require.NoError(t, err)
 		_, err = horovod.NewOptimizer(r.Session, sgd, []horovod.Parameter{{Name: "w", Value: floats(1), Grad: floats(1, 2)}}, horovod.OptimizerConfig{})
 		assert.ErrorContains(t, err, `parameter "w"`)
-		_, err = horovod.NewOptimizer(r.Session, sgd, nil, horovod.OptimizerConfig{Op: collective.Max})
+		_, err = horovod.NewOptimizer(r.Session, sgd, nil, horovod.OptimizerConfig{ReduceOp: collective.Max})
 		assert.ErrorContains(t, err, "cannot be combined by max")
 	})
 }

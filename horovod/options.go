@@ -9,6 +9,7 @@ import (
 )
 
 // Option adjusts one call. All but [Priority] are for all-reduces, and must be the same on all ranks.
+// A nil Option does nothing.
 type Option func(*request)
 
 // Priority makes a call travel before those of lower priority that are ready at the same time. The default is 0.
@@ -33,7 +34,9 @@ func Compress(dtype tensor.DType) Option {
 func newRequest(sig signature, opts []Option) *request {
 	r := &request{signature: sig}
 	for _, opt := range opts {
-		opt(r)
+		if opt != nil {
+			opt(r)
+		}
 	}
 	if r.kind != kindAllReduce && (r.scaled() || r.wire != 0) {
 		r.refuse("only an all-reduce can be scaled or compressed")

@@ -19,23 +19,23 @@ func (s *Session) AllGather(ctx context.Context, name string, dst *Output, src *
 	s.push(ctx, name, r)
 }
 
-// AllToAll pushes an op that sends the next splits[r] rows of src to rank r, and joins the rows that it receives in
-// rank order. nil splits are equal ones.
-func (s *Session) AllToAll(ctx context.Context, name string, dst *Output, src *tensor.Tensor, splits []int, opts ...Option) {
+// AllToAll pushes an op that sends the next counts[r] rows of src to rank r, and joins the rows that it receives in
+// rank order. nil counts are equal ones.
+func (s *Session) AllToAll(ctx context.Context, name string, dst *Output, src *tensor.Tensor, counts []int, opts ...Option) {
 	r := newRequest(newSignature(kindAllToAll, src), opts)
-	r.output, r.srcs, r.splits = dst, []*tensor.Tensor{src}, slices.Clone(splits)
+	r.output, r.srcs, r.counts = dst, []*tensor.Tensor{src}, slices.Clone(counts)
 	rows, _ := r.rows(src)
-	if splits == nil {
-		r.splits = slices.Repeat([]int{rows / s.Size()}, s.Size())
+	if counts == nil {
+		r.counts = slices.Repeat([]int{rows / s.Size()}, s.Size())
 	}
 	left := rows
-	for _, n := range r.splits {
+	for _, n := range r.counts {
 		if left -= n; n < 0 || n > rows {
 			left = math.MinInt / 2
 		}
 	}
-	if left != 0 || len(r.splits) != s.Size() {
-		r.refuse("the splits %v are not one for each of %d ranks, adding up to %d rows", r.splits, s.Size(), rows)
+	if left != 0 || len(r.counts) != s.Size() {
+		r.refuse("the counts %v are not one for each of %d ranks, adding up to %d rows", r.counts, s.Size(), rows)
 	}
 	s.push(ctx, name, r)
 }
@@ -78,15 +78,15 @@ func (s *Session) allGather(t *task) error {
 }
 
 func (s *Session) allToAll(t *task) error {
-	l, src, splits := t.layouts[0], t.source(0), t.splits
-	if splits == nil {
-		splits = make([]int, s.Size())
+	l, src, sent := t.layouts[0], t.source(0), t.counts
+	if sent == nil {
+		sent = make([]int, s.Size())
 	}
-	counts, err := s.swapCounts(splits)
+	counts, err := s.swapCounts(sent)
 	if err != nil {
 		return err
 	}
-	return s.swapRows(cmp.Or(t.output, new(Output)).resize(l, counts, src), src, counts, splits, l.rowLen())
+	return s.swapRows(cmp.Or(t.output, new(Output)).resize(l, counts, src), src, counts, sent, l.rowLen())
 }
 
 func (s *Session) reduceScatter(t *task) error {

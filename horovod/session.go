@@ -19,10 +19,10 @@ import (
 
 // Session is one rank's end of a stream of named collectives. Its methods are safe for concurrent use, though calls
 // that share a name need an order, to be matched by.
-//
-// Everything under mu is driven by events: an op's turn, a frame from a peer, the end of a batch. Each calls into the
-// machine and then flush. One goroutine for each direction of each link moves frames, and one carries out the batches.
 type Session struct {
+	// Everything under mu is driven by events: an op's turn, a frame from a peer, the end of a batch. Each calls into the
+	// machine and then flush. One goroutine for each direction of each link moves frames, and one carries out the batches.
+
 	engine *engine.Engine
 	cfg    Config
 	// Private duplicates, so that the ranks can negotiate the next batch while one travels.

@@ -26,7 +26,7 @@ func (s *Store) SetLearningRate(ctx context.Context, rate float64) error {
 
 // ProfilerConfig sets the servers' profilers up.
 type ProfilerConfig struct {
-	// File is a name within each server's Config.Folder, to which the server adds its rank. "" means "profile.json".
+	// File is a name within each server's Config.Dir, to which the server adds its rank. "" means "profile.json".
 	File string
 	// MaxBytes is that of trace.Config.
 	MaxBytes int
@@ -37,15 +37,17 @@ func (s *Store) ConfigureProfiler(ctx context.Context, cfg ProfilerConfig) error
 	return s.builtIn(ctx, "configure", builtIn{ProfilerConfig: cfg})
 }
 
-// RunProfiler starts the servers' profilers anew, or stops them. They record the engine's ops and each key's updates.
-func (s *Store) RunProfiler(ctx context.Context, run bool) error {
-	return s.builtIn(ctx, "run", builtIn{On: run})
-}
+// StartProfiler has the servers' profilers begin anew. They record the engine's ops and each key's updates.
+func (s *Store) StartProfiler(ctx context.Context) error { return s.builtIn(ctx, "start", builtIn{}) }
 
-// PauseProfiler pauses the servers' profilers, or resumes them.
-func (s *Store) PauseProfiler(ctx context.Context, pause bool) error {
-	return s.builtIn(ctx, "pause", builtIn{On: pause})
-}
+// StopProfiler ends the servers' recordings, and keeps them.
+func (s *Store) StopProfiler(ctx context.Context) error { return s.builtIn(ctx, "stop", builtIn{}) }
+
+// PauseProfiler has the servers' profilers leave out what follows, until ResumeProfiler.
+func (s *Store) PauseProfiler(ctx context.Context) error { return s.builtIn(ctx, "pause", builtIn{}) }
+
+// ResumeProfiler ends a pause.
+func (s *Store) ResumeProfiler(ctx context.Context) error { return s.builtIn(ctx, "resume", builtIn{}) }
 
 // DumpProfiler has each server write its trace, and returns the files' paths on the servers.
 func (s *Store) DumpProfiler(ctx context.Context) (paths []string, err error) {
@@ -59,7 +61,6 @@ func (s *Store) DumpProfiler(ctx context.Context) (paths []string, err error) {
 // builtIn is the body of a command that every server knows.
 type builtIn struct {
 	ProfilerConfig
-	On   bool
 	Rate string
 }
 

@@ -46,8 +46,8 @@ type Config struct {
 	// Commands are what this rank answers, as a server, to [Store.Command].
 	Commands map[string]func(ctx context.Context, body []byte) ([]byte, error)
 
-	// Folder is the only place where this rank writes, as a server, when it is told to dump its profile.
-	Folder string
+	// Dir is the only place where this rank writes, as a server, when it is told to dump its profile.
+	Dir string
 }
 
 func (c *Config) check(ranks int) error {

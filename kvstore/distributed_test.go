@@ -36,7 +36,7 @@ func TestAFailedPushFailsItsRoundOnEveryWorker(t *testing.T) {
 			}{
 				{`rank 1: op "load": boom`, func() { w.Push(ctx, "w", w.failed()) }},
 				{`key "w" holds float64[1], not float32[1]`, func() { w.Push(ctx, "w", filled(1, 1)) }},
-				{`key "w" has 1 rows, and none numbered 4`, func() { w.PushRows(ctx, "w", tensor.Wrap([]int32{4}), scalar(1)) }},
+				{`key "w" has 1 rows, and none numbered 4`, func() { w.PushRows(ctx, "w", scalar(1), tensor.Wrap([]int32{4})) }},
 				{"nil variable", func() { w.Push(ctx, "w", nil) }},
 			} {
 				if w.g.Rank() == 1 {
@@ -108,7 +108,7 @@ func TestRows(t *testing.T) {
 			cluster(t, 3, kvstore.Config{Mode: mode, Updater: twice}, func(ctx context.Context, w worker) {
 				w.Init(ctx, "table", filled(1, 4, width))
 				ids := [][]int64{{3, 1, 3}, {}, {1}}[w.g.Rank()]
-				w.PushRows(ctx, "table", tensor.Wrap(ids), filled(float32(w.g.Rank()+1), len(ids), width))
+				w.PushRows(ctx, "table", filled(float32(w.g.Rank()+1), len(ids), width), tensor.Wrap(ids))
 				out := filled(9, 4, width)
 				w.PullRows(ctx, "table", out, tensor.Wrap([]int32{3, 0, 1, 3}))
 				assert.NoError(w.t, w.e.WaitAll(ctx))
@@ -183,7 +183,7 @@ func TestAsyncHistoriesAreLinearizable(t *testing.T) {
 func TestCommands(t *testing.T) {
 	dir, outside := t.TempDir(), t.TempDir()
 	var calls atomic.Int32
-	cfg := kvstore.Config{Servers: 2, Folder: dir, Commands: map[string]func(context.Context, []byte) ([]byte, error){
+	cfg := kvstore.Config{Servers: 2, Dir: dir, Commands: map[string]func(context.Context, []byte) ([]byte, error){
 		"echo":  func(_ context.Context, body []byte) ([]byte, error) { return body, nil },
 		"flaky": func(context.Context, []byte) ([]byte, error) { return nil, []error{errBoom, nil}[calls.Add(1)%2] },
 		"crash": func(context.Context, []byte) ([]byte, error) { panic("ouch") },
@@ -199,13 +199,13 @@ func TestCommands(t *testing.T) {
 		}
 		assert.ErrorContains(t, w.SetLearningRate(ctx, 1), "no learning rate")
 
-		assert.NoError(t, errors.Join(w.ConfigureProfiler(ctx, kvstore.ProfilerConfig{File: "p.json"}), w.RunProfiler(ctx, true)))
+		assert.NoError(t, errors.Join(w.ConfigureProfiler(ctx, kvstore.ProfilerConfig{File: "p.json"}), w.StartProfiler(ctx)))
 		w.Init(ctx, "w", scalar(0))
-		for _, pause := range []bool{false, true, false} {
-			assert.NoError(t, w.PauseProfiler(ctx, pause))
+		for _, command := range []func(context.Context) error{w.ResumeProfiler, w.PauseProfiler, w.ResumeProfiler} {
+			assert.NoError(t, command(ctx))
 			w.Push(ctx, "w", scalar(1))
 		}
-		assert.NoError(t, w.RunProfiler(ctx, false))
+		assert.NoError(t, w.StopProfiler(ctx))
 		paths, err := w.DumpProfiler(ctx)
 		assert.NoError(t, err)
 		assert.Equal(t, []string{filepath.Join(dir, "p.rank1.json"), filepath.Join(dir, "p.rank2.json")}, paths)

@@ -58,8 +58,8 @@ func (s *Store) Init(ctx context.Context, key string, value *tensor.Tensor) {
 	}
 }
 
-// Broadcast is Init and then Pull, which gives every worker rank 0's value.
-func (s *Store) Broadcast(ctx context.Context, key string, value *tensor.Tensor, outs ...*tensor.Tensor) {
-	s.Init(ctx, key, value)
-	s.Pull(ctx, key, outs...)
+// Broadcast is Init with src and then Pull into dst, which may be src. It gives every worker rank 0's value.
+func (s *Store) Broadcast(ctx context.Context, key string, dst, src *tensor.Tensor) {
+	s.Init(ctx, key, src)
+	s.Pull(ctx, key, dst)
 }

@@ -58,13 +58,13 @@ func (s *server) builtIn(name string, body []byte) ([]byte, error) {
 	case name == "configure":
 		p.file.Store(&b.File)
 		p.Configure(trace.Config{MaxBytes: b.MaxBytes, Rank: s.rank})
-	case name == "run" && b.On:
+	case name == "start":
 		p.Start()
-	case name == "run":
+	case name == "stop":
 		p.Stop()
-	case name == "pause" && b.On:
-		p.Pause()
 	case name == "pause":
+		p.Pause()
+	case name == "resume":
 		p.Resume()
 	case name == "dump":
 		return s.dump()
@@ -76,12 +76,12 @@ func (s *server) builtIn(name string, body []byte) ([]byte, error) {
 
 // dump goes through os.Root, which also refuses a link that leads out of the folder.
 func (s *server) dump() ([]byte, error) {
-	if s.cfg.Folder == "" {
-		return nil, errors.New("this server has no Config.Folder to write in")
+	if s.cfg.Dir == "" {
+		return nil, errors.New("this server has no Config.Dir to write in")
 	}
 	name := cmp.Or(*cmp.Or(s.profile.file.Load(), new(string)), "profile.json")
 	name = fmt.Sprint(strings.TrimSuffix(name, filepath.Ext(name)), ".rank", s.rank, filepath.Ext(name))
-	root, err := os.OpenRoot(s.cfg.Folder)
+	root, err := os.OpenRoot(s.cfg.Dir)
 	if err != nil {
 		return nil, err
 	}
@@ -90,5 +90,5 @@ func (s *server) dump() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return []byte(filepath.Join(s.cfg.Folder, name)), errors.Join(s.profile.Dump(file), file.Close())
+	return []byte(filepath.Join(s.cfg.Dir, name)), errors.Join(s.profile.Dump(file), file.Close())
 }

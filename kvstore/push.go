@@ -20,6 +20,7 @@ import (
 type contribution struct {
 	invalid error
 	reads   []vars.Access
+	clock   int // the worker's pushes to the key so far, with this one
 	// check finds what makes the push fail, before the workers agree on it.
 	check func() error
 	// dense writes the whole sum to the stage, for AllReduce mode.
@@ -84,51 +85,64 @@ func (e *entry) staging() *tensor.Tensor {
 // contribute needs calling.
 func (s *Store) contribute(ctx context.Context, e *entry, c *contribution) {
 	e.clock++
-	clock := e.clock
-	reads := slices.Clip(append(c.reads, vars.Read(s.open), vars.Read(e.home)))
-	send := func(_ context.Context, done callback.Done) {
-		s.callShares(e, kindPush, done, func(sh share, m *message, k *call) {
-			m.clock = clock
-			c.send(sh, m, k)
-		})
-	}
-	first := ops.Op{Name: "push " + e.key, Priority: s.priority, Invalid: c.invalid}
-
+	c.clock = e.clock
 	if s.session == nil || s.cfg.Mode == Async || errors.Is(c.invalid, ErrClosed) {
-		first.Async = func(ctx context.Context, done callback.Done) {
-			if err := c.check(); err != nil {
-				done(err)
-			} else {
-				send(ctx, done)
-			}
-		}
-		s.engine.Push(ctx, first, append(reads, vars.Overwrite(e.round))...)
-		if s.cfg.MaxStaleness > 0 && e.dtype != 0 {
-			s.countIfFailed(context.WithoutCancel(ctx), e, clock)
-		}
+		s.contributeAlone(ctx, e, c)
 		return
 	}
-
-	first.Run = func(context.Context) error {
+	s.engine.Push(ctx, ops.Op{Name: "push " + e.key, Priority: s.priority, Invalid: c.invalid, Run: func(context.Context) error {
 		err := c.check()
 		if err == nil && s.reducing() {
 			c.dense()
 		}
 		return err
-	}
-	s.engine.Push(ctx, first, append(reads, vars.Overwrite(e.round))...)
+	}}, s.accesses(e, c.reads, vars.Overwrite)...)
+
 	ctx = context.WithoutCancel(ctx) // from here on all workers go on or none does
 	if s.reducing() {
 		stage := e.staging()
 		s.session.AllReduce(ctx, "push "+e.key, stage, stage, collective.Sum, horovod.Priority(s.priority))
-		reads, c.send = reads[len(c.reads):], func(sh share, _ *message, k *call) { k.data = sh.of(stage.Buffer()) }
+		s.sendAgreed(ctx, e, &contribution{
+			clock: c.clock, invalid: c.invalid, send: func(sh share, _ *message, k *call) { k.data = sh.of(stage.Buffer()) },
+		})
 	} else {
 		s.session.Barrier(ctx, "push "+e.key, e.round)
+		s.sendAgreed(ctx, e, c)
 	}
-	if c.invalid != nil || slices.Contains(c.reads, vars.Access{}) {
-		reads = []vars.Access{vars.Read(s.open)} // it will be skipped, and should not fail a second time
-	}
+}
 
+// accesses returns those of an op that reads a push's values, and leaves its outcome in the key's round.
+func (s *Store) accesses(e *entry, values []vars.Access, round func(vars.Ref) vars.Access) []vars.Access {
+	return append(slices.Clip(values), vars.Read(s.open), vars.Read(e.home), round(e.round))
+}
+
+func (s *Store) send(e *entry, c *contribution, done callback.Done) {
+	s.callShares(e, kindPush, done, func(sh share, m *message, k *call) {
+		m.clock = c.clock
+		c.send(sh, m, k)
+	})
+}
+
+// contributeAlone pushes a contribution that waits for no other worker.
+func (s *Store) contributeAlone(ctx context.Context, e *entry, c *contribution) {
+	s.engine.Push(ctx, ops.Op{Name: "push " + e.key, Priority: s.priority, Invalid: c.invalid, Async: func(_ context.Context, done callback.Done) {
+		if err := c.check(); err != nil {
+			done(err)
+		} else {
+			s.send(e, c, done)
+		}
+	}}, s.accesses(e, c.reads, vars.Overwrite)...)
+	if s.cfg.MaxStaleness > 0 && e.dtype != 0 {
+		s.countIfFailed(context.WithoutCancel(ctx), e, c.clock)
+	}
+}
+
+// sendAgreed pushes the ops that send a contribution, if the workers have agreed on its round.
+func (s *Store) sendAgreed(ctx context.Context, e *entry, c *contribution) {
+	access := s.accesses(e, c.reads, vars.Write)
+	if c.invalid != nil || slices.Contains(c.reads, vars.Access{}) {
+		access = []vars.Access{vars.Read(s.open), vars.Write(e.round)} // it will be skipped, and should not fail a second time
+	}
 	// Skipped for a failed value, the last op would put that error in the round, in place of the one that all workers have.
 	var agreed error
 	s.engine.Push(ctx, ops.Op{Name: "agreed " + e.key, Priority: s.priority, Always: true, Run: func(ctx context.Context) error {
@@ -139,9 +153,9 @@ func (s *Store) contribute(ctx context.Context, e *entry, c *contribution) {
 		if err := cmp.Or(agreed, ops.InputErr(ctx)); err != nil {
 			done(err)
 		} else {
-			send(ctx, done)
+			s.send(e, c, done)
 		}
-	}}, append(reads, vars.Write(e.round))...)
+	}}, access...)
 }
 
 // countIfFailed tells the servers of a push that never reached them, so that it holds no other worker's pull back.

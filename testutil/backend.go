@@ -106,7 +106,7 @@ func testLaunched(t *testing.T, p *Plugin) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	eachCase(t, p, g.Size(), func(t *testing.T, c conformance.Case) error { return c.RunIn(t.Context(), g.Transport(), p.Options) })
+	eachCase(t, p, g.Size(), func(t *testing.T, c conformance.Case) error { return c.RunIn(t.Context(), g.Backend(), p.Options) })
 	if err := g.Close(); err != nil {
 		t.Error(err)
 	}

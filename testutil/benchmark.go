@@ -32,11 +32,7 @@ func BenchmarkBackend(b *testing.B, p Plugin) {
 }
 
 func timeAllReduce(ctx context.Context, b *testing.B, p *Plugin, control *collective.Group, bytes int) (err error) {
-	everyone := make([]int, control.Size())
-	for i := range everyone {
-		everyone[i] = i
-	}
-	end, err := backend.Reconnect(ctx, control.Transport(), everyone, backend.Job{}, p.Open)
+	end, err := p.Open(ctx, backend.Job{Rank: control.Rank(), Size: control.Size(), Swap: backend.SwapThrough(control.Backend())})
 	if err != nil {
 		return err
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"regexp"
@@ -14,6 +13,8 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+
+	"github.com/varflow/varflow/testutil/internal/blame"
 
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/collective/tcp"
@@ -24,7 +25,8 @@ import (
 const (
 	// caseVariable tells a child which case to run, and testVariable for which test.
 	caseVariable, testVariable = "VARFLOW_TEST_CASE", "VARFLOW_TEST_NAME"
-	// A child prints one of these when it has run its case.
+	// A child prints one of these when it has run its case, or is about to be killed by it.
+	killedMark             = "varflow: the case kills this rank"
 	passedMark, failedMark = "varflow: the case has passed", "varflow: the case has failed: "
 )
 
@@ -33,11 +35,10 @@ func runInChildren(t *testing.T, test string, c conformance.Case, size int) erro
 	if err != nil {
 		return err
 	}
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	address, err := launcher.FreeAddress()
 	if err != nil {
 		return err
 	}
-	_ = listener.Close()
 	levels := strings.Split(test, "/")
 	for i, level := range levels {
 		levels[i] = "^" + regexp.QuoteMeta(level) + "$"
@@ -49,17 +50,17 @@ func runInChildren(t *testing.T, test string, c conformance.Case, size int) erro
 		ranks.Go(func() {
 			cmd := exec.CommandContext(t.Context(), self, "-test.run="+strings.Join(levels, "/"), "-test.timeout=10m")
 			cmd.Env = append(os.Environ(), caseVariable+"="+c.Name, testVariable+"="+test, "GORACE=atexit_sleep_ms=0 "+os.Getenv("GORACE"),
-				fmt.Sprint("VARFLOW_RANK=", rank), fmt.Sprint("VARFLOW_SIZE=", size), "VARFLOW_ADDR="+listener.Addr().String())
+				fmt.Sprint("VARFLOW_RANK=", rank), fmt.Sprint("VARFLOW_SIZE=", size), "VARFLOW_ADDR="+address)
 			output, err := cmd.CombinedOutput()
 			if _, failure, failed := strings.Cut(string(output), failedMark); failed {
 				results[rank] = errors.New(strings.TrimSpace(failure))
-			} else if (err != nil || !bytes.Contains(output, []byte(passedMark))) && (!c.Kills() || rank != conformance.KilledRank) {
+			} else if (err != nil || !bytes.Contains(output, []byte(passedMark))) && !bytes.Contains(output, []byte(killedMark)) {
 				results[rank] = errors.Join(fmt.Errorf("%s: the process of rank %d did not finish the case:\n%s", c.Name, rank, output), err)
 			}
 		})
 	}
 	ranks.Wait()
-	return conformance.Blame(results)
+	return blame.Pick(results)
 }
 
 // runAsChild does not return.
@@ -83,6 +84,7 @@ func runCase(ctx context.Context, p *Plugin, name string) error {
 		return err
 	}
 	p.Kill = func() {
+		fmt.Println(killedMark)
 		if self, err := os.FindProcess(os.Getpid()); err == nil {
 			_ = self.Kill()
 		}

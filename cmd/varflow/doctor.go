@@ -61,12 +61,12 @@ func checkJob(ctx context.Context, out io.Writer) (err error) {
 	if g.Rank() != 0 {
 		out = io.Discard
 	}
-	fmt.Fprintf(out, "checking %s on %d ranks\n", g.Backend(), g.Size())
-	opts := conformance.Options{CannotSurviveLoss: g.Backend() == "mpi", CannotKeepRankOrder: g.Backend() == "mpi"}
+	fmt.Fprintf(out, "checking %s on %d ranks\n", g.BackendName(), g.Size())
+	opts := conformance.Options{CannotSurviveLoss: g.BackendName() == "mpi", CannotKeepRankOrder: g.BackendName() == "mpi"}
 	for _, c := range conformance.Cases() {
 		if reason := c.Skip(g.Size(), opts); reason != "" {
 			fmt.Fprintf(out, "skip  %s: %s\n", c.Name, reason)
-		} else if err := c.RunIn(ctx, g.Transport(), opts); err != nil {
+		} else if err := c.RunIn(ctx, g.Backend(), opts); err != nil {
 			fmt.Fprintf(out, "FAIL  %v\n", err)
 			return fmt.Errorf("the case %s has failed", c.Name)
 		} else {

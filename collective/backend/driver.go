@@ -13,7 +13,7 @@ type Job struct {
 	Rank, Size int
 
 	// Swap gives this rank's bytes to all ranks, and returns every rank's, in rank order. All ranks call it equally
-	// often, and only until the factory returns. It is for start-up data such as addresses, up to [MaxSwapSize] each,
+	// often, and only until the factory returns. It is for start-up data such as addresses, up to [MaxSwapBytes] each,
 	// and is encrypted only if TLS is set.
 	Swap func(ctx context.Context, mine []byte) ([][]byte, error)
 
@@ -22,8 +22,8 @@ type Job struct {
 	Network
 }
 
-// MaxSwapSize bounds what one rank gives to Job.Swap.
-const MaxSwapSize = 64 << 10
+// MaxSwapBytes bounds what one rank gives to Job.Swap.
+const MaxSwapBytes = 64 << 10
 
 // Network has the settings of a back end that uses sockets.
 type Network struct {

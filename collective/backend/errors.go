@@ -39,8 +39,8 @@ func Lost(rank int, reason error) error {
 	return &RankError{rank, fmt.Errorf("%w: %w", ErrRankLost, reason)}
 }
 
-// MaxErrorSize bounds the length of what [EncodeError] returns.
-const MaxErrorSize = 64 << 10
+// MaxErrorBytes bounds the length of what [EncodeError] returns.
+const MaxErrorBytes = 64 << 10
 
 // EncodeError turns err into bytes for another rank. They keep its text, the rank of an outermost *RankError, and
 // which it wraps of the context errors, this module's sentinels and those of collective.RegisterError.
@@ -53,7 +53,7 @@ func EncodeError(err error) []byte {
 	b := wire.AppendInt(nil, rank)
 	var sentinels []byte
 	for _, text := range sentinel.In(err) {
-		if len(sentinels)+len(text) < MaxErrorSize/4 {
+		if len(sentinels)+len(text) < MaxErrorBytes/4 {
 			sentinels = wire.AppendBytes(sentinels, text)
 		}
 	}
@@ -61,7 +61,7 @@ func EncodeError(err error) []byte {
 
 	const gap = " [...] "
 	text := fmt.Sprint(err)
-	if room := MaxErrorSize - len(b) - binary.MaxVarintLen64; len(text) > room {
+	if room := MaxErrorBytes - len(b) - binary.MaxVarintLen64; len(text) > room {
 		half := (room - len(gap)) / 2
 		text = strings.ToValidUTF8(text[:half]+gap+text[len(text)-half:], "")
 	}

@@ -29,7 +29,7 @@ func TestErrorsCrossRanks(t *testing.T) {
 
 func TestALongErrorKeepsItsEnds(t *testing.T) {
 	data := backend.EncodeError(errors.New("start" + strings.Repeat("é", 1<<20) + "end"))
-	require.LessOrEqual(t, len(data), backend.MaxErrorSize)
+	require.LessOrEqual(t, len(data), backend.MaxErrorBytes)
 	require.Regexp(t, `^starté+ \[\.\.\.\] é+end$`, backend.DecodeError(data).Error())
 }
 
@@ -39,7 +39,7 @@ func FuzzDecodeError(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		err := backend.DecodeError(data)
 		require.Error(t, err)
-		if len(data) < backend.MaxErrorSize/2 {
+		if len(data) < backend.MaxErrorBytes/2 {
 			require.EqualError(t, backend.DecodeError(backend.EncodeError(err)), err.Error())
 		}
 	})

@@ -13,12 +13,21 @@ func Reconnect(ctx context.Context, parent Backend, ranks []int, job Job, open F
 	if len(ranks) == 0 {
 		return nil, nil
 	}
-	job.Rank, job.Size, job.Swap = slices.Index(ranks, parent.Rank()), len(ranks), SwapThrough(parent, ranks)
+	job.Rank, job.Size, job.Swap = slices.Index(ranks, parent.Rank()), len(ranks), swapAmong(parent, ranks)
 	return open(ctx, job)
 }
 
-// SwapThrough returns a Job.Swap for some ranks of b, among which b's own must be.
-func SwapThrough(b Backend, ranks []int) func(context.Context, []byte) ([][]byte, error) {
+// SwapThrough returns a Job.Swap for all ranks of b, so that one back end can start another.
+func SwapThrough(b Backend) func(ctx context.Context, mine []byte) ([][]byte, error) {
+	everyone := make([]int, b.Size())
+	for rank := range everyone {
+		everyone[rank] = rank
+	}
+	return swapAmong(b, everyone)
+}
+
+// swapAmong returns a Job.Swap for some ranks of b, among which b's own must be.
+func swapAmong(b Backend, ranks []int) func(context.Context, []byte) ([][]byte, error) {
 	exchange := func(ctx context.Context, mine []byte, theirs [][]byte) error {
 		var sends, recvs []Message
 		for i, rank := range ranks {
@@ -37,8 +46,8 @@ func SwapThrough(b Backend, ranks []int) func(context.Context, []byte) ([][]byte
 		}
 		for i, length := range all {
 			size := binary.LittleEndian.Uint64(length)
-			if size > MaxSwapSize {
-				return nil, fmt.Errorf("rank %d has %d bytes of start-up data: the limit is %d", i, size, MaxSwapSize)
+			if size > MaxSwapBytes {
+				return nil, fmt.Errorf("rank %d has %d bytes of start-up data: the limit is %d", i, size, MaxSwapBytes)
 			}
 			all[i] = make([]byte, size)
 		}

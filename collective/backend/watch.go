@@ -60,7 +60,7 @@ func readNotice(in io.Reader) (kind byte, cause, err error) {
 		return 0, nil, err
 	}
 	kind, size := head[0], binary.LittleEndian.Uint32(head[1:])
-	if kind > noticeGoodbye || size > MaxErrorSize || (kind < noticeAbort && size > 0) {
+	if kind > noticeGoodbye || size > MaxErrorBytes || (kind < noticeAbort && size > 0) {
 		return 0, nil, fmt.Errorf("a notice of kind %d and %d bytes: %w", kind, size, wire.ErrMalformed)
 	}
 	if kind < noticeAbort {

@@ -14,7 +14,7 @@ const (
 	frameWaiting // who is still absent, as text
 	frameError   // an encoded error that ends the meeting
 
-	maxFrameSize = max(backend.MaxSwapSize, backend.MaxErrorSize)
+	maxFrameSize = max(backend.MaxSwapBytes, backend.MaxErrorBytes)
 )
 
 func appendFrame(b []byte, kind byte, payload []byte) []byte {

@@ -112,8 +112,8 @@ func (m *Meeting) Host() string { return m.host }
 
 // Swap is a Job.Swap.
 func (m *Meeting) Swap(ctx context.Context, mine []byte) (all [][]byte, err error) {
-	if len(mine) > backend.MaxSwapSize {
-		return nil, m.fail(fmt.Errorf("rank %d has %d bytes of start-up data: the limit is %d", m.rank, len(mine), backend.MaxSwapSize))
+	if len(mine) > backend.MaxSwapBytes {
+		return nil, m.fail(fmt.Errorf("rank %d has %d bytes of start-up data: the limit is %d", m.rank, len(mine), backend.MaxSwapBytes))
 	}
 	if m.rank != 0 {
 		m.tell(appendFrame(nil, frameData, mine))

@@ -56,7 +56,7 @@ func run(ctx context.Context, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if g.Backend() == "local" {
+	if g.BackendName() == "local" {
 		err = collective.RunLocal(ctx, 3, rank)
 	} else {
 		err = rank(ctx, g)

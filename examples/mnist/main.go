@@ -58,7 +58,7 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 	}
 	ctx = context.WithoutCancel(ctx)
 	switch {
-	case g.Backend() == "local":
+	case g.BackendName() == "local":
 		err = collective.RunLocal(ctx, opts.ranks, j.run)
 	case g.Size() > batchSize || (opts.ranksGiven && opts.ranks != g.Size()):
 		err = fmt.Errorf("the launcher started %d ranks: want at most %d, and no other -ranks", g.Size(), batchSize)

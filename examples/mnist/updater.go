@@ -37,7 +37,7 @@ type horovodUpdater struct {
 }
 
 func newHorovodUpdater(e *engine.Engine, hvd *horovod.Session, sgd *optim.Optimizer, params []horovod.Parameter) (updater, error) {
-	optimizer, err := horovod.NewOptimizer(hvd, sgd, params, horovod.OptimizerConfig{Op: collective.Sum})
+	optimizer, err := horovod.NewOptimizer(hvd, sgd, params, horovod.OptimizerConfig{ReduceOp: collective.Sum})
 	u := &horovodUpdater{e, hvd, optimizer, params, map[string]*tensor.Tensor{}}
 	for _, p := range params {
 		state, stateErr := sgd.State(p.Name, p.Value)

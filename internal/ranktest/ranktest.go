@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"os/exec"
 	"slices"
@@ -15,6 +14,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/varflow/varflow/internal/launcher"
 
 	"github.com/stretchr/testify/require"
 )
@@ -105,10 +106,9 @@ func (p *Process) Succeed() string {
 
 // FreeAddress returns a port on loopback that was free a moment ago.
 func FreeAddress(t testing.TB) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	address, err := launcher.FreeAddress()
 	require.NoError(t, err)
-	require.NoError(t, listener.Close())
-	return listener.Addr().String()
+	return address
 }
 
 // Place returns the variables that make a process one rank of a job.
@@ -128,14 +128,14 @@ var launchers = map[string][]string{
 // EachMPI runs a subtest for each family of MPI. mpirun gives the command that starts n copies of the test binary.
 // A family that is not installed is skipped, unless VARFLOW_TEST_MPI is set.
 func EachMPI(t *testing.T, test func(t *testing.T, name string, mpirun func(n int, args ...string) []string)) {
-	for name, launcher := range launchers {
+	for name, command := range launchers {
 		t.Run(name, func(t *testing.T) {
-			if _, err := exec.LookPath(launcher[0]); err != nil {
+			if _, err := exec.LookPath(command[0]); err != nil {
 				require.Empty(t, os.Getenv("VARFLOW_TEST_MPI"), err)
 				t.Skipf("%s is not installed under its Debian name: %v", name, err)
 			}
 			test(t, name, func(n int, args ...string) []string {
-				return slices.Concat(launcher, []string{strconv.Itoa(n), Self(t)}, args)
+				return slices.Concat(command, []string{strconv.Itoa(n), Self(t)}, args)
 			})
 		})
 	}

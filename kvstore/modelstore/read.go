@@ -33,7 +33,7 @@ func (s *Store) iterations() (kept []int) {
 }
 
 // Read waits for the calls so far, and lends an iteration's model to read, which must not change or keep it.
-// Training goes on meanwhile, until a Store needs that model's memory: that one waits for read to return.
+// Training goes on meanwhile, until a Snapshot needs that model's memory: that one waits for read to return.
 func (s *Store) Read(ctx context.Context, iteration int, read func(model map[string]*tensor.Tensor) error) error {
 	var found *slot
 	err := s.engine.Do(ctx, func(context.Context) (err error) {

@@ -69,12 +69,12 @@ func New(ctx context.Context, e *engine.Engine, model map[string]*tensor.Tensor,
 		}
 		s.slots = append(s.slots, next)
 	}
-	s.Store(ctx, cfg.First)
+	s.Snapshot(ctx, cfg.First)
 	return s, nil
 }
 
-// Size returns the bytes of one model.
-func (s *Store) Size() (bytes int) {
+// ModelBytes returns the size of one model.
+func (s *Store) ModelBytes() (bytes int) {
 	for _, t := range s.model {
 		bytes += len(t.Buffer().Bytes())
 	}
@@ -89,17 +89,17 @@ func (s *Store) accesses(mode func(vars.Ref) vars.Access) []vars.Access {
 	return access
 }
 
-// Store pushes an op that copies the model. A full store drops its lowest iteration, once nobody is reading that.
+// Snapshot pushes an op that copies the model. A full store drops its lowest iteration, once nobody is reading that.
 // If the op fails or is skipped, nothing is dropped.
 //
 // A skipped update leaves the weights good, so to store only a step that succeeded, name its results too, such as its
 // gradients, as step.
-func (s *Store) Store(ctx context.Context, iteration int, step ...vars.Ref) {
+func (s *Store) Snapshot(ctx context.Context, iteration int, step ...vars.Ref) {
 	access := s.accesses(vars.Read)
 	for _, v := range step {
 		access = append(access, vars.Read(v))
 	}
-	s.engine.Push(ctx, ops.Op{Name: fmt.Sprint("store iteration ", iteration), Async: func(_ context.Context, done callback.Done) {
+	s.engine.Push(ctx, ops.Op{Name: fmt.Sprint("snapshot of iteration ", iteration), Async: func(_ context.Context, done callback.Done) {
 		victim, busy, err := s.evict(iteration, done)
 		if err != nil {
 			done(err)

@@ -50,7 +50,7 @@ func start(t *testing.T) (context.Context, fixture) {
 func (f fixture) train(iterations ...int) {
 	for _, i := range iterations {
 		linalg.Fill(f.t.Context(), f.e, f.w, float64(i))
-		f.store.Store(f.t.Context(), i)
+		f.store.Snapshot(f.t.Context(), i)
 	}
 }
 
@@ -70,7 +70,7 @@ func (f fixture) read(iteration int, want float32) error {
 
 func TestTheLastThreeAreKept(t *testing.T) {
 	ctx, f := start(t)
-	require.Equal(t, 400, f.store.Size())
+	require.Equal(t, 400, f.store.ModelBytes())
 	f.kept(0)
 	f.train(1, 2, 5, 4)
 	f.kept(2, 4, 5)
@@ -93,9 +93,9 @@ func TestAFailedStepIsNeverStoredAndRestoringHeals(t *testing.T) {
 	f.train(1, 2)
 	grad := vars.New("grad")
 	f.e.Push(ctx, ops.Op{Invalid: io.EOF}, vars.Write(grad))
-	f.store.Store(ctx, 3, grad)
+	f.store.Snapshot(ctx, 3, grad)
 	f.e.Push(ctx, ops.Op{Invalid: io.EOF}, vars.Write(f.w))
-	f.store.Store(ctx, 4)
+	f.store.Snapshot(ctx, 4)
 	require.ErrorIs(t, f.store.Wait(ctx), io.EOF)
 	f.kept(0, 1, 2)
 
@@ -129,7 +129,7 @@ func Example() {
 	models, _ := modelstore.New(ctx, e, map[string]*tensor.Tensor{"w": w}, modelstore.Config{})
 	for iteration := 1; iteration <= 4; iteration++ {
 		linalg.Scale(ctx, e, w, 2)
-		models.Store(ctx, iteration)
+		models.Snapshot(ctx, iteration)
 	}
 	models.Restore(ctx, 2)
 	kept, _ := models.Iterations(ctx)

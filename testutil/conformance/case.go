@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"time"
+
+	"github.com/varflow/varflow/testutil/internal/blame"
 )
 
 // Options adjust the checks. The zero value is a good default.
@@ -17,12 +19,12 @@ type Options struct {
 	CannotSurviveLoss   bool
 	CannotKeepRankOrder bool
 
-	// Kill ends this rank's process at once. The case that needs it is skipped if it is nil.
+	// Kill ends this rank's process at once. One case calls it, on one rank, and is skipped if it is nil.
 	Kill func()
 }
 
-// KilledRank is the rank that calls Options.Kill.
-const KilledRank = 1
+// killedRank is the rank that calls Options.Kill.
+const killedRank = 1
 
 func (o *Options) timeout() time.Duration { return cmp.Or(o.Timeout, time.Minute) }
 
@@ -46,7 +48,7 @@ func (v *Violation) Error() string {
 // The rules that any case may find broken.
 const (
 	ruleWorks   = "a call succeeds when nothing is wrong"
-	ruleNoHang  = "no call hangs"
+	ruleNoHang  = blame.RuleNoHang
 	ruleNoPanic = "no call panics"
 	ruleNoLeak  = "Close leaves no goroutine and no descriptor"
 )
@@ -85,9 +87,6 @@ func Cases() []Case {
 		{Name: "stack/kvstore", run: checkKVStore},
 	}
 }
-
-// Kills tells whether the case ends the process of [KilledRank].
-func (c Case) Kills() bool { return c.kills }
 
 // Skip returns the reason why the case does not apply to a group of this size, or "".
 func (c Case) Skip(size int, opts Options) string {

@@ -106,7 +106,7 @@ func checkSameBits(c *check) {
 		buf := c.fill(c.rank, tensor.F32, n, inexact)
 		c.works(g.AllReduce(c.ctx, buf, buf, collective.Sum))
 		sum := sha256.Sum256(buf.Bytes())
-		sums, err := backend.SwapThrough(c.b, everyone(c.size))(c.ctx, sum[:])
+		sums, err := backend.SwapThrough(c.b)(c.ctx, sum[:])
 		c.works(err)
 		c.require(bytes.Equal(sums[0], sum[:]), "all ranks get identical results", "this rank's differ from rank 0's")
 	}

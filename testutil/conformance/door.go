@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/varflow/varflow/testutil/internal/blame"
+
 	"github.com/varflow/varflow/collective/backend"
 )
 
@@ -119,7 +121,7 @@ func checkSplit(c *check) {
 			continue
 		}
 		me, n := slices.Index(ranks, c.rank), len(ranks)
-		defer func() { _ = sub.Close(backend.Lost(me, errLeft)) }() // so that the others do not wait for a rank that fails
+		defer func() { _ = sub.Close(backend.Lost(me, blame.ErrLeft)) }() // so that the others do not wait for a rank that fails
 		c.require(sub.Rank() == me && sub.Size() == n, rule, "it is rank %d of %d", sub.Rank(), sub.Size())
 		if next, previous := (me+1)%n, (me+n-1)%n; n > 1 {
 			receive := func(b backend.Backend, from, tag int) {
@@ -132,7 +134,7 @@ func checkSplit(c *check) {
 				func() { time.Sleep(settleTime); c.works(c.send(sub, next, c.message(c.rank, ranks[next], 1, 16))) },
 				func() { receive(sub, previous, 1); receive(c.b, ranks[previous], 0) })
 		}
-		c.works(sub.Close(backend.Lost(me, errLeft)))
+		c.works(sub.Close(backend.Lost(me, blame.ErrLeft)))
 	}
 	c.swapAll(0, 16)
 }

@@ -87,13 +87,13 @@ func checkClose(c *check) {
 }
 
 func checkKill(c *check) {
-	c.doing("all-reducing 4 MiB while rank %d is killed", KilledRank)
+	c.doing("all-reducing 4 MiB while rank %d is killed", killedRank)
 	g, buf := collective.New(c.b), tensor.NewBuffer(tensor.F32, 1<<20)
 	err := g.Barrier(c.ctx)
 	for first := true; err == nil; first = false {
-		if err = g.AllReduce(c.ctx, buf, buf, collective.Sum); first && c.rank == KilledRank {
+		if err = g.AllReduce(c.ctx, buf, buf, collective.Sum); first && c.rank == killedRank {
 			time.AfterFunc(settleTime, c.Kill)
 		}
 	}
-	c.fails(err, backend.ErrRankLost, fmt.Sprintf("rank %d:", KilledRank), "a dead rank fails the calls that need it, and is named")
+	c.fails(err, backend.ErrRankLost, fmt.Sprintf("rank %d:", killedRank), "a dead rank fails the calls that need it, and is named")
 }

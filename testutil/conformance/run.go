@@ -3,23 +3,19 @@ package conformance
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"runtime/debug"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
+
+	"github.com/varflow/varflow/testutil/internal/blame"
 
 	"go.uber.org/goleak"
 
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/collective/local"
 )
-
-// errLeft is the cause with which a rank closes when it is done with a case.
-var errLeft = errors.New("it has left the case")
 
 // RunRank runs the case as one rank of a new group, which it opens with open and closes. All ranks call it.
 func (c Case) RunRank(ctx context.Context, open backend.Factory, job backend.Job, opts Options) error {
@@ -40,7 +36,7 @@ func (c Case) RunRank(ctx context.Context, open backend.Factory, job backend.Job
 	if b := opened.Load(); b != nil {
 		err = cmp.Or(err, k.watch(func() {
 			k.doing("closing")
-			k.works((*b).Close(backend.Lost(job.Rank, errLeft)))
+			k.works((*b).Close(backend.Lost(job.Rank, blame.ErrLeft)))
 		}))
 	}
 	return err
@@ -54,12 +50,12 @@ func (c Case) Run(ctx context.Context, open backend.Factory, size int, opts Opti
 		var ranks sync.WaitGroup
 		for rank, control := range local.New(size) {
 			ranks.Go(func() {
-				errs[rank] = c.RunRank(ctx, open, backend.Job{Rank: rank, Size: size, Swap: backend.SwapThrough(control, everyone(size))}, opts)
-				_ = control.Close(backend.Lost(rank, errLeft))
+				errs[rank] = c.RunRank(ctx, open, backend.Job{Rank: rank, Size: size, Swap: backend.SwapThrough(control)}, opts)
+				_ = control.Close(backend.Lost(rank, blame.ErrLeft))
 			})
 		}
 		ranks.Wait()
-		return Blame(errs)
+		return blame.Pick(errs)
 	})
 }
 
@@ -74,7 +70,7 @@ func (c Case) RunIn(ctx context.Context, world backend.Backend, opts Options) er
 	}
 	ctx, cancel := context.WithTimeout(ctx, 3*opts.timeout())
 	defer cancel()
-	all, err := backend.SwapThrough(world, everyone(world.Size()))(ctx, mine)
+	all, err := backend.SwapThrough(world)(ctx, mine)
 	if err != nil {
 		all = [][]byte{mine, backend.EncodeError(fmt.Errorf("%s: the ranks cannot share their results: %w", c.Name, err))}
 	}
@@ -84,20 +80,7 @@ func (c Case) RunIn(ctx context.Context, world backend.Backend, opts Options) er
 			errs = append(errs, backend.DecodeError(encoded))
 		}
 	}
-	return Blame(errs)
-}
-
-// Blame picks, among the ranks' results, one that is not just the effect of another rank's having failed and left.
-func Blame(results []error) (blamed error) {
-	rank := func(err error) int {
-		return slices.IndexFunc([]string{ruleNoHang, errLeft.Error()}, func(s string) bool { return strings.Contains(err.Error(), s) })
-	}
-	for _, err := range results {
-		if err != nil && (blamed == nil || rank(err) < rank(blamed)) {
-			blamed = err
-		}
-	}
-	return blamed
+	return blame.Pick(errs)
 }
 
 // withoutLeaks runs fn, and if it succeeds requires that it has left no goroutine, and on Linux no descriptor.

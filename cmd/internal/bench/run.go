@@ -21,7 +21,7 @@ type run struct {
 }
 
 func (r *run) all(ctx context.Context, sizes []int) error {
-	fmt.Fprintf(r.out, "# %s of %v on %d ranks, back end %s\n", r.Collective, r.dtype, r.g.Size(), r.g.Backend())
+	fmt.Fprintf(r.out, "# %s of %v on %d ranks, back end %s\n", r.Collective, r.dtype, r.g.Size(), r.g.BackendName())
 	fmt.Fprintf(r.out, "#%11s %12s %12s %12s %8s\n", "size (B)", "time (us)", "algbw (GB/s)", "busbw (GB/s)", "wrong")
 	for _, size := range sizes {
 		if r.Collective == "barrier" {

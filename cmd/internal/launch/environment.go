@@ -2,26 +2,27 @@ package launch
 
 import (
 	"crypto/rand"
-	"net"
 	"os"
 	"runtime"
 	"slices"
 	"strconv"
+
+	"github.com/varflow/varflow/internal/launcher"
 )
 
 // environment returns the variables that all ranks of one attempt share.
 func (j *Job) environment(restarts int) ([]string, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	address, err := launcher.FreeAddress()
 	if err != nil {
 		return nil, err
 	}
 	env := append(os.Environ(),
-		"VARFLOW_SIZE="+strconv.Itoa(j.Ranks), "VARFLOW_ADDR="+listener.Addr().String(),
+		"VARFLOW_SIZE="+strconv.Itoa(j.Ranks), "VARFLOW_ADDR="+address,
 		"VARFLOW_SECRET="+rand.Text(), "VARFLOW_JOB="+rand.Text(), "VARFLOW_RESTARTS="+strconv.Itoa(restarts))
 	if j.Backend != "" {
 		env = append(env, "VARFLOW_BACKEND="+j.Backend)
 	}
-	return env, listener.Close()
+	return env, nil
 }
 
 // rankEnvironment adds a rank's own variables. The launcher's GOMAXPROCS is what the ranks share.
