@@ -15,7 +15,7 @@ type Config struct {
 	// Workers is the size of the default pool. 0 means GOMAXPROCS.
 	Workers int
 
-	// Pools adds pools that ops can name. The key "" sets the default pool's LockThread and Init.
+	// Pools adds pools that ops can name. The key "" sets the default pool's LockThread, Init and Exit.
 	Pools map[string]Pool
 
 	// MaxPending is the number of unfinished ops at which Push blocks. 0 means 65536, and a negative value no limit.
@@ -51,6 +51,9 @@ type Pool struct {
 	// Init runs on each worker before its first op, and an error fails [New]. A worker that stands in for one that
 	// waits, or replaces one that called runtime.Goexit, runs it too, with the number of that worker.
 	Init func(worker int) error
+	// Exit undoes Init. It runs on each worker whose Init has succeeded, after its last op, and Close waits for it.
+	// It must not push or wait. If it panics, that is logged.
+	Exit func(worker int)
 }
 
 // Schedule is the way in which an engine chooses among ready ops. A program that declares its accesses in full gives

@@ -3,14 +3,16 @@ package engine
 import (
 	"fmt"
 	"runtime"
+	"slices"
 	"strings"
 )
 
-// waitsForItself tells whether a wait inside an op can end only after that op.
+// waitsForItself tells whether a wait inside an op can end only after that op. known is false if the engine is too
+// busy to look.
 //
 // A goroutine that an op has started may wait for the op with the op's context, so the context alone proves nothing:
 // the op must be running on this very goroutine.
-func (e *Engine) waitsForItself(b *blockage) bool {
+func (e *Engine) waitsForItself(b *blockage) (deadlock, known bool) {
 	var held []uint64
 	if w := b.from.worker; w != nil && w.goroutine.Load() == goroutineID() {
 		held = append(held, w.current)
@@ -19,16 +21,16 @@ func (e *Engine) waitsForItself(b *blockage) bool {
 		held = append(held, do.seq)
 	}
 	if len(held) == 0 {
-		return false
+		return false, true
 	}
-	s := e.snapshot()
-	needed := s.needed(b.awaited)
-	for _, seq := range held {
-		if i, ok := s.find(seq); ok && needed[i] {
-			return true
-		}
-	}
-	return false
+	known = e.withSnapshot(func(s *snapshot) {
+		needed := s.needed(b.awaited)
+		deadlock = slices.ContainsFunc(held, func(seq uint64) bool {
+			i, ok := s.find(seq)
+			return ok && needed[i]
+		})
+	})
+	return deadlock, known
 }
 
 // goroutineID returns the number that stack traces give this goroutine, or 0 if they cannot be read.

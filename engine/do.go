@@ -29,7 +29,7 @@ func (e *Engine) Do(ctx context.Context, fn func(ctx context.Context) error, acc
 
 	e.serial.suspend(from, seq)
 	defer e.serial.resume(from, seq)
-	b := blockage{from: from, abort: e.abandoned, awaited: goal{seq: seq}}
+	b := blockage{from: from, abort: e.abandoned, awaited: goal{do: handle{r, seq}}}
 	if err := e.block(ctx, w, &b); err != nil {
 		if detailed := e.gaveUp(err, b.awaited); r.abandon(err) {
 			return detailed

@@ -49,6 +49,7 @@ type Engine struct {
 	records   recordStore
 	observers []*observer
 	watchdog  watchdog
+	budget    budget
 	_         cpu.Pad
 
 	waiting atomic.Int32 // goroutines in a wait, for whose sake idle workers look for ops more often

@@ -12,7 +12,21 @@ const namedOps = 10
 
 // gaveUp returns the error of a wait for g that ends for the given reason.
 func (e *Engine) gaveUp(reason error, g goal) error {
-	s := e.snapshot()
+	var holders []string
+	find := func(s *snapshot) { holders = s.holders(g) }
+	if g.all {
+		find(e.snapshot())
+	} else if !e.withSnapshot(find) {
+		holders = e.nearest(g)
+	}
+	if len(holders) == 0 {
+		return fmt.Errorf("wait gave up: %w", reason)
+	}
+	return fmt.Errorf("wait gave up: %w; held up by %s", reason, strings.Join(holders, ", "))
+}
+
+// holders describes the ops at the root of what g waits for.
+func (s *snapshot) holders(g goal) []string {
 	needed := s.needed(g)
 	holders := s.list(func(i int) bool { return needed[i] && s.ops[i].blocker < 0 }, s.describeState)
 	// An op that is ready is held up by those that occupy its pool's workers.
@@ -22,15 +36,10 @@ func (e *Engine) gaveUp(reason error, g goal) error {
 			starved[op.pool] = true
 		}
 	}
-	holders = append(holders, s.list(func(i int) bool {
+	return append(holders, s.list(func(i int) bool {
 		op := &s.ops[i]
 		return !needed[i] && op.started() && op.kind == kindRun && starved[op.pool]
 	}, s.describeState)...)
-
-	if len(holders) == 0 {
-		return fmt.Errorf("wait gave up: %w", reason)
-	}
-	return fmt.Errorf("wait gave up: %w; held up by %s", reason, strings.Join(holders, ", "))
 }
 
 func (s *snapshot) describeRunning() string {

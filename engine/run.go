@@ -115,3 +115,15 @@ func (x *runner) handOn(next *record) {
 func (e *Engine) logCrash(op string, err error) {
 	e.log.Error("op crashed", zap.String("op", op), zap.Error(err))
 }
+
+// callLogged calls users' code that belongs to no op, so that only the log can tell of its crash.
+func (e *Engine) callLogged(message string, fn func()) {
+	log := func(err error) { e.log.Error(message, zap.Error(err)) }
+	_, err := guard.Call(func() error {
+		fn()
+		return nil
+	}, log)
+	if err != nil {
+		log(err)
+	}
+}

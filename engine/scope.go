@@ -4,7 +4,10 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"sync/atomic"
+
+	"github.com/varflow/varflow/callback"
 
 	"github.com/varflow/varflow/internal/dep"
 )
@@ -17,6 +20,7 @@ type Scope struct {
 	pending atomic.Int64
 	idle    signal
 	ledger  ledger
+	ops     []handle // in push order, some of them ended; under the push lock
 }
 
 // Scope returns a context whose ops belong to a new scope, as do the ops that they push with their own contexts.
@@ -48,6 +52,17 @@ func (s *Scope) Wait(ctx context.Context) error {
 		e.ledger.report(f)
 	}
 	return join(listFailures(failures, unlisted))
+}
+
+// Detach is Wait for a caller that has to leave, such as a request past its deadline. It returns at once. When none of
+// the scope's ops is pending, done is told what Wait would return, and [Engine.Close] does not return that again.
+//
+// Close waits for done, which runs on a goroutine of its own and must not call Close.
+func (s *Scope) Detach(done callback.Done) {
+	s.engine.crew.spawn(func() {
+		err := s.Wait(context.Background())
+		s.engine.callLogged("the done of a detached scope crashed", func() { done(err) })
+	})
 }
 
 func (s *Scope) block(ctx context.Context, b *blockage) error {
@@ -85,8 +100,17 @@ func (s *Scope) add(r *record) {
 	r.flags |= flagScope
 	for ; s != nil; s = s.parent {
 		s.pending.Add(1)
+		if len(s.ops) == cap(s.ops) {
+			// With half the slice left empty, the cost for each op is constant.
+			s.ops = slices.DeleteFunc(s.ops, func(h handle) bool { return !h.pending() })
+			s.ops = slices.Grow(s.ops, max(len(s.ops), firstScopeOps))
+		}
+		s.ops = append(s.ops, handle{r, r.Seq()})
 	}
 }
+
+// firstScopeOps is room for a small request.
+const firstScopeOps = 16
 
 // note records f, which may be nil, in s, which may be too.
 func (s *Scope) note(f *dep.Failure) {

@@ -77,6 +77,7 @@ func (e *Engine) block(ctx context.Context, w *waiter, b *blockage) error {
 		return contextError(ctx)
 	}
 
+	var timer *time.Timer
 	var check <-chan time.Time
 	if b.from.inside {
 		c, err := b.from.cover()
@@ -84,7 +85,7 @@ func (e *Engine) block(ctx context.Context, w *waiter, b *blockage) error {
 			return err
 		}
 		defer c.end()
-		timer := time.NewTimer(deadlockDelay)
+		timer = time.NewTimer(deadlockDelay)
 		defer timer.Stop()
 		check = timer.C
 	}
@@ -97,8 +98,10 @@ func (e *Engine) block(ctx context.Context, w *waiter, b *blockage) error {
 		case <-b.abort:
 			return ErrClosed
 		case <-check:
-			if e.waitsForItself(b) {
+			if deadlock, known := e.waitsForItself(b); deadlock {
 				return ErrDeadlock
+			} else if !known {
+				timer.Reset(deadlockDelay)
 			}
 		}
 	}

@@ -75,6 +75,13 @@ func (w *worker) init(exiting func(error)) error {
 	return nil
 }
 
+// exit runs the pool's Exit, if this goroutine has run Init.
+func (w *worker) exit() {
+	if w.pool.Exit != nil && !w.replaced {
+		w.engine.callLogged("a pool's Exit crashed", func() { w.pool.Exit(w.seat.index) })
+	}
+}
+
 // work runs ops until the pool stops. If an op takes the goroutine with it by runtime.Goexit, another carries on.
 func (w *worker) work() {
 	exited := true
@@ -87,6 +94,7 @@ func (w *worker) work() {
 			})
 		}
 	}()
+	defer w.exit()
 
 	var r *record
 	for {

@@ -13,6 +13,9 @@ type Var dep.Var
 // New returns a variable. The name appears in errors and stall reports, and need not be unique.
 func New(name string) *Var { return (*Var)(dep.NewVar(name)) }
 
+// SetName names a variable that [New] did not make, such as an embedded one or a tensor's. Call it before the first use.
+func (v *Var) SetName(name string) { (*dep.Var)(v).SetName(name) }
+
 // Version counts the ops that have ended with any access to v but [Read], failed and skipped ones too.
 func (v *Var) Version() uint64 { return (*dep.Var)(v).Version() }
 

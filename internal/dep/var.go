@@ -29,6 +29,9 @@ type Var struct {
 // NewVar returns a variable with a name.
 func NewVar(name string) *Var { return &Var{name: name} }
 
+// SetName is for a variable that has not been used.
+func (v *Var) SetName(name string) { v.name = name }
+
 // Name returns the name, which may be empty.
 func (v *Var) Name() string { return v.name }
 

@@ -1,0 +1,5 @@
+package main
+
+import "syscall"
+
+func threadID() int { return syscall.Gettid() }
