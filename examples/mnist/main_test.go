@@ -1,8 +1,6 @@
 package main
 
 import (
-	"bytes"
-	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -13,12 +11,13 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/varflow/varflow/examples/internal/mnisttest"
+
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/examples/internal/mnistdata"
 	"github.com/varflow/varflow/internal/ranktest"
 )
 
@@ -29,26 +28,6 @@ func TestMain(m *testing.M) {
 	main()
 }
 
-// stripes writes a set that is easy to learn, in which an image's label is its one dark row among the first ten.
-func stripes(t *testing.T, images int) string {
-	pixels, labels := make([]byte, images*mnistdata.Pixels), make([]byte, images)
-	for i := range labels {
-		labels[i] = byte(i % mnistdata.Classes)
-		copy(pixels[i*mnistdata.Pixels+int(labels[i])*mnistdata.Side:], bytes.Repeat([]byte{byte(255 - i%50)}, mnistdata.Side))
-	}
-	dir := t.TempDir()
-	write := func(name string, data []byte, header ...uint32) {
-		file, err := binary.Append(nil, binary.BigEndian, header)
-		require.NoError(t, err)
-		require.NoError(t, os.WriteFile(filepath.Join(dir, name), append(file, data...), 0o600))
-	}
-	for _, set := range []string{"train", "t10k"} {
-		write(set+"-images-idx3-ubyte", pixels, 0x803, uint32(images), mnistdata.Side, mnistdata.Side)
-		write(set+"-labels-idx1-ubyte", labels, 0x801, uint32(images))
-	}
-	return dir
-}
-
 func output(t *testing.T, args ...string) []string {
 	var out strings.Builder
 	require.NoError(t, run(t.Context(), args, &out))
@@ -56,7 +35,7 @@ func output(t *testing.T, args ...string) []string {
 }
 
 func TestTrainingIsRepeatable(t *testing.T) {
-	args := []string{"-data", stripes(t, 520), "-ranks", "3", "-epochs", "3"}
+	args := []string{"-data", mnisttest.Stripes(t, 520), "-ranks", "3", "-epochs", "3"}
 	lines := output(t, args...)
 	require.Len(t, lines, 5)
 	require.Regexp(t, `^weights sha256 [0-9a-f]{64}$`, lines[3])
@@ -67,7 +46,7 @@ func TestTrainingIsRepeatable(t *testing.T) {
 
 func TestAFailedStepLeavesTheWeightsUntouched(t *testing.T) {
 	// With a single batch, the only step fails, and the weights are those of the initialization.
-	lines := output(t, "-data", stripes(t, batchSize), "-ranks", "3", "-epochs", "1", "-fail-step", "0")
+	lines := output(t, "-data", mnisttest.Stripes(t, batchSize), "-ranks", "3", "-epochs", "1", "-fail-step", "0")
 	for rank := range 3 {
 		require.Contains(t, lines, fmt.Sprintf(`rank %d skips step 0: rank 2: op "load": the batch is unreadable`, rank))
 	}
@@ -80,13 +59,13 @@ func TestAFailedStepLeavesTheWeightsUntouched(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, fmt.Sprintf("weights sha256 %x", hash), lines[len(lines)-2])
 
-	lines = output(t, "-data", stripes(t, 520), "-epochs", "3", "-fail-step", "3")
+	lines = output(t, "-data", mnisttest.Stripes(t, 520), "-epochs", "3", "-fail-step", "3")
 	require.Len(t, lines, 2+3+2)
 	require.Equal(t, "test accuracy 100.00%", lines[6])
 }
 
 func TestEveryBackEndGivesTheSameWeights(t *testing.T) {
-	args := []string{"-data", stripes(t, 300), "-epochs", "2", "-fail-step", "1"}
+	args := []string{"-data", mnisttest.Stripes(t, 300), "-epochs", "2", "-fail-step", "1"}
 	lines := output(t, append(args, "-ranks", "3")...)
 	hash := lines[len(lines)-2]
 	for _, name := range slices.DeleteFunc([]string{"shm", "tcp"}, func(name string) bool { return !collective.Available(name) }) {
@@ -104,7 +83,7 @@ func TestEveryBackEndGivesTheSameWeights(t *testing.T) {
 }
 
 func TestAKilledRunResumesToTheSameWeights(t *testing.T) {
-	data := stripes(t, 300)
+	data := mnisttest.Stripes(t, 300)
 	var hashes []string
 	for _, sync := range []string{"horovod", "kvstore"} {
 		args := []string{"-data", data, "-epochs", "12", "-sync", sync, "-fail-step", "3"}
@@ -127,7 +106,7 @@ func TestInterruptingOneRankStopsAllAtOneStep(t *testing.T) {
 	if runtime.GOOS == "windows" {
 		t.Skip("a test cannot send Ctrl-C on Windows")
 	}
-	dir, address := stripes(t, 300), ranktest.FreeAddress(t)
+	dir, address := mnisttest.Stripes(t, 300), ranktest.FreeAddress(t)
 	var ranks []*ranktest.Process
 	for r := range 3 {
 		ranks = append(ranks, ranktest.Start(t, "mnist", ranktest.Place(r, 3, address), ranktest.Self(t), "-data", dir, "-epochs", "1000000"))
@@ -143,7 +122,7 @@ func TestInterruptingOneRankStopsAllAtOneStep(t *testing.T) {
 
 func TestTrace(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "trace.json")
-	lines := output(t, "-data", stripes(t, batchSize), "-trace", path)
+	lines := output(t, "-data", mnisttest.Stripes(t, batchSize), "-trace", path)
 	require.Contains(t, strings.Join(lines, "\n"), "critical path")
 	require.Contains(t, lines[len(lines)-1], "test accuracy")
 	file, err := os.ReadFile(path)
@@ -153,13 +132,13 @@ func TestTrace(t *testing.T) {
 }
 
 func TestBadArguments(t *testing.T) {
-	dir := stripes(t, batchSize)
+	dir := mnisttest.Stripes(t, batchSize)
 	for want, args := range map[string][]string{
 		"-ranks is 0":                        {"-ranks", "0"},
 		"-epochs is -1":                      {"-epochs", "-1"},
 		`unexpected argument "x"`:            {"x"},
 		"the last step is 3":                 {"-data", dir, "-fail-step", "4"},
-		"fewer than one batch":               {"-data", stripes(t, 10)},
+		"fewer than one batch":               {"-data", mnisttest.Stripes(t, 10)},
 		"train-images-idx3-ubyte is missing": {"-data", t.TempDir()},
 	} {
 		require.ErrorContains(t, run(t.Context(), args, io.Discard), want)

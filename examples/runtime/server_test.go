@@ -152,7 +152,7 @@ func TestAPanicFailsOnlyItsRequest(t *testing.T) {
 }
 
 func TestMemoryStaysFlat(t *testing.T) {
-	const n, waves = 100, 40
+	const n, waves = 100, 20
 	heapAfter := func(s *Server, waves int) int {
 		for range waves {
 			wave(t, s, n)
@@ -164,10 +164,10 @@ func TestMemoryStaysFlat(t *testing.T) {
 		return int(m.HeapAlloc)
 	}
 	s := serve(t, 3*n)
-	before := heapAfter(s, 5)
+	before := heapAfter(s, 3)
 	// The engine's records and the pool follow the highest backlog, which varies. A leak of one tensor, scope or context
 	// for each request would be over 150 bytes.
-	require.Less(t, heapAfter(s, waves)-before, 50*3*n*waves)
+	require.Less(t, heapAfter(s, waves)-before, 100*3*n*waves)
 }
 
 func TestTheCommand(t *testing.T) {

@@ -1,0 +1,50 @@
+package main
+
+import (
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/varflow/varflow/examples/internal/mnisttest"
+	"github.com/varflow/varflow/internal/ranktest"
+)
+
+func TestMain(m *testing.M) {
+	if ranktest.Role() == "" {
+		os.Exit(m.Run())
+	}
+	main()
+}
+
+func TestItTrainsUnderEveryLauncher(t *testing.T) {
+	args := []string{"-data", mnisttest.Stripes(t, 200), "-batch", "10", "-hidden", "8"}
+	var alone strings.Builder
+	require.NoError(t, run(t.Context(), args, &alone))
+	firstLoss := regexp.MustCompile(`epoch 1: mean loss \d\.\d\d`).FindString(alone.String())
+	accuracy := regexp.MustCompile(`test accuracy (100|[5-9]\d)\.\d\d%`).FindString(alone.String())
+	require.True(t, firstLoss != "" && accuracy != "", alone.String())
+	check := func(t *testing.T, command []string) {
+		output := ranktest.Start(t, "gomlx", nil, command...).Succeed()
+		require.Contains(t, output, firstLoss)
+		require.Contains(t, output, accuracy)
+	}
+
+	launcher := filepath.Join(t.TempDir(), "varflow.exe")
+	build := exec.CommandContext(t.Context(), "go", "build", "-o", launcher, "./cmd/varflow")
+	build.Dir = "../.."
+	output, err := build.CombinedOutput()
+	require.NoError(t, err, string(output))
+	check(t, append([]string{launcher, "run", "-n", "2", "--", ranktest.Self(t)}, args...))
+	ranktest.EachMPI(t, func(t *testing.T, _ string, mpirun func(int, ...string) []string) { check(t, mpirun(2, args...)) })
+}
+
+func TestBadFlags(t *testing.T) {
+	require.ErrorContains(t, run(t.Context(), []string{"-epochs", "0"}, io.Discard), "-epochs is 0")
+	require.ErrorContains(t, run(t.Context(), []string{"-data", mnisttest.Stripes(t, 10)}, io.Discard), "up to the 10 images")
+}
