@@ -54,21 +54,23 @@ func (s *Session) execute() error {
 		}
 		batch := s.batches[0]
 		s.mu.Unlock()
-		err := s.carryOut(batch)
+		s.carryOut(batch)
 		s.mu.Lock()
 		s.batches[0], s.batches = nil, s.batches[1:]
-		if err != nil {
-			s.fail(err)
-		}
 		s.flush()
 	}
 }
 
-// carryOut ends every task of a batch, and returns the error of the group if that has failed.
-func (s *Session) carryOut(batch []task) (failure error) {
+// carryOut ends every task of a batch, with the error of the group if that has failed.
+func (s *Session) carryOut(batch []task) {
+	var failure error
 	for _, p := range plan(batch) {
 		if failure == nil {
-			failure = s.transfer(p)
+			if failure = s.transfer(p); failure != nil {
+				s.mu.Lock()
+				s.fail(failure) // first, so that Err is set for whoever hears from a task
+				s.mu.Unlock()
+			}
 		}
 		for _, piece := range p.pieces {
 			if piece.steps--; piece.steps == 0 {
@@ -76,7 +78,6 @@ func (s *Session) carryOut(batch []task) (failure error) {
 			}
 		}
 	}
-	return failure
 }
 
 func (s *Session) transfer(p *pack) error {

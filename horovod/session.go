@@ -126,6 +126,17 @@ func (s *Session) Rank() int { return s.control.Rank() }
 // Size is the number of ranks.
 func (s *Session) Size() int { return s.control.Size() }
 
+// Err returns nil until this rank learns that the session has ended, and then why: a lost rank, an abort, or
+// [ErrClosed]. It tells a step that has failed, and may be followed by another, from a job that cannot go on.
+func (s *Session) Err() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closing && s.failure != nil {
+		return ErrClosed
+	}
+	return s.failure
+}
+
 // Close waits for the calls made so far, and leaves the session. The other ranks' uses that lack this rank fail at
 // once with collective.ErrRankLost, so ranks may close in any order. The errors of the calls stay with the engine.
 //

@@ -33,7 +33,7 @@ type kind uint8
 const (
 	kindInit kind = iota
 	kindPush
-	kindSkip // a push that has failed on its worker, and still counts
+	kindSkip // a push that has failed on its worker, and still counts; in Sync mode, the worker's last
 	kindPull
 	kindGetState
 	kindSetState

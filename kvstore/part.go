@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/varflow/varflow/collective/backend"
+
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/internal/kernel"
 	"github.com/varflow/varflow/internal/wire"
@@ -25,6 +27,7 @@ type part struct {
 
 	// Under the server's mu.
 	open   *round
+	ended  error // why no further round can be complete
 	clocks []int
 	ticked chan struct{} // made by a pull that waits, closed when clocks changes
 }
@@ -99,12 +102,28 @@ func (s *server) joinRound(p *part, x *exchange) error {
 		}
 		return p.open != r
 	}
-	err := s.await(s.ctx, func() (<-chan struct{}, bool) { return r.ended, abandon(cmp.Or(s.gone...)) })
+	err := s.await(s.ctx, func() (<-chan struct{}, bool) { return r.ended, abandon(cmp.Or(p.ended, cmp.Or(s.gone...))) })
 	s.mu.Lock()
 	abandon(err)
 	s.mu.Unlock()
 	<-r.ended
 	return r.err
+}
+
+// endRounds fails the part's open round and its later ones, for a worker that can agree on no more.
+func (s *server) endRounds(p *part, x *exchange) error {
+	cause, err := x.body(nil)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if p.ended = cmp.Or(p.ended, backend.DecodeError(cause)); p.open != nil {
+		p.open.err = p.ended
+		close(p.open.ended)
+		p.open = nil
+	}
+	return nil
 }
 
 // tick counts a push for the bound on staleness.

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/varflow/varflow/collective/backend"
+
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/horovod"
@@ -140,7 +142,8 @@ func (s *Store) contributeAlone(ctx context.Context, e *entry, c *contribution) 
 // sendAgreed pushes the ops that send a contribution, if the workers have agreed on its round.
 func (s *Store) sendAgreed(ctx context.Context, e *entry, c *contribution) {
 	access := s.accesses(e, c.reads, vars.Write)
-	if c.invalid != nil || slices.Contains(c.reads, vars.Access{}) {
+	valid := c.invalid == nil && !slices.Contains(c.reads, vars.Access{})
+	if !valid {
 		access = []vars.Access{vars.Read(s.open), vars.Write(e.round)} // it will be skipped, and should not fail a second time
 	}
 	// Skipped for a failed value, the last op would put that error in the round, in place of the one that all workers have.
@@ -150,10 +153,15 @@ func (s *Store) sendAgreed(ctx context.Context, e *entry, c *contribution) {
 		return nil
 	}}, vars.Read(e.round))
 	s.engine.Push(ctx, ops.Op{Name: "send " + e.key, Priority: s.priority, Always: true, Async: func(ctx context.Context, done callback.Done) {
-		if err := cmp.Or(agreed, ops.InputErr(ctx)); err != nil {
-			done(err)
-		} else {
+		switch err := cmp.Or(agreed, ops.InputErr(ctx)); {
+		case err == nil:
 			s.send(e, c, done)
+		case valid && !s.reducing() && s.session.Err() != nil:
+			// A session that ends may leave some workers with a decision and others without. The first would wait at the
+			// servers for this one.
+			s.callShares(e, kindSkip, func(error) { done(err) }, func(_ share, _ *message, k *call) { k.data = backend.EncodeError(err) })
+		default:
+			done(err)
 		}
 	}}, access...)
 }

@@ -100,6 +100,8 @@ func (s *server) handle(x *exchange) error {
 		return s.pull(p, x)
 	case x.kind == kindGetState || x.kind == kindSetState:
 		return s.state(p, x)
+	case s.cfg.Mode == Sync && x.kind == kindSkip:
+		return s.endRounds(p, x)
 	case s.cfg.Mode == Sync && s.workers > 1:
 		return s.joinRound(p, x)
 	}

@@ -16,7 +16,7 @@ type Monitor struct {
 	changed func(peer int)
 
 	aborted, closed atomic.Pointer[error]
-	stop            chan struct{}
+	aborting, stop  chan struct{} // closed when those are set
 	loops           sync.WaitGroup
 }
 
@@ -49,7 +49,8 @@ const (
 // A peer is lost when its connection ends, or, if timeout is positive, when its heartbeats stop for that long.
 // changed is called, from any goroutine, when Err(peer) may have changed or when peer rings. It must not block.
 func (m *Monitor) Start(conns []net.Conn, timeout time.Duration, changed func(peer int)) {
-	m.peers, m.changed, m.stop = make([]*watched, len(conns)), changed, make(chan struct{})
+	m.peers, m.changed = make([]*watched, len(conns)), changed
+	m.aborting, m.stop = make(chan struct{}), make(chan struct{})
 	for rank, conn := range conns {
 		if conn != nil {
 			m.peers[rank] = &watched{conn: conn, left: make(chan struct{})}
@@ -96,6 +97,9 @@ func (m *Monitor) Abort(cause error) {
 
 func (m *Monitor) abort(cause error) bool {
 	first := m.aborted.CompareAndSwap(nil, &cause)
+	if first {
+		close(m.aborting)
+	}
 	m.allChanged()
 	return first
 }

@@ -1,10 +1,12 @@
 package backend
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"fmt"
 	"slices"
+	"sync"
 )
 
 // Reconnect implements Split for a transport that has none. It opens the new group from nothing, as the first was
@@ -14,7 +16,45 @@ func Reconnect(ctx context.Context, parent Backend, ranks []int, job Job, open F
 		return nil, nil
 	}
 	job.Rank, job.Size, job.Swap = slices.Index(ranks, parent.Rank()), len(ranks), swapAmong(parent, ranks)
-	return open(ctx, job)
+	b, err := open(ctx, job)
+	if err != nil {
+		return nil, err
+	}
+	// No rank returns before all have opened, so one that leaves parent while another opens has not just finished first.
+	if _, err := job.Swap(ctx, nil); err != nil {
+		_ = b.Close(err) // the first error says more
+		return nil, err
+	}
+	return b, nil
+}
+
+// Watch returns open for a call of [Reconnect] with these ranks. It gives up as soon as one of them is lost or the group
+// ends, where open alone would wait for a connection that never comes.
+func (m *Monitor) Watch(ranks []int, open Factory) Factory {
+	return func(ctx context.Context, job Job) (Backend, error) {
+		var watchers sync.WaitGroup
+		defer watchers.Wait()
+		watched, cancel := context.WithCancelCause(ctx)
+		defer cancel(nil)
+		for _, rank := range ranks {
+			if p := m.peers[rank]; p != nil {
+				watchers.Go(func() {
+					select {
+					case <-p.left:
+					case <-m.aborting:
+					case <-watched.Done():
+						return
+					}
+					cancel(m.Err(rank))
+				})
+			}
+		}
+		b, err := open(watched, job)
+		if err != nil && ctx.Err() == nil {
+			err = cmp.Or(context.Cause(watched), err)
+		}
+		return b, err
+	}
 }
 
 // SwapThrough returns a Job.Swap for all ranks of b, so that one back end can start another.

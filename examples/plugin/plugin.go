@@ -94,7 +94,7 @@ func (e *end) Rank() int { return e.job.Rank }
 func (e *end) Size() int { return e.job.Size }
 
 func (e *end) Split(ctx context.Context, ranks []int) (backend.Backend, error) {
-	return backend.Reconnect(ctx, e, ranks, e.job, Open)
+	return backend.Reconnect(ctx, e, ranks, e.job, e.monitor.Watch(ranks, Open))
 }
 
 func (e *end) Abort(cause error) { e.monitor.Abort(cause) }
