@@ -48,7 +48,7 @@ func (g *Group) usable(ctx context.Context) error {
 func (g *Group) fail(ctx context.Context, err error) error {
 	switch {
 	case g.broken.Load() != nil:
-	case errors.Is(err, ErrAborted):
+	case isAbort(err):
 		g.broken.CompareAndSwap(nil, &err)
 	case ctx.Err() != nil:
 		cause := context.Cause(ctx)

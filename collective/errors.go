@@ -2,6 +2,7 @@ package collective
 
 import (
 	"errors"
+	"strings"
 
 	"github.com/varflow/varflow/collective/backend"
 
@@ -43,3 +44,13 @@ const (
 	Max     = backend.Max
 	Product = backend.Product
 )
+
+// isAbort tells the abort of a group from the loss of a rank that left because some other group was aborted. Each may
+// wrap the other, and from another process only the text tells which is outermost.
+func isAbort(err error) bool {
+	if !errors.Is(err, ErrAborted) || !errors.Is(err, ErrRankLost) {
+		return errors.Is(err, ErrAborted)
+	}
+	beforeLoss, _, _ := strings.Cut(err.Error(), ErrRankLost.Error())
+	return strings.Contains(beforeLoss, ErrAborted.Error())
+}

@@ -195,3 +195,24 @@ func TestNativeCollectivesAreUsedOrFallBack(t *testing.T) {
 		assert.EqualValues(t, 3, i[0])
 	})
 }
+
+func TestARankThatLeavesOverAnotherGroupsAbortIsOnlyLost(t *testing.T) {
+	lost := backend.Lost(7, errBoom)
+	for _, cause := range []error{errBoom, lost} {
+		everywhere(t, []int{3}, func(ctx context.Context, t *testing.T, g *collective.Group) {
+			if g.Rank() == 1 {
+				other := collective.New(local.New(1)[0])
+				other.Abort(cause)
+				assert.NoError(t, g.CloseWithError(other.Barrier(ctx)))
+				return
+			}
+			buf := tensor.NewBuffer(tensor.U8, 1)
+			assertBlames(t, g.Recv(ctx, buf, 1), 1, collective.ErrRankLost)
+			if g.Rank() == 0 {
+				assert.NoError(t, g.Send(ctx, buf, 2))
+			} else {
+				assert.NoError(t, g.Recv(ctx, buf, 0))
+			}
+		})
+	}
+}

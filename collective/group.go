@@ -116,7 +116,7 @@ func (g *Group) close(cause error, splits bool) error {
 	}
 	if !again {
 		farewell := backend.Lost(g.rank, cmp.Or(cause, errClosed))
-		if lost, ok := cause.(*RankError); ok && !splits && errors.Is(lost, ErrRankLost) { //nolint:errorlint // as a call returned it
+		if lost, ok := cause.(*RankError); ok && !splits && errors.Is(lost, ErrRankLost) && !isAbort(lost) { //nolint:errorlint // as a call returned it
 			farewell = lost
 		}
 		g.broken.CompareAndSwap(nil, &farewell)

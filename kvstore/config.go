@@ -21,6 +21,13 @@ const (
 	AllReduce
 )
 
+func (m Mode) String() string {
+	if m < Sync || m > AllReduce {
+		return fmt.Sprintf("Mode(%d)", int(m))
+	}
+	return [...]string{"Sync", "Async", "AllReduce"}[m]
+}
+
 // Config sets a store up. The zero value is a local store that assigns. All ranks give the same Mode and Servers.
 type Config struct {
 	// Group is nil for a local store.

@@ -113,9 +113,12 @@ func (c *core) connect(ctx context.Context, invalid error) (err error) {
 	if err := c.group.AllGather(ctx, tensor.BufferOf(all), tensor.BufferOf(mine)); err != nil {
 		return err
 	}
+	describe := func(settings []int32) string {
+		return fmt.Sprintf("%v mode with %d servers (protocol %d)", Mode(settings[1]), settings[2], settings[0])
+	}
 	for rank := range c.group.Size() {
 		if theirs := all[3*rank:][:3]; !slices.Equal(all[:3], theirs) {
-			return fmt.Errorf("%w: protocol, mode and servers are %v on rank 0, and %v on rank %d", collective.ErrMismatch, all[:3], theirs, rank)
+			return fmt.Errorf("%w: rank 0 has %s, and rank %d %s", collective.ErrMismatch, describe(all), rank, describe(theirs))
 		}
 	}
 	if c.workerGroup, err = c.group.Split(ctx, min(c.workers-1-c.rank, 0), -1); err == nil && c.workerGroup != nil && c.workers > 1 {

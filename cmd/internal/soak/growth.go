@@ -13,7 +13,7 @@ const (
 	// warmUpSamples let pools, maps and stand-ins reach their working size.
 	warmUpSamples = 3
 	// The slack allows for what follows the highest backlog: records, and the stand-ins of a batch's waits.
-	heapSlack, goroutineSlack = 4 << 20, 40
+	heapSlack, goroutineSlack = 4 << 20, 20
 )
 
 // usage is what a process holds. Descriptors and shared mappings are counted on Linux only.

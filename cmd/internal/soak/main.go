@@ -66,6 +66,5 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 	if place.Launcher != "" {
 		return o.runRank(ctx, out)
 	}
-	fmt.Fprintf(out, "soaking for %v with -seed %d\n", o.length, o.seed)
 	return o.supervise(ctx, out)
 }

@@ -25,7 +25,11 @@ func (o *options) runRank(ctx context.Context, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if world.Rank() != 0 {
+	seed := []int64{int64(o.seed)}
+	if err := world.Broadcast(ctx, tensor.BufferOf(seed), 0); err != nil {
+		return errors.Join(err, world.CloseWithError(err))
+	}
+	if o.seed = uint64(seed[0]); world.Rank() != 0 {
 		out = io.Discard
 	}
 	if o.victim >= 0 {
@@ -54,6 +58,7 @@ func (o *options) runLong(ctx context.Context, world *collective.Group, out io.W
 	if err != nil {
 		return err
 	}
+	fmt.Fprintf(out, "soaking %d ranks on %s for %v with -seed %d\n", world.Size(), world.BackendName(), o.length, o.seed)
 	var growth growth
 	var total tally
 	start, reported := time.Now(), time.Now()
@@ -82,7 +87,7 @@ func (o *options) runLong(ctx context.Context, world *collective.Group, out io.W
 				round, total.broken, total.ops+resident.engine.Stats().Pushed, total.checks+resident.checks, &growth)
 		}
 	}
-	return resident.close(ctx)
+	return cmp.Or(world.Barrier(ctx), resident.close(ctx)) // so that no rank measures another's closing
 }
 
 // runUntilKilled succeeds on a survivor that has been told of the loss, and has closed.
