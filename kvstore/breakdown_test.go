@@ -2,9 +2,12 @@ package kvstore_test
 
 import (
 	"context"
+	"errors"
+	"io"
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
@@ -15,38 +18,54 @@ import (
 	"github.com/varflow/varflow/testutil"
 )
 
-// A fault in the workers' session can leave one worker with the decision on a round, and another without. The first
-// must not then wait at a server for the second, which here does not close until the first has returned.
-func TestNoWorkerWaitsForOneWhoseSessionHasEnded(t *testing.T) {
-	const size = 3
-	for faulty := range size {
-		for call := 1; call < 90; call++ {
-			synctest.Test(t, func(t *testing.T) {
-				var ranks, working sync.WaitGroup
-				working.Add(size)
-				for _, b := range local.New(size) {
-					ranks.Go(func() {
-						g := collective.New(testutil.Inject(b, 0, testutil.Fault{Kind: testutil.Fail, Rank: faulty, Call: call}))
-						defer g.Close()
-						finish := sync.OnceFunc(working.Done)
-						defer finish()
-						_ = runRank(t.Context(), t, g, kvstore.Config{Updater: twice}, func(ctx context.Context, w worker) {
-							w.Init(ctx, "w", scalar(0))
-							for range 4 {
-								w.Push(ctx, "w", scalar(1))
-							}
-							out := scalar(0)
-							w.Pull(ctx, "w", out)
-							if w.e.Wait(ctx, out) == nil {
-								assert.Equal(t, []float32{4 * 2 * size}, tensor.Data[float32](out))
-							}
-							finish()
-							working.Wait()
-						})
-					})
+// faultyJob runs body on three workers, with a fault on one call of one of them, which may abort a second later.
+func faultyJob(t *testing.T, fault testutil.Fault, abort bool, run body) {
+	synctest.Test(t, func(t *testing.T) {
+		var ranks, working sync.WaitGroup
+		working.Add(3)
+		for _, b := range local.New(3) {
+			ranks.Go(func() {
+				g := collective.New(testutil.Inject(b, 0, fault))
+				defer g.Close()
+				if abort && g.Rank() == fault.Rank {
+					defer time.AfterFunc(time.Second, func() { g.Abort(io.EOF) }).Stop()
 				}
-				ranks.Wait()
+				finish := sync.OnceFunc(working.Done)
+				defer finish()
+				_ = runRank(t.Context(), t, g, kvstore.Config{Updater: twice}, func(ctx context.Context, w worker) {
+					run(ctx, w)
+					finish()
+					working.Wait() // so that no worker is released by another's Close
+				})
 			})
 		}
+		ranks.Wait()
+	})
+}
+
+func pushAndPull(ctx context.Context, w worker) {
+	w.Init(ctx, "w", scalar(0))
+	for range 4 {
+		w.Push(ctx, "w", scalar(1))
+	}
+	out := scalar(0)
+	w.Pull(ctx, "w", out)
+	if err := w.e.Wait(ctx, out); err == nil {
+		assert.Equal(w.t, []float32{4 * 2 * 3}, tensor.Data[float32](out))
+	} else {
+		assert.True(w.t, errors.Is(err, collective.ErrAborted) || errors.Is(err, collective.ErrRankLost), err)
+	}
+}
+
+// A fault in the workers' session can leave one worker with the decision on a round, and another without.
+func TestNoWorkerWaitsForOneWhoseSessionHasEnded(t *testing.T) {
+	for n := range 3 * 90 {
+		faultyJob(t, testutil.Fault{Kind: testutil.Fail, Rank: n % 3, Call: 1 + n/3}, false, pushAndPull)
+	}
+}
+
+func TestAnAbortEndsAStoreAtAnyPoint(t *testing.T) {
+	for n := range 3 * 40 {
+		faultyJob(t, testutil.Fault{Kind: testutil.Hang, Rank: n % 3, Call: 1 + n/3}, true, pushAndPull)
 	}
 }

@@ -65,10 +65,15 @@ func (s *Store) Close(ctx context.Context) error {
 	} else {
 		err = fmt.Errorf("kvstore: Close: %w", err)
 	}
-	closeErr := s.closeGroups(err)
-	s.server.close(cmp.Or(err, ErrClosed))
-	s.loops.Wait()
-	return errors.Join(err, closeErr)
+	return errors.Join(err, s.stop(err))
+}
+
+// stop ends the groups, the server and the links. cause is nil for an orderly end.
+func (c *core) stop(cause error) error {
+	err := c.closeGroups(cause)
+	c.server.close(cmp.Or(cause, ErrClosed))
+	c.loops.Wait()
+	return err
 }
 
 func (c *core) sayGoodbye(ctx context.Context) {

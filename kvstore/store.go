@@ -92,10 +92,21 @@ func New(ctx context.Context, e *engine.Engine, cfg Config) (*Store, error) {
 			c.startLink(peer)
 		}
 	}
+	if err := c.startSession(ctx); err != nil {
+		return nil, fmt.Errorf("kvstore: %w", errors.Join(err, c.stop(err)))
+	}
 	return &Store{core: c}, nil
 }
 
-// connect makes the private groups and the session. A rank whose settings are invalid fails the others too.
+// startSession comes after the links have started, since only they end the workers' group if its parent ends.
+func (c *core) startSession(ctx context.Context) (err error) {
+	if c.workerGroup != nil && c.workers > 1 {
+		c.session, err = horovod.New(ctx, c.engine, c.workerGroup, horovod.Config{StallWarning: c.cfg.StallWarning, StallTimeout: c.cfg.StallTimeout})
+	}
+	return err
+}
+
+// connect makes the private groups. A rank whose settings are invalid fails the others too.
 func (c *core) connect(ctx context.Context, invalid error) (err error) {
 	if c.group, err = c.cfg.Group.Duplicate(ctx); err != nil {
 		return cmp.Or(invalid, err)
@@ -121,9 +132,7 @@ func (c *core) connect(ctx context.Context, invalid error) (err error) {
 			return fmt.Errorf("%w: rank 0 has %s, and rank %d %s", collective.ErrMismatch, describe(all), rank, describe(theirs))
 		}
 	}
-	if c.workerGroup, err = c.group.Split(ctx, min(c.workers-1-c.rank, 0), -1); err == nil && c.workerGroup != nil && c.workers > 1 {
-		c.session, err = horovod.New(ctx, c.engine, c.workerGroup, horovod.Config{StallWarning: c.cfg.StallWarning, StallTimeout: c.cfg.StallTimeout})
-	}
+	c.workerGroup, err = c.group.Split(ctx, min(c.workers-1-c.rank, 0), -1)
 	return err
 }
 
