@@ -39,6 +39,9 @@ func with(s Scheduler, w Workload, workers int, use func(Runner) error) error {
 	if workers < 1 {
 		return fmt.Errorf("%d workers: want at least one", workers)
 	}
+	if s.Start == nil {
+		return fmt.Errorf("the scheduler %q has no Start", s.Name)
+	}
 	if err := w.check(); err != nil {
 		return err
 	}

@@ -44,11 +44,11 @@ func faultyJob(t *testing.T, fault testutil.Fault, abort bool, run body) {
 }
 
 func pushAndPull(ctx context.Context, w worker) {
-	w.Init(ctx, "w", scalar(0))
+	w.Init(ctx, "w", filled(0))
 	for range 4 {
-		w.Push(ctx, "w", scalar(1))
+		w.Push(ctx, "w", filled(1))
 	}
-	out := scalar(0)
+	out := filled(0)
 	w.Pull(ctx, "w", out)
 	if err := w.e.Wait(ctx, out); err == nil {
 		assert.Equal(w.t, []float32{4 * 2 * 3}, tensor.Data[float32](out))

@@ -47,7 +47,8 @@ type Config struct {
 	// Compression applies to this worker's pushes of float32 keys, except those of some rows.
 	Compression Compression
 
-	// StallWarning and StallTimeout apply to a round that lacks workers, as in horovod.Config.
+	// StallWarning and StallTimeout apply to a round that lacks workers, as in horovod.Config. It then fails with
+	// horovod.ErrStalled.
 	StallWarning, StallTimeout time.Duration
 
 	// Commands are what this rank answers, as a server, to [Store.Command].

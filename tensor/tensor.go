@@ -10,6 +10,7 @@ import (
 
 // Tensor is a buffer with a shape, guarded by a variable. It is a [vars.Ref].
 // Its shape, dtype and memory never change, so only its data needs the guard.
+// Make one with [New], [Zeros], [Wrap] or [On].
 type Tensor struct {
 	guard
 	buffer Buffer

@@ -3,8 +3,12 @@ package main
 import (
 	"cmp"
 	"errors"
+	"maps"
 	"os"
+	"slices"
 	"strings"
+
+	"github.com/varflow/varflow/collective/backend"
 
 	"github.com/spf13/cobra"
 
@@ -62,5 +66,8 @@ that size over that time (algbw), the traffic of one rank over that time (busbw)
 	flags.StringVar(&plan.Op, "op", "sum", "sum, average, min, max or product")
 	flags.BoolVar(&plan.InPlace, "in-place", false, "let dst be src, in allreduce")
 	flags.IntVar(&plan.Iterations, "iterations", 0, "timed calls for each size (default: fewer as the size grows)")
+	offer(cmd, "backend", append([]string{"local"}, slices.Sorted(maps.Keys(backend.Drivers()))...)...)
+	offer(cmd, "dtype", bench.DTypes()...)
+	offer(cmd, "op", bench.Ops()...)
 	return cmd
 }

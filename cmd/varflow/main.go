@@ -1,7 +1,7 @@
-// Command varflow launches the ranks of a job on one host, benchmarks collectives, checks a machine and reads traces.
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -26,14 +26,24 @@ func main() {
 
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "varflow",
-		Short:         "Launch, benchmark and inspect varflow jobs",
+		Use:   "varflow",
+		Short: "Launch, benchmark and inspect varflow jobs",
+		Example: `  varflow doctor                      # what works on this machine
+  varflow run -n 4 -- ./train         # four ranks on this host
+  varflow bench allreduce             # time a collective
+  source <(varflow completion bash)   # complete commands and flags`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	if info, ok := debug.ReadBuildInfo(); ok {
 		root.Version = info.Main.Version
 	}
+	root.Version = cmp.Or(root.Version, "(unknown)")
 	root.AddCommand(newRun(), newBench(), newDoctor(), newTrace())
 	return root
+}
+
+// offer has the shell complete a flag with these values.
+func offer(cmd *cobra.Command, flag string, values ...string) {
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)))
 }

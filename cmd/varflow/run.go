@@ -34,5 +34,6 @@ For several hosts, use mpirun, srun or Kubernetes.`,
 	flags.StringVar(&job.Backend, "backend", "", "shm, tcp or a plugin of the program (default shm where it works, otherwise tcp)")
 	flags.IntVar(&job.MaxRestarts, "max-restarts", 0, "how often to start all ranks again after a failure")
 	flags.DurationVar(&job.Grace, "grace", 3*time.Second, "how long the other ranks get to report, and again to stop")
+	offer(cmd, "backend", "shm", "tcp")
 	return cmd
 }

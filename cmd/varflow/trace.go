@@ -47,7 +47,13 @@ func newTrace() *cobra.Command {
 		},
 	}
 
-	cmd := &cobra.Command{Use: "trace", Short: "Read the traces of a job"}
+	cmd := &cobra.Command{
+		Use:     "trace",
+		Short:   "Read the traces of a job",
+		Example: "  HOROVOD_TIMELINE=timeline.json varflow run -n 4 -- ./train\n  varflow trace summary timeline*.json",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
 	cmd.AddCommand(merge, summary)
 	return cmd
 }

@@ -1,4 +1,3 @@
-// Package ctxkey holds the context keys that one package sets and another reads.
 package ctxkey
 
 // InputErr finds the reason why an Always op would have been skipped.

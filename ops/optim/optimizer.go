@@ -66,7 +66,8 @@ func (o *Optimizer) Step(ctx context.Context, p ops.Pusher, key string, weights,
 }
 
 // Update takes one step at once, which makes an Optimizer a kvstore.Updater. The caller must have the use of both
-// tensors, and no other step of key may be under way or pending.
+// tensors, and no other step of key may be under way or pending. The gradient comes first here, as an
+// Updater has it, and last in Step.
 func (o *Optimizer) Update(_ context.Context, key string, grad, weights *tensor.Tensor) error {
 	s, rate, err := o.prepare(key, weights, grad)
 	if err != nil {

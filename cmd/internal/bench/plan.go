@@ -1,4 +1,3 @@
-// Package bench times the collectives of a group, and checks their results.
 package bench
 
 import (
@@ -7,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -51,17 +51,30 @@ func (p Plan) Prepare(out io.Writer) (func(context.Context, *collective.Group) e
 	}, errors.Join(errs...)
 }
 
-func byName[T interface {
+// DTypes lists the values of Plan.DType.
+func DTypes() []string { return names(tensor.F16, tensor.I64) }
+
+// Ops lists the values of Plan.Op.
+func Ops() []string { return names(collective.Sum, collective.Product) }
+
+type enum interface {
 	~uint8
 	fmt.Stringer
-}](flag, name string, first, last T) (T, error) {
-	var names []string
+}
+
+func names[T enum](first, last T) (all []string) {
 	for value := first; value <= last; value++ {
-		if names = append(names, value.String()); value.String() == name {
-			return value, nil
-		}
+		all = append(all, value.String())
 	}
-	return 0, fmt.Errorf("%s is %q: want %s", flag, name, strings.Join(names, ", "))
+	return all
+}
+
+func byName[T enum](flag, name string, first, last T) (T, error) {
+	all := names(first, last)
+	if i := slices.Index(all, name); i >= 0 {
+		return first + T(i), nil
+	}
+	return 0, fmt.Errorf("%s is %q: want %s", flag, name, strings.Join(all, ", "))
 }
 
 var sizePattern = regexp.MustCompile(`^(\d+)(?:([KMG])(?:I?B)?|B)?$`)

@@ -1,4 +1,3 @@
-// Package launch runs the ranks of a job as processes of this host.
 package launch
 
 import (

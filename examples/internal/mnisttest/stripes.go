@@ -1,4 +1,3 @@
-// Package mnisttest makes data in the format of MNIST, for tests.
 package mnisttest
 
 import (

@@ -1,4 +1,3 @@
-// Package blame finds the cause among the results of a conformance case's ranks.
 package blame
 
 import (

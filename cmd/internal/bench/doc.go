@@ -1,0 +1,2 @@
+// Package bench times the collectives of a group, and checks their results.
+package bench

@@ -1,0 +1,2 @@
+// Package launch runs the ranks of a job as processes of this host.
+package launch

@@ -1,0 +1,2 @@
+// Package mnisttest makes data in the format of MNIST, for tests.
+package mnisttest

@@ -1,0 +1,45 @@
+package horovod_test
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/horovod"
+	"github.com/varflow/varflow/ops/linalg"
+	"github.com/varflow/varflow/ops/optim"
+	"github.com/varflow/varflow/tensor"
+)
+
+func ExampleOptimizer() {
+	err := collective.RunLocal(context.Background(), 2, func(ctx context.Context, g *collective.Group) error {
+		e, _ := engine.New(engine.Config{})
+		defer e.Close(ctx)
+		hvd, _ := horovod.New(ctx, e, g, horovod.Config{})
+		defer hvd.Close(ctx)
+		sgd, _ := optim.NewSGD(optim.Config{LearningRate: 0.5})
+		w, grad := tensor.Wrap([]float32{float32(10 + g.Rank())}), tensor.New[float32](1)
+		backward := func() { linalg.Fill(ctx, e, grad, float64(1+2*g.Rank())) }
+
+		params := []horovod.Parameter{{Name: "w", Value: w, Grad: grad}}
+		optimizer, err := horovod.NewOptimizer(hvd, sgd, params, horovod.OptimizerConfig{ReduceOp: collective.Average})
+		if err != nil {
+			return err
+		}
+		hvd.BroadcastParameters(ctx, params, 0)
+		for range 3 {
+			backward()
+			optimizer.Step(ctx)
+		}
+		err = optimizer.Wait(ctx)
+
+		fmt.Println(tensor.Data[float32](w))
+		return err
+	})
+	fmt.Println(err)
+	// Output:
+	// [7]
+	// [7]
+	// <nil>
+}

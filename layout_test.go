@@ -1,0 +1,86 @@
+package varflow_test
+
+import (
+	"os"
+	"os/exec"
+	"path"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+const module = "github.com/varflow/varflow/"
+
+// rows is the layout of docs/architecture.md. A package links only those of the rows below its own, itself or through an
+// internal one. A folder stands for its subfolders too, unless they are named.
+var rows = [][]string{
+	{"cmd", "examples", "benchmarks"},
+	{"testutil"},
+	{"kvstore"},
+	{"horovod", "kvstore/modelstore"},
+	{"engine/trace"},
+	{"engine", "collective", "ops/linalg", "ops/optim"},
+	{"collective/local", "collective/shm", "collective/tcp", "collective/mpi"},
+	{"ops", "collective/backend"},
+	{"tensor"},
+	{"vars", "callback"},
+}
+
+// place returns the row and the entry of a package, or -1.
+func place(pkg string) (row int, entry string) {
+	for entry = strings.TrimPrefix(pkg, module); entry != "."; entry = path.Dir(entry) {
+		if row = slices.IndexFunc(rows, func(r []string) bool { return slices.Contains(r, entry) }); row >= 0 {
+			return row, entry
+		}
+	}
+	return -1, ""
+}
+
+// linked returns what each package links.
+func linked(t *testing.T, goos string) map[string][]string {
+	cmd := exec.CommandContext(t.Context(), "go", "list", "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./...")
+	cmd.Env = append(os.Environ(), "GOOS="+goos, "CGO_ENABLED=0")
+	out, err := cmd.Output()
+	require.NoError(t, err)
+	packages := map[string][]string{}
+	for line := range strings.Lines(string(out)) {
+		if names := strings.Fields(line); strings.HasPrefix(names[0], module) && !strings.HasPrefix(names[0], module+"internal/") {
+			packages[names[0]] = names[1:]
+		}
+	}
+	require.Contains(t, packages[module+"engine"], module+"vars")
+	return packages
+}
+
+func TestAPackageLinksOnlyTheRowsBelow(t *testing.T) {
+	for _, goos := range []string{"linux", "darwin", "windows"} {
+		packages := linked(t, goos)
+		for pkg, dependencies := range packages {
+			row, entry := place(pkg)
+			require.GreaterOrEqual(t, row, 0, "%s is in no row", pkg)
+			for _, dependency := range dependencies {
+				if _, ours := packages[dependency]; ours {
+					below, other := place(dependency)
+					assert.True(t, below > row || other == entry, "on %s, %s links %s", goos, pkg, dependency)
+				}
+			}
+		}
+	}
+}
+
+func TestHeavyDependenciesStayWhereTheyAreNeeded(t *testing.T) {
+	for pkg, dependencies := range linked(t, "linux") {
+		row, entry := place(pkg)
+		all := strings.Join(dependencies, " ")
+		if entry == "engine" {
+			assert.NotRegexp(t, `gonum|varflow/(collective|tensor)`, all, pkg)
+		}
+		if row > 0 {
+			assert.NotRegexp(t, `cobra|progressbar|gonum.org/v1/plot|gomlx`, all, pkg)
+			assert.Equal(t, entry == "collective/mpi", strings.Contains(all, "purego"), pkg)
+		}
+	}
+}
