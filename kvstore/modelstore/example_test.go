@@ -2,7 +2,6 @@ package modelstore_test
 
 import (
 	"fmt"
-	"log"
 	"os"
 	"path/filepath"
 
@@ -17,7 +16,7 @@ func ExampleSave() {
 
 	path, err := modelstore.Save(dir, &modelstore.Checkpoint{Iteration: step, Tensors: tensors}, 2) // keeps two
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	latest, damaged, err := modelstore.Latest(dir) // nil if there is none
 
