@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	"github.com/varflow/varflow/collective/backend"
-
 	registry "github.com/varflow/varflow/internal/sentinel"
 )
 

@@ -16,14 +16,13 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/varflow/varflow/collective"
+	_ "github.com/varflow/varflow/collective/mpi"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/horovod"
 	"github.com/varflow/varflow/internal/ranktest"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
-
-	_ "github.com/varflow/varflow/collective/mpi"
 )
 
 // world is the job's group, when the tests themselves run under a launcher.

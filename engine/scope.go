@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 
 	"github.com/varflow/varflow/callback"
-
 	"github.com/varflow/varflow/internal/dep"
 )
 

@@ -254,7 +254,7 @@ func TestASnapshotGoesOnWithOtherServers(t *testing.T) {
 }
 
 func TestRanksThatDisagreeOnTheSettingsAllFail(t *testing.T) {
-	for want, odd := range map[string]kvstore.Config{"on rank 1": {Mode: kvstore.Async}, "at least one rank must work": {Servers: 2}} {
+	for want, odd := range map[string]kvstore.Config{"and rank 1 Async mode": {Mode: kvstore.Async}, "at least one rank must work": {Servers: 2}} {
 		require.NoError(t, collective.RunLocal(t.Context(), 2, func(ctx context.Context, g *collective.Group) error {
 			assert.ErrorContains(t, runRank(ctx, t, g, []kvstore.Config{{}, odd}[g.Rank()], nil), want)
 			return nil

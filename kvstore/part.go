@@ -6,9 +6,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/varflow/varflow/collective/backend"
-
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/internal/kernel"
 	"github.com/varflow/varflow/internal/wire"
 	"github.com/varflow/varflow/tensor"

@@ -7,10 +7,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/varflow/varflow/collective/backend"
-
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/horovod"
 	"github.com/varflow/varflow/internal/kernel"
 	"github.com/varflow/varflow/ops"

@@ -14,12 +14,11 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/varflow/varflow/testutil/internal/blame"
-
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/collective/tcp"
 	"github.com/varflow/varflow/internal/launcher"
 	"github.com/varflow/varflow/testutil/conformance"
+	"github.com/varflow/varflow/testutil/internal/blame"
 )
 
 const (

@@ -8,12 +8,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/varflow/varflow/collective/backend"
-
 	"github.com/spf13/cobra"
 
 	"github.com/varflow/varflow/cmd/internal/bench"
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/internal/launcher"
 )
 

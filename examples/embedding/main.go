@@ -11,14 +11,13 @@ import (
 	"os"
 
 	"github.com/varflow/varflow/collective"
+	_ "github.com/varflow/varflow/collective/mpi"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/horovod"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/ops/optim"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
-
-	_ "github.com/varflow/varflow/collective/mpi"
 )
 
 // so that it runs under mpirun too

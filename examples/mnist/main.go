@@ -10,9 +10,8 @@ import (
 	"os"
 	"os/signal"
 
-	_ "github.com/varflow/varflow/collective/mpi" // so that it runs under mpirun too
-
 	"github.com/varflow/varflow/collective"
+	_ "github.com/varflow/varflow/collective/mpi" // so that it runs under mpirun too
 	"github.com/varflow/varflow/examples/internal/mnistdata"
 )
 

@@ -11,13 +11,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/varflow/varflow/examples/internal/mnisttest"
-
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/examples/internal/mnisttest"
 	"github.com/varflow/varflow/internal/ranktest"
 )
 

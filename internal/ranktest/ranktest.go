@@ -14,9 +14,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/varflow/varflow/internal/launcher"
-
 	"github.com/stretchr/testify/require"
+
+	"github.com/varflow/varflow/internal/launcher"
 )
 
 const (

@@ -6,9 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/varflow/varflow/testutil/internal/blame"
-
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/testutil/internal/blame"
 )
 
 const (

@@ -9,12 +9,11 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/varflow/varflow/testutil/internal/blame"
-
 	"go.uber.org/goleak"
 
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/collective/local"
+	"github.com/varflow/varflow/testutil/internal/blame"
 )
 
 // RunRank runs the case as one rank of a new group, which it opens with open and closes. All ranks call it.

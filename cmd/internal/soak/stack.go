@@ -9,9 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"go.uber.org/zap/zapcore"
-
 	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/engine"
