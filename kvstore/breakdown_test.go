@@ -1,9 +1,11 @@
 package kvstore_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -12,8 +14,10 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/collective/local"
 	"github.com/varflow/varflow/kvstore"
+	"github.com/varflow/varflow/ops/linalg"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/testutil"
 )
@@ -68,4 +72,56 @@ func TestAnAbortEndsAStoreAtAnyPoint(t *testing.T) {
 	for n := range 3 * 40 {
 		faultyJob(t, testutil.Fault{Kind: testutil.Hang, Rank: n % 3, Call: 1 + n/3}, true, pushAndPull)
 	}
+}
+
+// lingering is a back end whose sends return long after they have arrived, and use their data until then.
+type lingering struct {
+	backend.Backend
+	t *testing.T
+}
+
+func (l lingering) Exchange(ctx context.Context, sends, recvs []backend.Message) error {
+	var before [][]byte
+	for _, m := range sends {
+		before = append(before, slices.Clone(m.Data))
+	}
+	err := l.Backend.Exchange(ctx, sends, recvs)
+	for i, m := range sends {
+		time.Sleep(time.Millisecond) // of the simulated clock
+		assert.True(l.t, bytes.Equal(before[i], m.Data), "the data changed during its send")
+	}
+	return err
+}
+
+func (l lingering) Split(ctx context.Context, ranks []int) (backend.Backend, error) {
+	b, err := l.Backend.Split(ctx, ranks)
+	if b == nil {
+		return nil, err
+	}
+	return lingering{b, l.t}, err
+}
+
+func TestAPushHoldsItsValueUntilItsSendHasReturned(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var ranks sync.WaitGroup
+		for rank, b := range local.New(2) {
+			ranks.Go(func() {
+				if rank == 0 {
+					b = lingering{b, t}
+				}
+				g := collective.New(b)
+				defer g.Close()
+				assert.NoError(t, runRank(t.Context(), t, g, kvstore.Config{Servers: 1}, func(ctx context.Context, w worker) {
+					for _, n := range []int{100, 5000} { // with its request, and after a fetch
+						x := filled(1, n)
+						w.Init(ctx, "w", x)
+						w.Push(ctx, "w", x)
+						linalg.Fill(ctx, w.e, x, 2)
+						w.holds(ctx, "w", 1, n)
+					}
+				}))
+			})
+		}
+		ranks.Wait()
+	})
 }

@@ -37,7 +37,7 @@ type link struct {
 type frame struct {
 	message
 	data []byte
-	sent chan struct{} // if not nil, closed once nothing reads data any more
+	sent *sync.WaitGroup // if not nil, counts the frame from when it is queued until nothing reads data any more
 }
 
 // call is a wait for a reply, or for data.
@@ -45,6 +45,8 @@ type call struct {
 	data []byte // of the request
 	into []byte // receives the answer, if that has its length
 	done func(answer []byte, err error)
+	// sent is awaited before done. The peer may answer before the writer has returned from sending data.
+	sent sync.WaitGroup
 }
 
 func newLink(g *collective.Group, peer int) *link {
@@ -65,6 +67,9 @@ func (l *link) postLocked(f *frame) error {
 	if l.failure != nil {
 		return l.failure
 	}
+	if f.sent != nil {
+		f.sent.Add(1)
+	}
 	f.carries = f.carries || len(f.data) > 0
 	l.outbox.Push(f, int64(f.priority))
 	l.signal()
@@ -84,7 +89,7 @@ func (l *link) request(m message, c *call) {
 	m.id, m.size = l.lastID, len(c.data)
 	f := &frame{message: m}
 	if m.size <= inlineBytes {
-		f.data = c.data
+		f.data, f.sent = c.data, &c.sent
 	}
 	err := l.postLocked(f)
 	if err == nil {
@@ -123,7 +128,7 @@ func (l *link) write() {
 				err = l.group.Send(uncancelled, tensor.BufferOf(f.data), l.peer)
 			}
 			if f.sent != nil {
-				close(f.sent)
+				f.sent.Done()
 			}
 			*f = frame{} // the heap may go on pointing at it
 		}
@@ -163,7 +168,7 @@ func (l *link) read() error {
 	<-l.written // it may have been reading the data of these calls
 	for f := l.outbox.Pop(runq.Lowest); f != nil; f = l.outbox.Pop(runq.Lowest) {
 		if f.sent != nil {
-			close(f.sent)
+			f.sent.Done()
 		}
 	}
 	for _, c := range waits {

@@ -3,6 +3,7 @@ package kvstore
 import (
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/collective"
@@ -37,7 +38,7 @@ func (l *link) receive(m *message) error {
 	case c == nil:
 		return fmt.Errorf("rank %d speaks of an unknown request: %w", l.peer, wire.ErrMalformed)
 	case m.kind == kindFetch:
-		return l.post(&frame{message: message{kind: kindData, id: m.id, priority: m.priority, size: len(c.data)}, data: c.data})
+		return l.post(&frame{message: message{kind: kindData, id: m.id, priority: m.priority, size: len(c.data)}, data: c.data, sent: &c.sent})
 	}
 	answer, err := l.data(m, c.into)
 	if err != nil {
@@ -49,6 +50,7 @@ func (l *link) receive(m *message) error {
 	if m.key != "" {
 		err = &collective.RankError{Rank: l.peer, Err: backend.DecodeError([]byte(m.key))}
 	}
+	c.sent.Wait()
 	c.done(answer, blameOnce(err))
 	return nil
 }
@@ -97,14 +99,13 @@ func (l *link) newExchange(m *message, inline []byte) *exchange {
 			return data, err
 		},
 		reply: func(data []byte, err error) {
-			sent := make(chan struct{})
-			f := &frame{message: message{kind: kindReply, id: m.id, priority: m.priority, size: len(data)}, data: data, sent: sent}
+			var sent sync.WaitGroup
+			f := &frame{message: message{kind: kindReply, id: m.id, priority: m.priority, size: len(data)}, data: data, sent: &sent}
 			if err != nil {
 				f.key = string(backend.EncodeError(err))
 			}
-			if l.post(f) == nil {
-				<-sent
-			}
+			_ = l.post(f) // a worker that is gone needs no reply
+			sent.Wait()
 		},
 	}
 }
