@@ -63,7 +63,7 @@ func (o options) runJob(ctx context.Context, backend string, out io.Writer) erro
 		// After a hang, the other ranks' goroutines are the evidence. The Go runtime prints them on this signal.
 		cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGQUIT) }, 5*time.Second
 		ranks.Go(func() error {
-			if err := cmd.Run(); err != nil && (rank != o.victim || !strings.HasSuffix(complaints[rank].String(), lastWords)) {
+			if err := cmd.Run(); err != nil && (rank != o.victim || !diedAsPlanned(complaints[rank].String())) {
 				return fmt.Errorf("rank %d: %w", rank, err)
 			}
 			return nil
@@ -76,6 +76,11 @@ func (o options) runJob(ctx context.Context, backend string, out io.Writer) erro
 		return fmt.Errorf("the job of %d ranks on %s with %s: %w", o.ranks, cmp.Or(backend, "the default back end"), args, err)
 	}
 	return nil
+}
+
+// diedAsPlanned reads a victim's standard error, since its exit status cannot tell of a race.
+func diedAsPlanned(output string) bool {
+	return strings.HasSuffix(output, lastWords) && !strings.Contains(output, "DATA RACE")
 }
 
 func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
