@@ -3,6 +3,8 @@ package engine
 import (
 	"slices"
 	"time"
+
+	"github.com/varflow/varflow/internal/dep"
 )
 
 const (
@@ -43,38 +45,32 @@ func (e *Engine) withSnapshot(use func(*snapshot)) (called bool) {
 	return true
 }
 
-// handle names one op, however often its record is reused.
-type handle struct {
-	record *record
-	seq    uint64
-}
-
-// pending needs the push lock.
-func (h handle) pending() bool { return h.record != nil && h.record.Seq() == h.seq && h.record.Live() }
-
 // nearest describes the first pending ops that g itself waits for. It costs no more for a large engine than a small one.
 func (e *Engine) nearest(g goal) (names []string) {
 	e.graph.Lock()
 	defer e.graph.Unlock()
-	var awaited []handle
+	var awaited []dep.Handle
 	switch {
 	case g.scope != nil:
 		awaited = g.scope.ops
-	case g.do.record != nil:
-		for _, a := range g.do.record.accesses() {
-			if n := a.Var().Writer(); n != nil && n.Seq() < g.do.seq {
-				awaited = append(awaited, handle{recordOf(n), n.Seq()})
+	case g.do.Node != nil:
+		for _, a := range recordOf(g.do.Node).accesses() {
+			if n := a.Var().Writer(); n != nil && n.Seq() < g.do.Seq {
+				awaited = append(awaited, n.Handle())
 			}
 		}
 	default:
 		for i := range g.watches {
-			awaited = append(awaited, handle{g.watches[i].writer, g.watches[i].seq})
+			if t := &g.watches[i]; t.writer != nil {
+				awaited = append(awaited, dep.Handle{Node: &t.writer.Node, Seq: t.seq})
+			}
 		}
 	}
 	const named = 3
 	for i := 0; i < len(awaited) && len(names) < named; i++ {
-		if h := awaited[i]; h.pending() {
-			names = append(names, (&pendingOp{name: h.record.name, site: h.record.site}).String())
+		if h := awaited[i]; h.Live() {
+			r := recordOf(h.Node)
+			names = append(names, (&pendingOp{name: r.name, site: r.site}).String())
 		}
 	}
 	return slices.Compact(names)

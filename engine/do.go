@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 
+	"github.com/varflow/varflow/internal/dep"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
 )
@@ -29,7 +30,7 @@ func (e *Engine) Do(ctx context.Context, fn func(ctx context.Context) error, acc
 
 	e.serial.suspend(from, seq)
 	defer e.serial.resume(from, seq)
-	b := blockage{from: from, abort: e.abandoned, awaited: goal{do: handle{r, seq}}}
+	b := blockage{from: from, abort: e.abandoned, awaited: goal{do: dep.Handle{Node: &r.Node, Seq: seq}}}
 	if err := e.block(ctx, w, &b); err != nil {
 		if detailed := e.gaveUp(err, b.awaited); r.abandon(err) {
 			return detailed

@@ -19,7 +19,7 @@ type Scope struct {
 	pending atomic.Int64
 	idle    signal
 	ledger  ledger
-	ops     []handle // in push order, some of them ended; under the push lock
+	ops     []dep.Handle // in push order, some of them ended; under the push lock
 }
 
 // Scope returns a context whose ops belong to a new scope, as do the ops that they push with their own contexts.
@@ -101,10 +101,10 @@ func (s *Scope) add(r *record) {
 		s.pending.Add(1)
 		if len(s.ops) == cap(s.ops) {
 			// With half the slice left empty, the cost for each op is constant.
-			s.ops = slices.DeleteFunc(s.ops, func(h handle) bool { return !h.pending() })
+			s.ops = slices.DeleteFunc(s.ops, func(h dep.Handle) bool { return !h.Live() })
 			s.ops = slices.Grow(s.ops, max(len(s.ops), firstScopeOps))
 		}
-		s.ops = append(s.ops, handle{r, r.Seq()})
+		s.ops = append(s.ops, r.Handle())
 	}
 }
 

@@ -83,7 +83,7 @@ type goal struct {
 	all     bool
 	scope   *Scope
 	watches []watch
-	do      handle // a Do, which waits for its turn and not for its end
+	do      dep.Handle // a Do, which waits for its turn and not for its end
 }
 
 // needed marks the ops that have to end before g is reached.
@@ -98,7 +98,7 @@ func (s *snapshot) needed(g goal) []bool {
 		needed[i] = needed[i] || g.all || g.scope.contains(op.scope) ||
 			slices.ContainsFunc(op.successors, func(seq uint64) bool {
 				j, ok := s.find(seq)
-				return seq == g.do.seq || (ok && needed[j])
+				return seq == g.do.Seq || (ok && needed[j])
 			})
 	}
 	return needed

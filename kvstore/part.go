@@ -96,8 +96,7 @@ func (s *server) joinRound(p *part, x *exchange) error {
 	// abandon ends the round for the given reason, if there is one and the round is still open. It needs mu.
 	abandon := func(reason error) bool {
 		if p.open == r && reason != nil {
-			p.open, r.err = nil, reason
-			close(r.ended)
+			p.failRound(reason)
 		}
 		return p.open != r
 	}
@@ -109,6 +108,13 @@ func (s *server) joinRound(p *part, x *exchange) error {
 	return r.err
 }
 
+// failRound ends the open round, unapplied. It needs the server's mu.
+func (p *part) failRound(reason error) {
+	p.open.err = reason
+	close(p.open.ended)
+	p.open = nil
+}
+
 // endRounds fails the part's open round and its later ones, for a worker that can agree on no more.
 func (s *server) endRounds(p *part, x *exchange) error {
 	cause, err := x.body(nil)
@@ -118,9 +124,7 @@ func (s *server) endRounds(p *part, x *exchange) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if p.ended = cmp.Or(p.ended, backend.DecodeError(cause)); p.open != nil {
-		p.open.err = p.ended
-		close(p.open.ended)
-		p.open = nil
+		p.failRound(p.ended)
 	}
 	return nil
 }

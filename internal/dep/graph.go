@@ -64,12 +64,12 @@ func (g *Graph) Predecessors(list []Access) []uint64 {
 	var seqs []uint64
 	for _, a := range list {
 		v := a.Var()
-		if v.writer.node != nil {
-			seqs = append(seqs, v.writer.seq)
+		if v.writer.Node != nil {
+			seqs = append(seqs, v.writer.Seq)
 		}
 		if a.Mode() != Read {
 			for _, h := range v.readers {
-				seqs = append(seqs, h.seq)
+				seqs = append(seqs, h.Seq)
 			}
 		}
 	}
@@ -79,12 +79,12 @@ func (g *Graph) Predecessors(list []Access) []uint64 {
 // Join orders n after the earlier users of its variables, and tells whether it is ready now. If it is not, it belongs
 // to the predecessor that ends last, and may be running before Join returns.
 func (g *Graph) Join(n *Node, list []Access) (ready bool) {
-	self := Handle{n, n.seq}
+	self := n.Handle()
 	preds := g.preds[:0]
 	for _, a := range list {
 		v := a.Var()
 		if (a.Mode() == Read || len(v.readers) == 0) && v.writer.Live() {
-			preds = append(preds, v.writer.node)
+			preds = append(preds, v.writer.Node)
 		}
 		if a.Mode() == Read {
 			if len(v.readers) == cap(v.readers) {
@@ -95,7 +95,7 @@ func (g *Graph) Join(n *Node, list []Access) (ready bool) {
 		}
 		for _, h := range v.readers {
 			if h.Live() {
-				preds = append(preds, h.node)
+				preds = append(preds, h.Node)
 			}
 		}
 		v.writer, v.readers = self, v.readers[:0]

@@ -47,12 +47,15 @@ type chunk struct {
 
 // Handle names one op, however often its node is reused.
 type Handle struct {
-	node *Node
-	seq  uint64
+	Node *Node
+	Seq  uint64
 }
 
 // Live tells whether the op has yet to end. It needs the graph's lock.
-func (h Handle) Live() bool { return h.node != nil && h.node.seq == h.seq && h.node.Live() }
+func (h Handle) Live() bool { return h.Node != nil && h.Node.seq == h.Seq && h.Node.Live() }
+
+// Handle names the node's current op.
+func (n *Node) Handle() Handle { return Handle{n, n.seq} }
 
 // Seq is the op's place in push order, from 1.
 func (n *Node) Seq() uint64 { return n.seq }

@@ -60,7 +60,7 @@ func (v *Var) Written(f *Failure) {
 // Writer returns the last writer if it has not ended, or nil. It needs the owner's lock.
 func (v *Var) Writer() *Node {
 	if v.writer.Live() {
-		return v.writer.node
+		return v.writer.Node
 	}
 	return nil
 }
