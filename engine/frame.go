@@ -6,6 +6,7 @@ import (
 	"weak"
 
 	"github.com/varflow/varflow/internal/ctxkey"
+	"github.com/varflow/varflow/internal/fanout"
 )
 
 // frame is what a context tells an engine about its caller. It never changes, since a context may outlive its op.
@@ -40,6 +41,10 @@ func (c *framed) Value(key any) any {
 	case ctxkey.InputErr:
 		if c.ofOp {
 			return c.inputErr
+		}
+	case fanout.PoolKey:
+		if c.ofOp {
+			return (*helpers)(c)
 		}
 	}
 	return c.Context.Value(key)
