@@ -72,11 +72,19 @@ func fastest() *set {
 			combine: vectorOps(p.f32.combine, addF32, minF32, maxF32, mulF32),
 			scale:   withScalar(scaleF32, p.f32.scale),
 			divide:  withScalar(divideF32, p.f32.divide),
+
+			descents:   vectorDescents(plainF32, momentumF32, adamF32),
+			largest:    vectorLargest[float32](largestF32),
+			addSquares: vectorSquares[float32](squaresF32),
 		},
 		f64: floatSet[float64]{
 			combine: vectorOps(p.f64.combine, addF64, minF64, maxF64, mulF64),
 			scale:   withScalar(scaleF64, p.f64.scale),
 			divide:  withScalar(divideF64, p.f64.divide),
+
+			descents:   vectorDescents(plainF64, momentumF64, adamF64),
+			largest:    vectorLargest[float64](largestF64),
+			addSquares: vectorSquares[float64](squaresF64),
 		},
 		f16:  halfSet{converting(widenF16, p.f16.widen), converting(narrowF16, p.f16.narrow)},
 		bf16: halfSet{converting(widenBF16, p.bf16.widen), converting(narrowBF16, p.bf16.narrow)},

@@ -6,8 +6,8 @@ import (
 
 var portable = &set{
 	name: "portable",
-	f32:  floatSet[float32]{portableOps[float32](), scale[float32], divide[float32]},
-	f64:  floatSet[float64]{portableOps[float64](), scale[float64], divide[float64]},
+	f32:  portableFloats[float32](),
+	f64:  portableFloats[float64](),
 	f16: halfSet{
 		widen: func(dst []float32, src []uint16) {
 			for i, x := range src {
@@ -32,6 +32,13 @@ var portable = &set{
 			}
 		},
 	},
+}
+
+func portableFloats[T float]() floatSet[T] {
+	return floatSet[T]{
+		combine: portableOps[T](), scale: scale[T], divide: divide[T],
+		descents: portableDescents[T](), largest: largest[T], addSquares: addSquares[T],
+	}
 }
 
 func portableOps[T number]() [opCount]pairwise[T] {

@@ -28,6 +28,10 @@ type floatSet[T float] struct {
 	combine [opCount]pairwise[T]
 	scale   func(dst, src []T, by T)
 	divide  func(dst, src []T, by T)
+
+	descents   [formulaCount]descent[T]
+	largest    func(x []T) T
+	addSquares func(sums partialSums, x []T) partialSums
 }
 
 // halfSet converts between one half float type and float32.
