@@ -23,17 +23,17 @@ func Axpy(ctx context.Context, p ops.Pusher, dst *tensor.Tensor, alpha float64, 
 	if invalid == nil && kernel.Shifted(dst.Buffer().Bytes(), x.Buffer().Bytes()) {
 		invalid = errOverlap
 	}
-	push(ctx, p, "axpy", invalid, func() { axpy(dst.Buffer(), alpha, x.Buffer()) }, vars.Read(x), vars.Write(dst))
+	push(ctx, p, "axpy", invalid, func(context.Context) { axpy(dst.Buffer(), alpha, x.Buffer()) }, vars.Read(x), vars.Write(dst))
 }
 
 // Scale pushes dst *= alpha.
 func Scale(ctx context.Context, p ops.Pusher, dst *tensor.Tensor, alpha float64) {
-	push(ctx, p, "scale", checkFloats(dst), func() { scale(dst.Buffer(), alpha) }, vars.Write(dst))
+	push(ctx, p, "scale", checkFloats(dst), func(context.Context) { scale(dst.Buffer(), alpha) }, vars.Write(dst))
 }
 
 // Fill pushes an op that overwrites every element of dst with value. An integer dtype must be able to hold it exactly.
 func Fill(ctx context.Context, p ops.Pusher, dst *tensor.Tensor, value float64) {
-	push(ctx, p, "fill", checkValue(dst, value), func() { kernel.Fill(dst.Buffer(), value) }, vars.Overwrite(dst))
+	push(ctx, p, "fill", checkValue(dst, value), func(context.Context) { kernel.Fill(dst.Buffer(), value) }, vars.Overwrite(dst))
 }
 
 func checkValue(t *tensor.Tensor, value float64) error {
@@ -56,13 +56,13 @@ func checkValue(t *tensor.Tensor, value float64) error {
 
 // Copy pushes an op that overwrites dst with src, which has the same dtype and shape.
 func Copy(ctx context.Context, p ops.Pusher, dst, src *tensor.Tensor) {
-	push(ctx, p, "copy", checkAlike(dst, src), func() { copy(dst.Buffer().Bytes(), src.Buffer().Bytes()) },
+	push(ctx, p, "copy", checkAlike(dst, src), func(context.Context) { copy(dst.Buffer().Bytes(), src.Buffer().Bytes()) },
 		vars.Read(src), vars.Overwrite(dst))
 }
 
 // AddRow pushes an op that adds the vector row to each row of the matrix dst, as a layer adds its bias.
 func AddRow(ctx context.Context, p ops.Pusher, dst, row *tensor.Tensor) {
-	push(ctx, p, "add row", checkRows(dst, row), func() {
+	push(ctx, p, "add row", checkRows(dst, row), func(context.Context) {
 		for r := range rows(dst) {
 			axpy(r, 1, row.Buffer())
 		}
@@ -71,7 +71,7 @@ func AddRow(ctx context.Context, p ops.Pusher, dst, row *tensor.Tensor) {
 
 // SumRows pushes an op that overwrites the vector dst with the sum of the rows of the matrix src.
 func SumRows(ctx context.Context, p ops.Pusher, dst, src *tensor.Tensor) {
-	push(ctx, p, "sum rows", checkRows(src, dst), func() {
+	push(ctx, p, "sum rows", checkRows(src, dst), func(context.Context) {
 		clear(dst.Buffer().Bytes())
 		for r := range rows(src) {
 			axpy(dst.Buffer(), 1, r)

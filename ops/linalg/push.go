@@ -12,10 +12,11 @@ import (
 	"github.com/varflow/varflow/vars"
 )
 
-// push pushes body as an op, or a wrong push if invalid is not nil.
-func push(ctx context.Context, p ops.Pusher, name string, invalid error, body func(), access ...vars.Access) {
-	run := func(context.Context) error {
-		body()
+// push pushes body as an op, or a wrong push if invalid is not nil. body is given the op's context, through which it
+// can reach the op's workers.
+func push(ctx context.Context, p ops.Pusher, name string, invalid error, body func(context.Context), access ...vars.Access) {
+	run := func(ctx context.Context) error {
+		body(ctx)
 		return nil
 	}
 	p.Push(ctx, ops.Op{Name: name, Run: run, Invalid: invalid}, access...)
