@@ -101,6 +101,7 @@ func New(cfg Config) (*Engine, error) {
 		return nil, fmt.Errorf("engine: unknown schedule %d", cfg.Schedule)
 	}
 	e.graph.Init()
+	e.graph.PushAssignment = e.pushAssignment
 	e.ledger.graph = &e.graph
 	e.watchdog.init(e, cmp.Or(cfg.StallWarning, defaultStallWarning))
 	e.outside = &runner{engine: e, tally: e.newTally()}

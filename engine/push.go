@@ -50,6 +50,18 @@ func (e *Engine) Free(ctx context.Context, v vars.Ref, release func()) {
 	e.push(ctx, &op, kindFree, nil, []vars.Access{vars.Overwrite(vars.Of(v))})
 }
 
+// pushAssignment pushes a Clear that also runs write. Its context has ended, which Clear ignores, so that it never
+// waits for room.
+func (e *Engine) pushAssignment(name string, v *dep.Var, write func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	op := ops.Op{Name: name, Run: func(context.Context) error {
+		write()
+		return nil
+	}}
+	e.push(ctx, &op, kindClear, nil, []vars.Access{vars.Overwrite((*vars.Var)(v))})
+}
+
 // push is the one way into the graph. caller is the waiter of a Do.
 func (e *Engine) push(ctx context.Context, op *ops.Op, k kind, caller *waiter, access []vars.Access) (*record, uint64) {
 	if ctx == nil {
@@ -163,6 +175,8 @@ func (e *Engine) setAccesses(r *record, access []vars.Access) {
 		list = e.graph.Add(list, dep.Access(a))
 		if r.kind == kindFree && !r.has(flagWrong) {
 			v.Free()
+		} else if r.kind == kindClear {
+			v.NoteClear(r.Seq())
 		}
 	}
 	if r.has(flagSpill) {

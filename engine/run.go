@@ -55,7 +55,7 @@ func (x *runner) perform(r *record) (next *record) {
 	if !run {
 		return x.end(r, e.conclude(r, o, nil))
 	}
-	if r.kind == kindFree {
+	if r.kind == kindFree || r.kind == kindClear {
 		return x.call(r.ctx, r, o)
 	}
 	if w == nil { // only a closed engine's queues are emptied by others than its workers

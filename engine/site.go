@@ -19,7 +19,7 @@ func callSite() *site {
 var modulePath = strings.TrimSuffix(reflect.TypeFor[site]().PkgPath(), "engine")
 
 // pushers are the packages that push on their callers' behalf.
-var pushers = []string{"engine.", "ops/linalg.", "ops/optim.", "horovod.", "kvstore.", "kvstore/modelstore."}
+var pushers = []string{"engine.", "ops/linalg.", "ops/optim.", "internal/stepper.", "horovod.", "kvstore.", "kvstore/modelstore."}
 
 // String gives the file and line of the first caller outside the library, or "" for a nil site.
 func (s *site) String() string {

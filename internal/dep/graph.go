@@ -15,6 +15,8 @@ type Graph struct {
 	retired bool
 	// KeepReaders is how many readers of a variable are remembered even after they have ended, for Predecessors.
 	KeepReaders int
+	// PushAssignment pushes the op that [Var.Assign] needs. The engine sets it, and it is called without the lock.
+	PushAssignment func(name string, v *Var, write func())
 }
 
 var graphs atomic.Uint64
@@ -78,10 +80,12 @@ func (g *Graph) Predecessors(list []Access) []uint64 {
 
 // Join orders n after the earlier users of its variables, and tells whether it is ready now. If it is not, it belongs
 // to the predecessor that ends last, and may be running before Join returns.
+//
+// It turns a write to a variable that is spent into an Overwrite, in list itself.
 func (g *Graph) Join(n *Node, list []Access) (ready bool) {
 	self := n.Handle()
 	preds := g.preds[:0]
-	for _, a := range list {
+	for i, a := range list {
 		v := a.Var()
 		if (a.Mode() == Read || len(v.readers) == 0) && v.writer.Live() {
 			preds = append(preds, v.writer.Node)
@@ -99,6 +103,10 @@ func (g *Graph) Join(n *Node, list []Access) (ready bool) {
 			}
 		}
 		v.writer, v.readers = self, v.readers[:0]
+		if v.spent {
+			v.spent = false
+			list[i] = NewAccess(v, Overwrite)
+		}
 	}
 	if cap(preds) != cap(g.preds) {
 		g.preds = preds

@@ -1,6 +1,7 @@
 package dep
 
 import (
+	"slices"
 	"strconv"
 	"sync/atomic"
 )
@@ -18,12 +19,16 @@ type Var struct {
 	readers []Handle
 	slot    int32 // its place among the accesses of the last push that named it
 	freed   bool
+	spent   bool    // see Spend
 	_       [8]byte // the allocator may put a header of this size before a slice of variables
 
 	version atomic.Uint64
 	failure *Failure
 	name    string
-	_       [32]byte
+
+	// These two belong to pushers, and are here because only a Clear writes them.
+	lastClear, writeBeforeClear uint64
+	_                           [16]byte
 }
 
 // NewVar returns a variable with a name.
@@ -80,23 +85,20 @@ func (v *Var) Foreign(g *Graph) bool {
 // Disown takes the variable from its graph, if that is retired and has no use of it left, so that another can claim
 // it. The caller must hold no graph's lock.
 func (v *Var) Disown() {
-	g := v.owner.Load()
+	g := v.lockOwner()
 	if g == nil {
 		return
 	}
-	g.Lock()
 	defer g.Unlock()
-	if !g.retired || v.owner.Load() != g || v.writer.Live() {
-		return
+	if g.retired && !v.inUse() {
+		v.writer, v.readers = Handle{}, nil
+		v.lastClear, v.writeBeforeClear = 0, 0
+		v.owner.Store(nil)
 	}
-	for _, h := range v.readers {
-		if h.Live() {
-			return
-		}
-	}
-	v.writer, v.readers = Handle{}, nil
-	v.owner.Store(nil)
 }
+
+// inUse tells whether any op that names the variable has yet to end. It needs the owner's lock.
+func (v *Var) inUse() bool { return v.writer.Live() || slices.ContainsFunc(v.readers, Handle.Live) }
 
 // makeRoom frees a place in readers. It drops those that have ended, so a variable that is only ever read does not
 // grow, and leaves at least half the slice empty, so the cost per reader is constant. A list shorter than keep is

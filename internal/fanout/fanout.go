@@ -51,6 +51,18 @@ func Do(ctx context.Context, name string, n int, part func(i int)) {
 	j.catcher.Repanic()
 }
 
+// RangeLength is how many elements of a tensor make one part. It takes tens of microseconds, which pays for waking a
+// worker, and is short enough for a routine in assembly not to hold up the garbage collector.
+const RangeLength = 128 << 10
+
+// RangeCount returns how many ranges n elements make.
+func RangeCount(n int) int { return (n + RangeLength - 1) / RangeLength }
+
+// Ranges is [Do] for n elements. Range i is the elements from from up to to, and does not depend on the workers.
+func Ranges(ctx context.Context, name string, n int, part func(i, from, to int)) {
+	Do(ctx, name, RangeCount(n), func(i int) { part(i, i*RangeLength, min((i+1)*RangeLength, n)) })
+}
+
 // job is one call of Do.
 type job struct {
 	part       func(i int)

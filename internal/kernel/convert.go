@@ -129,6 +129,30 @@ func Convert(dst, src tensor.Buffer, factor float64) {
 	}
 }
 
+// Accumulate adds x to sum, whose dtype is Wide of x's.
+func Accumulate(sum, x tensor.Buffer) {
+	if x.DType() == sum.DType() {
+		both := [][]byte{sum.Bytes(), x.Bytes()}
+		Reduce(sum.DType(), Sum, both[:1], both)
+		return
+	}
+	room, _ := scratches.Get().(*scratch)
+	defer scratches.Put(room)
+	sums, block := view[float32](sum.Bytes()), words[float32](&room.a)
+	for from := 0; from < len(sums); from += len(block) {
+		to := min(from+len(block), len(sums))
+		Widen(block, x.Slice(from, to))
+		active.f32.combine[Sum](sums[from:to], sums[from:to], block)
+	}
+}
+
+// Subtract sets dst to a - b, and spoils b. Neither may be shorter than dst.
+func Subtract(dst, a, b []float32) {
+	b = b[:len(dst)]
+	active.f32.scale(b, b, -1)
+	active.f32.combine[Sum](dst, a, b)
+}
+
 // Wide returns the dtype in which sums of dtype are taken.
 func Wide(dtype tensor.DType) tensor.DType {
 	if dtype == tensor.F16 || dtype == tensor.BF16 {

@@ -4,133 +4,85 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"math"
 	"slices"
-	"sync"
 
+	"github.com/varflow/varflow/internal/stepper"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
-	"github.com/varflow/varflow/vars"
 )
 
 // Optimizer updates weights from their gradients, and keeps its state by key. It is safe for concurrent use.
-type Optimizer struct {
-	cfg  Config
-	adam bool
+type Optimizer struct{ handle }
 
-	mu     sync.Mutex
-	rate   float64
-	states map[string]state
-}
+// handle lets an Optimizer embed a Handle without exporting the field.
+type handle = stepper.Handle
 
-// state is a key's count of steps, and then its moments.
-type state []*tensor.Tensor
-
-// NewSGD returns stochastic gradient descent with momentum.
+// NewSGD returns stochastic gradient descent with momentum, by MXNet's formula.
 func NewSGD(cfg Config) (*Optimizer, error) {
-	if cfg.Beta1 != 0 || cfg.Beta2 != 0 || cfg.Epsilon != 0 {
+	if cfg.hasAdamSettings() {
 		return nil, errors.New("optim: Beta1, Beta2 and Epsilon are for Adam, not SGD")
 	}
-	return newOptimizer(cfg, false)
+	return newOptimizer(stepper.SGD{Momentum: cfg.Momentum}, cfg)
 }
 
-// NewAdam returns Adam.
-func NewAdam(cfg Config) (*Optimizer, error) {
+// NewAdam returns Adam, by MXNet's formula. Its WeightDecay is added to the gradient.
+func NewAdam(cfg Config) (*Optimizer, error) { return newAdam(stepper.Adam{}, cfg) }
+
+// NewAdamW returns AdamW, by PyTorch's formula. With no WeightDecay it is PyTorch's Adam.
+func NewAdamW(cfg Config) (*Optimizer, error) { return newAdam(stepper.Adam{Decoupled: true}, cfg) }
+
+func newAdam(rule stepper.Adam, cfg Config) (*Optimizer, error) {
 	if cfg.Momentum != 0 {
 		return nil, errors.New("optim: Momentum is for SGD: Adam has Beta1")
 	}
-	cfg.Beta1, cfg.Beta2, cfg.Epsilon = cmp.Or(cfg.Beta1, 0.9), cmp.Or(cfg.Beta2, 0.999), cmp.Or(cfg.Epsilon, 1e-8)
-	return newOptimizer(cfg, true)
+	rule.Beta1, rule.Beta2, rule.Epsilon = cmp.Or(cfg.Beta1, 0.9), cmp.Or(cfg.Beta2, 0.999), cmp.Or(cfg.Epsilon, 1e-8)
+	return newOptimizer(rule, cfg)
 }
 
-func newOptimizer(cfg Config, adam bool) (*Optimizer, error) {
+func newOptimizer(rule stepper.Rule, cfg Config) (*Optimizer, error) {
 	if err := cfg.check(); err != nil {
 		return nil, err
 	}
-	cfg.Rescale, cfg.Clip = cmp.Or(cfg.Rescale, 1), cmp.Or(cfg.Clip, math.Inf(1))
-	return &Optimizer{cfg: cfg, adam: adam, rate: cfg.LearningRate, states: map[string]state{}}, nil
+	return &Optimizer{stepper.New(rule, cfg.settings())}, nil
 }
 
 // Step pushes an op that reads grad and updates weights and the state of key. If grad has failed, the op is skipped,
-// and weights and state stay good and unchanged.
+// and weights and state stay good and unchanged. The op spreads large weights over the workers.
+//
+// grad has the shape of weights. Both are float64, or each is float32 or a half float.
 func (o *Optimizer) Step(ctx context.Context, p ops.Pusher, key string, weights, grad *tensor.Tensor) {
-	s, rate, invalid := o.prepare(key, weights, grad)
-	access := []vars.Access{vars.Read(grad), vars.Update(weights)}
-	for _, t := range s {
-		access = append(access, vars.Update(t))
-	}
-	p.Push(ctx, ops.Op{Name: "step " + key, Invalid: invalid, Run: func(context.Context) error {
-		return o.apply(s, rate, weights.Buffer(), grad.Buffer())
-	}}, access...)
+	stepper.Of(o).Step(ctx, p, key, weights, grad)
 }
 
 // Update takes one step at once, which makes an Optimizer a kvstore.Updater. The caller must have the use of both
 // tensors, and no other step of key may be under way or pending. The gradient comes first here, as an
 // Updater has it, and last in Step.
-func (o *Optimizer) Update(_ context.Context, key string, grad, weights *tensor.Tensor) error {
-	s, rate, err := o.prepare(key, weights, grad)
-	if err != nil {
-		return err
-	}
-	return o.apply(s, rate, weights.Buffer(), grad.Buffer())
+func (o *Optimizer) Update(ctx context.Context, key string, grad, weights *tensor.Tensor) error {
+	return stepper.Of(o).Update(ctx, key, weights, grad)
 }
 
-// SetLearningRate changes the rate for the calls of Step and Update that follow.
+// SetLearningRate changes the rate for the calls of Step and Update that follow. The rate is then part of the state:
+// it is in horovod.State and in a kvstore's snapshot, and BroadcastState sends it. Restoring it counts as setting it,
+// at that place in push order.
 func (o *Optimizer) SetLearningRate(rate float64) error {
-	if err := checkRate(rate); err != nil {
+	if err := stepper.CheckRate(rate); err != nil {
 		return err
 	}
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.rate = rate
+	stepper.Of(o).Rate.Set(rate)
 	return nil
 }
 
 // State returns the tensors that the optimizer keeps for key, making them if need be to fit weights: an int64 count of
-// steps, then m if there is momentum, then v for Adam. Ops may read them to save them, and overwrite them to restore.
+// steps, then m if there is momentum, then v for Adam and AdamW, or the state of a [Rule]. Under MasterWeights,
+// half-float weights have one more, which is what their rounding has dropped. All start as zeros.
+// Ops may read them to save them, and overwrite them to restore.
 func (o *Optimizer) State(key string, weights *tensor.Tensor) ([]*tensor.Tensor, error) {
-	s, _, err := o.lookUp(key, weights)
-	return slices.Clone(s), err
+	k, err := stepper.Of(o).Key(key, weights)
+	if err != nil {
+		return nil, err
+	}
+	return slices.Clone(k.Tensors), nil
 }
 
-// Reset forgets the state of key, so that its next step is its first.
-func (o *Optimizer) Reset(key string) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	delete(o.states, key)
-}
-
-func (o *Optimizer) prepare(key string, weights, grad *tensor.Tensor) (state, float64, error) {
-	if weights == nil || grad == nil || !weights.Like(grad) {
-		return nil, 0, fmt.Errorf("key %q: the weights are %v and the gradient %v", key, weights, grad)
-	}
-	return o.lookUp(key, weights)
-}
-
-func (o *Optimizer) lookUp(key string, weights *tensor.Tensor) (s state, rate float64, err error) {
-	if weights == nil || !weights.DType().IsFloat() {
-		return nil, 0, fmt.Errorf("key %q: the weights are %v: want floats", key, weights)
-	}
-	dtype := tensor.F32
-	if weights.DType() == tensor.F64 {
-		dtype = tensor.F64
-	}
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	s, known := o.states[key]
-	if !known {
-		s = state{tensor.New[int64]()}
-		if o.adam || o.cfg.Momentum != 0 {
-			s = append(s, tensor.Zeros(dtype, weights.Shape()...))
-		}
-		if o.adam {
-			s = append(s, tensor.Zeros(dtype, weights.Shape()...))
-		}
-		o.states[key] = s
-	}
-	if len(s) > 1 && (s[1].DType() != dtype || !slices.Equal(s[1].Shape(), weights.Shape())) {
-		return nil, 0, fmt.Errorf("key %q: the weights are %v, but its state is %v", key, weights, s[1])
-	}
-	return s, o.rate, nil
-}
+// Reset forgets the state of key, so that its next step is its first. That step has new tensors for its state.
+func (o *Optimizer) Reset(key string) { stepper.Of(o).Reset(key) }

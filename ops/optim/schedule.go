@@ -3,16 +3,18 @@ package optim
 import (
 	"fmt"
 	"math"
+
+	"github.com/varflow/varflow/internal/stepper"
 )
 
 // Schedule gives the factor of the learning rate for a key's step, counted from 1. Skipped steps do not count.
-// It may be called from several goroutines at once.
+// It may be called from several goroutines at once, and more than once for a step.
 type Schedule func(step int) float64
 
 // StepDecay multiplies the rate by factor after each run of every steps. It panics unless every is positive.
 func StepDecay(every int, factor float64) Schedule {
 	mustBePositive(every)
-	return func(step int) float64 { return math.Pow(factor, float64((step-1)/every)) }
+	return func(step int) float64 { return stepper.Power(factor, (step-1)/every) }
 }
 
 // Cosine lowers the rate along half a cosine wave, from its full value to zero after the given number of steps.
@@ -20,8 +22,21 @@ func StepDecay(every int, factor float64) Schedule {
 func Cosine(steps int) Schedule {
 	mustBePositive(steps)
 	return func(step int) float64 {
-		return (1 + math.Cos(math.Pi*float64(min(step-1, steps))/float64(steps))) / 2
+		// (1 + cos(πx)) / 2 is the square of sin(π(1-x)/2), which keeps its precision near the end.
+		s := sine(math.Pi / 2 * (float64(steps-min(step-1, steps)) / float64(steps)))
+		return min(s*s, 1)
 	}
+}
+
+// sine sums the Taylor series, for an angle of at most about π/2. math.Sin would do, but its last bit differs between
+// processors, and ranks need the same rate.
+func sine(angle float64) float64 {
+	const terms = 12
+	sum := 1.0
+	for k := 2.0 * terms; k > 0; k -= 2 {
+		sum = 1 - angle*angle*sum/(k*(k+1))
+	}
+	return angle * sum
 }
 
 // Warmup raises the rate in a straight line over the given number of steps, and then starts next, which may be nil.

@@ -1,0 +1,85 @@
+package stepper
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/tensor"
+	"github.com/varflow/varflow/vars"
+)
+
+// Custom is a user's rule. It sees whole tensors of float32 or float64, since it may need more than one weight at a
+// time, such as their norm.
+type Custom struct {
+	Name             string
+	Moments, Scalars int
+	Apply            func(ctx context.Context, s CustomStep) error
+}
+
+// CustomStep has the fields of optim.RuleStep.
+type CustomStep struct {
+	Key               string
+	Number            int
+	Rate, WeightDecay float64
+	Weights, Grad     *tensor.Tensor
+	State             []*tensor.Tensor
+}
+
+func (r Custom) String() string {
+	return fmt.Sprintf("%q with %d moments and %d scalars", r.Name, r.Moments, r.Scalars)
+}
+
+// StateSize implements [Rule].
+func (r Custom) StateSize() (moments, scalars int) { return r.Moments, r.Scalars }
+
+func (r Custom) apply(ctx context.Context, s *step) error {
+	given := CustomStep{
+		Key: s.key.name, Number: s.number, Rate: s.rate, WeightDecay: s.key.WeightDecay,
+		Weights: s.weights, Grad: s.adjustedGrad(), State: slices.Clone(s.key.ofRule),
+	}
+	if !isHalf(s.weights.DType()) {
+		return r.Apply(ctx, given)
+	}
+
+	room, weights, master := borrowScratch(), s.weights.Buffer(), make([]float32, s.weights.Len())
+	defer room.giveBack()
+	for from := 0; from < len(master); from += blockLength {
+		to := min(from+blockLength, len(master))
+		room.widenWeights(master[from:to], weights.Slice(from, to), sliceIfAny(s.key.residual, from, to))
+	}
+	given.Weights = tensor.Wrap(master).Reshape(s.weights.Shape()...)
+	if err := r.Apply(ctx, given); err != nil {
+		return err
+	}
+	for from := 0; from < len(master); from += blockLength {
+		to := min(from+blockLength, len(master))
+		room.narrowWeights(weights.Slice(from, to), sliceIfAny(s.key.residual, from, to), master[from:to])
+	}
+	return nil
+}
+
+// adjustedGrad returns the gradient after Rescale and Clip, in float32 or float64. It is a copy if that changes it.
+func (s *step) adjustedGrad() *tensor.Tensor {
+	dtype, clips := s.grad.DType(), !math.IsInf(s.Clip, 1)
+	if !isHalf(dtype) && s.Rescale == 1 && !clips {
+		return s.grad
+	}
+	adjusted := tensor.NewBuffer(kernel.Wide(dtype), s.grad.Len())
+	kernel.Convert(adjusted, s.grad.Buffer(), s.Rescale)
+	switch {
+	case clips && dtype == tensor.F64:
+		clip(tensor.Elements[float64](adjusted), s.Clip)
+	case clips:
+		clip(tensor.Elements[float32](adjusted), float32(s.Clip))
+	}
+	return tensor.On(new(vars.Var), adjusted).Reshape(s.grad.Shape()...)
+}
+
+func clip[T float32 | float64](values []T, limit T) {
+	for i, x := range values {
+		values[i] = min(max(x, -limit), limit)
+	}
+}

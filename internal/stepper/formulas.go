@@ -1,0 +1,138 @@
+package stepper
+
+import (
+	"context"
+	"fmt"
+	"math"
+
+	"github.com/varflow/varflow/internal/fanout"
+	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/tensor"
+)
+
+// SGD is stochastic gradient descent.
+type SGD struct{ Momentum float64 }
+
+func (r SGD) String() string { return fmt.Sprintf("SGD with Momentum %v", r.Momentum) }
+
+// StateSize implements [Rule].
+func (r SGD) StateSize() (moments, scalars int) { return r.formula().Moments(), 0 }
+
+func (r SGD) formula() kernel.Formula {
+	if r.Momentum == 0 {
+		return kernel.Plain
+	}
+	return kernel.Momentum
+}
+
+func (r SGD) apply(ctx context.Context, s *step) error {
+	s.descend(ctx, &kernel.Descent{
+		Formula: r.formula(), Rate: s.rate, Rescale: s.Rescale, Clip: s.Clip, Decay: s.key.WeightDecay, Beta1: r.Momentum,
+	})
+	return nil
+}
+
+// Adam is Adam, or AdamW if its weight decay is decoupled from the gradient.
+type Adam struct {
+	Beta1, Beta2, Epsilon float64
+	Decoupled             bool
+}
+
+func (r Adam) String() string {
+	name := "Adam"
+	if r.Decoupled {
+		name = "AdamW"
+	}
+	return fmt.Sprintf("%s with Beta1 %v, Beta2 %v and Epsilon %v", name, r.Beta1, r.Beta2, r.Epsilon)
+}
+
+// StateSize implements [Rule].
+func (Adam) StateSize() (moments, scalars int) { return kernel.Adam.Moments(), 0 }
+
+func (r Adam) apply(ctx context.Context, s *step) error {
+	// The corrections of the moments' bias are the same for all weights, so they go into the rate and the epsilon.
+	correction1, correction2 := 1-Power(r.Beta1, s.number), math.Sqrt(1-Power(r.Beta2, s.number))
+	d := &kernel.Descent{
+		Formula: kernel.Adam, Rate: s.rate * (correction2 / correction1), Rescale: s.Rescale, Clip: s.Clip,
+		Beta1: r.Beta1, Beta2: r.Beta2, Epsilon: r.Epsilon, Decay: s.key.WeightDecay, Keep: 1,
+	}
+	if r.Decoupled {
+		d.Epsilon *= correction2
+		d.Decay, d.Keep = 0, 1-float64(s.rate*s.key.WeightDecay)
+	}
+	s.descend(ctx, d)
+	return nil
+}
+
+// Power returns x to the power n. Unlike math.Pow it has the same bits on every processor.
+func Power(x float64, n int) float64 {
+	if n < 0 {
+		return 1 / Power(x, -n)
+	}
+	result := 1.0
+	for ; n > 0; n /= 2 {
+		if n%2 == 1 {
+			result = float64(result * x)
+		}
+		x = float64(x * x)
+	}
+	return result
+}
+
+// descend applies a formula to all the weights, on as many workers as they are worth.
+func (s *step) descend(ctx context.Context, d *kernel.Descent) {
+	all := operands{weights: s.weights.Buffer(), grad: s.grad.Buffer(), residual: s.key.residual}
+	for i, moment := range s.key.ofRule {
+		all.moments[i] = moment.Buffer()
+	}
+	fanout.Ranges(ctx, "help step", all.weights.Len(), func(_, from, to int) {
+		part := all.slice(from, to)
+		if isHalf(part.weights.DType()) || isHalf(part.grad.DType()) {
+			descendWidened(d, &part)
+		} else {
+			d.Apply(part.weights, part.grad, part.moments[0], part.moments[1])
+		}
+	})
+}
+
+// descendWidened takes half floats through float32, in blocks that stay in the first-level cache.
+func descendWidened(d *kernel.Descent, all *operands) {
+	room := borrowScratch()
+	defer room.giveBack()
+	for from := 0; from < all.weights.Len(); from += blockLength {
+		b := all.slice(from, min(from+blockLength, all.weights.Len()))
+		weights, grad := b.weights, b.grad
+		if isHalf(grad.DType()) {
+			grad = tensor.BufferOf(room.grad[:grad.Len()])
+			kernel.Widen(room.grad[:], b.grad)
+		}
+		if !isHalf(weights.DType()) {
+			d.Apply(weights, grad, b.moments[0], b.moments[1])
+			continue
+		}
+		master := room.master[:weights.Len()]
+		room.widenWeights(master, weights, b.residual)
+		d.Apply(tensor.BufferOf(master), grad, b.moments[0], b.moments[1])
+		room.narrowWeights(weights, b.residual, master)
+	}
+}
+
+// operands is the memory of a step. What the step lacks is the zero Buffer.
+type operands struct {
+	weights, grad, residual tensor.Buffer
+	moments                 [2]tensor.Buffer
+}
+
+func (o *operands) slice(from, to int) operands {
+	return operands{
+		weights: o.weights.Slice(from, to), grad: o.grad.Slice(from, to), residual: sliceIfAny(o.residual, from, to),
+		moments: [2]tensor.Buffer{sliceIfAny(o.moments[0], from, to), sliceIfAny(o.moments[1], from, to)},
+	}
+}
+
+func sliceIfAny(b tensor.Buffer, from, to int) tensor.Buffer {
+	if b.DType() == 0 {
+		return b
+	}
+	return b.Slice(from, to)
+}

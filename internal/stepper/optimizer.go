@@ -1,0 +1,175 @@
+package stepper
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+
+	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/tensor"
+)
+
+// Settings are those of optim.Config that all rules share, checked, and with their defaults filled in.
+type Settings struct {
+	LearningRate               float64
+	Schedule                   func(step int) float64 // may be nil
+	Rescale, Clip, WeightDecay float64
+	MasterWeights              bool
+	ForKey                     func(key string) (KeySettings, error)
+}
+
+// KeySettings are the settings in which keys may differ.
+type KeySettings struct{ RateFactor, WeightDecay float64 }
+
+// Optimizer keeps the state of each key, and the state that the keys share. It is safe for concurrent use.
+type Optimizer struct {
+	Settings
+	Rate *Rate
+	// LossScale is two float64 for a horovod.Optimizer that scales its loss. They are kept here so that they are saved
+	// and broadcast with the rest.
+	LossScale *tensor.Tensor
+
+	rule Rule
+
+	mu        sync.Mutex
+	keys      map[string]*Key
+	stateless map[string]bool
+}
+
+// Key is what an optimizer keeps for one tensor of weights.
+type Key struct {
+	KeySettings
+	// Tensors is a count of steps, the rule's moments and scalars, and last the residual of master weights, if any.
+	Tensors []*tensor.Tensor
+
+	name     string
+	ofRule   []*tensor.Tensor // the moments and scalars
+	residual tensor.Buffer    // the zero Buffer without master weights
+	// The weights that the state was made for.
+	dtype tensor.DType
+	shape []int
+}
+
+// New returns the handle of a new optimizer.
+func New(rule Rule, settings Settings) Handle {
+	return Handle{&Optimizer{
+		Settings: settings, Rate: newRate(settings.LearningRate), LossScale: tensor.New[float64](2),
+		rule: rule, keys: map[string]*Key{}, stateless: map[string]bool{},
+	}}
+}
+
+// Key returns the state of a key, and makes it to fit weights if there is none.
+func (o *Optimizer) Key(name string, weights *tensor.Tensor) (*Key, error) {
+	if weights == nil || !weights.DType().IsFloat() {
+		return nil, fmt.Errorf("key %q: the weights are %v: want floats", name, weights)
+	}
+	o.mu.Lock()
+	k := o.keys[name]
+	o.mu.Unlock()
+	if k == nil {
+		// The user's ForKey is called without the lock.
+		settings, err := o.ForKey(name)
+		if err != nil {
+			return nil, fmt.Errorf("key %q: %w", name, err)
+		}
+		k = o.addKey(name, settings, weights)
+	}
+	return k, o.checkFit(k, weights)
+}
+
+func (o *Optimizer) addKey(name string, settings KeySettings, weights *tensor.Tensor) *Key {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if k := o.keys[name]; k != nil {
+		return k
+	}
+	k := &Key{KeySettings: settings, name: name, dtype: weights.DType(), shape: weights.Shape()}
+	moments, scalars := o.rule.StateSize()
+	for range moments {
+		k.ofRule = append(k.ofRule, tensor.Zeros(kernel.Wide(k.dtype), k.shape...))
+	}
+	for range scalars {
+		k.ofRule = append(k.ofRule, tensor.New[float64]())
+	}
+	k.Tensors = append([]*tensor.Tensor{tensor.New[int64]()}, k.ofRule...)
+	if o.KeepsResidual(k.dtype) {
+		residual := tensor.New[float32](k.shape...)
+		k.Tensors, k.residual = append(k.Tensors, residual), residual.Buffer()
+	}
+	o.keys[name] = k
+	return k
+}
+
+func (o *Optimizer) checkFit(k *Key, weights *tensor.Tensor) error {
+	moments, _ := o.rule.StateSize()
+	dtype, sameShape := weights.DType(), slices.Equal(k.shape, weights.Shape())
+	switch {
+	case moments > 0 && (!sameShape || kernel.Wide(dtype) != kernel.Wide(k.dtype)):
+		return fmt.Errorf("key %q: the weights are %v, but its state is %v", k.name, weights, k.ofRule[0])
+	case (o.KeepsResidual(dtype) || o.KeepsResidual(k.dtype)) && (!sameShape || dtype != k.dtype):
+		return fmt.Errorf("key %q: the weights are %v, but its state is for %v%v", k.name, weights, k.dtype, k.shape)
+	}
+	return nil
+}
+
+// KeepsResidual tells whether the state of weights of this dtype ends with a residual.
+func (o *Optimizer) KeepsResidual(dtype tensor.DType) bool { return o.MasterWeights && isHalf(dtype) }
+
+// Reset forgets the state of a key.
+func (o *Optimizer) Reset(name string) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	delete(o.keys, name)
+}
+
+// SetStateless notes whether a key names a parameter that is never stepped, so that no state need be made for it.
+func (o *Optimizer) SetStateless(name string, stateless bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.stateless[name] = stateless
+}
+
+// Stateless returns what SetStateless last noted.
+func (o *Optimizer) Stateless(name string) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.stateless[name]
+}
+
+// Steps counts the key's steps. It may be called by an op that declares the state.
+func (k *Key) Steps() int64 { return tensor.Data[int64](k.Tensors[0])[0] }
+
+// NextRate returns the rate of a key's next step, given the learning rate. It may be called when Steps may.
+func (o *Optimizer) NextRate(k *Key, rate float64) (float64, error) {
+	if err := CheckRate(rate); err != nil {
+		return 0, fmt.Errorf("the state holds a wrong rate: %w", err)
+	}
+	if o.Schedule != nil {
+		factor := o.Schedule(int(k.Steps() + 1))
+		if err := Within("the schedule's factor", factor, math.Inf(1)); err != nil {
+			return 0, err
+		}
+		rate *= factor
+	}
+	return rate * k.RateFactor, nil
+}
+
+// Remembers tells whether a key's earlier steps bear on its next one.
+func (o *Optimizer) Remembers(k *Key) bool { return len(k.Tensors) > 1 || o.Schedule != nil }
+
+// Describe lists the settings that never change, for ranks to compare. Each item is a name, a space and a value.
+func (o *Optimizer) Describe() []string {
+	return []string{
+		"optimizer " + o.rule.String(), fmt.Sprint("Rescale ", o.Rescale), fmt.Sprint("Clip ", o.Clip),
+		fmt.Sprint("WeightDecay ", o.WeightDecay), fmt.Sprint("MasterWeights ", o.MasterWeights),
+	}
+}
+
+// Within returns an error unless value is at least 0 and less than limit.
+func Within(name string, value, limit float64) error {
+	if value >= 0 && value < limit {
+		return nil
+	}
+	return fmt.Errorf("optim: %s is %v: want at least 0 and less than %v", name, value, limit)
+}

@@ -1,0 +1,81 @@
+package stepper
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/ops"
+	"github.com/varflow/varflow/tensor"
+	"github.com/varflow/varflow/vars"
+)
+
+// Rule is the arithmetic of an optimizer: an [SGD], an [Adam] or a [Custom] one.
+type Rule interface {
+	// String names the rule and its settings.
+	fmt.Stringer
+	// StateSize counts the tensors that the rule keeps for a key: those with an element for each weight, and scalars.
+	StateSize() (moments, scalars int)
+
+	apply(ctx context.Context, s *step) error
+}
+
+// step is one step of one key.
+type step struct {
+	*Settings
+	key           *Key
+	number        int // from 1
+	rate          float64
+	weights, grad *tensor.Tensor
+}
+
+// Step pushes an op that reads grad, and updates weights and the state of key.
+func (o *Optimizer) Step(ctx context.Context, p ops.Pusher, key string, weights, grad *tensor.Tensor) {
+	k, invalid := o.keyToStep(key, weights, grad)
+	access, rate := o.Rate.ForOp(append(make([]vars.Access, 0, 8), vars.Read(grad), vars.Update(weights)))
+	if invalid == nil {
+		for _, t := range k.Tensors {
+			access = append(access, vars.Update(t))
+		}
+	}
+	p.Push(ctx, ops.Op{Name: "step " + key, Invalid: invalid, Run: func(ctx context.Context) error {
+		return o.take(ctx, k, rate(), weights, grad)
+	}}, access...)
+}
+
+// Update takes a step at once.
+func (o *Optimizer) Update(ctx context.Context, key string, weights, grad *tensor.Tensor) error {
+	k, err := o.keyToStep(key, weights, grad)
+	if err != nil {
+		return err
+	}
+	rate, _ := o.Rate.Current()
+	return o.take(ctx, k, rate, weights, grad)
+}
+
+// Fits tells whether grad can be the gradient of weights. Half floats and float32 go together in any mix.
+func Fits(weights, grad *tensor.Tensor) bool {
+	return weights != nil && grad != nil &&
+		kernel.Wide(weights.DType()) == kernel.Wide(grad.DType()) && slices.Equal(weights.Shape(), grad.Shape())
+}
+
+func (o *Optimizer) keyToStep(key string, weights, grad *tensor.Tensor) (*Key, error) {
+	if !Fits(weights, grad) {
+		return nil, fmt.Errorf("key %q: the weights are %v and the gradient %v", key, weights, grad)
+	}
+	return o.Key(key, weights)
+}
+
+func (o *Optimizer) take(ctx context.Context, k *Key, learningRate float64, weights, grad *tensor.Tensor) error {
+	rate, err := o.NextRate(k, learningRate)
+	if err != nil {
+		return err
+	}
+	number := k.Steps() + 1
+	if err := o.rule.apply(ctx, &step{&o.Settings, k, int(number), rate, weights, grad}); err != nil {
+		return err
+	}
+	tensor.Data[int64](k.Tensors[0])[0] = number
+	return nil
+}
