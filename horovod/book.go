@@ -102,17 +102,25 @@ func (b *book) settleAll() (calls []*call) {
 	return calls
 }
 
+// forgetOwed lets the next call of each name be a new use.
+func (b *book) forgetOwed() {
+	for name, p := range b.pages {
+		p.owed = nil
+		b.tidy(name, p)
+	}
+}
+
 func (b *book) owes(name string) bool { return b.pages[name] != nil && len(b.pages[name].owed) > 0 }
 
 // names lists a few of the names with undecided calls.
 func (b *book) names() (names []string) {
 	for name, p := range b.pages {
 		if slices.ContainsFunc(p.calls, func(c *call) bool { return c.counted }) {
-			names = append(names, name)
+			names = append(names, shownName(name))
 		}
 	}
 	slices.Sort(names)
-	return names[:min(len(names), namedStalls)]
+	return names[:min(len(names), namesInWarning)]
 }
 
 func shift(calls *[]*call) *call {

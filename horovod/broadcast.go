@@ -4,9 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/gob"
-	"fmt"
 
-	"github.com/varflow/varflow/ops/optim"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -28,36 +26,6 @@ func (s *Session) setRoot(r *request, root int) bool {
 		r.refuse("root %d in a group of %d", root, s.Size())
 	}
 	return root == s.Rank()
-}
-
-// Parameter is a tensor of weights, and the tensor into which a backward pass writes its gradient.
-type Parameter struct {
-	Name        string
-	Value, Grad *tensor.Tensor
-}
-
-// BroadcastParameters pushes a Broadcast in place of each parameter's value, under the name "value NAME".
-func (s *Session) BroadcastParameters(ctx context.Context, params []Parameter, root int) {
-	for _, p := range params {
-		s.Broadcast(ctx, "value "+p.Name, p.Value, p.Value, root)
-	}
-}
-
-// BroadcastState pushes broadcasts of the state that o keeps for each parameter, under names that start with "state".
-func (s *Session) BroadcastState(ctx context.Context, o *optim.Optimizer, params []Parameter, root int) error {
-	states := make([][]*tensor.Tensor, len(params))
-	for i, p := range params {
-		var err error
-		if states[i], err = o.State(p.Name, p.Value); err != nil {
-			return err
-		}
-	}
-	for i, state := range states {
-		for j, t := range state {
-			s.Broadcast(ctx, fmt.Sprintf("state %d %s", j, params[i].Name), t, t, root)
-		}
-	}
-	return nil
 }
 
 // BroadcastValue returns the root's value on every rank. It blocks. The value travels as encoding/gob does, so only

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/varflow/varflow/callback"
@@ -33,7 +34,6 @@ type call struct {
 type request struct {
 	signature
 	priority int
-	finite   bool // the sources are gradients, to be checked at the op's turn
 
 	dsts, srcs []*tensor.Tensor
 	output     *Output
@@ -41,7 +41,15 @@ type request struct {
 	over       []vars.Ref // what a barrier writes
 	invalid    error
 	ended      callback.Done
-	started    bool // its op has had its turn
+	started    bool     // its op has had its turn
+	join       *joining // of a join, which has no op
+
+	// An Optimizer's calls have these.
+	also []vars.Access // what the op declares beside its tensors
+	// inspect runs at the op's turn, if its inputs are good. Its error is contributed in place of data.
+	inspect func(ctx context.Context) error
+	// report is given the outcome before the op ends, and the op itself then does not fail. It must not block.
+	report func(err error)
 }
 
 func (c *call) finish(err error) {
@@ -54,27 +62,40 @@ func (c *call) finish(err error) {
 // maxNameBytes bounds a name, which travels between the ranks.
 const maxNameBytes = 4096
 
+// internalMark begins the names that the session uses for itself, as match.JoinName does. Users do not see it.
+const internalMark = "\x00"
+
+func shownName(name string) string { return strings.TrimPrefix(name, internalMark) }
+
 // push pushes the op of a request. The op is an Always op, so that it can tell the other ranks of a failed input, and
 // has an OnComplete to tell them if the engine refuses it.
 func (s *Session) push(ctx context.Context, name string, r *request) {
-	op := ops.Op{Name: r.kind.String() + " " + name, Always: true, Priority: r.priority, OnComplete: r.ended}
+	op := ops.Op{Name: r.kind.String() + " " + shownName(name), Always: true, Priority: r.priority, OnComplete: r.ended}
 	var c *call
 	if len(name) > maxNameBytes || name == match.JoinName {
 		op.Name = r.kind.String()
 		op.Invalid = fmt.Errorf("the name %.20q is reserved or too long: the limit is %d bytes", name, maxNameBytes)
 	} else if c, op.Invalid = s.open(name); c != nil {
 		op.Async = func(ctx context.Context, done callback.Done) {
+			fault := r.faultAt(ctx) // if this panics, OnComplete contributes the panic
 			r.started = true
-			s.takeTurn(name, c, r, r.faultAt(ctx), done)
+			s.takeTurn(name, c, r, fault, r.reporting(done))
 		}
 		op.OnComplete = func(err error) {
 			if !r.started {
+				if r.report != nil {
+					r.report(err)
+				}
 				s.takeTurn(name, c, r, err, nil)
 			}
 			if r.ended != nil {
 				r.ended(err)
 			}
 		}
+	}
+	if op.Invalid != nil && r.report != nil {
+		r.report(op.Invalid)
+		op.Invalid, op.Run = nil, func(context.Context) error { return nil }
 	}
 	access := r.accesses(make([]vars.Access, 0, 4))
 	if v := s.timeline.open; v != nil {
@@ -83,7 +104,19 @@ func (s *Session) push(ctx context.Context, name string, r *request) {
 	s.engine.Push(ctx, op, access...)
 }
 
+// reporting returns a callback that gives the outcome to the request's report, if it has one, and otherwise to done.
+func (r *request) reporting(done callback.Done) callback.Done {
+	if r.report == nil {
+		return done
+	}
+	return func(err error) {
+		r.report(err)
+		done(nil)
+	}
+}
+
 func (r *request) accesses(access []vars.Access) []vars.Access {
+	access = append(access, r.also...)
 	for _, t := range r.srcs {
 		access = append(access, vars.Read(t))
 	}
@@ -101,11 +134,10 @@ func (r *request) accesses(access []vars.Access) []vars.Access {
 
 // faultAt returns the error to contribute in place of data, if there is one, when the op has its turn.
 func (r *request) faultAt(ctx context.Context) error {
-	if err := cmp.Or(r.invalid, asFault(ops.InputErr(ctx))); err != nil || !r.finite {
+	if err := cmp.Or(r.invalid, asFault(ops.InputErr(ctx))); err != nil || r.inspect == nil {
 		return err
 	}
-	_, err := squaredNorm(r.srcs[0])
-	return err
+	return r.inspect(ctx)
 }
 
 func (s *Session) open(name string) (*call, error) {
@@ -118,6 +150,11 @@ func (s *Session) open(name string) (*call, error) {
 		return &call{verdict: s.failure}, nil
 	case s.joining != nil:
 		return nil, errJoined
+	}
+	s.unreturnedJoin = nil
+	s.progress.calls++
+	if strings.HasPrefix(name, comparisonPrefix) {
+		s.progress.updates++
 	}
 	return s.book.open(name), nil
 }

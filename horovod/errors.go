@@ -35,8 +35,8 @@ func (s *Session) verdict(d *match.Decision, own *call) error {
 	case d.Fault.Text != "":
 		return &collective.RankError{Rank: d.Fault.Rank, Err: backend.DecodeError([]byte(d.Fault.Text))}
 	case d.Other.Text != "":
-		return fmt.Errorf("%w: rank %d has %s, and rank %d has %s", collective.ErrMismatch,
-			d.Call.Rank, describe(d.Call.Text), d.Other.Rank, describe(d.Other.Text))
+		first, other := contrast(d.Call.Text, d.Other.Text)
+		return fmt.Errorf("%w: rank %d has %s, and rank %d has %s", collective.ErrMismatch, d.Call.Rank, first, d.Other.Rank, other)
 	}
 	return nil
 }
@@ -49,7 +49,7 @@ func (s *Session) stalled(p *match.Part) error {
 	if more := p.Absentees - len(ranks); more > 0 {
 		ranks = append(ranks, fmt.Sprintf("%d more", more))
 	}
-	return fmt.Errorf("%w: %q was missing for %v on %s", ErrStalled, p.Name, s.cfg.StallTimeout, strings.Join(ranks, ", "))
+	return fmt.Errorf("%w: %q was missing for %v on %s", ErrStalled, shownName(p.Name), s.cfg.StallTimeout, strings.Join(ranks, ", "))
 }
 
 // errRelayed marks a fault that is itself the failure of an earlier collective.
@@ -62,13 +62,25 @@ func (r relayed) Unwrap() []error { return []error{r.error, errRelayed} }
 // asFault returns the error to contribute for a failed input. Along a chain of collectives it names the first and the
 // latest, and so does not grow.
 func asFault(input error) error {
+	earlier := failedCollective(input)
+	switch {
+	case earlier == nil:
+		return input
+	case errors.Is(earlier.Err, errRelayed):
+		return earlier.Err
+	}
+	return relayed{input}
+}
+
+// failedCollective returns the fault behind input, if that is the failure of a collective or of an optimizer's update.
+func failedCollective(input error) (fault *collective.RankError) {
 	if failure, ok := input.(*ops.Error); ok { //nolint:errorlint // as the engine made it
-		if earlier, ok := failure.Err.(*collective.RankError); ok { //nolint:errorlint // as verdict made it
-			if errors.Is(earlier.Err, errRelayed) {
-				return earlier.Err
-			}
-			return relayed{input}
+		switch err := failure.Err.(type) { //nolint:errorlint // as this package made it
+		case *collective.RankError:
+			fault = err
+		case *stepError:
+			fault, _ = errors.AsType[*collective.RankError](err)
 		}
 	}
-	return input
+	return fault
 }

@@ -97,9 +97,11 @@ func (s *Session) transfer(p *pack) error {
 		return s.gather(t)
 	case t.kind == kindScatter:
 		return s.scatter(t)
+	case t.kind == kindJoin:
+		return s.findNewest(t.join)
 	case t.op == Adasum:
 		return s.adasum(t)
-	case piece.n == 0: // a barrier, a join, or nothing to send: the agreement was all
+	case piece.n == 0: // a barrier, or nothing to send: the agreement was all
 		return nil
 	case piece.dst.DType() == 0:
 		piece.dst = tensor.NewBuffer(p.dtype, piece.n)

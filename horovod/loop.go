@@ -2,7 +2,6 @@ package horovod
 
 import (
 	"fmt"
-	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -84,8 +83,7 @@ func (s *Session) accept(batch []match.Decision) {
 			s.fail(err)
 		}
 		if d.Name == match.JoinName && err == nil {
-			s.joining.last = d.Last
-			s.joining = nil
+			s.acceptJoin(d.Last)
 		}
 	}
 	if len(tasks) > 0 {
@@ -153,8 +151,8 @@ func (s *Session) tick() {
 	s.flush()
 }
 
-// namedStalls bounds the length of a warning.
-const namedStalls = 20
+// namesInWarning bounds the length of a warning.
+const namesInWarning = 20
 
 func (s *Session) logStalls(stalls []match.Stall) {
 	if len(stalls) == 0 {
@@ -162,11 +160,11 @@ func (s *Session) logStalls(stalls []match.Stall) {
 	}
 	names := map[string][]string{}
 	for _, stall := range stalls {
-		names[stall.Missing] = append(names[stall.Missing], strings.TrimPrefix(stall.Name, "\x00"))
+		names[stall.Missing] = append(names[stall.Missing], shownName(stall.Name))
 	}
 	for missing, names := range names {
 		s.cfg.Logger.Warn("stall: a collective lacks ranks", zap.Int("rank", s.Rank()), zap.String("missing", missing),
-			zap.Strings("names", names[:min(len(names), namedStalls)]), zap.Int("count", len(names)),
+			zap.Strings("names", names[:min(len(names), namesInWarning)]), zap.Int("count", len(names)),
 			zap.Duration("for", s.cfg.StallWarning))
 	}
 }

@@ -6,188 +6,205 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync"
+
+	"go.uber.org/zap"
 
 	"github.com/varflow/varflow/collective"
-	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/kernel"
-	"github.com/varflow/varflow/ops"
+	"github.com/varflow/varflow/internal/stepper"
 	"github.com/varflow/varflow/ops/optim"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )
 
 // OptimizerConfig sets an [Optimizer] up. The zero value sums the ranks' gradients at every step.
+// Ranks may differ in Passes. A step fails with collective.ErrMismatch if they differ in another setting.
 type OptimizerConfig struct {
-	// ReduceOp combines the ranks' gradients: Sum, Average or [Adasum].
+	// ReduceOp combines the ranks' gradients: Sum, Average or [Adasum]. Adasum too combines gradients, where Horovod's
+	// optimizer combines the updates that each rank would have made.
 	ReduceOp collective.ReduceOp
 	// Passes is the number of backward passes whose gradients are summed on each rank for one update. 0 means one.
 	Passes int
 	// ClipNorm scales the combined gradients down, if the norm of them all together exceeds it. 0 means no limit.
+	// It comes before the Rescale of optim.Config. To clip a mean over a batch, take it with [Postscale] instead.
 	ClipNorm float64
-	// Options apply to each all-reduce.
+	// Options apply to each all-reduce. Half-float gradients travel as float32, or under [Compress] as their own dtype.
 	Options []Option
+
+	// SkipUnused is for models whose backward pass does not always reach every parameter. A Grad then counts as zeros on
+	// a rank, whatever it holds, unless an op has written it since the last pass, in push order. If no rank has written
+	// it, its weights and state stay as they are. Each Grad needs a variable of its own, and must be filled by ops.
+	//
+	// Without SkipUnused, every Grad counts as what it holds.
+	SkipUnused bool
+
+	// LossScaling, if set, turns dynamic loss scaling on. See [Optimizer.LossScale].
+	LossScaling *LossScaling
+}
+
+func (c *OptimizerConfig) check() error {
+	switch {
+	case c.ReduceOp != collective.Sum && c.ReduceOp != collective.Average && c.ReduceOp != Adasum:
+		return fmt.Errorf("gradients cannot be combined by %v", c.ReduceOp)
+	case c.Passes < 0 || c.ClipNorm < 0 || math.IsNaN(c.ClipNorm):
+		return fmt.Errorf("Passes is %d and ClipNorm %v: neither may be negative", c.Passes, c.ClipNorm)
+	}
+	return nil
 }
 
 // Optimizer steps an optim.Optimizer on gradients that are combined over the ranks. It is not safe for concurrent use.
 //
-// A step is all or nothing. If any gradient has failed on any rank, or is not finite, no weight and no state changes
-// on any rank, and all learn why.
+// If any gradient has failed on any rank, or is not finite, no weight and no state changes on any rank, and all learn
+// why. The next step works. Only a rank that is lost during a step can leave some of the others with that step, and
+// some without.
 type Optimizer struct {
 	session *Session
-	local   *optim.Optimizer
+	local   *stepper.Optimizer
 	cfg     OptimizerConfig
-	slots   []*slot
-	passes  int // since the last update
+	slots   []*slot // sorted by name
+	grads   *gradTracker
+	scale   *LossScale
+	outcome *Outcome
+	norm    *tensor.Tensor
+	// settings is what every rank must have too.
+	settings []string
 
-	// verdict holds the failure of a step, and guards factor.
-	verdict *vars.Var
-	factor  float64
-}
+	warnUnwritten, warnBehind, warnMismatch sync.Once
 
-type slot struct {
-	Parameter
-	sum *tensor.Tensor // what is all-reduced, in place: Grad itself, or its sum over the passes
-	// checked holds the failure of this gradient, and guards squared.
-	checked *vars.Var
-	squared float64
+	// mu keeps the Flush that a Join makes, which may be on any goroutine, apart from Step.
+	mu      sync.Mutex
+	waiting *update // the update that the passes so far will go into, or nil if there are none
 }
 
 // NewOptimizer returns an optimizer of params, which are in the order in which a forward pass needs them. The first
 // travel first. It uses the names "grad NAME" in the session, and the parameters' own as keys of local.
 func NewOptimizer(s *Session, local *optim.Optimizer, params []Parameter, cfg OptimizerConfig) (*Optimizer, error) {
-	switch {
-	case s == nil || local == nil:
+	if s == nil || local == nil {
 		return nil, errors.New("horovod: NewOptimizer needs a session and an optimizer")
-	case cfg.ReduceOp != collective.Sum && cfg.ReduceOp != collective.Average && cfg.ReduceOp != Adasum:
-		return nil, fmt.Errorf("horovod: gradients cannot be combined by %v", cfg.ReduceOp)
-	case cfg.Passes < 0 || cfg.ClipNorm < 0 || math.IsNaN(cfg.ClipNorm):
-		return nil, fmt.Errorf("horovod: Passes is %d and ClipNorm %v: neither may be negative", cfg.Passes, cfg.ClipNorm)
 	}
-	cfg.Passes, cfg.Options = max(cfg.Passes, 1), slices.Clone(cfg.Options)
-	o := &Optimizer{session: s, local: local, cfg: cfg, verdict: vars.New("verdict of the step")}
-	names := map[string]bool{}
-	for _, p := range params {
-		if _, err := local.State(p.Name, p.Value); err != nil {
-			return nil, fmt.Errorf("horovod: %w", err)
-		}
-		if names[p.Name] || p.Grad == nil || !p.Grad.Like(p.Value) || vars.Of(p.Grad) == vars.Of(p.Value) {
-			return nil, fmt.Errorf("horovod: parameter %q needs a name of its own, and a separate gradient that is %v", p.Name, p.Value)
-		}
-		names[p.Name] = true
-		sum := p.Grad
-		if cfg.Passes > 1 {
-			sum = tensor.Zeros(p.Grad.DType(), p.Grad.Shape()...)
-		}
-		o.slots = append(o.slots, &slot{Parameter: p, sum: sum, checked: vars.New("check of " + p.Name)})
+	o := &Optimizer{session: s, local: stepper.Of(local), cfg: cfg, outcome: new(Outcome)}
+	if err := o.init(params); err != nil {
+		return nil, fmt.Errorf("horovod: %w", err)
+	}
+	if cfg.ClipNorm > 0 && o.local.Rescale != 1 {
+		o.warn("ClipNorm comes before Rescale, so it limits the norm of gradients that are not yet rescaled: "+
+			"to clip them afterwards, use Postscale in place of Rescale",
+			zap.Float64("ClipNorm", cfg.ClipNorm), zap.Float64("Rescale", o.local.Rescale))
 	}
 	return o, nil
 }
 
-// Step follows the pushes of a backward pass. On every Passes-th call it pushes the all-reduces and the update, and on
-// the others only adds the gradients up. Each all-reduce starts as soon as its gradient is ready, while the backward
-// pass goes on. With one pass, each Grad is left holding the combined gradient.
-//
-// If ctx ends before this rank has contributed every gradient, the step fails on all ranks. After that it completes.
-func (o *Optimizer) Step(ctx context.Context) {
-	e := o.session.engine
-	if o.cfg.Passes > 1 {
-		for _, s := range o.slots {
-			s.accumulate(ctx, e, o.passes == 0)
-		}
+func (o *Optimizer) init(params []Parameter) (err error) {
+	if err := o.cfg.check(); err != nil {
+		return err
 	}
-	if o.passes++; o.passes < o.cfg.Passes {
-		return
+	o.cfg.Passes, o.cfg.Options = max(o.cfg.Passes, 1), slices.Clone(o.cfg.Options)
+	if o.scale, err = newLossScale(o.cfg.LossScaling, o.local.LossScale); err != nil {
+		return err
 	}
-	o.passes = 0
+	if o.slots, err = newSlots(o.local, params, &o.cfg); err != nil {
+		return err
+	}
+	if o.settings, err = o.describe(); err != nil {
+		return err
+	}
+	o.grads = newGradTracker(o.slots)
+	o.outcome.variable = vars.New("outcome of the step")
+	o.norm = tensor.On(o.outcome, tensor.NewBuffer(tensor.F64, 1)).Reshape()
 
-	// Every rank gets the same sums, and so reaches the same verdict. No rank's context may then hold it back.
-	committed := context.WithoutCancel(ctx)
-	checks := []vars.Access{vars.Overwrite(o.verdict)}
-	for i, s := range o.slots {
-		sum := []*tensor.Tensor{s.sum}
-		r := allReduceRequest(sum, sum, o.cfg.ReduceOp, append([]Option{Priority(len(o.slots) - i)}, o.cfg.Options...))
-		r.finite = true
-		o.session.push(ctx, "grad "+s.Name, r)
-		e.Push(committed, ops.Op{Name: "check " + s.Name, Run: s.check}, vars.Read(s.sum), vars.Overwrite(s.checked))
-		checks = append(checks, vars.Read(s.checked))
+	for _, p := range params {
+		o.local.SetStateless(p.Name, true)
 	}
-	e.Push(committed, ops.Op{Name: "clip", Run: o.judge}, checks...)
 	for _, s := range o.slots {
-		o.local.Step(committed, gate{o, s}, s.Name, s.Value, s.sum)
-	}
-}
-
-// Wait waits for the latest update, and returns the reasons why it was skipped, if it was.
-func (o *Optimizer) Wait(ctx context.Context) error {
-	refs := []vars.Ref{o.verdict}
-	for _, s := range o.slots {
-		refs = append(refs, s.checked, s.Value)
-	}
-	return o.session.engine.Wait(ctx, refs...)
-}
-
-func (s *slot) accumulate(ctx context.Context, e *engine.Engine, first bool) {
-	operands, write := [][]byte{s.sum.Buffer().Bytes(), s.Grad.Buffer().Bytes()}, vars.Write
-	dst := operands[:1]
-	if first {
-		operands, write = operands[1:], vars.Overwrite
-	}
-	e.Push(ctx, ops.Op{Name: "accumulate " + s.Name, Run: func(context.Context) error {
-		kernel.Reduce(s.sum.DType(), kernel.Sum, dst, operands)
-		return nil
-	}}, vars.Read(s.Grad), write(s.sum))
-}
-
-func (s *slot) check(context.Context) (err error) {
-	s.squared, err = squaredNorm(s.sum)
-	return err
-}
-
-func (o *Optimizer) judge(context.Context) error {
-	norm := 0.0
-	for _, s := range o.slots {
-		norm = math.Hypot(norm, math.Sqrt(s.squared))
-	}
-	if o.factor = 1; o.cfg.ClipNorm > 0 && norm > o.cfg.ClipNorm {
-		o.factor = o.cfg.ClipNorm / norm
+		o.local.SetStateless(s.name, false)
 	}
 	return nil
 }
 
-// gate is a Pusher that makes a parameter's update depend on the verdict, and clips its gradient first.
-type gate struct {
-	optimizer *Optimizer
-	slot      *slot
+// Step follows the pushes of a backward pass. On every Passes-th call it pushes the all-reduces and the update, and on
+// the others only adds the gradients up. Each all-reduce starts as soon as its gradient is ready, while the backward
+// pass goes on.
+//
+// With one pass, each Grad is left holding the combined gradient, or the step's error. Step uses a Grad up: the next op
+// that writes it runs even if it holds an error, as if it were an Overwrite.
+//
+// If ctx ends before this rank has contributed every gradient, the step fails on all ranks. After that it completes.
+func (o *Optimizer) Step(ctx context.Context) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.waiting == nil {
+		o.waiting = newUpdate(o)
+	}
+	o.waiting.addPass(ctx)
+	if o.waiting.passes == o.cfg.Passes {
+		o.flushLocked(ctx)
+	} else {
+		o.session.notePassesWaiting(o, true)
+	}
+	o.grads.endPass()
 }
 
-func (g gate) Push(ctx context.Context, op ops.Op, access ...vars.Access) {
-	update, o, sum := op.Run, g.optimizer, g.slot.sum
-	op.Run = func(ctx context.Context) error {
-		if o.factor != 1 {
-			kernel.Convert(sum.Buffer(), sum.Buffer(), o.factor)
-		}
-		return update(ctx)
+// Flush steps now on the passes that wait for more, as at the end of an epoch. It does nothing if none does.
+// The next call of Step begins a new count of Passes. [Session.Join] flushes too.
+func (o *Optimizer) Flush(ctx context.Context) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.waiting != nil {
+		o.flushLocked(ctx)
 	}
-	o.session.engine.Push(ctx, op, append(access, vars.Read(o.verdict), vars.Update(sum))...)
 }
 
-// squaredNorm fails if the norm is not finite.
-func squaredNorm(t *tensor.Tensor) (sum float64, err error) {
-	switch b := t.Buffer(); b.DType() {
-	case tensor.F64:
-		sum = dot(tensor.Elements[float64](b), tensor.Elements[float64](b))
-	case tensor.F32:
-		sum = dot(tensor.Elements[float32](b), tensor.Elements[float32](b))
-	default:
-		block := make([]float32, 2048)
-		for from := 0; from < b.Len(); from += len(block) {
-			x := block[:min(len(block), b.Len()-from)]
-			kernel.Widen(x, b.Slice(from, from+len(x)))
-			sum += dot(x, x)
-		}
+func (o *Optimizer) flushLocked(ctx context.Context) {
+	o.waiting.push(ctx)
+	o.waiting = nil
+	if o.cfg.Passes > 1 {
+		o.session.notePassesWaiting(o, false)
 	}
-	if math.IsNaN(sum) || math.IsInf(sum, 0) {
-		return 0, fmt.Errorf("the gradient is %w", ErrNotFinite)
+}
+
+// Wait waits for the latest update, and returns the reasons why it failed, if it did. Each cause is given once, with
+// the number of gradients that it hit.
+func (o *Optimizer) Wait(ctx context.Context) error {
+	refs := []vars.Ref{o.outcome, o.scale}
+	for _, s := range o.slots {
+		refs = append(refs, s.value)
 	}
-	return sum, nil
+	return o.session.engine.Wait(ctx, refs...)
+}
+
+// Outcome is a variable that each update overwrites, alike on all ranks. It holds the error of an update that failed,
+// so an op that reads it is skipped with that update.
+type Outcome struct {
+	variable
+	applied bool
+}
+
+// variable lets a type embed a Ref without exporting the field.
+type variable = vars.Ref
+
+// Applied tells whether the update changes the weights. It does not if it has failed, or if loss scaling has skipped
+// it, which is no failure. Call it inside an op that declares the outcome, in Engine.Do, or when nothing is pending on it.
+func (o *Outcome) Applied() bool { return o.applied }
+
+// Outcome returns the outcome of the latest update, in push order.
+func (o *Optimizer) Outcome() *Outcome { return o.outcome }
+
+// Norm returns a float64 scalar with the norm of all the combined gradients of the latest update: without the loss
+// scale, and before clipping. It is +Inf if loss scaling has skipped the update. Its variable is that of the outcome.
+func (o *Optimizer) Norm() *tensor.Tensor { return o.norm }
+
+// LossScale returns the factor by which a backward pass must multiply its loss, or the gradient that it starts from.
+// The op that does so declares vars.Read of it, so the loop needs no wait. Without LossScaling the factor is 1.
+func (o *Optimizer) LossScale() *LossScale { return o.scale }
+
+// name tells this optimizer from others of its session, alike on all ranks.
+func (o *Optimizer) name() string {
+	if len(o.slots) == 0 {
+		return ""
+	}
+	return o.slots[0].name
+}
+
+func (o *Optimizer) warn(message string, fields ...zap.Field) {
+	o.session.cfg.Logger.Warn(message, append(fields, zap.Int("rank", o.session.Rank()))...)
 }

@@ -40,15 +40,20 @@ type Session struct {
 	batches  [][]task // the first is being carried out
 	timer    *time.Timer
 	ticking  bool
-	joining  *joining
 	closing  bool
 	leaving  bool  // the machine knows that nothing more will be offered
 	failure  error // of every use not yet decided; once set, the loops wind down
 	finished chan struct{}
+
+	// For Join, and under mu too.
+	progress       progress
+	unflushed      map[*Optimizer]bool // those with passes that wait
+	joining        *joining            // from a call of Join until all ranks have joined
+	unreturnedJoin *joining            // from then until a call of Join returns it, or this rank goes on to other calls
 }
 
 // protocol is checked by New. It changes with the meaning of any message.
-const protocol = 1
+const protocol = 2
 
 // New starts a session. All ranks of g call it. The session does not use g afterwards, but ends if g is closed or
 // aborted.
@@ -60,7 +65,9 @@ func New(ctx context.Context, e *engine.Engine, g *collective.Group, cfg Config)
 	if err != nil {
 		return nil, fmt.Errorf("horovod: %w", err)
 	}
-	s := &Session{engine: e, cfg: cfg, epoch: time.Now(), links: map[int]*link{}, finished: make(chan struct{})}
+	s := &Session{
+		engine: e, cfg: cfg, epoch: time.Now(), links: map[int]*link{}, finished: make(chan struct{}), unflushed: map[*Optimizer]bool{},
+	}
 	s.cfg.Logger = cmp.Or(cfg.Logger, e.Logger())
 	s.changed.L = &s.mu
 	if err := s.connect(ctx, g); err != nil {

@@ -1,8 +1,10 @@
 package horovod
 
 import (
+	"cmp"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/varflow/varflow/collective"
@@ -18,6 +20,7 @@ type signature struct {
 	wire                tensor.DType // 0: each tensor's own
 	prescale, postscale float64
 	layouts             []layout // with a first dimension of 0 where the ranks may differ in it
+	settings            []string // of the optimizer, in its comparison
 }
 
 type layout struct {
@@ -103,6 +106,10 @@ func (s *signature) encode() string {
 			b = wire.AppendInt(b, d)
 		}
 	}
+	b = wire.AppendInt(b, len(s.settings))
+	for _, setting := range s.settings {
+		b = wire.AppendBytes(b, setting)
+	}
 	return string(b)
 }
 
@@ -119,7 +126,22 @@ func parseSignature(text string) (s signature, err error) {
 		}
 		s.layouts = append(s.layouts, l)
 	}
+	for range r.Count() {
+		s.settings = append(s.settings, r.Text())
+	}
 	return s, r.Close()
+}
+
+// contrast puts two encoded signatures that differ into words. Of optimizers' settings, it gives only those that differ.
+func contrast(a, b string) (inA, inB string) {
+	// A signature that does not parse has no settings to compare, and describe says what is wrong with it.
+	first, _ := parseSignature(a)
+	second, _ := parseSignature(b)
+	lacking := func(settings, other []string) string {
+		differing := slices.DeleteFunc(slices.Clone(settings), func(s string) bool { return slices.Contains(other, s) })
+		return strings.Join(differing, " and ")
+	}
+	return cmp.Or(lacking(first.settings, second.settings), describe(a)), cmp.Or(lacking(second.settings, first.settings), describe(b))
 }
 
 // describe puts an encoded signature into words.

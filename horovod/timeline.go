@@ -98,7 +98,7 @@ func (t *timeline) now() time.Time {
 
 func (t *timeline) waited(c *call, d *match.Decision) {
 	if t.profiler != nil && d.Mine && d.Name != match.JoinName && d.Last < len(t.worldRanks) {
-		t.profiler.AddSpan(trace.Span{Name: d.Name, Phase: trace.PhaseWait, Start: c.turn, End: time.Now(), Last: int(t.worldRanks[d.Last])})
+		t.profiler.AddSpan(trace.Span{Name: shownName(d.Name), Phase: trace.PhaseWait, Start: c.turn, End: time.Now(), Last: int(t.worldRanks[d.Last])})
 	}
 }
 
@@ -107,7 +107,7 @@ func (t *timeline) phase(p *pack, phase string, start time.Time) time.Time {
 	now := t.now()
 	for i := 0; t.profiler != nil && i < len(p.pieces); i++ {
 		if task := p.pieces[i].task; (i == 0 || task != p.pieces[i-1].task) && task.kind != kindJoin {
-			t.profiler.AddSpan(trace.Span{Name: task.name, Phase: phase, Start: start, End: now, Fused: len(p.pieces)})
+			t.profiler.AddSpan(trace.Span{Name: shownName(task.name), Phase: phase, Start: start, End: now, Fused: len(p.pieces)})
 		}
 	}
 	return now

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/collective"
@@ -17,11 +16,6 @@ import (
 // server. It returns their answers in rank order, and their errors joined. In AllReduce mode the only server is this rank.
 func (s *Store) Command(ctx context.Context, name string, body []byte) ([][]byte, error) {
 	return s.command(ctx, kindCommand, name, body)
-}
-
-// SetLearningRate changes the rate of the servers' optimizer, for the pushes that this worker makes from now on.
-func (s *Store) SetLearningRate(ctx context.Context, rate float64) error {
-	return s.builtIn(ctx, "rate", builtIn{Rate: strconv.FormatFloat(rate, 'g', -1, 64)})
 }
 
 // ProfilerConfig sets the servers' profilers up.

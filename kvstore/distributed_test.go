@@ -247,7 +247,7 @@ func TestASnapshotGoesOnWithOtherServers(t *testing.T) {
 	first := train(2, nil, 0.3)
 	require.InDelta(t, 0.75, tensor.Data[float32](first["scalar"])[0], 1e-6, "one step of Adam at the new rate")
 	unbroken, resumed := train(2, nil, 0.3, 0.3, -0.6), train(5, first, 0.3, -0.6)
-	require.Len(t, unbroken, 5*len(shapes))
+	require.Len(t, unbroken, 5*len(shapes)+1, "each key's value, state and residuals, and the rate")
 	for name, want := range unbroken {
 		require.True(t, want.Like(resumed[name]) && bytes.Equal(want.Buffer().Bytes(), resumed[name].Buffer().Bytes()), name)
 	}

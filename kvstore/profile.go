@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"sync/atomic"
 
@@ -46,13 +45,10 @@ func (s *server) builtIn(name string, body []byte) ([]byte, error) {
 		return nil, err
 	}
 	switch p := &s.profile; {
-	case name == "rate":
-		o, ok := s.cfg.Updater.(interface{ SetLearningRate(float64) error })
-		rate, err := strconv.ParseFloat(b.Rate, 64)
-		if !ok || err != nil {
-			return nil, cmp.Or(err, errors.New("the updater has no learning rate"))
-		}
-		return nil, o.SetLearningRate(rate)
+	case name == "set rate":
+		return nil, s.setRate(b.Rate)
+	case name == "get rate":
+		return s.rateText(), nil
 	case name == "configure" && b.File != "" && !filepath.IsLocal(b.File):
 		return nil, fmt.Errorf("%q is not a name within the server's folder", b.File)
 	case name == "configure":

@@ -30,6 +30,9 @@ type server struct {
 	gone     []error       // by worker: why it makes no more requests
 	departed chan struct{} // closed and replaced when gone changes
 	stopped  bool
+
+	rateMu sync.Mutex
+	rate   string // the last that the updater took from SetLearningRate, or ""
 }
 
 // scratchBytes bounds the memory of the rounds being added, unless a single one needs more.

@@ -12,22 +12,21 @@ import (
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/horovod"
+	"github.com/varflow/varflow/internal/stepper"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )
 
-// The names in a snapshot, beside the keys themselves.
-const (
-	reservedPrefix = "__kvstore__/"
-	residualPrefix = reservedPrefix + "residual/"
-)
+// residualPrefix begins the names of the workers' residuals in a snapshot.
+const residualPrefix = stepper.ReservedPrefix + "residual/"
 
 // StateName is the name in a snapshot of the i-th tensor of the updater's state for key.
-func StateName(key string, i int) string { return fmt.Sprintf("%sstate%d/%s", reservedPrefix, i, key) }
+func StateName(key string, i int) string { return stepper.StateName(key, i) }
 
-// Snapshot returns all that the store holds: each key's value under its own name, and the updater's state and the
-// workers' residuals under names that start with "__kvstore__/". It does not depend on the number of servers.
+// Snapshot returns all that the store holds: each key's value under its own name, and the updater's state, a learning
+// rate that was set and the workers' residuals under names that start with "__kvstore__/". It does not depend on the
+// number of servers.
 //
 // Every worker calls it, and it blocks. Worker 0 gets the tensors, and the others nil.
 func (s *Store) Snapshot(ctx context.Context) (map[string]*tensor.Tensor, error) {
@@ -48,6 +47,9 @@ func (s *Store) Snapshot(ctx context.Context) (map[string]*tensor.Tensor, error)
 			})
 		}
 	})
+	if err == nil && s.rank == 0 {
+		err = s.saveRate(ctx, tensors)
+	}
 	// No worker may push again until worker 0 has read everything.
 	if err = cmp.Or(err, s.Barrier(ctx)); err != nil {
 		return nil, fmt.Errorf("kvstore: Snapshot: %w", err)
@@ -109,20 +111,23 @@ func (s *Store) save(ctx context.Context, e *entry, keep func(name string, t *te
 	}}, vars.Read(s.open), vars.Read(e.home))
 }
 
-// Restore is Init of every key of a snapshot, with the updater's state and the residuals that it has for them. A map of
-// plain weights will do. The numbers of servers and workers may differ from those that made the snapshot.
+// Restore is Init of every key of a snapshot, with the updater's state and the residuals that it has for them, and its
+// learning rate if it has one. A map of plain weights will do, and so will horovod.State. The numbers of servers and
+// workers may differ from those that made the snapshot.
 //
 // Every worker calls it with the same snapshot, and it blocks.
 func (s *Store) Restore(ctx context.Context, snapshot map[string]*tensor.Tensor) error {
+	// The rate goes first. No worker gets past an Init before the others, so none can then undo a later SetLearningRate.
+	rateErr := s.restoreRate(ctx, snapshot)
 	err := s.inScope(ctx, func(ctx context.Context) {
 		for _, key := range slices.Sorted(maps.Keys(snapshot)) {
-			if !strings.HasPrefix(key, reservedPrefix) {
+			if !strings.HasPrefix(key, stepper.ReservedPrefix) {
 				s.Init(ctx, key, snapshot[key])
 				s.restoreState(ctx, key, snapshot)
 			}
 		}
 	})
-	if err != nil {
+	if err = cmp.Or(err, rateErr); err != nil {
 		return fmt.Errorf("kvstore: Restore: %w", err)
 	}
 	return nil

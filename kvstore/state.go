@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/internal/stepper"
 	"github.com/varflow/varflow/internal/wire"
 	"github.com/varflow/varflow/tensor"
 )
@@ -59,6 +60,10 @@ func (s *server) state(p *part, x *exchange) (err error) {
 	}
 
 	pieces, err := parseState(body)
+	if o, ok := s.cfg.Updater.(stepper.Holder); ok && stepper.Of(o).KeepsResidual(p.dtype) && len(pieces) == len(tensors)-1 {
+		// The state was saved without master weights, so their rounding has dropped nothing yet.
+		pieces = append(pieces, statePiece{dtype: tensor.F32, data: make([]byte, p.n*tensor.F32.Size())})
+	}
 	if err != nil || !slices.EqualFunc(pieces, tensors, func(p statePiece, t *tensor.Tensor) bool {
 		return p.dtype == t.DType() && len(p.data) == len(t.Buffer().Bytes())
 	}) {

@@ -40,13 +40,8 @@ func newTrainer(ctx context.Context, j *job, e *engine.Engine, g *collective.Gro
 	for i := range t.passes {
 		t.passes[i] = newPass(t.loader.rows())
 	}
-	// The ranks sum the gradients of their images, so rescaling gives the mean over the whole batch.
-	sgd, err := optim.NewSGD(optim.Config{
-		LearningRate: 0.1, Momentum: 0.9, Rescale: 1.0 / batchSize, Schedule: optim.Cosine(j.steps()),
-	})
-	if err != nil {
-		return nil, err
-	}
+	sgd := optim.Config{LearningRate: 0.1, Momentum: 0.9, Schedule: optim.Cosine(j.steps())}
+	var err error
 	if j.sync == "kvstore" {
 		t.updater, err = newStoreUpdater(ctx, e, g, sgd, t.net.params())
 	} else {
@@ -123,7 +118,7 @@ func (t *trainer) pushStep(ctx context.Context, step int, p *pass) {
 	t.hvd.GroupedAllReduce(ctx, "totals", totals, totals, collective.Sum)
 }
 
-// crossRankCause picks the cause out of a step's errors: each all-reduce of the step has failed with the same one.
+// crossRankCause picks out of a step's errors the cause that all ranks have, without the ops that it passed through.
 func crossRankCause(err error) error {
 	if cause, ok := errors.AsType[*collective.RankError](err); ok {
 		return cause

@@ -36,17 +36,21 @@ type horovodUpdater struct {
 	state     map[string]*tensor.Tensor
 }
 
-func newHorovodUpdater(e *engine.Engine, hvd *horovod.Session, sgd *optim.Optimizer, params []horovod.Parameter) (updater, error) {
-	optimizer, err := horovod.NewOptimizer(hvd, sgd, params, horovod.OptimizerConfig{ReduceOp: collective.Sum})
-	u := &horovodUpdater{e, hvd, optimizer, params, map[string]*tensor.Tensor{}}
-	for _, p := range params {
-		state, stateErr := sgd.State(p.Name, p.Value)
-		u.state[p.Name], err = p.Value, cmp.Or(err, stateErr)
-		for i, t := range state {
-			u.state[kvstore.StateName(p.Name, i)] = t // so that either updater can resume the other's run
-		}
+func newHorovodUpdater(e *engine.Engine, hvd *horovod.Session, cfg optim.Config, params []horovod.Parameter) (updater, error) {
+	sgd, err := optim.NewSGD(cfg)
+	if err != nil {
+		return nil, err
 	}
-	return u, err
+	// The ranks sum the gradients of their images, so Postscale gives the mean over the whole batch. Unlike the
+	// optimizer's own Rescale, it comes before any ClipNorm.
+	optimizer, err := horovod.NewOptimizer(hvd, sgd, params, horovod.OptimizerConfig{
+		ReduceOp: collective.Sum, Options: []horovod.Option{horovod.Postscale(1.0 / batchSize)},
+	})
+	if err != nil {
+		return nil, err
+	}
+	state, err := horovod.State(sgd, params) // named as in a kvstore's snapshot, so either updater can resume the other's run
+	return &horovodUpdater{e, hvd, optimizer, params, state}, err
 }
 
 func (u *horovodUpdater) start(ctx context.Context) { u.hvd.BroadcastParameters(ctx, u.params, 0) }
@@ -59,10 +63,12 @@ func (u *horovodUpdater) snapshot(ctx context.Context) (map[string]*tensor.Tenso
 
 func (u *horovodUpdater) restore(ctx context.Context, snapshot map[string]*tensor.Tensor) error {
 	for name, t := range u.state {
-		if snapshot[name] == nil {
+		switch {
+		case snapshot[name] != nil:
+			linalg.Copy(ctx, u.e, t, snapshot[name])
+		case name != "__kvstore__/rate" && name != "__kvstore__/loss_scale": // a run that set neither need not have them
 			return fmt.Errorf("it lacks the tensor %q", name)
 		}
-		linalg.Copy(ctx, u.e, t, snapshot[name])
 	}
 	return u.e.WaitAll(ctx)
 }
@@ -76,7 +82,12 @@ type storeUpdater struct {
 	params []horovod.Parameter
 }
 
-func newStoreUpdater(ctx context.Context, e *engine.Engine, g *collective.Group, sgd *optim.Optimizer, params []horovod.Parameter) (updater, error) {
+func newStoreUpdater(ctx context.Context, e *engine.Engine, g *collective.Group, cfg optim.Config, params []horovod.Parameter) (updater, error) {
+	cfg.Rescale = 1.0 / batchSize // the servers get the sum over the whole batch
+	sgd, err := optim.NewSGD(cfg)
+	if err != nil {
+		return nil, err
+	}
 	store, err := kvstore.New(ctx, e, kvstore.Config{Group: g, Updater: sgd})
 	return &storeUpdater{e, store, params}, err
 }

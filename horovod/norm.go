@@ -1,0 +1,61 @@
+package horovod
+
+import (
+	"context"
+	"math"
+
+	"github.com/varflow/varflow/internal/fanout"
+	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/tensor"
+)
+
+// These measures take float32 or float64, and give the same bits on every processor and any number of workers.
+
+func isFinite(x float64) bool { return !math.IsNaN(x) && !math.IsInf(x, 0) }
+
+// measureRanges measures each range of b, on as many workers as b is worth.
+func measureRanges(ctx context.Context, b tensor.Buffer, measure func(tensor.Buffer) float64) []float64 {
+	results := make([]float64, fanout.RangeCount(b.Len()))
+	fanout.Ranges(ctx, "help check", b.Len(), func(i, from, to int) { results[i] = measure(b.Slice(from, to)) })
+	return results
+}
+
+// largest returns the greatest absolute value in b, or NaN if b has one.
+func largest(ctx context.Context, b tensor.Buffer) float64 {
+	return kernel.Largest(tensor.BufferOf(measureRanges(ctx, b, kernel.Largest)))
+}
+
+// norm returns the Euclidean norm of b. It is not finite if an element is not.
+func norm(ctx context.Context, b tensor.Buffer) float64 {
+	return euclidean(measureRanges(ctx, b, func(part tensor.Buffer) float64 {
+		squares := kernel.SumSquares(part)
+		if math.IsInf(squares, 0) && part.DType() == tensor.F64 {
+			return euclidean(tensor.Elements[float64](part)) // perhaps only the squares are out of range
+		}
+		return math.Sqrt(squares)
+	}))
+}
+
+// euclidean returns the norm of x. It scales x by a power of two, which is exact, so that no square overflows.
+func euclidean(x []float64) float64 {
+	top := kernel.Largest(tensor.BufferOf(x))
+	if !isFinite(top) {
+		return top
+	}
+	_, exponent := math.Frexp(top)
+	squares := 0.0
+	for _, value := range x {
+		scaled := math.Ldexp(value, -exponent)
+		squares += float64(scaled * scaled)
+	}
+	return math.Ldexp(math.Sqrt(squares), exponent)
+}
+
+// staysFinite tells whether a value of one dtype is finite once it is scaled and rounded to another, as for travelling.
+func staysFinite(value float64, from tensor.DType, factor float64, to tensor.DType) bool {
+	before, after := tensor.NewBuffer(from, 1), tensor.NewBuffer(to, 1)
+	kernel.Fill(before, value)
+	kernel.Convert(after, before, factor)
+	kernel.Convert(before, after, 1)
+	return isFinite(kernel.Largest(before))
+}

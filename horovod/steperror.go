@@ -1,0 +1,106 @@
+package horovod
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+
+	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/ops"
+)
+
+// stepError is the failure of an update. It gives each cause once, however many gradients that has hit.
+type stepError struct {
+	gradients int // of the update, failed or not
+	causes    []*stepCause
+	byKey     map[causeKey]*stepCause
+	// wrapped has the errors behind the causes, also those that only read alike, since a wait that returns this error
+	// has to count them all as returned.
+	wrapped []error
+	faults  map[error]bool
+}
+
+type stepCause struct {
+	example   error
+	gradients int
+}
+
+// causeKey is equal for errors with one cause.
+type causeKey struct {
+	rank     int // or -1
+	sentinel error
+	text     string
+}
+
+// listedCauses bounds the length of the text.
+const listedCauses = 5
+
+// keyOf goes by the text, unless the error is of a kind that tells one cause in different words for each gradient.
+func keyOf(err error) causeKey {
+	key := causeKey{rank: -1}
+	if blamed, ok := errors.AsType[*collective.RankError](err); ok {
+		key.rank = blamed.Rank
+	}
+	for _, sentinel := range []error{collective.ErrAborted, collective.ErrRankLost, ErrStalled, collective.ErrMismatch} {
+		if errors.Is(err, sentinel) {
+			key.sentinel = sentinel
+			return key
+		}
+	}
+	key.text = err.Error()
+	return key
+}
+
+// add takes the error that an op has found in a gradient, or with no op, the error of the update as a whole.
+func (e *stepError) add(op string, err error) {
+	if e.byKey == nil {
+		e.byKey, e.faults = map[causeKey]*stepCause{}, map[error]bool{}
+	}
+	key, repeated := keyOf(err), e.repeatsFault(err)
+	if op != "" {
+		err = &ops.Error{Op: op, Err: err}
+	}
+	cause := e.byKey[key]
+	if cause == nil {
+		cause = &stepCause{example: err}
+		e.byKey[key], e.causes = cause, append(e.causes, cause)
+	}
+	if op != "" {
+		cause.gradients++
+	}
+	if !repeated {
+		e.wrapped = append(e.wrapped, err)
+	}
+}
+
+// repeatsFault tells whether err has the very failure behind it that an earlier error had, as when one op fails all the
+// gradients. That failure may be of an earlier update, so wrapping it each time could make errors grow exponentially.
+func (e *stepError) repeatsFault(err error) bool {
+	if blamed, ok := errors.AsType[*collective.RankError](err); ok {
+		err = blamed.Err
+	}
+	if !reflect.ValueOf(err).Comparable() {
+		return false
+	}
+	repeated := e.faults[err]
+	e.faults[err] = true
+	return repeated
+}
+
+func (e *stepError) Error() string {
+	var lines []string
+	for _, cause := range e.causes[:min(len(e.causes), listedCauses)] {
+		line := cause.example.Error()
+		if cause.gradients > 0 {
+			line += fmt.Sprintf(" (in %d of %d gradients)", cause.gradients, e.gradients)
+		}
+		lines = append(lines, line)
+	}
+	if more := len(e.causes) - listedCauses; more > 0 {
+		lines = append(lines, fmt.Sprintf("and %d more causes", more))
+	}
+	return strings.Join(lines, "\n")
+}
+
+func (e *stepError) Unwrap() []error { return e.wrapped }
