@@ -9,18 +9,18 @@
 // The scheme is that of GotoBLAS and BLIS, with a unit of work for each level of memory. In c = a b, the depth is the
 // dimension that is summed over.
 //
-//	       depth                   columns
-//	  +-----+-------+       +--+--+--+--------+       +--+--+--+--------+
-//	  |strip|       |       |  block |        |       |tile  ->|        |
-//	  +-----+       |   x   +--+--+--+        |   =   +--+--+--+        |
-//	  |  |  |   a   |       |               b |       |               c |
-//	  +--v--+-------+       +-----------------+       +-----------------+
+//		       depth                   columns
+//		  +-----+-------+       +--+--+--+--------+       +--+--+--+--------+
+//		  |strip|       |       |  block |        |       |tile  ->|        |
+//		  +-----+       |   x   +--+--+--+        |   =   +--+--+--+        |
+//		  |  |  |   a   |       |               b |       |               c |
+//		  +--v--+-------+       +-----------------+       +-----------------+
 //
-//   - A tile of c is 6 rows by 16 columns with AVX2, or by 64 with AVX-512, and lives in registers. For each step of
-//     the depth, the kernel loads a row of b and 6 elements of a, and adds all their products to the tile.
-//   - A strip of a is 6 rows, at most 256 deep, and stays in the L1 cache. One call of the kernel computes a whole row
-//     of tiles from it. That takes some 10 µs, which matters because the runtime cannot preempt assembly.
-//   - A block of b is at most 256 KiB, and stays in the L2 cache while every strip of a passes by.
+//	  - A tile of c is 6 rows by 16 columns with AVX2, or by 64 with AVX-512, and lives in registers. For each step of
+//	    the depth, the kernel loads a row of b and 6 elements of a, and adds all their products to the tile.
+//	  - A strip of a is 6 rows, at most 512 deep, and stays in the L1 cache. One call of the kernel computes a whole row
+//	    of tiles from it. That takes some 20 µs at most, which matters because the runtime cannot preempt assembly.
+//	  - A block of b is at most 512 KiB, and stays in the L2 cache while every strip of a passes by.
 //
 // Tiles at the bottom edge have loops of their own with fewer rows, and those at the right edge mask their last
 // vector, so nothing outside a matrix is read or written.
@@ -30,7 +30,7 @@
 // To pack a block is to copy it in the order in which the kernel will read it, as one panel for each column of tiles.
 // That turns strides, which defeat caches, into one run of memory, and it undoes a transpose. But the kernel takes any
 // strides, so an operand is packed only where the copy pays, and small products skip it. The buffers have one size,
-// about 360 KiB for each goroutine at work, and come from a pool.
+// about 620 KiB for each goroutine at work, and come from a pool.
 //
 // Products with a side of only a few elements have nothing to use again, and run at the speed of memory. They are
 // computed as inner products if both operands are stored along the depth, and otherwise in shallow, wide blocks.

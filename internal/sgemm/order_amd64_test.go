@@ -6,6 +6,7 @@ import (
 	"context"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"testing"
 
@@ -16,6 +17,8 @@ import (
 )
 
 // fma32 returns x y + z, rounded once. Rounding math.FMA's result to float32 would round twice.
+//
+//go:norace
 func fma32(x, y, z float32) float32 {
 	product := float64(x) * float64(y) // This is exact.
 	sum := product + float64(z)
@@ -29,6 +32,7 @@ func fma32(x, y, z float32) float32 {
 }
 
 // inOrder states in plain Go how an element of c is rounded. x is its row of a, and y its column of b.
+// The race detector is kept out of it and its helpers, which share nothing and would take seconds under it.
 //
 //go:norace
 func inOrder(p *product, x, y []float32, c float32) float32 {
@@ -59,12 +63,43 @@ func inOrder(p *product, x, y []float32, c float32) float32 {
 	return c
 }
 
+// expect returns c's data with each element replaced by a function of its row of a, its column of b and itself.
+// The gaps keep their values, so they serve as guards.
+func (s shape) expect(a, b, c blas32.General, element func(x, y []float32, c float32) float32) []float32 {
+	want := slices.Clone(c.Data)
+	columns := lines(b, s.tB != plain)
+	for i, row := range lines(a, s.tA == plain) {
+		for j, column := range columns {
+			want[i*c.Stride+j] = element(row, column, want[i*c.Stride+j])
+		}
+	}
+	return want
+}
+
+// lines returns the rows of g, or else its columns.
+//
+//go:norace
+func lines(g blas32.General, rows bool) [][]float32 {
+	count, length, between, along := g.Rows, g.Cols, g.Stride, 1
+	if !rows {
+		count, length, between, along = length, count, along, between
+	}
+	all := make([][]float32, count)
+	for i := range all {
+		all[i] = make([]float32, length)
+		for j := range length {
+			all[i][j] = g.Data[i*between+j*along]
+		}
+	}
+	return all
+}
+
 // planned returns the product that gemm makes of its arguments.
 func planned(s shape, alpha float32, a, b blas32.General, beta float32, c blas32.General) *product {
 	p := &product{m: s.m, n: s.n, k: s.k, alpha: alpha, beta: beta}
-	p.a, _, _ = view(&a, s.tA)
-	p.b, _, _ = view(&b, s.tB)
-	p.c, _, _ = view(&c, plain)
+	p.a.view(&a, s.tA)
+	p.b.view(&b, s.tB)
+	p.c.view(&c, plain)
 	p.plan()
 	return p
 }

@@ -9,15 +9,18 @@ import (
 	"gonum.org/v1/gonum/blas/blas32"
 )
 
-// matrix is a view whose element (i, j) is data[i*rowStep+columnStep*j]. At least one of the steps is 1.
+// matrix is a view whose element (i, j) is data[i*rowStep+j*columnStep]. At least one of the steps is 1.
+//
+// Its methods change it in place and one field at a time. A copy of a struct that was just written stalls the
+// processor, and a few such stalls took half the time of a tiny product.
 type matrix struct {
 	data                []float32
 	rowStep, columnStep int
 }
 
-// view returns g, transposed as t says, and its shape then. It checks that the data is long enough, since the assembly
-// does not.
-func view(g *blas32.General, t blas.Transpose) (m matrix, rows, columns int) {
+// view makes m a view of g, transposed as t says, and returns its shape. It checks that the data is long enough, since
+// the assembly does not.
+func (m *matrix) view(g *blas32.General, t blas.Transpose) (rows, columns int) {
 	if g.Rows < 0 || g.Cols < 0 || g.Stride < max(g.Cols, 1) {
 		panic("sgemm: a matrix has a bad shape or stride")
 	}
@@ -26,21 +29,19 @@ func view(g *blas32.General, t blas.Transpose) (m matrix, rows, columns int) {
 	}
 	switch t {
 	case blas.NoTrans:
-		return matrix{g.Data, g.Stride, 1}, g.Rows, g.Cols
+		m.data, m.rowStep, m.columnStep = g.Data, g.Stride, 1
+		return g.Rows, g.Cols
 	case blas.Trans, blas.ConjTrans:
-		return matrix{g.Data, 1, g.Stride}, g.Cols, g.Rows
+		m.data, m.rowStep, m.columnStep = g.Data, 1, g.Stride
+		return g.Cols, g.Rows
 	}
 	panic("sgemm: unknown transpose")
 }
 
 func (m *matrix) at(i, j int) *float32 { return &m.data[i*m.rowStep+j*m.columnStep] }
 
-// from returns the part of m that starts at element (i, j).
-func (m *matrix) from(i, j int) matrix {
-	return matrix{m.data[i*m.rowStep+j*m.columnStep:], m.rowStep, m.columnStep}
-}
-
-func (m *matrix) transposed() matrix { return matrix{m.data, m.columnStep, m.rowStep} }
+// from returns the data from element (i, j) on.
+func (m *matrix) from(i, j int) []float32 { return m.data[i*m.rowStep+j*m.columnStep:] }
 
 // product is the work of setting c = alpha a b + beta c, where c is m by n and the depth of the sums is k.
 type product struct {
@@ -59,9 +60,9 @@ func (k *kernel) gemm(ctx context.Context, tA, tB blas.Transpose, alpha float32,
 	var p product
 	p.kernel, p.alpha, p.beta = k, alpha, beta
 	var aRows, bRows, bColumns int
-	p.a, aRows, p.k = view(&a, tA)
-	p.b, bRows, bColumns = view(&b, tB)
-	p.c, p.m, p.n = view(&c, blas.NoTrans)
+	aRows, p.k = p.a.view(&a, tA)
+	bRows, bColumns = p.b.view(&b, tB)
+	p.m, p.n = p.c.view(&c, blas.NoTrans)
 	switch {
 	case aRows != p.m || bRows != p.k || bColumns != p.n:
 		panic("sgemm: the shapes do not fit")
@@ -80,7 +81,7 @@ func (p *product) scale() {
 		return
 	}
 	for i := range p.m {
-		row := p.c.from(i, 0).data[:p.n]
+		row := p.c.from(i, 0)[:p.n]
 		if p.beta == 0 {
 			clear(row)
 			continue
@@ -93,7 +94,7 @@ func (p *product) scale() {
 
 const (
 	// tileDepth is the most terms that a tile sums in its registers. A strip of a this deep stays in the L1 cache.
-	tileDepth = 256
+	tileDepth = 512
 	// streamDepth replaces it when a is a single strip, so that each element of b is used once. Such a product waits
 	// for memory, and the processor fetches ahead only along so many rows at a time.
 	streamDepth = 8
@@ -106,19 +107,22 @@ func (p *product) plan() {
 	// Vectors run along the rows of c, so a single column is better computed as a row, by transposing everything.
 	if p.n == 1 && p.m > 1 && p.c.rowStep == 1 {
 		p.m, p.n = p.n, p.m
-		p.a, p.b = p.b.transposed(), p.a.transposed()
+		p.a.data, p.b.data = p.b.data, p.a.data
+		p.a.rowStep, p.b.columnStep = p.b.columnStep, p.a.rowStep
+		p.a.columnStep, p.b.rowStep = p.b.rowStep, p.a.columnStep
 		p.c.rowStep = p.n
 	}
 
 	// A tile pays when it uses what it loads several times. Otherwise it is better to run vectors along the depth,
-	// provided that both operands are stored that way.
+	// provided that both operands are stored that way, and that the sums are either long or very few.
 	littleReuse := min(p.m, p.n) <= 3 || p.m*p.n <= 48
-	p.useDots = littleReuse && p.k >= 32 && p.a.columnStep == 1 && p.b.rowStep == 1
+	alongDepth := p.a.columnStep == 1 && p.b.rowStep == 1
+	p.useDots = littleReuse && alongDepth && (p.k >= 32 || p.m*p.n <= 4)
 
 	switch {
 	case p.useDots:
 		p.blockDepth = dotDepth
-	case p.m <= tileRows && p.n > widestTile && p.b.columnStep == 1:
+	case p.m <= tileRows && p.n > 2*widestTile && p.b.columnStep == 1:
 		p.blockDepth = min(p.k, streamDepth)
 	case p.k <= tileDepth:
 		p.blockDepth = p.k

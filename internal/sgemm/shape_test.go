@@ -57,7 +57,8 @@ func random(r *rand.Rand, t blas.Transpose, rows, columns, gap int) blas32.Gener
 func testShapes() []shape {
 	sizes := [][3]int{
 		{1, 1, 1}, {1, 1, 4200}, {1, 300, 1}, {300, 1, 1}, {1, 300, 70}, {300, 1, 70}, {1, 2200, 19}, {2200, 1, 19},
-		{3, 70, 2100}, {70, 2, 300}, {6, 8, 77}, {8, 2200, 3}, {205, 3, 90}, {13, 64, 257}, {7, 270, 520}, {110, 80, 100},
+		{3, 70, 2100}, {70, 2, 300}, {6, 8, 77}, {205, 3, 90}, {25, 64, 513}, {13, 270, 500}, {110, 80, 100}, {13, 2200, 5},
+		{25, 20, 450},
 	}
 	r := rand.New(rand.NewPCG(1, 1))
 	for n := 1; n <= 130; n++ {
@@ -90,37 +91,6 @@ func gap(r *rand.Rand) int { return []int{0, 0, 3}[r.IntN(3)] }
 func clone(g blas32.General) blas32.General {
 	g.Data = slices.Clone(g.Data)
 	return g
-}
-
-// expect returns c's data with each element replaced by a function of its row of a, its column of b and itself.
-// The gaps keep their values, so they serve as guards.
-func (s shape) expect(a, b, c blas32.General, element func(x, y []float32, c float32) float32) []float32 {
-	want := slices.Clone(c.Data)
-	columns := lines(b, s.tB != plain)
-	for i, row := range lines(a, s.tA == plain) {
-		for j, column := range columns {
-			want[i*c.Stride+j] = element(row, column, want[i*c.Stride+j])
-		}
-	}
-	return want
-}
-
-// lines returns the rows of g, or else its columns.
-//
-//go:norace
-func lines(g blas32.General, rows bool) [][]float32 {
-	count, length, between, along := g.Rows, g.Cols, g.Stride, 1
-	if !rows {
-		count, length, between, along = length, count, along, between
-	}
-	all := make([][]float32, count)
-	for i := range all {
-		all[i] = make([]float32, length)
-		for j := range length {
-			all[i][j] = g.Data[i*between+j*along]
-		}
-	}
-	return all
 }
 
 // requireClose fails on any NaN. With a tolerance of 0 it requires the same bits.

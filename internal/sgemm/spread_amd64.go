@@ -49,7 +49,7 @@ func (p product) computeParts(ctx context.Context, limit int) {
 		i, j := index/across*height, index%across*width
 		part := p
 		part.m, part.n = min(height, p.m-i), min(width, p.n-j)
-		part.a, part.b, part.c = p.a.from(i, 0), p.b.from(0, j), p.c.from(i, j)
+		part.a.data, part.b.data, part.c.data = p.a.from(i, 0), p.b.from(0, j), p.c.from(i, j)
 		part.compute()
 	})
 }

@@ -8,7 +8,7 @@ const (
 	// maxBlockWidth limits the width of a shallow block, so that a strip of c stays in the cache too.
 	maxBlockWidth = 2048
 	// groupRows is how many rows of a are packed at a time. It is a whole number of both strips and cache lines.
-	groupRows = 16 * tileRows
+	groupRows = 8 * tileRows
 )
 
 // computeTiles cuts b into blocks, and multiplies all of a by each.
@@ -28,7 +28,7 @@ func (p *product) computeTiles() {
 		for l := 0; l < p.k; l += p.blockDepth {
 			s.depth, s.beta = min(p.blockDepth, p.k-l), p.betaAt(l)
 			if packB {
-				buf.packB(&s, p.kernel, p.b.from(l, j))
+				buf.packB(&s, p.kernel, &p.b, l, j)
 			} else {
 				s.b, s.bTileStep, s.bDepthStep = p.b.at(l, j), p.kernel.width*floatBytes, p.b.rowStep*floatBytes
 			}
@@ -55,7 +55,7 @@ func (p *product) packedStrips(s *strip, buf *buffers, j, l int) int {
 	s.rows, s.aRowStep, s.aDepthStep = tileRows, floatBytes, tileRows*floatBytes
 	for i := 0; i < rows; i += groupRows {
 		strips := min(groupRows, rows-i) / tileRows
-		step := buf.packA(p.a.from(i, l), strips, s.depth)
+		step := buf.packA(p.a.at(i, l), p.a.columnStep, strips, s.depth)
 		for n := range strips {
 			s.a, s.c = &buf.a[n*step], p.c.at(i+n*tileRows, j)
 			p.kernel.multiply(s)
