@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"iter"
 	"math"
-	"slices"
 
 	"gonum.org/v1/gonum/blas/blas32"
 	"gonum.org/v1/gonum/blas/blas64"
@@ -58,49 +56,6 @@ func checkValue(t *tensor.Tensor, value float64) error {
 func Copy(ctx context.Context, p ops.Pusher, dst, src *tensor.Tensor) {
 	push(ctx, p, "copy", checkAlike(dst, src), func(context.Context) { copy(dst.Buffer().Bytes(), src.Buffer().Bytes()) },
 		vars.Read(src), vars.Overwrite(dst))
-}
-
-// AddRow pushes an op that adds the vector row to each row of the matrix dst, as a layer adds its bias.
-func AddRow(ctx context.Context, p ops.Pusher, dst, row *tensor.Tensor) {
-	push(ctx, p, "add row", checkRows(dst, row), func(context.Context) {
-		for r := range rows(dst) {
-			axpy(r, 1, row.Buffer())
-		}
-	}, vars.Read(row), vars.Write(dst))
-}
-
-// SumRows pushes an op that overwrites the vector dst with the sum of the rows of the matrix src.
-func SumRows(ctx context.Context, p ops.Pusher, dst, src *tensor.Tensor) {
-	push(ctx, p, "sum rows", checkRows(src, dst), func(context.Context) {
-		clear(dst.Buffer().Bytes())
-		for r := range rows(src) {
-			axpy(dst.Buffer(), 1, r)
-		}
-	}, vars.Read(src), vars.Overwrite(dst))
-}
-
-func checkRows(matrix, row *tensor.Tensor) error {
-	if err := checkFloats(matrix, row); err != nil {
-		return err
-	}
-	if shape := matrix.Shape(); len(shape) != 2 || !slices.Equal(shape[1:], row.Shape()) {
-		return fmt.Errorf("shapes do not fit: %v is not a row of %v", row, matrix)
-	}
-	if overlap(matrix, row) {
-		return errOverlap
-	}
-	return nil
-}
-
-func rows(matrix *tensor.Tensor) iter.Seq[tensor.Buffer] {
-	return func(yield func(tensor.Buffer) bool) {
-		height, width := dimensions(matrix)
-		for i := range height {
-			if !yield(matrix.Buffer().Slice(i*width, (i+1)*width)) {
-				return
-			}
-		}
-	}
 }
 
 func axpy(dst tensor.Buffer, alpha float64, x tensor.Buffer) {

@@ -53,6 +53,10 @@ func testArithmetic[T float32 | float64](t *testing.T) {
 	linalg.MatMul(ctx, e, c, tensor.New[T](2, 0), tensor.New[T](0, 2))
 	want(c, 0, 0, 0, 0)
 	linalg.MatMul(ctx, e, tensor.New[T](2, 0), a, tensor.New[T](3, 0))
+	linalg.AddRow(ctx, e, tensor.New[T](0, 2), row)
+	linalg.AddRow(ctx, e, tensor.New[T](2, 0), tensor.New[T](0))
+	linalg.SumRows(ctx, e, row, tensor.New[T](0, 2))
+	want(row, 0, 0)
 	require.NoError(t, e.WaitAll(ctx))
 }
 
