@@ -55,7 +55,7 @@ func combineFloats[T float32 | float64](a, b []T) {
 	ab := dot(a, b)
 	ofA, ofB := weight(a, ab), weight(b, ab)
 	for i := range a {
-		a[i] = T(ofA*float64(a[i]) + ofB*float64(b[i]))
+		a[i] = T(float64(ofA*float64(a[i])) + float64(ofB*float64(b[i])))
 	}
 }
 

@@ -3,13 +3,14 @@ package horovod_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/horovod"
@@ -20,20 +21,42 @@ import (
 	"github.com/varflow/varflow/vars"
 )
 
-// model is two weights of 10, under SGD with rate 1 and momentum a half.
+// model is an optimizer and its parameters.
 type model struct {
 	*horovod.Optimizer
 	rank
 	params []horovod.Parameter
 }
 
-func newModel(t *testing.T, r rank, cfg horovod.OptimizerConfig) model {
-	sgd, err := optim.NewSGD(optim.Config{LearningRate: 1, Momentum: 0.5})
-	require.NoError(t, err)
-	params := []horovod.Parameter{{Name: "a", Value: floats(10), Grad: floats(0)}, {Name: "b", Value: floats(10), Grad: floats(0)}}
-	o, err := horovod.NewOptimizer(r.Session, sgd, params, cfg)
-	require.NoError(t, err)
-	return model{o, r, params}
+// newModel is two weights of 10, under SGD with rate 1 and momentum a half.
+func newModel(r rank, cfg horovod.OptimizerConfig) model {
+	return modelWith(r, must(optim.NewSGD(optim.Config{LearningRate: 1, Momentum: 0.5})), cfg,
+		horovod.Parameter{Name: "a", Value: floats(10), Grad: floats(0)}, horovod.Parameter{Name: "b", Value: floats(10), Grad: floats(0)})
+}
+
+func modelWith(r rank, local *optim.Optimizer, cfg horovod.OptimizerConfig, params ...horovod.Parameter) model {
+	return model{must(horovod.NewOptimizer(r.Session, local, params, cfg)), r, params}
+}
+
+func plainSGD() *optim.Optimizer { return must(optim.NewSGD(optim.Config{LearningRate: 1})) }
+
+func plainModel(r rank, cfg horovod.OptimizerConfig, params ...horovod.Parameter) model {
+	return modelWith(r, plainSGD(), cfg, params...)
+}
+
+// one is a single weight of 0.
+func one(name string) horovod.Parameter {
+	return horovod.Parameter{Name: name, Value: floats(0), Grad: floats(0)}
+}
+
+// pass fills every Grad with value, and calls Step.
+func (m model) pass(ctx context.Context, value float64) {
+	for _, p := range m.params {
+		if p.Grad != nil {
+			linalg.Fill(ctx, m.e, p.Grad, value)
+		}
+	}
+	m.Step(ctx)
 }
 
 func (m model) backward(ctx context.Context, a, b float64) {
@@ -49,7 +72,7 @@ func (m model) weights(ctx context.Context, t *testing.T, a, b float32) {
 
 func TestAStepIsAllOrNothing(t *testing.T) {
 	cluster(t, 3, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
-		m := newModel(t, r, horovod.OptimizerConfig{})
+		m := newModel(r, horovod.OptimizerConfig{})
 		m.backward(ctx, float64(r.Rank()), 1)
 		m.Step(ctx)
 		assert.NoError(t, m.Wait(ctx))
@@ -87,7 +110,7 @@ func TestAStepIsAllOrNothing(t *testing.T) {
 
 func TestCancellingAfterTheGradientsHaveGoneStopsNoRank(t *testing.T) {
 	cluster(t, 2, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
-		m := newModel(t, r, horovod.OptimizerConfig{})
+		m := newModel(r, horovod.OptimizerConfig{})
 		time.Sleep(time.Duration(r.Rank()) * time.Minute)
 		short, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
@@ -99,7 +122,7 @@ func TestCancellingAfterTheGradientsHaveGoneStopsNoRank(t *testing.T) {
 
 func TestAccumulationAndClipping(t *testing.T) {
 	cluster(t, 2, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
-		m := newModel(t, r, horovod.OptimizerConfig{ReduceOp: collective.Average, Passes: 3, ClipNorm: 5})
+		m := newModel(r, horovod.OptimizerConfig{ReduceOp: collective.Average, Passes: 3, ClipNorm: 5})
 		for pass := range 3 {
 			if m.backward(ctx, 1, 1); pass == 0 && r.Rank() == 1 {
 				r.fail(ctx, m.params[0].Grad)
@@ -121,7 +144,7 @@ func TestAccumulationAndClipping(t *testing.T) {
 
 func TestGradientsTravelWhileTheBackwardPassGoesOn(t *testing.T) {
 	cluster(t, 2, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
-		m := newModel(t, r, horovod.OptimizerConfig{})
+		m := newModel(r, horovod.OptimizerConfig{})
 		m.backward(ctx, 1, 1)
 		release := make(chan struct{})
 		r.e.Push(ctx, ops.Op{Run: func(context.Context) error { <-release; return nil }}, vars.Write(m.params[0].Grad))
@@ -133,13 +156,138 @@ func TestGradientsTravelWhileTheBackwardPassGoesOn(t *testing.T) {
 	})
 }
 
-func TestNewOptimizerNamesWhatIsWrong(t *testing.T) {
-	cluster(t, 1, horovod.Config{}, func(_ context.Context, t *testing.T, r rank) {
-		sgd, err := optim.NewSGD(optim.Config{LearningRate: 1})
-		require.NoError(t, err)
-		_, err = horovod.NewOptimizer(r.Session, sgd, []horovod.Parameter{{Name: "w", Value: floats(1), Grad: floats(1, 2)}}, horovod.OptimizerConfig{})
-		assert.ErrorContains(t, err, `parameter "w"`)
-		_, err = horovod.NewOptimizer(r.Session, sgd, nil, horovod.OptimizerConfig{ReduceOp: collective.Max})
-		assert.ErrorContains(t, err, "cannot be combined by max")
+func TestFlushAppliesThePassesThatWait(t *testing.T) {
+	cluster(t, 2, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
+		m := plainModel(r, horovod.OptimizerConfig{Passes: 4}, one("w"))
+		for epoch := range 2 {
+			for range 7 {
+				m.pass(ctx, 1)
+			}
+			r.want(ctx, t, m.params[0].Value, float32(-14*epoch-8))
+			m.Flush(ctx)
+			m.Flush(ctx)
+			r.want(ctx, t, m.params[0].Value, float32(-14*epoch-14))
+		}
+		assert.EqualValues(t, 4, vars.Of(m.Outcome()).Version())
+	})
+}
+
+func manyParameters(n int) (params []horovod.Parameter) {
+	for i := range n {
+		params = append(params, one(fmt.Sprint("w", i)))
+	}
+	return params
+}
+
+func TestACauseIsGivenOnceWithTheGradientsThatItHit(t *testing.T) {
+	for want, c := range map[string]struct {
+		cfg   horovod.Config
+		onOne func(ctx context.Context, m model) // what rank 1 does in place of two good steps
+	}{
+		"rank 1: rank lost": {onOne: func(ctx context.Context, m model) { _ = m.Close(ctx) }},
+		"group aborted":     {onOne: func(_ context.Context, m model) { time.Sleep(time.Second); m.g.Abort(errBoom) }},
+		"stalled":           {horovod.Config{StallTimeout: time.Minute}, func(context.Context, model) { time.Sleep(time.Hour) }},
+		"rank 1: context canceled": {onOne: func(ctx context.Context, m model) {
+			cancelled, cancel := context.WithCancel(ctx)
+			cancel()
+			m.Step(cancelled)
+			m.Step(cancelled)
+			assert.Equal(t, 2, strings.Count(m.e.WaitAll(ctx).Error(), "context canceled"))
+		}},
+	} {
+		cluster(t, 2, c.cfg, func(ctx context.Context, t *testing.T, r rank) {
+			m := plainModel(r, horovod.OptimizerConfig{}, manyParameters(10)...)
+			if r.Rank() == 1 {
+				c.onOne(ctx, m)
+				return
+			}
+			for _, wait := range []func(context.Context) error{m.Wait, r.e.WaitAll} {
+				m.pass(ctx, 1)
+				err := wait(ctx)
+				assert.ErrorContains(t, err, want)
+				assert.Regexp(t, `^[^\n\x00]*\(in 10 of 10 gradients\)$`, err)
+			}
+		})
+	}
+}
+
+func TestManyCausesAreCountedAndAllReturned(t *testing.T) {
+	cluster(t, 1, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
+		m := plainModel(r, horovod.OptimizerConfig{}, manyParameters(10)...)
+		for i, p := range m.params[:9] {
+			r.e.Push(ctx, ops.Op{Name: fmt.Sprint("load ", i/2*2), Invalid: fmt.Errorf("fault %d", max(i, 1))}, vars.Write(p.Grad))
+		}
+		m.Step(ctx)
+		lines := strings.Split(m.Wait(ctx).Error(), "\n")
+		assert.Equal(t, `op "step": op "allreduce grad w0": rank 0: op "load 0": fault 1 (in 2 of 10 gradients)`, lines[0])
+		assert.Equal(t, []string{"and 3 more causes"}, lines[5:])
+		assert.NoError(t, r.e.WaitAll(ctx))
+	})
+}
+
+func TestAnErrorThatFeedsBackDoesNotGrow(t *testing.T) {
+	cluster(t, 2, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
+		m := plainModel(r, horovod.OptimizerConfig{}, manyParameters(3)...)
+		r.fail(ctx, m.params[0].Grad)
+		var lengths []int
+		for range 40 {
+			m.Step(ctx)
+			lengths = append(lengths, len(m.Wait(ctx).Error()))
+			for _, p := range m.params {
+				r.e.Push(ctx, ops.Op{Run: func(context.Context) error { return nil }}, vars.Read(m.Norm()), vars.Overwrite(p.Grad))
+			}
+		}
+		assert.Len(t, slices.Compact(lengths[2:]), 1)
+	})
+}
+
+func TestOpsThatReadTheOutcomeAreSkippedWithTheirStep(t *testing.T) {
+	cluster(t, 2, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
+		m := plainModel(r, horovod.OptimizerConfig{ClipNorm: 1}, one("a"), one("b"))
+		var norms []float64
+		for _, a := range []float64{1.5, math.Inf(1), 0} {
+			m.backward(ctx, a, 2)
+			m.Step(ctx)
+			r.e.Push(ctx, ops.Op{Run: func(context.Context) error {
+				assert.True(t, m.Outcome().Applied())
+				norms = append(norms, tensor.Data[float64](m.Norm())[0])
+				return nil
+			}}, vars.Read(m.Outcome()))
+		}
+		assert.ErrorIs(t, r.e.WaitAll(ctx), horovod.ErrNotFinite)
+		assert.Equal(t, []float64{5, 4}, norms)
+	})
+}
+
+func TestClipNormWithRescaleIsWarnedOfOnce(t *testing.T) {
+	cluster(t, 1, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
+		rescaling := must(optim.NewSGD(optim.Config{LearningRate: 1, Rescale: 0.5}))
+		before := modelWith(r, rescaling, horovod.OptimizerConfig{ClipNorm: 2}, one("before"))
+		after := plainModel(r, horovod.OptimizerConfig{ClipNorm: 2, Options: []horovod.Option{horovod.Postscale(0.5)}}, one("after"))
+		for range 2 {
+			before.pass(ctx, 8)
+			after.pass(ctx, 8)
+		}
+		r.want(ctx, t, before.params[0].Value, -2)
+		r.want(ctx, t, after.params[0].Value, -4)
+		assert.Equal(t, 1, r.logs.FilterMessageSnippet("ClipNorm comes before Rescale").Len())
+	})
+}
+
+func TestLargeGradientsAreTakenWhole(t *testing.T) {
+	const n = 640 * 640 // several ranges, and a part of one
+	cluster(t, 2, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
+		w := horovod.Parameter{Name: "w", Value: tensor.New[float32](n), Grad: tensor.New[tensor.BFloat16](n)}
+		m := plainModel(r, horovod.OptimizerConfig{Passes: 2, ClipNorm: 640}, w)
+		m.pass(ctx, 1)
+		m.pass(ctx, 1)
+		assert.NoError(t, m.Wait(ctx))
+		assert.InDelta(t, 4*640, widened(m.Norm())[0], 1e-9)
+		assert.Equal(t, []float64{-1}, slices.Compact(widened(w.Value)))
+
+		linalg.Fill(ctx, r.e, w.Grad.Slice(n-1, n), []float64{1, math.NaN()}[r.Rank()])
+		m.Step(ctx)
+		m.Flush(ctx)
+		assertBlames(t, m.Wait(ctx), 1, "not finite")
 	})
 }

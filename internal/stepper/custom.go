@@ -37,7 +37,7 @@ func (r Custom) StateSize() (moments, scalars int) { return r.Moments, r.Scalars
 
 func (r Custom) apply(ctx context.Context, s *step) error {
 	given := CustomStep{
-		Key: s.key.name, Number: s.number, Rate: s.rate, WeightDecay: s.key.WeightDecay,
+		Key: s.key.name, Number: s.number, Rate: s.rate, WeightDecay: s.decay,
 		Weights: s.weights, Grad: s.adjustedGrad(), State: slices.Clone(s.key.ofRule),
 	}
 	if !isHalf(s.weights.DType()) {
@@ -63,17 +63,17 @@ func (r Custom) apply(ctx context.Context, s *step) error {
 
 // adjustedGrad returns the gradient after Rescale and Clip, in float32 or float64. It is a copy if that changes it.
 func (s *step) adjustedGrad() *tensor.Tensor {
-	dtype, clips := s.grad.DType(), !math.IsInf(s.Clip, 1)
-	if !isHalf(dtype) && s.Rescale == 1 && !clips {
+	dtype, clips := s.grad.DType(), !math.IsInf(s.clip, 1)
+	if !isHalf(dtype) && s.rescale == 1 && !clips {
 		return s.grad
 	}
 	adjusted := tensor.NewBuffer(kernel.Wide(dtype), s.grad.Len())
-	kernel.Convert(adjusted, s.grad.Buffer(), s.Rescale)
+	kernel.Convert(adjusted, s.grad.Buffer(), s.rescale)
 	switch {
 	case clips && dtype == tensor.F64:
-		clip(tensor.Elements[float64](adjusted), s.Clip)
+		clip(tensor.Elements[float64](adjusted), s.clip)
 	case clips:
-		clip(tensor.Elements[float32](adjusted), float32(s.Clip))
+		clip(tensor.Elements[float32](adjusted), float32(s.clip))
 	}
 	return tensor.On(new(vars.Var), adjusted).Reshape(s.grad.Shape()...)
 }

@@ -27,7 +27,7 @@ func (r SGD) formula() kernel.Formula {
 
 func (r SGD) apply(ctx context.Context, s *step) error {
 	s.descend(ctx, &kernel.Descent{
-		Formula: r.formula(), Rate: s.rate, Rescale: s.Rescale, Clip: s.Clip, Decay: s.key.WeightDecay, Beta1: r.Momentum,
+		Formula: r.formula(), Rate: s.rate, Rescale: s.rescale, Clip: s.clip, Decay: s.decay, Beta1: r.Momentum,
 	})
 	return nil
 }
@@ -53,12 +53,12 @@ func (r Adam) apply(ctx context.Context, s *step) error {
 	// The corrections of the moments' bias are the same for all weights, so they go into the rate and the epsilon.
 	correction1, correction2 := 1-Power(r.Beta1, s.number), math.Sqrt(1-Power(r.Beta2, s.number))
 	d := &kernel.Descent{
-		Formula: kernel.Adam, Rate: s.rate * (correction2 / correction1), Rescale: s.Rescale, Clip: s.Clip,
-		Beta1: r.Beta1, Beta2: r.Beta2, Epsilon: r.Epsilon, Decay: s.key.WeightDecay, Keep: 1,
+		Formula: kernel.Adam, Rate: s.rate * (correction2 / correction1), Rescale: s.rescale, Clip: s.clip,
+		Beta1: r.Beta1, Beta2: r.Beta2, Epsilon: r.Epsilon, Decay: s.decay, Keep: 1,
 	}
 	if r.Decoupled {
 		d.Epsilon *= correction2
-		d.Decay, d.Keep = 0, 1-float64(s.rate*s.key.WeightDecay)
+		d.Decay, d.Keep = 0, 1-float64(s.rate*s.decay)
 	}
 	s.descend(ctx, d)
 	return nil

@@ -19,8 +19,11 @@ type Settings struct {
 	ForKey                     func(key string) (KeySettings, error)
 }
 
-// KeySettings are the settings in which keys may differ.
-type KeySettings struct{ RateFactor, WeightDecay float64 }
+// KeySettings has the fields of optim.KeyConfig.
+type KeySettings struct {
+	RateFactor float64
+	NoDecay    bool
+}
 
 // Optimizer keeps the state of each key, and the state that the keys share. It is safe for concurrent use.
 type Optimizer struct {

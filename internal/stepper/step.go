@@ -23,10 +23,10 @@ type Rule interface {
 
 // step is one step of one key.
 type step struct {
-	*Settings
 	key           *Key
 	number        int // from 1
-	rate          float64
+	rate, decay   float64
+	rescale, clip float64
 	weights, grad *tensor.Tensor
 }
 
@@ -72,10 +72,16 @@ func (o *Optimizer) take(ctx context.Context, k *Key, learningRate float64, weig
 	if err != nil {
 		return err
 	}
-	number := k.Steps() + 1
-	if err := o.rule.apply(ctx, &step{&o.Settings, k, int(number), rate, weights, grad}); err != nil {
+	s := &step{
+		key: k, number: int(k.Steps() + 1), rate: rate, decay: o.WeightDecay, rescale: o.Rescale, clip: o.Clip,
+		weights: weights, grad: grad,
+	}
+	if k.NoDecay {
+		s.decay = 0
+	}
+	if err := o.rule.apply(ctx, s); err != nil {
 		return err
 	}
-	tensor.Data[int64](k.Tensors[0])[0] = number
+	tensor.Data[int64](k.Tensors[0])[0]++
 	return nil
 }

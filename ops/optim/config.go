@@ -69,9 +69,6 @@ func (c *Config) keySettings(key string) (stepper.KeySettings, error) {
 	if c.ForKey != nil {
 		own = c.ForKey(key)
 	}
-	settings := stepper.KeySettings{RateFactor: cmp.Or(own.RateFactor, 1), WeightDecay: c.WeightDecay}
-	if own.NoDecay {
-		settings.WeightDecay = 0
-	}
-	return settings, stepper.Within("RateFactor", own.RateFactor, math.Inf(1))
+	own.RateFactor = cmp.Or(own.RateFactor, 1)
+	return stepper.KeySettings(own), stepper.Within("RateFactor", own.RateFactor, math.Inf(1))
 }

@@ -52,6 +52,9 @@ func TestFormulas(t *testing.T) {
 		"SGD, scheduled": {
 			optim.NewSGD, optim.Config{LearningRate: 0.1, Schedule: optim.StepDecay(2, 0.5)}, []float64{0.9, 0.85, 0.95},
 		},
+		"AdamW": { // as PyTorch 2.1 gives
+			optim.NewAdamW, optim.Config{LearningRate: 0.01, WeightDecay: 0.1}, []float64{0.9890000001, 0.97868920383, 0.979774084882},
+		},
 		"Adam": {optim.NewAdam, optim.Config{LearningRate: 0.001}, []float64{0.999, 0.998067821, 0.998274178}},
 		"Adam, adjusted": {
 			optim.NewAdam, optim.Config{LearningRate: 0.001, Rescale: 0.5, Clip: 0.4, WeightDecay: 0.01},
@@ -110,6 +113,15 @@ func TestBadConfig(t *testing.T) {
 		_, err := optim.NewSGD(cfg)
 		require.ErrorContains(t, err, want)
 	}
+}
+
+func TestSchedulesAreWhatPackageMathGives(t *testing.T) {
+	cosine, decay := optim.Cosine(1000), optim.StepDecay(3, 0.9)
+	for step := 1; step <= 1000; step++ {
+		require.InDelta(t, (1+math.Cos(math.Pi*float64(step-1)/1000))/2, cosine(step), 1e-15)
+		require.InEpsilon(t, math.Pow(0.9, float64((step-1)/3)), decay(step), 1e-13)
+	}
+	require.Equal(t, []float64{1, 0, 0}, []float64{cosine(1), cosine(1001), cosine(5000)})
 }
 
 func ExampleWarmup() {

@@ -22,21 +22,22 @@ func StepDecay(every int, factor float64) Schedule {
 func Cosine(steps int) Schedule {
 	mustBePositive(steps)
 	return func(step int) float64 {
-		// (1 + cos(πx)) / 2 is the square of sin(π(1-x)/2), which keeps its precision near the end.
-		s := sine(math.Pi / 2 * (float64(steps-min(step-1, steps)) / float64(steps)))
-		return min(s*s, 1)
+		return (1 + cosine(math.Pi*float64(min(step-1, steps))/float64(steps))) / 2
 	}
 }
 
-// sine sums the Taylor series, for an angle of at most about π/2. math.Sin would do, but its last bit differs between
+// cosine sums the Taylor series, for an angle from 0 to π. math.Cos would do, but its last bit differs between
 // processors, and ranks need the same rate.
-func sine(angle float64) float64 {
+func cosine(angle float64) float64 {
+	if angle > math.Pi/2 {
+		return -cosine(math.Pi - angle)
+	}
 	const terms = 12
 	sum := 1.0
 	for k := 2.0 * terms; k > 0; k -= 2 {
-		sum = 1 - angle*angle*sum/(k*(k+1))
+		sum = 1 - angle*angle*sum/(k*(k-1))
 	}
-	return angle * sum
+	return sum
 }
 
 // Warmup raises the rate in a straight line over the given number of steps, and then starts next, which may be nil.

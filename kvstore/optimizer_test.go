@@ -1,0 +1,98 @@
+package kvstore_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/horovod"
+	"github.com/varflow/varflow/kvstore"
+	"github.com/varflow/varflow/ops/optim"
+	"github.com/varflow/varflow/tensor"
+)
+
+func TestARateThatWasSetIsInTheSnapshot(t *testing.T) {
+	for _, cfg := range []kvstore.Config{{}, {Servers: 1}, {Mode: kvstore.AllReduce}} {
+		cfg.Updater = perRank
+		var saved map[string]*tensor.Tensor
+		cluster(t, 3, cfg, func(ctx context.Context, w worker) {
+			w.Init(ctx, "w", scalar(1))
+			unset, err := w.Snapshot(ctx)
+			assert.NotContains(t, unset, "__kvstore__/rate")
+			assert.NoError(t, errors.Join(err, w.SetLearningRate(ctx, 0.25)))
+			if snapshot, err := w.Snapshot(ctx); assert.NoError(t, err) && w.g.Rank() == 0 {
+				saved = snapshot
+			}
+		})
+		cluster(t, 3, cfg, func(ctx context.Context, w worker) {
+			assert.NoError(t, w.Restore(ctx, saved))
+			x := scalar(1)
+			w.PushPull(ctx, "w", x, x)
+			assert.NoError(t, w.e.Wait(ctx, x))
+			assert.InDelta(t, 0.75, tensor.Data[float64](x)[0], 1e-6, "one step of Adam at the saved rate")
+		})
+	}
+}
+
+// ownRate is an updater that is none of package optim's.
+type ownRate struct {
+	kvstore.UpdaterFunc
+	rate float64
+}
+
+func (u *ownRate) SetLearningRate(rate float64) error {
+	u.rate = rate
+	return nil
+}
+
+func TestTheRateOfAnyUpdaterIsSaved(t *testing.T) {
+	ctx, s := start(t, new(ownRate))
+	require.NoError(t, s.SetLearningRate(ctx, 0.1))
+	snapshot, err := s.Snapshot(ctx)
+	require.NoError(t, err)
+
+	updater := new(ownRate)
+	ctx, s = start(t, updater)
+	require.NoError(t, s.Restore(ctx, snapshot))
+	require.Equal(t, 0.1, updater.rate)
+	require.ErrorIs(t, s.Restore(ctx, map[string]*tensor.Tensor{"__kvstore__/rate": tensor.New[float32]()}), collective.ErrMismatch)
+}
+
+// wrapped is an updater that embeds an optimizer.
+type wrapped struct{ *optim.Optimizer }
+
+func TestAStoreResumesHorovodsStateWithARuleAndMasterWeights(t *testing.T) {
+	// Each step is the rate times the number of steps so far, which the rule counts in its own state.
+	counting := optim.Rule{Moments: 1, Scalars: 1, Apply: func(_ context.Context, s optim.RuleStep) error {
+		tensor.Data[float32](s.State[0])[0] += 0.5
+		tensor.Data[float64](s.State[1])[0] += 0.5
+		tensor.Data[float32](s.Weights)[0] -= float32(s.Rate * (float64(tensor.Data[float32](s.State[0])[0]) + tensor.Data[float64](s.State[1])[0]))
+		return nil
+	}}
+	build := func(master bool) *optim.Optimizer {
+		o, err := optim.New(counting, optim.Config{LearningRate: 1, MasterWeights: master})
+		require.NoError(t, err)
+		return o
+	}
+	w, grad := tensor.Wrap([]tensor.BFloat16{tensor.ToBFloat16(1)}), tensor.New[tensor.BFloat16](1)
+	first := build(false)
+	require.NoError(t, errors.Join(first.SetLearningRate(0x1p-12), first.Update(t.Context(), "w", grad, w)))
+	state, err := horovod.State(first, []horovod.Parameter{{Name: "w", Value: w, Grad: grad}})
+	require.NoError(t, err)
+
+	// The first step was lost to rounding. Steps 2 to 7 make 27 times the rate, with a new store for each.
+	for range 6 {
+		ctx, s := start(t, wrapped{build(true)})
+		require.NoError(t, s.Restore(ctx, state))
+		s.Push(ctx, "w", grad)
+		state, err = s.Snapshot(ctx)
+		require.NoError(t, errors.Join(err, s.Close(ctx), s.e.Close(ctx)))
+		grad = tensor.New[tensor.BFloat16](1)
+	}
+	rounded, residual := tensor.Data[tensor.BFloat16](state["w"])[0].Float32(), tensor.Data[float32](state[kvstore.StateName("w", 3)])[0]
+	require.Equal(t, []float32{1 - 32*0x1p-12, 5 * 0x1p-12}, []float32{rounded, residual})
+}
