@@ -7,9 +7,11 @@ import (
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/horovod"
+	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/ops/linalg"
 	"github.com/varflow/varflow/ops/optim"
 	"github.com/varflow/varflow/tensor"
+	"github.com/varflow/varflow/vars"
 )
 
 func ExampleOptimizer() {
@@ -41,5 +43,43 @@ func ExampleOptimizer() {
 	// Output:
 	// [7]
 	// [7]
+	// <nil>
+}
+
+func ExampleOptimizer_LossScale() {
+	err := collective.RunLocal(context.Background(), 1, func(ctx context.Context, g *collective.Group) error {
+		e, _ := engine.New(engine.Config{})
+		defer e.Close(ctx)
+		hvd, _ := horovod.New(ctx, e, g, horovod.Config{})
+		defer hvd.Close(ctx)
+		sgd, _ := optim.NewSGD(optim.Config{LearningRate: 0.5})
+		w, grad := tensor.Wrap([]float32{10}), tensor.New[tensor.Float16](1)
+		params := []horovod.Parameter{{Name: "w", Value: w, Grad: grad}}
+		optimizer, err := horovod.NewOptimizer(hvd, sgd, params, horovod.OptimizerConfig{LossScaling: &horovod.LossScaling{}})
+		if err != nil {
+			return err
+		}
+		scale, outcome, norm := optimizer.LossScale(), optimizer.Outcome(), optimizer.Norm()
+		backward := func(context.Context) error {
+			tensor.Data[tensor.Float16](grad)[0] = tensor.ToFloat16(float32(1 * scale.Value()))
+			return nil
+		}
+		report := func(context.Context) error {
+			fmt.Println(outcome.Applied(), tensor.Data[float64](norm), tensor.Data[float32](w))
+			return nil
+		}
+
+		for range 3 {
+			e.Push(ctx, ops.Op{Name: "backward", Run: backward}, vars.Read(scale), vars.Overwrite(grad))
+			optimizer.Step(ctx)
+			e.Push(ctx, ops.Op{Name: "report", Run: report}, vars.Read(outcome), vars.Read(norm), vars.Read(w))
+		}
+		return e.WaitAll(ctx)
+	})
+	fmt.Println(err)
+	// Output:
+	// false [+Inf] [10]
+	// true [1] [9.5]
+	// true [1] [9]
 	// <nil>
 }
