@@ -22,6 +22,11 @@ linters:
         - name: error-naming
         - name: unreachable-code
         - name: redefines-builtin-id
+  exclusions:
+    rules:
+      # There a conversion rounds a product, which keeps it from being fused. unconvert knows that only of plain floats.
+      - path: internal/kernel/descend\.go
+        linters: [unconvert]
 formatters:
   enable: [gofmt, goimports]
   settings:

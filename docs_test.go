@@ -47,6 +47,7 @@ func TestEveryGoSnippetIsFromCodeThatCompiles(t *testing.T) {
 func TestEveryLinkHasItsTarget(t *testing.T) {
 	pages := read(t, ".md")
 	for page, text := range pages {
+		text = regexp.MustCompile("(?s)```.*?```").ReplaceAllString(text, "") // a generic call looks like a link
 		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`).FindAllStringSubmatch(text, -1) {
 			target := page
 			if link[1] != "" {

@@ -47,7 +47,7 @@ func (c *OptimizerConfig) check() error {
 	case c.ReduceOp != collective.Sum && c.ReduceOp != collective.Average && c.ReduceOp != Adasum:
 		return fmt.Errorf("gradients cannot be combined by %v", c.ReduceOp)
 	case c.Passes < 0 || c.ClipNorm < 0 || math.IsNaN(c.ClipNorm):
-		return fmt.Errorf("Passes is %d and ClipNorm %v: neither may be negative", c.Passes, c.ClipNorm)
+		return fmt.Errorf("the settings are wrong: Passes is %d and ClipNorm %v: neither may be negative", c.Passes, c.ClipNorm)
 	}
 	return nil
 }

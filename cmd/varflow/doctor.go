@@ -18,6 +18,7 @@ import (
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/internal/kernel"
 	"github.com/varflow/varflow/internal/launcher"
+	"github.com/varflow/varflow/internal/sgemm"
 	"github.com/varflow/varflow/testutil/conformance"
 )
 
@@ -35,6 +36,7 @@ func newDoctor() *cobra.Command {
 			w := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
 			fmt.Fprintf(w, "machine\t%s/%s, %d cores\n", runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
 			fmt.Fprintf(w, "kernels\t%s\n", kernel.Name())
+			fmt.Fprintf(w, "matrix product\t%s\n", sgemm.Name())
 			place, err := launcher.Detect(os.Getenv)
 			fmt.Fprintf(w, "launcher\t%s\n", describePlace(place, err))
 			for _, name := range append([]string{"local"}, slices.Sorted(maps.Keys(backend.Drivers()))...) {

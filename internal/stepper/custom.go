@@ -16,7 +16,7 @@ import (
 type Custom struct {
 	Name             string
 	Moments, Scalars int
-	Apply            func(ctx context.Context, s CustomStep) error
+	Func             func(ctx context.Context, s CustomStep) error
 }
 
 // CustomStep has the fields of optim.RuleStep.
@@ -35,13 +35,14 @@ func (r Custom) String() string {
 // StateSize implements [Rule].
 func (r Custom) StateSize() (moments, scalars int) { return r.Moments, r.Scalars }
 
-func (r Custom) apply(ctx context.Context, s *step) error {
+// Apply implements [Rule].
+func (r Custom) Apply(ctx context.Context, s *Step) error {
 	given := CustomStep{
 		Key: s.key.name, Number: s.number, Rate: s.rate, WeightDecay: s.decay,
 		Weights: s.weights, Grad: s.adjustedGrad(), State: slices.Clone(s.key.ofRule),
 	}
 	if !isHalf(s.weights.DType()) {
-		return r.Apply(ctx, given)
+		return r.Func(ctx, given)
 	}
 
 	room, weights, master := borrowScratch(), s.weights.Buffer(), make([]float32, s.weights.Len())
@@ -51,7 +52,7 @@ func (r Custom) apply(ctx context.Context, s *step) error {
 		room.widenWeights(master[from:to], weights.Slice(from, to), sliceIfAny(s.key.residual, from, to))
 	}
 	given.Weights = tensor.Wrap(master).Reshape(s.weights.Shape()...)
-	if err := r.Apply(ctx, given); err != nil {
+	if err := r.Func(ctx, given); err != nil {
 		return err
 	}
 	for from := 0; from < len(master); from += blockLength {
@@ -62,7 +63,7 @@ func (r Custom) apply(ctx context.Context, s *step) error {
 }
 
 // adjustedGrad returns the gradient after Rescale and Clip, in float32 or float64. It is a copy if that changes it.
-func (s *step) adjustedGrad() *tensor.Tensor {
+func (s *Step) adjustedGrad() *tensor.Tensor {
 	dtype, clips := s.grad.DType(), !math.IsInf(s.clip, 1)
 	if !isHalf(dtype) && s.rescale == 1 && !clips {
 		return s.grad

@@ -25,7 +25,8 @@ func (r SGD) formula() kernel.Formula {
 	return kernel.Momentum
 }
 
-func (r SGD) apply(ctx context.Context, s *step) error {
+// Apply implements [Rule].
+func (r SGD) Apply(ctx context.Context, s *Step) error {
 	s.descend(ctx, &kernel.Descent{
 		Formula: r.formula(), Rate: s.rate, Rescale: s.rescale, Clip: s.clip, Decay: s.decay, Beta1: r.Momentum,
 	})
@@ -49,7 +50,8 @@ func (r Adam) String() string {
 // StateSize implements [Rule].
 func (Adam) StateSize() (moments, scalars int) { return kernel.Adam.Moments(), 0 }
 
-func (r Adam) apply(ctx context.Context, s *step) error {
+// Apply implements [Rule].
+func (r Adam) Apply(ctx context.Context, s *Step) error {
 	// The corrections of the moments' bias are the same for all weights, so they go into the rate and the epsilon.
 	correction1, correction2 := 1-Power(r.Beta1, s.number), math.Sqrt(1-Power(r.Beta2, s.number))
 	d := &kernel.Descent{
@@ -80,7 +82,7 @@ func Power(x float64, n int) float64 {
 }
 
 // descend applies a formula to all the weights, on as many workers as they are worth.
-func (s *step) descend(ctx context.Context, d *kernel.Descent) {
+func (s *Step) descend(ctx context.Context, d *kernel.Descent) {
 	all := operands{weights: s.weights.Buffer(), grad: s.grad.Buffer(), residual: s.key.residual}
 	for i, moment := range s.key.ofRule {
 		all.moments[i] = moment.Buffer()

@@ -18,11 +18,12 @@ type Rule interface {
 	// StateSize counts the tensors that the rule keeps for a key: those with an element for each weight, and scalars.
 	StateSize() (moments, scalars int)
 
-	apply(ctx context.Context, s *step) error
+	// Apply changes the step's weights, and the rule's own state.
+	Apply(ctx context.Context, s *Step) error
 }
 
-// step is one step of one key.
-type step struct {
+// Step is one step of one key.
+type Step struct {
 	key           *Key
 	number        int // from 1
 	rate, decay   float64
@@ -72,14 +73,14 @@ func (o *Optimizer) take(ctx context.Context, k *Key, learningRate float64, weig
 	if err != nil {
 		return err
 	}
-	s := &step{
+	s := &Step{
 		key: k, number: int(k.Steps() + 1), rate: rate, decay: o.WeightDecay, rescale: o.Rescale, clip: o.Clip,
 		weights: weights, grad: grad,
 	}
 	if k.NoDecay {
 		s.decay = 0
 	}
-	if err := o.rule.apply(ctx, s); err != nil {
+	if err := o.rule.Apply(ctx, s); err != nil {
 		return err
 	}
 	tensor.Data[int64](k.Tensors[0])[0]++

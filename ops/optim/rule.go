@@ -52,6 +52,6 @@ func New(rule Rule, cfg Config) (*Optimizer, error) {
 	}
 	return newOptimizer(stepper.Custom{
 		Name: rule.Name, Moments: rule.Moments, Scalars: rule.Scalars,
-		Apply: func(ctx context.Context, s stepper.CustomStep) error { return rule.Apply(ctx, RuleStep(s)) },
+		Func: func(ctx context.Context, s stepper.CustomStep) error { return rule.Apply(ctx, RuleStep(s)) },
 	}, cfg)
 }
