@@ -26,8 +26,17 @@ build starpu "install libstarpu-dev and pkg-config" "${cxx[@]}" peers/starpu.cc 
 build openmpi "install libopenmpi-dev and openmpi-bin" mpicxx.openmpi -std=c++20 -O3 peers/mpi.cc
 build mpich "install libmpich-dev and mpich" mpicxx.mpich -std=c++20 -O3 peers/mpi.cc
 build gloo "install libgloo-dev" "${cxx[@]}" peers/gloo.cc -lgloo
-CGO_ENABLED=0 go build -o "$drivers/varflow" ../cmd/varflow
-CGO_ENABLED=0 go build -o "$drivers/fused" ./fused
+build openblas "install libopenblas-dev" "${cxx[@]}" peers/openblas.cc -lopenblas
+CGO_ENABLED=0 go build -o "$drivers/" ../cmd/varflow ../examples/mnist ./fused ./step
+python=${TORCH:-${HOROVOD:-${CONDA_PREFIX:-/usr}}}/bin/python
+if "$python" -c 'import torch' 2>"$drivers/torch.log"; then
+	for name in torch_step torch_ddp; do
+		printf '#!/usr/bin/env bash\nexec %q %q "$@"\n' "$python" "$PWD/peers/$name.py" >"$drivers/$name"
+		chmod +x "$drivers/$name"
+	done
+else
+	echo "PyTorch is left out: install conda-forge's 'pytorch=2.1.*=cpu*' and 'numpy<2', and set TORCH to their prefix." >&2
+fi
 if [[ -x "${HOROVOD:-}/bin/horovodrun" ]]; then
 	printf '#!/usr/bin/env bash\nexec %q -n 2 -iface lo -bind-to core %q %q\n' \
 		"$HOROVOD/bin/mpiexec" "$HOROVOD/bin/python" "$PWD/peers/horovod_driver.py" >"$drivers/horovod"
