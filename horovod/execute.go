@@ -106,7 +106,11 @@ func (s *Session) transfer(p *pack) error {
 	case piece.dst.DType() == 0:
 		piece.dst = tensor.NewBuffer(p.dtype, piece.n)
 	}
-	return s.communicate(p.fusionKey, piece.dst, piece.src)
+	err := s.communicate(p.fusionKey, piece.dst, piece.src)
+	if err == nil && piece.postscale != 1 {
+		kernel.Convert(piece.dst, piece.dst, piece.postscale)
+	}
+	return err
 }
 
 // communicate runs an all-reduce or a broadcast. src is the zero Buffer if this rank supplies no data.

@@ -71,7 +71,8 @@ func (p *planner) addTensor(t *task, i int) {
 		key.dtype = t.wire
 	}
 	n, room := l.len(), packBytes/key.dtype.Size()
-	converts := key.dtype != l.dtype || t.scaled()
+	// A postscale needs no copy, since it can be applied where the result lands.
+	converts := key.dtype != l.dtype || t.prescale != 1
 	if !converts && n*l.dtype.Size() >= aloneBytes {
 		p.start(key).add(piece{t, t.destination(i), t.source(i), n})
 		return

@@ -98,7 +98,7 @@ func (n *network) accuracy(ctx context.Context, e *engine.Engine, set *mnistdata
 	}
 	right := 0
 	for i, label := range set.Labels {
-		if logits := row(p.logits, i); slices.Index(logits, slices.Max(logits)) == int(label) {
+		if logits := p.row(p.logits, i); slices.Index(logits, slices.Max(logits)) == int(label) {
 			right++
 		}
 	}

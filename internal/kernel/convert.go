@@ -96,6 +96,9 @@ func Convert(dst, src tensor.Buffer, factor float64) {
 	case dst.DType() == src.DType() && factor == 1:
 		copy(dst.Bytes(), src.Bytes())
 		return
+	case dst.DType() == tensor.F32 && src.DType() == tensor.F32:
+		active.f32.scale(view[float32](dst.Bytes()), view[float32](src.Bytes()), float32(factor))
+		return
 	case dst.DType() == tensor.F64 && src.DType() == tensor.F64:
 		active.f64.scale(view[float64](dst.Bytes()), view[float64](src.Bytes()), factor)
 		return
