@@ -44,7 +44,7 @@ func (c *framed) Value(key any) any {
 		}
 	case fanout.PoolKey:
 		if c.ofOp {
-			return (*helpers)(c)
+			return (*opPool)(c)
 		}
 	}
 	return c.Context.Value(key)

@@ -175,8 +175,8 @@ func (e *Engine) setAccesses(r *record, access []vars.Access) {
 		list = e.graph.Add(list, dep.Access(a))
 		if r.kind == kindFree && !r.has(flagWrong) {
 			v.Free()
-		} else if r.kind == kindClear {
-			v.NoteClear(r.Seq())
+		} else if r.kind == kindClear && r.run == nil {
+			v.NoteClearLocked(r.Seq())
 		}
 	}
 	if r.has(flagSpill) {

@@ -45,10 +45,11 @@ type request struct {
 	join       *joining // of a join, which has no op
 
 	// An Optimizer's calls have these.
-	also []vars.Access // what the op declares beside its tensors
-	// inspect runs at the op's turn, if its inputs are good. Its error is contributed in place of data.
-	inspect func(ctx context.Context) error
-	// report is given the outcome before the op ends, and the op itself then does not fail. It must not block.
+	extraAccess []vars.Access // what the op declares beside its tensors
+	// atTurn runs at the op's turn, if its inputs are good. Its error is contributed in place of data.
+	atTurn func(ctx context.Context) error
+	// report is given the outcome before the op ends, and the op itself then does not fail, unless the engine refuses
+	// it. It is called once, and must not block.
 	report func(err error)
 }
 
@@ -75,7 +76,7 @@ func (s *Session) push(ctx context.Context, name string, r *request) {
 	if len(name) > maxNameBytes || name == match.JoinName {
 		op.Name = r.kind.String()
 		op.Invalid = fmt.Errorf("the name %.20q is reserved or too long: the limit is %d bytes", name, maxNameBytes)
-	} else if c, op.Invalid = s.open(name); c != nil {
+	} else if c, op.Invalid = s.open(name, r); c != nil {
 		op.Async = func(ctx context.Context, done callback.Done) {
 			fault := r.faultAt(ctx) // if this panics, OnComplete contributes the panic
 			r.started = true
@@ -94,6 +95,7 @@ func (s *Session) push(ctx context.Context, name string, r *request) {
 		}
 	}
 	if op.Invalid != nil && r.report != nil {
+		// The session has refused the call. An empty op takes its place, for the sake of those that wait for it.
 		r.report(op.Invalid)
 		op.Invalid, op.Run = nil, func(context.Context) error { return nil }
 	}
@@ -116,7 +118,7 @@ func (r *request) reporting(done callback.Done) callback.Done {
 }
 
 func (r *request) accesses(access []vars.Access) []vars.Access {
-	access = append(access, r.also...)
+	access = append(access, r.extraAccess...)
 	for _, t := range r.srcs {
 		access = append(access, vars.Read(t))
 	}
@@ -134,13 +136,13 @@ func (r *request) accesses(access []vars.Access) []vars.Access {
 
 // faultAt returns the error to contribute in place of data, if there is one, when the op has its turn.
 func (r *request) faultAt(ctx context.Context) error {
-	if err := cmp.Or(r.invalid, asFault(ops.InputErr(ctx))); err != nil || r.inspect == nil {
+	if err := cmp.Or(r.invalid, asFault(ops.InputErr(ctx))); err != nil || r.atTurn == nil {
 		return err
 	}
-	return r.inspect(ctx)
+	return r.atTurn(ctx)
 }
 
-func (s *Session) open(name string) (*call, error) {
+func (s *Session) open(name string, r *request) (*call, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
@@ -153,7 +155,7 @@ func (s *Session) open(name string) (*call, error) {
 	}
 	s.unreturnedJoin = nil
 	s.progress.calls++
-	if strings.HasPrefix(name, comparisonPrefix) {
+	if r.settings != nil { // each update makes one such call
 		s.progress.updates++
 	}
 	return s.book.open(name), nil

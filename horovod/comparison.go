@@ -1,6 +1,7 @@
 package horovod
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -23,8 +24,8 @@ import (
 // which is set if the rank has used it. And it reads the weights and their state, so that a rank on which any of them
 // has failed, and could not be stepped, fails the update on all.
 type comparison struct {
-	data []int64 // a pair for each of the measures, and then the flags
-	own  [measureCount]float64
+	data []int64 // a pair for each setting that changes, and then the flags
+	own  [settingCount]float64
 	err  error
 	// remembers says that the optimizer's step depends on the earlier ones.
 	remembers bool
@@ -32,26 +33,19 @@ type comparison struct {
 
 // The settings that change. None is negative, so the bits of each are in the order of its values.
 const (
-	measureSteps = iota // taken so far, over all slots
-	measureRate
-	measureScheduledRate // the greatest of any slot
-	measureLossScale
+	settingSteps = iota // taken so far, over all slots
+	settingRate
+	settingScheduledRate // the greatest of any slot
+	settingLossScale
 
-	measureCount
+	settingCount
 )
 
-// comparisonPrefix begins the name of a comparison in the session. No user's name is likely to.
-const comparisonPrefix = internalMark + "settings "
-
-// describe lists the settings that never change.
-func (o *Optimizer) describe() ([]string, error) {
+// fixedSettings lists the settings that never change.
+func (o *Optimizer) fixedSettings() []string {
 	hash := sha256.New()
 	for _, s := range o.slots {
-		key, err := o.local.Key(s.name, s.value)
-		if err != nil {
-			return nil, err
-		}
-		fmt.Fprintf(hash, "%q %v %v\n", s.name, s.value, key.KeySettings)
+		fmt.Fprintf(hash, "%q %v %v\n", s.name, s.value, s.settings)
 	}
 	scaling := "no LossScaling"
 	if o.scale.dynamic() {
@@ -59,96 +53,100 @@ func (o *Optimizer) describe() ([]string, error) {
 	}
 	return append(o.local.Describe(),
 		fmt.Sprint("ClipNorm ", o.cfg.ClipNorm), fmt.Sprint("SkipUnused ", o.cfg.SkipUnused), scaling,
-		fmt.Sprintf("%d parameters whose names, dtypes, shapes and ForKey settings hash to %x", len(o.slots), hash.Sum(nil)[:8])), nil
+		fmt.Sprintf("%d parameters whose names, dtypes, shapes and ForKey settings hash to %x", len(o.slots), hash.Sum(nil)[:8]))
 }
 
-// pushComparison returns the variable of the result.
-func (u *update) pushComparison(ctx context.Context) vars.Ref {
-	c := &u.comparison
-	c.data = make([]int64, 2*measureCount+len(u.slots))
-	data := []*tensor.Tensor{tensor.Wrap(c.data)}
-	r := allReduceRequest(data, data, collective.Max, []Option{Priority(math.MaxInt32)})
-	r.settings = u.settings
-
-	keys := make([]*stepper.Key, len(u.slots))
-	access, rate := u.local.Rate.ForOp(append(make([]vars.Access, 0, 2+4*len(keys)), vars.Read(u.scale)))
-	for i, s := range u.slots {
-		var err error
-		if keys[i], err = u.local.Key(s.name, s.value); err != nil {
-			r.invalid = err
-			break
-		}
-		access = append(access, vars.Read(s.value))
-		for _, t := range keys[i].Tensors {
-			access = append(access, vars.Read(t))
-		}
-		if u.gradients[i].used {
-			c.data[2*measureCount+i] = 1
+// push returns the variable of the result.
+func (c *comparison) push(ctx context.Context, o *Optimizer, gradients []gradient) vars.Ref {
+	c.data = make([]int64, 2*settingCount+len(gradients))
+	for i := range gradients {
+		if gradients[i].used {
+			c.data[2*settingCount+i] = 1
 		}
 	}
-	r.also = access
-	r.inspect = func(context.Context) error { return u.measure(keys, rate()) }
+	data := []*tensor.Tensor{tensor.Wrap(c.data)}
+	r := allReduceRequest(data, data, collective.Max, []Option{Priority(math.MaxInt32)})
+	r.settings = o.settings
+
+	// The keys are looked up for each update, since the user may have reset one.
+	keys := make([]*stepper.Key, len(o.slots))
+	r.extraAccess = []vars.Access{vars.Read(o.scale)}
+	for i, s := range o.slots {
+		keys[i], r.invalid = o.local.Key(s.name, s.value)
+		if r.invalid != nil {
+			break
+		}
+		r.extraAccess = append(r.extraAccess, vars.Read(s.value))
+		for _, t := range keys[i].Tensors {
+			r.extraAccess = append(r.extraAccess, vars.Read(t))
+		}
+	}
+	r.invalid = cmp.Or(r.invalid, o.scale.checkOwner())
+	var rate func() float64
+	r.extraAccess, rate = o.local.Rate.ForOp(r.extraAccess)
+
+	r.atTurn = func(context.Context) error { return c.fill(o, keys, rate()) }
 	r.report = func(err error) {
 		c.err = err
 		// Ranks whose parameters differ also wait for gradients that never come, so the update may not end soon.
 		if errors.Is(err, collective.ErrMismatch) {
-			u.warnMismatch.Do(func() { u.warn("the ranks' optimizers differ", zap.Error(err)) })
+			o.warnMismatch.Do(func() { o.warn("the ranks' optimizers differ", zap.Error(err)) })
 		}
 	}
-	u.session.push(ctx, comparisonPrefix+u.name(), r)
+	o.session.push(ctx, internalMark+"settings "+o.name(), r)
 	return data[0]
 }
 
-// measure fills in this rank's settings, at the comparison's turn.
-func (u *update) measure(keys []*stepper.Key, rate float64) error {
-	c := &u.comparison
-	c.own[measureRate], c.own[measureLossScale] = rate, u.scale.Value()
+// fill puts in this rank's settings, at the comparison's turn.
+func (c *comparison) fill(o *Optimizer, keys []*stepper.Key, rate float64) error {
+	c.own[settingRate] = rate
+	c.own[settingLossScale] = o.scale.Value()
 	for _, k := range keys {
-		scheduled, err := u.local.NextRate(k, rate)
+		scheduled, err := o.local.NextRate(k, rate)
 		if err != nil {
 			return err
 		}
-		c.own[measureScheduledRate] = max(c.own[measureScheduledRate], scheduled)
-		c.own[measureSteps] += float64(k.Steps())
-		c.remembers = c.remembers || u.local.Remembers(k)
+		c.own[settingScheduledRate] = max(c.own[settingScheduledRate], scheduled)
+		c.own[settingSteps] += float64(k.Steps())
+		c.remembers = c.remembers || o.local.Remembers(k)
 	}
 	for i, value := range c.own {
 		bits := int64(math.Float64bits(value))
 		c.data[2*i], c.data[2*i+1] = bits, -bits
 	}
-	return checkLossScale(u.scale.Value())
+	return checkLossScale(o.scale.Value())
 }
 
-// checkComparison returns the reason, if there is one, why the ranks must not take this update.
-func (u *update) checkComparison() error {
-	c := &u.comparison
+// verdict returns the reason, if there is one, why the ranks must not take this update.
+func (c *comparison) verdict(o *Optimizer) error {
 	switch {
 	case c.data == nil || c.err != nil:
 		return c.err
-	case c.differs(measureRate):
-		return c.mismatch(measureRate, "learning rates", "set it on all ranks, or call BroadcastState")
-	case c.differs(measureLossScale):
-		return c.mismatch(measureLossScale, "loss scales", "call BroadcastState")
-	case c.differs(measureSteps):
-		// Broadcasting the weights alone is enough for plain SGD. Otherwise it lets the replicas drift, though training goes on.
+	case c.differs(settingRate):
+		return c.mismatch(settingRate, "learning rates", "set it on all ranks, or call BroadcastState")
+	case c.differs(settingLossScale):
+		return c.mismatch(settingLossScale, "loss scales", "call BroadcastState")
+	case c.differs(settingSteps):
+		// This is no error, because programs that broadcast only the weights after a Join have to keep running.
 		if c.remembers {
-			u.warnBehind.Do(func() {
-				u.warn("the ranks' optimizers have taken different numbers of steps, so their weights will drift apart: " +
+			o.warnBehind.Do(func() {
+				o.warn("the ranks' optimizers have taken different numbers of steps, so their weights will drift apart: " +
 					"after a Join or a restore, call BroadcastState as well as BroadcastParameters")
 			})
 		}
-	case c.differs(measureScheduledRate):
-		return c.mismatch(measureScheduledRate, "scheduled rates", "give all ranks the same Schedule")
+	case c.differs(settingScheduledRate):
+		return c.mismatch(settingScheduledRate, "scheduled rates", "give all ranks the same Schedule")
 	}
 	return nil
 }
 
-func (c *comparison) differs(measure int) bool { return c.data[2*measure] != -c.data[2*measure+1] }
+func (c *comparison) differs(setting int) bool { return c.data[2*setting] != -c.data[2*setting+1] }
 
-func (c *comparison) mismatch(measure int, what, remedy string) error {
-	greatest, least := math.Float64frombits(uint64(c.data[2*measure])), math.Float64frombits(uint64(-c.data[2*measure+1]))
+func (c *comparison) mismatch(setting int, what, remedy string) error {
+	greatest := math.Float64frombits(uint64(c.data[2*setting]))
+	least := math.Float64frombits(uint64(-c.data[2*setting+1]))
 	return fmt.Errorf("%w: the ranks' %s range from %v to %v, and this rank's is %v: %s",
-		collective.ErrMismatch, what, least, greatest, c.own[measure], remedy)
+		collective.ErrMismatch, what, least, greatest, c.own[setting], remedy)
 }
 
-func (c *comparison) usedByAnyRank(slot int) bool { return c.data[2*measureCount+slot] != 0 }
+func (c *comparison) usedByAnyRank(slot int) bool { return c.data[2*settingCount+slot] != 0 }

@@ -78,7 +78,7 @@ func failedCollective(input error) (fault *collective.RankError) {
 		switch err := failure.Err.(type) { //nolint:errorlint // as this package made it
 		case *collective.RankError:
 			fault = err
-		case *stepError:
+		case *updateError:
 			fault, _ = errors.AsType[*collective.RankError](err)
 		}
 	}

@@ -47,6 +47,7 @@ func ExampleOptimizer() {
 }
 
 func ExampleOptimizer_LossScale() {
+	const gradient = 1 // 65,536 times this is too large for float16
 	err := collective.RunLocal(context.Background(), 1, func(ctx context.Context, g *collective.Group) error {
 		e, _ := engine.New(engine.Config{})
 		defer e.Close(ctx)
@@ -55,13 +56,13 @@ func ExampleOptimizer_LossScale() {
 		sgd, _ := optim.NewSGD(optim.Config{LearningRate: 0.5})
 		w, grad := tensor.Wrap([]float32{10}), tensor.New[tensor.Float16](1)
 		params := []horovod.Parameter{{Name: "w", Value: w, Grad: grad}}
-		optimizer, err := horovod.NewOptimizer(hvd, sgd, params, horovod.OptimizerConfig{LossScaling: &horovod.LossScaling{}})
+		optimizer, err := horovod.NewOptimizer(hvd, sgd, params, horovod.OptimizerConfig{LossScaling: &horovod.LossScaleConfig{}})
 		if err != nil {
 			return err
 		}
-		scale, outcome, norm := optimizer.LossScale(), optimizer.Outcome(), optimizer.Norm()
+		scale, outcome, norm := optimizer.LossScale(), optimizer.Outcome(), optimizer.GradNorm()
 		backward := func(context.Context) error {
-			tensor.Data[tensor.Float16](grad)[0] = tensor.ToFloat16(float32(1 * scale.Value()))
+			tensor.Data[tensor.Float16](grad)[0] = tensor.ToFloat16(float32(gradient * scale.Value()))
 			return nil
 		}
 		report := func(context.Context) error {

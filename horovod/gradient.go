@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"math"
 
-	"go.uber.org/zap"
-
 	"github.com/varflow/varflow/internal/fanout"
 	"github.com/varflow/varflow/internal/kernel"
 	"github.com/varflow/varflow/ops"
@@ -15,12 +13,14 @@ import (
 	"github.com/varflow/varflow/vars"
 )
 
-// gradient is what one [update] knows of one slot's gradient.
+// gradient is one slot's part in one [update].
 type gradient struct {
-	*slot
-	// used says that some pass has given the sum a value on this rank. It is set by the pushes, and the rest by ops.
+	optimizer *Optimizer
+	slot      *slot
+	// used says that some pass has given the slot's sum a value on this rank. The pushes set it.
 	used bool
 
+	// The ops set these.
 	cancelled  error   // the cause of a pass's context, if that had ended by the pass's turn
 	err        error   // why the gradient fails the update
 	failedOp   string  // the op that found err
@@ -28,106 +28,83 @@ type gradient struct {
 	norm       float64 // of the combined gradient
 }
 
-// addPass takes the Grads as one backward pass has left them.
-func (u *update) addPass(ctx context.Context) {
-	u.passes++
-	committed := context.WithoutCancel(ctx)
-	var unwritten []string
-	someWritten := false
-	for i := range u.gradients {
-		g := &u.gradients[i]
-		for _, grad := range g.grads {
-			written, spent := u.grads.status(grad)
-			someWritten = someWritten || written
-			if !written && u.cfg.SkipUnused {
-				continue
-			}
-			if !written {
-				unwritten = append(unwritten, g.name)
-			}
-			if !g.inPlace() {
-				if spent {
-					// It was filled outside the engine, or not at all. An error in it is that of an earlier pass.
-					u.session.engine.Clear(committed, grad)
-				}
-				u.pushAddition(ctx, committed, g, grad)
-			}
-			g.used = true
+// push pushes an op that runs even if ctx has ended.
+func (g *gradient) push(ctx context.Context, verb string, run func(ctx context.Context), access ...vars.Access) {
+	op := ops.Op{Name: verb + " " + g.slot.name, Run: func(ctx context.Context) error {
+		run(ctx)
+		return nil
+	}}
+	g.optimizer.session.engine.Push(context.WithoutCancel(ctx), op, access...)
+}
+
+// addPass takes what one backward pass has left in the slot's Grads.
+func (g *gradient) addPass(ctx context.Context) {
+	for _, grad := range g.slot.grads {
+		if g.optimizer.cfg.SkipUnused && !g.optimizer.tracker.written(grad) {
+			continue
 		}
-	}
-	if someWritten && len(unwritten) > 0 {
-		u.warnUnwritten.Do(func() {
-			u.warn("ops have written some gradients of a pass and not others, which count as what they still hold: "+
-				"if those parameters were not used, set SkipUnused",
-				zap.Strings("unwritten", unwritten[:min(len(unwritten), namesInWarning)]), zap.Int("count", len(unwritten)))
-		})
+		if !g.slot.inPlace() {
+			g.pushAddition(ctx, grad)
+		}
+		g.used = true
 	}
 }
 
 // pushAddition pushes an op that adds grad to the sum, or begins the sum with it.
-func (u *update) pushAddition(ctx, committed context.Context, g *gradient, grad *tensor.Tensor) {
-	first, write := !g.used, vars.Write
+func (g *gradient) pushAddition(ctx context.Context, grad *tensor.Tensor) {
+	first := !g.used
+	write := vars.Write
 	if first {
 		write = vars.Overwrite
 	}
-	u.session.engine.Push(committed, ops.Op{Name: "accumulate " + g.name, Run: func(opCtx context.Context) error {
+	g.push(ctx, "accumulate", func(opCtx context.Context) {
 		g.cancelled = cmp.Or(g.cancelled, context.Cause(ctx))
-		fanout.Ranges(opCtx, "help accumulate", grad.Len(), func(_, from, to int) {
-			sum, addend := g.sum.Buffer().Slice(from, to), grad.Buffer().Slice(from, to)
+		fanout.Ranges(opCtx, "part of accumulate", grad.Len(), func(_, from, to int) {
+			sum, addend := g.slot.sum.Buffer().Slice(from, to), grad.Buffer().Slice(from, to)
 			if first {
 				kernel.Convert(sum, addend, 1)
 			} else {
 				kernel.Accumulate(sum, addend)
 			}
 		})
-		return nil
-	}}, vars.Read(grad), write(g.sum))
+	}, vars.Read(grad), write(g.slot.sum))
 }
 
-// pushReduction pushes the all-reduce of the sum, and the check of its result. ctx is the caller's: if it has ended by
-// the all-reduce's turn, this rank contributes its cause.
-func (u *update) pushReduction(ctx, committed context.Context, g *gradient) {
-	e := u.session.engine
+// pushReduction pushes the all-reduce of the sum, and the check of its result. If ctx has ended by the all-reduce's turn,
+// this rank contributes its cause.
+func (g *gradient) pushReduction(ctx context.Context) {
+	s, scale := g.slot, g.optimizer.scale
 	if !g.used {
-		e.Push(committed, ops.Op{Name: "zero " + g.name, Run: func(context.Context) error {
-			clear(g.sum.Buffer().Bytes())
-			return nil
-		}}, vars.Overwrite(vars.Of(g.sum)))
+		g.push(ctx, "zero", func(context.Context) { clear(s.sum.Buffer().Bytes()) }, vars.Overwrite(vars.Of(s.sum)))
 	}
 
-	r := *g.reduction
-	r.also = []vars.Access{vars.Overwrite(g.checked), vars.Read(u.scale)}
-	r.inspect = func(opCtx context.Context) error {
+	r := *s.reduction
+	r.extraAccess = []vars.Access{vars.Overwrite(s.checked), vars.Read(scale)}
+	r.atTurn = func(opCtx context.Context) error {
 		if err := cmp.Or(g.cancelled, context.Cause(ctx)); err != nil {
 			return err
 		}
-		if u.scale.canShrink() {
+		if scale.canShrink() {
 			return nil // an overflow is no fault, and every rank will find it in the result
 		}
 		return g.checkOwn(opCtx)
 	}
 	r.report = func(err error) {
 		if err != nil {
-			g.err, g.failedOp = err, "allreduce grad "+g.name
+			g.err, g.failedOp = err, "allreduce grad "+s.name
 		}
 	}
-	u.session.push(committed, "grad "+g.name, &r)
-
-	e.Push(committed, ops.Op{Name: "check " + g.name, Run: func(ctx context.Context) error {
-		if g.err == nil {
-			g.checkCombined(ctx, u.scale.canShrink())
-		}
-		return nil
-	}}, vars.Read(g.sum), vars.Read(u.scale), vars.Write(g.checked))
+	g.optimizer.session.push(context.WithoutCancel(ctx), "grad "+s.name, &r)
+	g.push(ctx, "check", g.checkCombined, vars.Read(s.sum), vars.Read(scale), vars.Write(s.checked))
 }
 
 // checkOwn finds what would spoil the combined gradient while it is still known to be this rank's doing.
 func (g *gradient) checkOwn(ctx context.Context) error {
-	top := largest(ctx, g.sum.Buffer())
+	top := largestOf(ctx, g.slot.sum.Buffer())
 	if !isFinite(top) {
 		return fmt.Errorf("the gradient is %w", ErrNotFinite)
 	}
-	r, dtype := g.reduction, g.sum.DType()
+	r, dtype := g.slot.reduction, g.slot.sum.DType()
 	if r.prescale != 1 && !staysFinite(top, dtype, r.prescale, dtype) {
 		return fmt.Errorf("Prescale overflowed: the gradient reaches %v, which times %v is %w", top, r.prescale, ErrNotFinite)
 	}
@@ -138,46 +115,49 @@ func (g *gradient) checkOwn(ctx context.Context) error {
 }
 
 // checkCombined takes the norm of the combined gradient, which also shows whether it is finite.
-func (g *gradient) checkCombined(ctx context.Context, mayOverflow bool) {
-	g.norm = norm(ctx, g.sum.Buffer())
-	switch {
-	case isFinite(g.norm):
-	case mayOverflow:
+func (g *gradient) checkCombined(ctx context.Context) {
+	if g.err != nil {
+		return
+	}
+	g.norm = normOf(ctx, g.slot.sum.Buffer())
+	if isFinite(g.norm) {
+		return
+	}
+	if g.optimizer.scale.canShrink() {
 		g.norm, g.overflowed = math.Inf(1), true
-	case g.reduction.wire != 0:
-		g.failedOp = "check " + g.name
-		g.err = fmt.Errorf("the gradient is %w: under compression to %v, combining the ranks' overflowed", ErrNotFinite, g.reduction.wire)
-	default:
-		g.failedOp = "check " + g.name
-		g.err = fmt.Errorf("the gradient is %w: combining the ranks' overflowed", ErrNotFinite)
+		return
+	}
+	g.failedOp = "check " + g.slot.name
+	g.err = fmt.Errorf("the gradient is %w: it overflowed when the ranks' gradients were combined", ErrNotFinite)
+	if wire := g.slot.reduction.wire; wire != 0 {
+		g.err = fmt.Errorf("%w under compression to %v", g.err, wire)
 	}
 }
 
-// pushFinish pushes an op that multiplies the sum by the judge's factor. With one pass it leaves the result in the
-// Grads, or, by being skipped, the update's error.
-func (u *update) pushFinish(ctx context.Context, g *gradient) {
-	access := []vars.Access{vars.Read(u.outcome), vars.Overwrite(vars.Of(g.sum))}
+// pushFinish pushes an op that multiplies the sum by the factor that the judge will have set. With one pass it leaves the
+// result in the Grads, or, by being skipped, the update's error.
+func (g *gradient) pushFinish(ctx context.Context, factor *float64) {
+	s := g.slot
+	access := []vars.Access{vars.Read(g.optimizer.outcome), vars.Overwrite(vars.Of(s.sum))}
 	var copies []*tensor.Tensor
-	if u.cfg.Passes == 1 && !g.inPlace() {
-		copies = g.grads
+	if g.optimizer.cfg.Passes == 1 && !s.inPlace() {
+		copies = s.grads
 	}
 	for _, grad := range copies {
 		access = append(access, vars.Overwrite(vars.Of(grad)))
 	}
-	u.session.engine.Push(ctx, ops.Op{Name: "finish " + g.name, Run: func(ctx context.Context) error {
-		scales := u.factor != 1 && !u.overflowed
-		if !scales && copies == nil {
-			return nil
+	g.push(ctx, "finish", func(ctx context.Context) {
+		if *factor == 1 && copies == nil {
+			return
 		}
-		fanout.Ranges(ctx, "help finish", g.sum.Len(), func(_, from, to int) {
-			sum := g.sum.Buffer().Slice(from, to)
-			if scales {
-				kernel.Convert(sum, sum, u.factor)
+		fanout.Ranges(ctx, "part of finish", s.sum.Len(), func(_, from, to int) {
+			sum := s.sum.Buffer().Slice(from, to)
+			if *factor != 1 {
+				kernel.Convert(sum, sum, *factor)
 			}
 			for _, grad := range copies {
 				kernel.Convert(grad.Buffer().Slice(from, to), sum, 1)
 			}
 		})
-		return nil
-	}}, access...)
+	}, access...)
 }

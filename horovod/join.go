@@ -27,7 +27,7 @@ type joining struct {
 	ended  callback.Future
 }
 
-// progress is what a rank has done since the last join. The rank that is furthest has stood in for no other.
+// progress is what a rank has done since the last join. The rank with the most has the newest weights.
 type progress struct{ updates, calls int64 }
 
 // Join is for a rank that has run out of data. After the calls that it has made, it stands in for all further uses by
@@ -43,7 +43,7 @@ type progress struct{ updates, calls int64 }
 //
 // A join never times out. If ctx ends first, the rank stays joined, and Join may be called again, before any other call
 // of the session, to get the result of that same join.
-func (s *Session) Join(ctx context.Context) (last int, err error) {
+func (s *Session) Join(ctx context.Context) (newest int, err error) {
 	for _, o := range s.optimizersToFlush() {
 		o.Flush(context.WithoutCancel(ctx))
 	}
@@ -105,7 +105,8 @@ func (s *Session) optimizersToFlush() []*Optimizer {
 // offerJoin needs mu, and all other calls to have been offered.
 func (s *Session) offerJoin(j *joining) {
 	j.offered = true
-	j.progress, s.progress = s.progress, progress{}
+	j.progress = s.progress
+	s.progress = progress{}
 	c := s.book.open(match.JoinName)
 	c.request = newRequest(newSignature(kindJoin), []Option{Priority(math.MinInt)})
 	c.join = j
@@ -113,10 +114,11 @@ func (s *Session) offerJoin(j *joining) {
 	s.offer(match.JoinName)
 }
 
-// acceptJoin lets this rank make calls again, once all have joined. It needs mu.
-func (s *Session) acceptJoin(last int) {
+// acceptJoinLocked lets this rank make calls again, once all have joined.
+func (s *Session) acceptJoinLocked(last int) {
 	s.joining.newest = last
-	s.joining, s.unreturnedJoin = nil, s.joining
+	s.unreturnedJoin = s.joining
+	s.joining = nil
 	// A use that gave up on this rank before it joined is one that it was never going to make.
 	s.book.forgetOwed()
 }

@@ -83,7 +83,7 @@ func (s *Session) accept(batch []match.Decision) {
 			s.fail(err)
 		}
 		if d.Name == match.JoinName && err == nil {
-			s.acceptJoin(d.Last)
+			s.acceptJoinLocked(d.Last)
 		}
 	}
 	if len(tasks) > 0 {

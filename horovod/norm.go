@@ -16,17 +16,17 @@ func isFinite(x float64) bool { return !math.IsNaN(x) && !math.IsInf(x, 0) }
 // measureRanges measures each range of b, on as many workers as b is worth.
 func measureRanges(ctx context.Context, b tensor.Buffer, measure func(tensor.Buffer) float64) []float64 {
 	results := make([]float64, fanout.RangeCount(b.Len()))
-	fanout.Ranges(ctx, "help check", b.Len(), func(i, from, to int) { results[i] = measure(b.Slice(from, to)) })
+	fanout.Ranges(ctx, "part of check", b.Len(), func(i, from, to int) { results[i] = measure(b.Slice(from, to)) })
 	return results
 }
 
-// largest returns the greatest absolute value in b, or NaN if b has one.
-func largest(ctx context.Context, b tensor.Buffer) float64 {
+// largestOf returns the greatest absolute value in b, or NaN if b has one.
+func largestOf(ctx context.Context, b tensor.Buffer) float64 {
 	return kernel.Largest(tensor.BufferOf(measureRanges(ctx, b, kernel.Largest)))
 }
 
-// norm returns the Euclidean norm of b. It is not finite if an element is not.
-func norm(ctx context.Context, b tensor.Buffer) float64 {
+// normOf returns the Euclidean norm of b. It is not finite if an element is not.
+func normOf(ctx context.Context, b tensor.Buffer) float64 {
 	return euclidean(measureRanges(ctx, b, func(part tensor.Buffer) float64 {
 		squares := kernel.SumSquares(part)
 		if math.IsInf(squares, 0) && part.DType() == tensor.F64 {

@@ -261,3 +261,13 @@ func Example() {
 	})
 	// Output: [1 2 2] [0 1 2]
 }
+
+func TestALargeTensorIsPostscaledWhereItLands(t *testing.T) {
+	cluster(t, 2, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
+		src, dst := floats(slices.Repeat([]float32{3}, 50_000)...), tensor.New[float32](50_000)
+		r.AllReduce(ctx, "x", dst, src, collective.Sum, horovod.Postscale(0.25))
+		assert.NoError(t, r.e.Wait(ctx, dst))
+		assert.Equal(t, []float32{1.5}, slices.Compact(tensor.Data[float32](dst)))
+		assert.Equal(t, []float32{3}, slices.Compact(tensor.Data[float32](src)))
+	})
+}

@@ -1,6 +1,7 @@
 package horovod
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,8 +39,9 @@ type OptimizerConfig struct {
 	// Without SkipUnused, every Grad counts as what it holds.
 	SkipUnused bool
 
-	// LossScaling, if set, turns dynamic loss scaling on. See [Optimizer.LossScale].
-	LossScaling *LossScaling
+	// LossScaling, if set, turns dynamic loss scaling on. See [Optimizer.LossScale]. The scale is kept in the
+	// optim.Optimizer, and serves only the Optimizer that was made last with it.
+	LossScaling *LossScaleConfig
 }
 
 func (c *OptimizerConfig) check() error {
@@ -55,17 +57,17 @@ func (c *OptimizerConfig) check() error {
 // Optimizer steps an optim.Optimizer on gradients that are combined over the ranks. It is not safe for concurrent use.
 //
 // If any gradient has failed on any rank, or is not finite, no weight and no state changes on any rank, and all learn
-// why. The next step works. Only a rank that is lost during a step can leave some of the others with that step, and
-// some without.
+// why. Such a step leaves nothing behind that fails the next. A rank that is lost during a step is the exception: it
+// can leave some of the others with that step, and some without.
 type Optimizer struct {
-	session *Session
-	local   *stepper.Optimizer
-	cfg     OptimizerConfig
-	slots   []*slot // sorted by name
-	grads   *gradTracker
-	scale   *LossScale
-	outcome *Outcome
-	norm    *tensor.Tensor
+	session  *Session
+	local    *stepper.Optimizer
+	cfg      OptimizerConfig
+	slots    []*slot // sorted by name
+	tracker  *gradTracker
+	scale    *LossScale
+	outcome  *Outcome
+	gradNorm *tensor.Tensor
 	// settings is what every rank must have too.
 	settings []string
 
@@ -99,24 +101,20 @@ func (o *Optimizer) init(params []Parameter) (err error) {
 		return err
 	}
 	o.cfg.Passes, o.cfg.Options = max(o.cfg.Passes, 1), slices.Clone(o.cfg.Options)
-	if o.scale, err = newLossScale(o.cfg.LossScaling, o.local.LossScale); err != nil {
-		return err
-	}
 	if o.slots, err = newSlots(o.local, params, &o.cfg); err != nil {
 		return err
 	}
-	if o.settings, err = o.describe(); err != nil {
+	if o.scale, err = newLossScale(o.cfg.LossScaling, o.local); err != nil {
 		return err
 	}
-	o.grads = newGradTracker(o.slots)
-	o.outcome.variable = vars.New("outcome of the step")
-	o.norm = tensor.On(o.outcome, tensor.NewBuffer(tensor.F64, 1)).Reshape()
-
+	o.settings = o.fixedSettings()
+	o.tracker = newGradTracker(o.slots)
+	o.outcome.variable = vars.New("outcome of the update")
+	o.gradNorm = tensor.On(o.outcome, tensor.NewBuffer(tensor.F64, 1)).Reshape()
 	for _, p := range params {
-		o.local.SetStateless(p.Name, true)
-	}
-	for _, s := range o.slots {
-		o.local.SetStateless(s.name, false)
+		if _, stepped := slices.BinarySearchFunc(o.slots, p.Name, func(s *slot, name string) int { return cmp.Compare(s.name, name) }); !stepped {
+			o.local.NoteUnstepped(p.Name)
+		}
 	}
 	return nil
 }
@@ -125,8 +123,8 @@ func (o *Optimizer) init(params []Parameter) (err error) {
 // the others only adds the gradients up. Each all-reduce starts as soon as its gradient is ready, while the backward
 // pass goes on.
 //
-// With one pass, each Grad is left holding the combined gradient, or the step's error. Step uses a Grad up: the next op
-// that writes it runs even if it holds an error, as if it were an Overwrite.
+// With one pass, each Grad is left holding the combined gradient, unscaled and after ClipNorm, or the step's error.
+// Step uses a Grad up: the next op that writes it runs even if it holds an error, as if it were an Overwrite.
 //
 // If ctx ends before this rank has contributed every gradient, the step fails on all ranks. After that it completes.
 func (o *Optimizer) Step(ctx context.Context) {
@@ -135,13 +133,38 @@ func (o *Optimizer) Step(ctx context.Context) {
 	if o.waiting == nil {
 		o.waiting = newUpdate(o)
 	}
+	o.tracker.beginPass(ctx, o.session.engine)
+	defer o.tracker.endPass()
+	o.warnOfUnwritten()
 	o.waiting.addPass(ctx)
 	if o.waiting.passes == o.cfg.Passes {
 		o.flushLocked(ctx)
 	} else {
 		o.session.notePassesWaiting(o, true)
 	}
-	o.grads.endPass()
+}
+
+// warnOfUnwritten warns if the backward pass has left some Grads out. If it has written none, they are presumably filled
+// outside the engine.
+func (o *Optimizer) warnOfUnwritten() {
+	var unwritten []string
+	someWritten := false
+	for _, s := range o.slots {
+		for _, grad := range s.grads {
+			if o.tracker.written(grad) {
+				someWritten = true
+			} else if !o.cfg.SkipUnused {
+				unwritten = append(unwritten, s.name)
+			}
+		}
+	}
+	if someWritten && len(unwritten) > 0 {
+		o.warnUnwritten.Do(func() {
+			o.warn("ops have written some gradients of a pass and not others, which count as what they still hold: "+
+				"if those parameters were not used, set SkipUnused",
+				zap.Strings("unwritten", unwritten[:min(len(unwritten), namesInWarning)]), zap.Int("count", len(unwritten)))
+		})
+	}
 }
 
 // Flush steps now on the passes that wait for more, as at the end of an epoch. It does nothing if none does.
@@ -163,7 +186,7 @@ func (o *Optimizer) flushLocked(ctx context.Context) {
 }
 
 // Wait waits for the latest update, and returns the reasons why it failed, if it did. Each cause is given once, with
-// the number of gradients that it hit.
+// the number of gradients that it hit. The failures of earlier updates are left to the engine's WaitAll.
 func (o *Optimizer) Wait(ctx context.Context) error {
 	refs := []vars.Ref{o.outcome, o.scale}
 	for _, s := range o.slots {
@@ -189,9 +212,9 @@ func (o *Outcome) Applied() bool { return o.applied }
 // Outcome returns the outcome of the latest update, in push order.
 func (o *Optimizer) Outcome() *Outcome { return o.outcome }
 
-// Norm returns a float64 scalar with the norm of all the combined gradients of the latest update: without the loss
+// GradNorm returns a float64 scalar with the norm of all the combined gradients of the latest update: without the loss
 // scale, and before clipping. It is +Inf if loss scaling has skipped the update. Its variable is that of the outcome.
-func (o *Optimizer) Norm() *tensor.Tensor { return o.norm }
+func (o *Optimizer) GradNorm() *tensor.Tensor { return o.gradNorm }
 
 // LossScale returns the factor by which a backward pass must multiply its loss, or the gradient that it starts from.
 // The op that does so declares vars.Read of it, so the loop needs no wait. Without LossScaling the factor is 1.

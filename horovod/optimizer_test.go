@@ -219,7 +219,7 @@ func TestManyCausesAreCountedAndAllReturned(t *testing.T) {
 		}
 		m.Step(ctx)
 		lines := strings.Split(m.Wait(ctx).Error(), "\n")
-		assert.Equal(t, `op "step": op "allreduce grad w0": rank 0: op "load 0": fault 1 (in 2 of 10 gradients)`, lines[0])
+		assert.Equal(t, `op "update": op "allreduce grad w0": rank 0: op "load 0": fault 1 (in 2 of 10 gradients)`, lines[0])
 		assert.Equal(t, []string{"and 3 more causes"}, lines[5:])
 		assert.NoError(t, r.e.WaitAll(ctx))
 	})
@@ -234,7 +234,7 @@ func TestAnErrorThatFeedsBackDoesNotGrow(t *testing.T) {
 			m.Step(ctx)
 			lengths = append(lengths, len(m.Wait(ctx).Error()))
 			for _, p := range m.params {
-				r.e.Push(ctx, ops.Op{Run: func(context.Context) error { return nil }}, vars.Read(m.Norm()), vars.Overwrite(p.Grad))
+				r.e.Push(ctx, ops.Op{Run: func(context.Context) error { return nil }}, vars.Read(m.GradNorm()), vars.Overwrite(p.Grad))
 			}
 		}
 		assert.Len(t, slices.Compact(lengths[2:]), 1)
@@ -250,7 +250,7 @@ func TestOpsThatReadTheOutcomeAreSkippedWithTheirStep(t *testing.T) {
 			m.Step(ctx)
 			r.e.Push(ctx, ops.Op{Run: func(context.Context) error {
 				assert.True(t, m.Outcome().Applied())
-				norms = append(norms, tensor.Data[float64](m.Norm())[0])
+				norms = append(norms, tensor.Data[float64](m.GradNorm())[0])
 				return nil
 			}}, vars.Read(m.Outcome()))
 		}
@@ -282,7 +282,7 @@ func TestLargeGradientsAreTakenWhole(t *testing.T) {
 		m.pass(ctx, 1)
 		m.pass(ctx, 1)
 		assert.NoError(t, m.Wait(ctx))
-		assert.InDelta(t, 4*640, widened(m.Norm())[0], 1e-9)
+		assert.InDelta(t, 4*640, widened(m.GradNorm())[0], 1e-9)
 		assert.Equal(t, []float64{-1}, slices.Compact(widened(w.Value)))
 
 		linalg.Fill(ctx, r.e, w.Grad.Slice(n-1, n), []float64{1, math.NaN()}[r.Rank()])

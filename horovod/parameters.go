@@ -59,7 +59,8 @@ func tiedGroups(params []Parameter) ([][]Parameter, error) {
 		names[p.Name] = true
 		i, known := groupOf[regionOf(p.Value)]
 		if !known {
-			i, groups = len(groups), append(groups, nil)
+			i = len(groups)
+			groups = append(groups, nil)
 			groupOf[regionOf(p.Value)] = i
 		}
 		groups[i] = append(groups[i], p)
@@ -75,7 +76,7 @@ func unfrozen(params []Parameter) []Parameter {
 }
 
 func checkGrad(p Parameter) error {
-	if !stepper.Fits(p.Value, p.Grad) || vars.Of(p.Grad) == vars.Of(p.Value) {
+	if !stepper.GradFits(p.Value, p.Grad) || vars.Of(p.Grad) == vars.Of(p.Value) {
 		return fmt.Errorf("parameter %q is %v, and needs a separate gradient that fits it, not %v", p.Name, p.Value, p.Grad)
 	}
 	return nil

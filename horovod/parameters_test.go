@@ -161,7 +161,7 @@ func TestNewOptimizerNamesWhatIsWrong(t *testing.T) {
 		}{
 			"cannot be combined by max":       {cfg: horovod.OptimizerConfig{ReduceOp: collective.Max}},
 			"Passes is -1":                    {cfg: horovod.OptimizerConfig{Passes: -1}},
-			"the loss scale is 0.5":           {cfg: horovod.OptimizerConfig{LossScaling: &horovod.LossScaling{Initial: 0.5}}},
+			"the loss scale is 0.5":           {cfg: horovod.OptimizerConfig{LossScaling: &horovod.LossScaleConfig{Initial: 0.5}}},
 			`"w" is float32[1], and needs`:    {params: params{{Name: "w", Value: floats(1), Grad: floats(1, 2)}}},
 			"not float64[1]":                  {params: params{{Name: "w", Value: floats(1), Grad: tensor.New[float64](1)}}},
 			"a separate gradient":             {params: params{{Name: "w", Value: a.Value, Grad: a.Value}}},
@@ -183,4 +183,34 @@ func TestNewOptimizerNamesWhatIsWrong(t *testing.T) {
 			assert.ErrorContains(t, err, want)
 		}
 	})
+}
+
+func TestTwoOptimizersOnOneBucketBothSeeAFailedPass(t *testing.T) {
+	for _, passes := range []int{1, 2} {
+		cluster(t, 2, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
+			a, b, bucket := one("a"), one("b"), floats(0, 0)
+			a.Grad, b.Grad = bucket.Slice(0, 1), bucket.Slice(1, 2)
+			cfg := horovod.OptimizerConfig{Passes: passes}
+			models := []model{plainModel(r, cfg, a), plainModel(r, cfg, b)}
+			stepBoth := func() (errs []error) {
+				for _, m := range models {
+					m.Step(ctx)
+					m.Flush(ctx)
+					errs = append(errs, m.Wait(ctx))
+				}
+				return errs
+			}
+			linalg.Fill(ctx, r.e, bucket, 777)
+			r.fail(ctx, b.Grad)
+			for _, err := range stepBoth() {
+				assert.ErrorContains(t, err, "boom")
+			}
+
+			_ = r.e.WaitAll(ctx)
+			copy(tensor.Data[float32](bucket), []float32{1, 1})
+			assert.Equal(t, []error{nil, nil}, stepBoth())
+			r.want(ctx, t, a.Value, -2)
+			r.want(ctx, t, b.Value, -2)
+		})
+	}
 }

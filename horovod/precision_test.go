@@ -45,7 +45,7 @@ func TestAnOverflowNamesItsRankAndItsCause(t *testing.T) {
 		"rank 1: compression overflowed: the gradient reaches 100000, which is not finite as float16": {[]horovod.Option{compress}, [2]float64{1, -100000}},
 		"rank 0: compression overflowed: the gradient reaches 65520,":                                 {[]horovod.Option{compress}, [2]float64{65520, 65519}},
 		"rank 1: compression overflowed: the gradient reaches 80000,":                                 {[]horovod.Option{compress, horovod.Prescale(4)}, [2]float64{1, 20000}},
-		"under compression to float16, combining the ranks' overflowed":                               {[]horovod.Option{compress}, [2]float64{40000, 40000}},
+		"gradients were combined under compression to float16":                                        {[]horovod.Option{compress}, [2]float64{40000, 40000}},
 		"rank 1: Prescale overflowed":                                                                 {[]horovod.Option{horovod.Prescale(1e30)}, [2]float64{1, 1e30}},
 		"":                                                                                            {[]horovod.Option{compress, horovod.Prescale(0.25)}, [2]float64{100000, 100000}},
 	} {
@@ -68,7 +68,7 @@ func TestAHugeGradientIsFiniteAndIsClipped(t *testing.T) {
 		m := plainModel(r, horovod.OptimizerConfig{ClipNorm: 2}, w)
 		m.pass(ctx, 0x1p600)
 		assert.NoError(t, m.Wait(ctx))
-		assert.Equal(t, []float64{0x1p601}, widened(m.Norm()))
+		assert.Equal(t, []float64{0x1p601}, widened(m.GradNorm()))
 		assert.Equal(t, []float64{-1, -1, -1, -1}, widened(w.Value))
 	})
 }
@@ -86,11 +86,11 @@ func (m model) scaledPass(ctx context.Context, value float64) {
 func TestLossScalingNeedsNoWaitAndIsUndoneBeforeClipping(t *testing.T) {
 	cluster(t, 2, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
 		w := horovod.Parameter{Name: "w", Value: floats(0), Grad: tensor.New[tensor.Float16](1)}
-		m := plainModel(r, horovod.OptimizerConfig{ReduceOp: collective.Average, ClipNorm: 4, LossScaling: &horovod.LossScaling{GrowEvery: 3}}, w)
+		m := plainModel(r, horovod.OptimizerConfig{ReduceOp: collective.Average, ClipNorm: 4, LossScaling: &horovod.LossScaleConfig{GrowEvery: 3}}, w)
 		norms := tensor.New[float64](8)
 		for i := range norms.Len() {
 			m.scaledPass(ctx, float64(1+2*r.Rank())) // 3 fits in float16 at a scale of 2¹⁴, and not at 2¹⁵
-			linalg.Copy(ctx, r.e, norms.Slice(i, i+1), m.Norm().Reshape(1))
+			linalg.Copy(ctx, r.e, norms.Slice(i, i+1), m.GradNorm().Reshape(1))
 		}
 		assert.NoError(t, r.e.WaitAll(ctx), "an overflow is no failure")
 		inf := math.Inf(1)
@@ -100,13 +100,13 @@ func TestLossScalingNeedsNoWaitAndIsUndoneBeforeClipping(t *testing.T) {
 
 		m.scaledPass(ctx, 0x1p-30) // without a scale, this would be 0 in float16
 		assert.NoError(t, m.Wait(ctx))
-		assert.Equal(t, []float64{0x1p-30}, widened(m.Norm()))
+		assert.Equal(t, []float64{0x1p-30}, widened(m.GradNorm()))
 	})
 }
 
 func TestLossScalingDoesNotHideAGradientThatIsNeverFinite(t *testing.T) {
 	cluster(t, 2, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
-		m := plainModel(r, horovod.OptimizerConfig{LossScaling: &horovod.LossScaling{Initial: 4}}, one("w"))
+		m := plainModel(r, horovod.OptimizerConfig{LossScaling: &horovod.LossScaleConfig{Initial: 4}}, one("w"))
 		for _, scale := range []float64{2, 1} {
 			m.scaledPass(ctx, []float64{1, math.NaN()}[r.Rank()])
 			assert.NoError(t, m.Wait(ctx))
@@ -116,5 +116,17 @@ func TestLossScalingDoesNotHideAGradientThatIsNeverFinite(t *testing.T) {
 		m.scaledPass(ctx, []float64{1, math.NaN()}[r.Rank()])
 		assertBlames(t, m.Wait(ctx), 1, "not finite")
 		r.want(ctx, t, m.params[0].Value, 0)
+	})
+}
+
+func TestALossScaleServesOneOptimizer(t *testing.T) {
+	cluster(t, 1, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
+		local, cfg := plainSGD(), horovod.OptimizerConfig{LossScaling: new(horovod.LossScaleConfig)}
+		earlier, later := modelWith(r, local, cfg, one("a")), modelWith(r, local, cfg, one("b"))
+		earlier.scaledPass(ctx, 1)
+		later.scaledPass(ctx, 1)
+		assert.ErrorContains(t, earlier.Wait(ctx), "has taken over the loss scale")
+		r.want(ctx, t, earlier.params[0].Value, 0)
+		r.want(ctx, t, later.params[0].Value, -1)
 	})
 }

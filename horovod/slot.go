@@ -12,9 +12,10 @@ import (
 
 // slot is one tensor of weights that an [Optimizer] steps, however many parameters name it.
 type slot struct {
-	name  string
-	value *tensor.Tensor
-	grads []*tensor.Tensor // more than one only for tied parameters
+	name     string
+	value    *tensor.Tensor
+	settings stepper.KeySettings
+	grads    []*tensor.Tensor // more than one only for tied parameters
 	// sum is what is all-reduced, in place. If it can be, it is the Grad itself. Otherwise the passes are added into it.
 	sum *tensor.Tensor
 	// checked orders the ops that tell an update about this gradient before the op that judges the update.
@@ -80,11 +81,16 @@ func newSlot(local *stepper.Optimizer, group []Parameter) (*slot, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.settings = key.KeySettings
 	for _, p := range group {
 		if err := checkGrad(p); err != nil {
 			return nil, err
 		}
-		if settings, err := local.ForKey(p.Name); err != nil || settings != key.KeySettings {
+		settings, err := local.ForKey(p.Name)
+		if err != nil {
+			return nil, fmt.Errorf("parameter %q: %w", p.Name, err)
+		}
+		if settings != s.settings {
 			return nil, fmt.Errorf("parameters %q and %q are one tensor, and ForKey gives them different settings", s.name, p.Name)
 		}
 		if !slices.ContainsFunc(s.grads, func(grad *tensor.Tensor) bool { return regionOf(grad) == regionOf(p.Grad) }) {
@@ -111,7 +117,7 @@ func checkOwnVariables(slots []*slot) error {
 // plan decides where the gradient is summed, and how it travels. sharedGrad says that another slot has the same Grad.
 func (s *slot) plan(cfg *OptimizerConfig, priority int, sharedGrad bool) {
 	dtype := s.grads[0].DType()
-	half := kernel.Wide(dtype) != dtype
+	half := kernel.IsHalf(dtype)
 	s.sum = s.grads[0]
 	if cfg.Passes > 1 || half || len(s.grads) > 1 || sharedGrad {
 		s.sum = tensor.Zeros(kernel.Wide(dtype), s.value.Shape()...)

@@ -44,7 +44,7 @@ func namedState(o *optim.Optimizer, params []Parameter) (map[string]*tensor.Tens
 		return nil, err
 	}
 	local, hasGrads := stepper.Of(o), len(unfrozen(params)) > 0
-	state := map[string]*tensor.Tensor{stepper.RateName: local.Rate.Share(), stepper.LossScaleName: local.LossScale}
+	state := map[string]*tensor.Tensor{stepper.RateName: local.Rate.Tensor, stepper.LossScaleName: local.LossScale}
 	for _, stepped := range groups {
 		if hasGrads {
 			stepped = unfrozen(stepped)
@@ -83,13 +83,13 @@ func (s *Session) BroadcastParameters(ctx context.Context, params []Parameter, r
 
 // BroadcastState pushes broadcasts of the state that o keeps for each parameter, of a learning rate that was set and of
 // the loss scale, under names that start with "state". It leaves out the parameters that [NewOptimizer] has found to
-// be frozen, or tied to another.
+// be frozen, or tied to another, unless o has state for them.
 func (s *Session) BroadcastState(ctx context.Context, o *optim.Optimizer, params []Parameter, root int) error {
 	if o == nil {
 		return fmt.Errorf("horovod: BroadcastState: %w", errNoOptimizer)
 	}
 	local := stepper.Of(o)
-	params = slices.DeleteFunc(byName(params), func(p Parameter) bool { return holdsNoWeights(p) || local.Stateless(p.Name) })
+	params = slices.DeleteFunc(byName(params), func(p Parameter) bool { return holdsNoWeights(p) || local.NeedsNoState(p.Name) })
 	states := make([][]*tensor.Tensor, len(params))
 	for i, p := range params {
 		var err error
@@ -108,7 +108,7 @@ func (s *Session) BroadcastState(ctx context.Context, o *optim.Optimizer, params
 	if len(params) > 0 {
 		suffix = " " + params[0].Name
 	}
-	s.broadcastShared(ctx, "state rate"+suffix, local.Rate.Share(), root)
+	s.broadcastShared(ctx, "state rate"+suffix, local.Rate.Tensor, root)
 	s.broadcastShared(ctx, "state scale"+suffix, local.LossScale, root)
 	return nil
 }

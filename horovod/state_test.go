@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/horovod"
 	"github.com/varflow/varflow/kvstore/modelstore"
 	"github.com/varflow/varflow/ops"
@@ -77,7 +78,7 @@ func TestRanksThatWouldDriftFailInstead(t *testing.T) {
 		"rank 1 has optimizer SGD with Momentum 0.9":                 func(s *settings) { s.Momentum = 0.9 },
 		"rank 1 has Rescale 2 and Clip 3 and MasterWeights true":     func(s *settings) { s.Rescale, s.Clip, s.MasterWeights = 2, 3, true },
 		"rank 1 has SkipUnused true":                                 func(s *settings) { s.SkipUnused = true },
-		"rank 0 has no LossScaling":                                  func(s *settings) { s.LossScaling = new(horovod.LossScaling) },
+		"rank 0 has no LossScaling":                                  func(s *settings) { s.LossScaling = new(horovod.LossScaleConfig) },
 		"rank 1 has allreduce (average)":                             func(s *settings) { s.ReduceOp = collective.Average },
 		"the ranks' learning rates range from 1 to 2, and this rank": func(s *settings) { s.LearningRate = 2 },
 		"the ranks' scheduled rates range from 0.25 to 1":            func(s *settings) { s.Schedule = optim.Warmup(4, nil) },
@@ -143,7 +144,7 @@ func TestAStoredStateResumes(t *testing.T) {
 			local := must(optim.NewAdamW(optim.Config{LearningRate: 0.001, WeightDecay: 0.1, MasterWeights: true}))
 			params := []horovod.Parameter{{Name: "w", Value: tensor.Wrap([]tensor.BFloat16{tensor.ToBFloat16(1)}), Grad: floats(0)}}
 			state := must(horovod.State(local, params))
-			return modelWith(r, local, horovod.OptimizerConfig{LossScaling: &horovod.LossScaling{GrowEvery: 2}}, params...), local, state
+			return modelWith(r, local, horovod.OptimizerConfig{LossScaling: &horovod.LossScaleConfig{GrowEvery: 2}}, params...), local, state
 		}
 		unbroken, local, want := start()
 		assert.NoError(t, local.SetLearningRate(0.003))
@@ -161,5 +162,27 @@ func TestAStoredStateResumes(t *testing.T) {
 		for name := range want {
 			assert.Equal(t, want[name].Buffer(), got[name].Buffer(), name)
 		}
+	})
+}
+
+func TestBroadcastStateLeavesOutOnlyWhatNobodySteps(t *testing.T) {
+	cluster(t, 2, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
+		// As in a GAN, each optimizer has the other's parameter as a frozen one.
+		local, a, b := must(optim.NewAdam(optim.Config{LearningRate: 1})), one("a"), one("b")
+		frozen := func(p horovod.Parameter) horovod.Parameter { return horovod.Parameter{Name: p.Name, Value: p.Value} }
+		never := frozen(one("never"))
+		modelWith(r, local, horovod.OptimizerConfig{}, a, frozen(b), never)
+		second := modelWith(r, local, horovod.OptimizerConfig{}, frozen(a), b, never)
+		moment := must(local.State("a", a.Value))[1]
+		linalg.Fill(ctx, r.e, moment, float64(5+r.Rank()))
+		assert.NoError(t, r.BroadcastState(ctx, local, second.params, 0))
+		r.want(ctx, t, moment, 5)
+		assert.NoError(t, r.e.WaitAll(ctx))
+		assert.Zero(t, must(local.State("never", never.Value))[1].Version())
+
+		// Once the broadcast has ended, the rate ties the optimizer to no engine.
+		other, w := must(engine.New(engine.Config{})), floats(0)
+		local.Step(ctx, other, "w", w, floats(1))
+		assert.NoError(t, other.Close(ctx))
 	})
 }

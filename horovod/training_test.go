@@ -111,7 +111,7 @@ func randomLocal(random *rand.Rand) func() *optim.Optimizer {
 		}),
 	}
 	build := pick(random, optim.NewSGD, optim.NewAdam, optim.NewAdamW,
-		func(cfg optim.Config) (*optim.Optimizer, error) { return optim.New(signRule, cfg) },
+		func(cfg optim.Config) (*optim.Optimizer, error) { return optim.NewFromRule(signRule, cfg) },
 		func(cfg optim.Config) (*optim.Optimizer, error) {
 			cfg.Momentum = 0.9
 			return optim.NewSGD(cfg)
@@ -135,7 +135,7 @@ func randomRun(random *rand.Rand) *run {
 		cfg: horovod.OptimizerConfig{
 			ReduceOp: pick(random, collective.Sum, collective.Average, collective.Average, horovod.Adasum),
 			ClipNorm: pick(random, 0, 3.0), SkipUnused: pick(random, false, true),
-			LossScaling: pick(random, nil, nil, &horovod.LossScaling{Initial: 1 << 14, GrowEvery: 2}, &horovod.LossScaling{Initial: 2}),
+			LossScaling: pick(random, nil, nil, &horovod.LossScaleConfig{Initial: 1 << 14, GrowEvery: 2}, &horovod.LossScaleConfig{Initial: 2}),
 		},
 	}
 	if r.weights == tensor.F64 {
@@ -268,7 +268,7 @@ func (tr *trainer) backward(ctx context.Context, p pass) {
 
 // watch pushes an op that notes the outcome of the update that was pushed last.
 func (tr *trainer) watch(ctx context.Context) {
-	got, outcome, norm := &result{failed: true}, tr.optimizer.Outcome(), tr.optimizer.Norm()
+	got, outcome, norm := &result{failed: true}, tr.optimizer.Outcome(), tr.optimizer.GradNorm()
 	tr.results = append(tr.results, got)
 	tr.e.Push(ctx, ops.Op{Name: "watch", Run: func(context.Context) error {
 		*got = result{applied: outcome.Applied(), norm: tensor.Data[float64](norm)[0]}
@@ -345,7 +345,7 @@ func TestRandomTrainingMatchesASerialOracle(t *testing.T) {
 					failures++
 				}
 			}
-			assert.Equal(t, failures, strings.Count(fmt.Sprint(err), `op "step"`), "seed %d: %v", seed, err)
+			assert.Equal(t, failures, strings.Count(fmt.Sprint(err), `op "update"`), "seed %d: %v", seed, err)
 			state := must(horovod.State(tr.local, tr.params))
 			assert.ElementsMatch(t, slices.Collect(maps.Keys(want.state)), slices.Collect(maps.Keys(state)), "seed %d", seed)
 			for name, expected := range want.state {

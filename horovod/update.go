@@ -11,20 +11,21 @@ import (
 
 // update is one update of an [Optimizer]: one or more passes, and then these ops.
 //
-//	for each slot   add (in each pass, unless in place) ─► all-reduce ─► check ─┐
-//	                                                                            ├─► judge ─► finish ─► step
-//	once            compare the ranks' settings, and which Grads they used ─────┘      └───► loss scale
+//	for each slot   accumulate (in each pass, unless in place) ─► all-reduce ─► check ─┐
+//	                                                                                   ├─► judge ─► finish ─► step
+//	once            compare the ranks' settings, and which Grads they used ────────────┘      └───► loss scale
 //
-// Every rank gets the same sums and the same errors from the collectives, so every rank's judge decides the same, and
-// no rank's context may hold back what follows.
+// Every rank gets the same sums and the same errors from the collectives, so every rank's judge decides the same.
+// No rank's context may then hold back what follows. So all these ops are pushed with a context that cannot end, and the
+// ops that contribute a gradient look at the caller's context themselves.
 //
 // The ops before the judge do not fail. They leave their errors here, and the judge fails once, with all of them. So an
 // update is one failure to the engine, however many gradients its cause has hit. The ops after the judge read the
 // outcome, and are skipped if it has failed.
 //
-// Each update has a value of its own, so that steps can be pushed ahead. After the pushes, its fields belong to its ops.
+// Steps may be pushed ahead of their running, so each update gets a new struct, whose fields its ops share in that order.
 type update struct {
-	*Optimizer
+	optimizer  *Optimizer
 	passes     int
 	gradients  []gradient // one for each slot
 	comparison comparison
@@ -35,46 +36,59 @@ type update struct {
 }
 
 func newUpdate(o *Optimizer) *update {
-	u := &update{Optimizer: o, gradients: make([]gradient, len(o.slots))}
+	u := &update{optimizer: o, gradients: make([]gradient, len(o.slots))}
 	for i, s := range o.slots {
-		u.gradients[i].slot = s
+		u.gradients[i] = gradient{optimizer: o, slot: s}
 	}
 	return u
 }
 
+// addPass takes the Grads as one backward pass has left them.
+func (u *update) addPass(ctx context.Context) {
+	u.passes++
+	for i := range u.gradients {
+		u.gradients[i].addPass(ctx)
+	}
+}
+
 // push pushes all that follows the last pass.
 func (u *update) push(ctx context.Context) {
-	e, committed := u.session.engine, context.WithoutCancel(ctx)
-	judged := []vars.Access{vars.Overwrite(u.outcome), vars.Read(u.scale)}
-	if len(u.slots) > 0 {
-		judged = append(judged, vars.Read(u.pushComparison(committed)))
+	o, e := u.optimizer, u.optimizer.session.engine
+	uncancellable := context.WithoutCancel(ctx)
+	judged := []vars.Access{vars.Overwrite(o.outcome), vars.Read(o.scale)}
+	if len(o.slots) > 0 {
+		compared := u.comparison.push(uncancellable, o, u.gradients)
+		judged = append(judged, vars.Read(compared))
 	}
-	for i := range u.gradients {
-		u.pushReduction(ctx, committed, &u.gradients[i])
-		judged = append(judged, vars.Read(u.slots[i].checked))
+	for i, s := range o.slots {
+		u.gradients[i].pushReduction(ctx)
+		judged = append(judged, vars.Read(s.checked))
 	}
-	e.Push(committed, ops.Op{Name: "step", Always: true, Run: u.judge}, judged...)
+	e.Push(uncancellable, ops.Op{Name: "update", Always: true, Run: u.judge}, judged...)
 
-	if u.scale.dynamic() {
-		e.Push(committed, ops.Op{Name: "loss scale", Run: func(context.Context) error {
-			u.scale.adjust(u.overflowed)
+	if o.scale.dynamic() {
+		e.Push(uncancellable, ops.Op{Name: "loss scale", Run: func(context.Context) error {
+			o.scale.adjust(u.overflowed)
 			return nil
-		}}, vars.Read(u.outcome), vars.Update(u.scale))
+		}}, vars.Read(o.outcome), vars.Update(o.scale))
 	}
-	// Slices of one bucket are finished one at a time. With those ops out of the way, the steps can run together.
+	// Finishing a gradient writes it, and a step reads it. If the two alternated, the steps of Grads that share a bucket
+	// would run one at a time.
 	for i := range u.gradients {
-		u.pushFinish(committed, &u.gradients[i])
+		u.gradients[i].pushFinish(uncancellable, &u.factor)
 	}
-	for i, s := range u.slots {
-		u.local.Step(committed, gate{u, i}, s.name, s.value, s.sum)
+	for i, s := range o.slots {
+		o.local.Step(uncancellable, gate{u, i}, s.name, s.value, s.sum)
 	}
 }
 
 // judge decides whether the update is applied, and by what its gradients are multiplied.
 func (u *update) judge(ctx context.Context) error {
-	result := tensor.Data[float64](u.norm)
-	u.outcome.applied, result[0] = false, math.NaN()
+	o := u.optimizer
+	gradNorm := tensor.Data[float64](o.gradNorm)
 	if err := u.failure(ops.InputErr(ctx)); err != nil {
+		o.outcome.applied = false
+		gradNorm[0] = math.NaN()
 		return err
 	}
 	norms := make([]float64, len(u.gradients))
@@ -82,30 +96,31 @@ func (u *update) judge(ctx context.Context) error {
 		norms[i] = u.gradients[i].norm
 		u.overflowed = u.overflowed || u.gradients[i].overflowed
 	}
-	norm := euclidean(norms) / u.scale.Value()
-	u.outcome.applied, result[0] = !u.overflowed, norm
-	u.factor = 1 / u.scale.Value()
-	if limit := u.cfg.ClipNorm; limit > 0 && norm > limit {
-		u.factor *= limit / norm
+	gradNorm[0] = euclidean(norms) / o.scale.Value()
+	o.outcome.applied = !u.overflowed
+
+	u.factor = 1 / o.scale.Value()
+	if limit := o.cfg.ClipNorm; limit > 0 && gradNorm[0] > limit && !u.overflowed {
+		u.factor *= limit / gradNorm[0]
 	}
 	return nil
 }
 
 // failure gathers the errors that the update's ops have left. input is the judge's own failed input, if any.
 func (u *update) failure(input error) error {
-	f := &stepError{gradients: len(u.gradients)}
-	if err := u.checkComparison(); err != nil {
-		f.add("", err)
+	failure := newUpdateError(len(u.gradients))
+	if err := u.comparison.verdict(u.optimizer); err != nil {
+		failure.add("", err)
 	}
 	for i := range u.gradients {
 		if g := &u.gradients[i]; g.err != nil {
-			f.add(g.failedOp, g.err)
+			failure.add(g.failedOp, g.err)
 		}
 	}
-	if len(f.causes) == 0 {
+	if len(failure.causes) == 0 {
 		return input
 	}
-	return f
+	return failure
 }
 
 // gate is a Pusher that makes the step of one slot depend on the judge.
@@ -122,5 +137,5 @@ func (g gate) Push(ctx context.Context, op ops.Op, access ...vars.Access) {
 		}
 		return step(ctx)
 	}
-	u.session.engine.Push(ctx, op, append(access, vars.Read(u.outcome))...)
+	u.optimizer.session.engine.Push(ctx, op, append(access, vars.Read(u.optimizer.outcome))...)
 }

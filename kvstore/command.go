@@ -89,3 +89,36 @@ func (s *Store) command(ctx context.Context, k kind, name string, body []byte) (
 	}
 	return answers, err
 }
+
+func (s *server) command(x *exchange) error {
+	body, err := x.body(nil)
+	if err != nil {
+		return err
+	}
+	var answer []byte
+	if x.kind == kindBuiltIn {
+		answer, err = s.builtIn(x.key, body)
+	} else if run := s.cfg.Commands[x.key]; run != nil {
+		answer, err = run(s.ctx, slices.Clone(body))
+	} else {
+		err = fmt.Errorf("unknown command %q", x.key)
+	}
+	if err == nil {
+		x.reply(answer, nil)
+	}
+	return err
+}
+
+func (s *server) builtIn(name string, body []byte) ([]byte, error) {
+	var b builtIn
+	if err := json.Unmarshal(body, &b); err != nil {
+		return nil, err
+	}
+	switch name {
+	case "set rate":
+		return nil, s.setRate(b.Rate)
+	case "get rate":
+		return s.rateText(), nil
+	}
+	return s.commandProfiler(name, b.ProfilerConfig)
+}

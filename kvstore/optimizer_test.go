@@ -74,7 +74,7 @@ func TestAStoreResumesHorovodsStateWithARuleAndMasterWeights(t *testing.T) {
 		return nil
 	}}
 	build := func(master bool) *optim.Optimizer {
-		o, err := optim.New(counting, optim.Config{LearningRate: 1, MasterWeights: master})
+		o, err := optim.NewFromRule(counting, optim.Config{LearningRate: 1, MasterWeights: master})
 		require.NoError(t, err)
 		return o
 	}

@@ -2,12 +2,10 @@ package kvstore
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -20,40 +18,13 @@ type profile struct {
 	file atomic.Pointer[string]
 }
 
-func (s *server) command(x *exchange) error {
-	body, err := x.body(nil)
-	if err != nil {
-		return err
-	}
-	var answer []byte
-	if x.kind == kindBuiltIn {
-		answer, err = s.builtIn(x.key, body)
-	} else if run := s.cfg.Commands[x.key]; run != nil {
-		answer, err = run(s.ctx, slices.Clone(body))
-	} else {
-		err = fmt.Errorf("unknown command %q", x.key)
-	}
-	if err == nil {
-		x.reply(answer, nil)
-	}
-	return err
-}
-
-func (s *server) builtIn(name string, body []byte) ([]byte, error) {
-	var b builtIn
-	if err := json.Unmarshal(body, &b); err != nil {
-		return nil, err
-	}
+func (s *server) commandProfiler(name string, cfg ProfilerConfig) ([]byte, error) {
 	switch p := &s.profile; {
-	case name == "set rate":
-		return nil, s.setRate(b.Rate)
-	case name == "get rate":
-		return s.rateText(), nil
-	case name == "configure" && b.File != "" && !filepath.IsLocal(b.File):
-		return nil, fmt.Errorf("%q is not a name within the server's folder", b.File)
+	case name == "configure" && cfg.File != "" && !filepath.IsLocal(cfg.File):
+		return nil, fmt.Errorf("%q is not a name within the server's folder", cfg.File)
 	case name == "configure":
-		p.file.Store(&b.File)
-		p.Configure(trace.Config{MaxBytes: b.MaxBytes, Rank: s.rank})
+		p.file.Store(&cfg.File)
+		p.Configure(trace.Config{MaxBytes: cfg.MaxBytes, Rank: s.rank})
 	case name == "start":
 		p.Start()
 	case name == "stop":

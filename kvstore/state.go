@@ -60,7 +60,7 @@ func (s *server) state(p *part, x *exchange) (err error) {
 	}
 
 	pieces, err := parseState(body)
-	if o, ok := s.cfg.Updater.(stepper.Holder); ok && stepper.Of(o).KeepsResidual(p.dtype) && len(pieces) == len(tensors)-1 {
+	if o, ok := s.cfg.Updater.(stepper.Holder); ok && stepper.Of(o).KeepsRemainder(p.dtype) && len(pieces) == len(tensors)-1 {
 		// The state was saved without master weights, so their rounding has dropped nothing yet.
 		pieces = append(pieces, statePiece{dtype: tensor.F32, data: make([]byte, p.n*tensor.F32.Size())})
 	}

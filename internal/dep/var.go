@@ -26,9 +26,10 @@ type Var struct {
 	failure *Failure
 	name    string
 
-	// These two belong to pushers, and are here because only a Clear writes them.
-	lastClear, writeBeforeClear uint64
-	_                           [16]byte
+	// If the last writer has the number uncounted, LastWrite gives lastCounted instead. These two belong to pushers, but
+	// are so seldom written that they can share the workers' line. The pushers' is full.
+	uncounted, lastCounted uint64
+	_                      [16]byte
 }
 
 // NewVar returns a variable with a name.
@@ -90,15 +91,32 @@ func (v *Var) Disown() {
 		return
 	}
 	defer g.Unlock()
-	if g.retired && !v.inUse() {
+	if g.retired && !v.inUseLocked() {
 		v.writer, v.readers = Handle{}, nil
-		v.lastClear, v.writeBeforeClear = 0, 0
+		v.uncounted, v.lastCounted = 0, 0
 		v.owner.Store(nil)
 	}
 }
 
-// inUse tells whether any op that names the variable has yet to end. It needs the owner's lock.
-func (v *Var) inUse() bool { return v.writer.Live() || slices.ContainsFunc(v.readers, Handle.Live) }
+// lockOwner returns the graph that v belongs to, locked, or nil if there is none.
+func (v *Var) lockOwner() *Graph {
+	for {
+		g := v.owner.Load()
+		if g == nil {
+			return nil
+		}
+		g.Lock()
+		if g.Owns(v) {
+			return g
+		}
+		g.Unlock()
+	}
+}
+
+// inUseLocked tells whether any op that names the variable has yet to end.
+func (v *Var) inUseLocked() bool {
+	return v.writer.Live() || slices.ContainsFunc(v.readers, Handle.Live)
+}
 
 // makeRoom frees a place in readers. It drops those that have ended, so a variable that is only ever read does not
 // grow, and leaves at least half the slice empty, so the cost per reader is constant. A list shorter than keep is

@@ -149,16 +149,18 @@ func Accumulate(sum, x tensor.Buffer) {
 	}
 }
 
-// Subtract sets dst to a - b, and spoils b. Neither may be shorter than dst.
+// Subtract sets dst to a - b. Neither may be shorter than dst, and a must not overlap it.
 func Subtract(dst, a, b []float32) {
-	b = b[:len(dst)]
-	active.f32.scale(b, b, -1)
-	active.f32.combine[Sum](dst, a, b)
+	active.f32.scale(dst, b[:len(dst)], -1)
+	active.f32.combine[Sum](dst, a, dst)
 }
+
+// IsHalf tells whether dtype is one of the two half floats.
+func IsHalf(dtype tensor.DType) bool { return dtype == tensor.F16 || dtype == tensor.BF16 }
 
 // Wide returns the dtype in which sums of dtype are taken.
 func Wide(dtype tensor.DType) tensor.DType {
-	if dtype == tensor.F16 || dtype == tensor.BF16 {
+	if IsHalf(dtype) {
 		return tensor.F32
 	}
 	return dtype

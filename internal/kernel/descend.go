@@ -23,7 +23,7 @@ const (
 )
 
 // Moments returns how many numbers the formula keeps for each weight.
-func (f Formula) Moments() int { return int(f) }
+func (f Formula) Moments() int { return [formulaCount]int{Plain: 0, Momentum: 1, Adam: 2}[f] }
 
 // Descent is a formula, and its numbers for one step.
 type Descent struct {

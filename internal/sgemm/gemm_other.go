@@ -9,7 +9,7 @@ import (
 	"gonum.org/v1/gonum/blas/blas32"
 )
 
-// kernel stands for the assembly, of which this build has none.
+// kernel stands for the assembly, of which this build has none. It is here so that the callers compile.
 type kernel struct{ name string }
 
 var kernels []*kernel

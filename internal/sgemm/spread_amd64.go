@@ -45,7 +45,7 @@ func (p *product) spread(ctx context.Context) {
 func (p product) computeParts(ctx context.Context, limit int) {
 	height, width := p.partShape(limit)
 	across := ceilDiv(p.n, width)
-	fanout.Do(ctx, "gemm part", ceilDiv(p.m, height)*across, func(index int) {
+	fanout.Do(ctx, "part of gemm", ceilDiv(p.m, height)*across, func(index int) {
 		i, j := index/across*height, index%across*width
 		part := p
 		part.m, part.n = min(height, p.m-i), min(width, p.n-j)

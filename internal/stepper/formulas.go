@@ -15,7 +15,7 @@ type SGD struct{ Momentum float64 }
 
 func (r SGD) String() string { return fmt.Sprintf("SGD with Momentum %v", r.Momentum) }
 
-// StateSize implements [Rule].
+// StateSize implements [Algorithm].
 func (r SGD) StateSize() (moments, scalars int) { return r.formula().Moments(), 0 }
 
 func (r SGD) formula() kernel.Formula {
@@ -25,7 +25,7 @@ func (r SGD) formula() kernel.Formula {
 	return kernel.Momentum
 }
 
-// Apply implements [Rule].
+// Apply implements [Algorithm].
 func (r SGD) Apply(ctx context.Context, s *Step) error {
 	s.descend(ctx, &kernel.Descent{
 		Formula: r.formula(), Rate: s.rate, Rescale: s.rescale, Clip: s.clip, Decay: s.decay, Beta1: r.Momentum,
@@ -47,10 +47,10 @@ func (r Adam) String() string {
 	return fmt.Sprintf("%s with Beta1 %v, Beta2 %v and Epsilon %v", name, r.Beta1, r.Beta2, r.Epsilon)
 }
 
-// StateSize implements [Rule].
+// StateSize implements [Algorithm].
 func (Adam) StateSize() (moments, scalars int) { return kernel.Adam.Moments(), 0 }
 
-// Apply implements [Rule].
+// Apply implements [Algorithm].
 func (r Adam) Apply(ctx context.Context, s *Step) error {
 	// The corrections of the moments' bias are the same for all weights, so they go into the rate and the epsilon.
 	correction1, correction2 := 1-Power(r.Beta1, s.number), math.Sqrt(1-Power(r.Beta2, s.number))
@@ -83,13 +83,13 @@ func Power(x float64, n int) float64 {
 
 // descend applies a formula to all the weights, on as many workers as they are worth.
 func (s *Step) descend(ctx context.Context, d *kernel.Descent) {
-	all := operands{weights: s.weights.Buffer(), grad: s.grad.Buffer(), residual: s.key.residual}
-	for i, moment := range s.key.ofRule {
+	all := operands{weights: s.weights.Buffer(), grad: s.grad.Buffer(), remainder: s.key.remainder}
+	for i, moment := range s.key.algorithmState {
 		all.moments[i] = moment.Buffer()
 	}
-	fanout.Ranges(ctx, "help step", all.weights.Len(), func(_, from, to int) {
+	fanout.Ranges(ctx, "part of step", all.weights.Len(), func(_, from, to int) {
 		part := all.slice(from, to)
-		if isHalf(part.weights.DType()) || isHalf(part.grad.DType()) {
+		if kernel.IsHalf(part.weights.DType()) || kernel.IsHalf(part.grad.DType()) {
 			descendWidened(d, &part)
 		} else {
 			d.Apply(part.weights, part.grad, part.moments[0], part.moments[1])
@@ -99,35 +99,35 @@ func (s *Step) descend(ctx context.Context, d *kernel.Descent) {
 
 // descendWidened takes half floats through float32, in blocks that stay in the first-level cache.
 func descendWidened(d *kernel.Descent, all *operands) {
-	room := borrowScratch()
-	defer room.giveBack()
+	tmp := borrowScratch()
+	defer tmp.giveBack()
 	for from := 0; from < all.weights.Len(); from += blockLength {
 		b := all.slice(from, min(from+blockLength, all.weights.Len()))
 		weights, grad := b.weights, b.grad
-		if isHalf(grad.DType()) {
-			grad = tensor.BufferOf(room.grad[:grad.Len()])
-			kernel.Widen(room.grad[:], b.grad)
+		if kernel.IsHalf(grad.DType()) {
+			grad = tensor.BufferOf(tmp.grad[:grad.Len()])
+			kernel.Widen(tmp.grad[:], b.grad)
 		}
-		if !isHalf(weights.DType()) {
+		if !kernel.IsHalf(weights.DType()) {
 			d.Apply(weights, grad, b.moments[0], b.moments[1])
 			continue
 		}
-		master := room.master[:weights.Len()]
-		room.widenWeights(master, weights, b.residual)
+		master := tmp.master[:weights.Len()]
+		tmp.widenWeights(master, weights, b.remainder)
 		d.Apply(tensor.BufferOf(master), grad, b.moments[0], b.moments[1])
-		room.narrowWeights(weights, b.residual, master)
+		tmp.narrowWeights(weights, b.remainder, master)
 	}
 }
 
 // operands is the memory of a step. What the step lacks is the zero Buffer.
 type operands struct {
-	weights, grad, residual tensor.Buffer
-	moments                 [2]tensor.Buffer
+	weights, grad, remainder tensor.Buffer
+	moments                  [2]tensor.Buffer
 }
 
 func (o *operands) slice(from, to int) operands {
 	return operands{
-		weights: o.weights.Slice(from, to), grad: o.grad.Slice(from, to), residual: sliceIfAny(o.residual, from, to),
+		weights: o.weights.Slice(from, to), grad: o.grad.Slice(from, to), remainder: sliceIfAny(o.remainder, from, to),
 		moments: [2]tensor.Buffer{sliceIfAny(o.moments[0], from, to), sliceIfAny(o.moments[1], from, to)},
 	}
 }

@@ -9,10 +9,9 @@ import (
 )
 
 // A half-float weight is stepped as a float32, its master, and then rounded. Under MasterWeights the state keeps the
-// residual, which is the master less the rounded weight, and not the master itself. So the weight remains the truth:
-// a residual of zeros fits any weights, and one that is left over from other weights is too small to show, or is dropped.
-
-func isHalf(dtype tensor.DType) bool { return kernel.Wide(dtype) != dtype }
+// remainder, which is the master less the rounded weight, and not the master itself. So the weight remains the truth.
+// A remainder of zero fits any weight. If someone has overwritten the weight, adding the old remainder either still
+// rounds to the new weight, and does no harm, or does not, and the remainder is dropped.
 
 // blockLength is the most elements that go through a scratch at once.
 const blockLength = 1024
@@ -25,39 +24,39 @@ type scratch struct {
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
 func borrowScratch() *scratch {
-	room, _ := scratches.Get().(*scratch)
-	return room
+	tmp, _ := scratches.Get().(*scratch)
+	return tmp
 }
 
-func (room *scratch) giveBack() { scratches.Put(room) }
+func (tmp *scratch) giveBack() { scratches.Put(tmp) }
 
-// widenWeights sets master to a block of half-float weights plus their residual, which may be the zero Buffer.
-func (room *scratch) widenWeights(master []float32, weights, residual tensor.Buffer) {
+// widenWeights sets master to a block of half-float weights plus their remainder, which may be the zero Buffer.
+func (tmp *scratch) widenWeights(master []float32, weights, remainder tensor.Buffer) {
 	kernel.Widen(master, weights)
-	if residual.DType() == 0 {
+	if remainder.DType() == 0 {
 		return
 	}
-	kernel.Accumulate(tensor.BufferOf(master), residual)
+	kernel.Accumulate(tensor.BufferOf(master), remainder)
 
 	// A master rounds to its weight, unless someone has overwritten that.
-	rounded := tensor.BufferOfHalves(weights.DType(), room.rounded[:len(master)])
+	rounded := tensor.BufferOfHalves(weights.DType(), tmp.rounded[:len(master)])
 	kernel.Narrow(rounded, master)
 	if bytes.Equal(rounded.Bytes(), weights.Bytes()) {
 		return
 	}
-	kernel.Widen(room.wide[:], weights)
+	kernel.Widen(tmp.wide[:], weights)
 	for i, bits := range tensor.Elements[uint16](weights) {
-		if room.rounded[i] != bits {
-			master[i] = room.wide[i]
+		if tmp.rounded[i] != bits {
+			master[i] = tmp.wide[i]
 		}
 	}
 }
 
-// narrowWeights rounds a block of masters to weights, and keeps what that drops in residual, unless it is the zero Buffer.
-func (room *scratch) narrowWeights(weights, residual tensor.Buffer, master []float32) {
+// narrowWeights rounds a block of masters to weights, and keeps what that drops in remainder, unless it is the zero Buffer.
+func (tmp *scratch) narrowWeights(weights, remainder tensor.Buffer, master []float32) {
 	kernel.Narrow(weights, master)
-	if residual.DType() != 0 {
-		kernel.Widen(room.wide[:], weights)
-		kernel.Subtract(tensor.Elements[float32](residual), master, room.wide[:])
+	if remainder.DType() != 0 {
+		kernel.Widen(tmp.wide[:], weights)
+		kernel.Subtract(tensor.Elements[float32](remainder), master, tmp.wide[:])
 	}
 }

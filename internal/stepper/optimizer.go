@@ -5,12 +5,13 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/varflow/varflow/internal/kernel"
 	"github.com/varflow/varflow/tensor"
 )
 
-// Settings are those of optim.Config that all rules share, checked, and with their defaults filled in.
+// Settings are those of optim.Config that all algorithms share, checked, and with their defaults filled in.
 type Settings struct {
 	LearningRate               float64
 	Schedule                   func(step int) float64 // may be nil
@@ -32,33 +33,35 @@ type Optimizer struct {
 	// LossScale is two float64 for a horovod.Optimizer that scales its loss. They are kept here so that they are saved
 	// and broadcast with the rest.
 	LossScale *tensor.Tensor
+	// LossScalers counts the horovod.Optimizers that have been made to scale their loss. LossScale is the last one's.
+	LossScalers atomic.Int64
 
-	rule Rule
+	algorithm Algorithm
 
 	mu        sync.Mutex
 	keys      map[string]*Key
-	stateless map[string]bool
+	unstepped map[string]bool
 }
 
 // Key is what an optimizer keeps for one tensor of weights.
 type Key struct {
 	KeySettings
-	// Tensors is a count of steps, the rule's moments and scalars, and last the residual of master weights, if any.
+	// Tensors is a count of steps, the algorithm's moments and scalars, and last the remainder of master weights, if any.
 	Tensors []*tensor.Tensor
 
-	name     string
-	ofRule   []*tensor.Tensor // the moments and scalars
-	residual tensor.Buffer    // the zero Buffer without master weights
+	name           string
+	algorithmState []*tensor.Tensor // the moments and scalars
+	remainder      tensor.Buffer    // the zero Buffer without master weights
 	// The weights that the state was made for.
 	dtype tensor.DType
 	shape []int
 }
 
 // New returns the handle of a new optimizer.
-func New(rule Rule, settings Settings) Handle {
+func New(algorithm Algorithm, settings Settings) Handle {
 	return Handle{&Optimizer{
 		Settings: settings, Rate: newRate(settings.LearningRate), LossScale: tensor.New[float64](2),
-		rule: rule, keys: map[string]*Key{}, stateless: map[string]bool{},
+		algorithm: algorithm, keys: map[string]*Key{}, unstepped: map[string]bool{},
 	}}
 }
 
@@ -88,36 +91,38 @@ func (o *Optimizer) addKey(name string, settings KeySettings, weights *tensor.Te
 		return k
 	}
 	k := &Key{KeySettings: settings, name: name, dtype: weights.DType(), shape: weights.Shape()}
-	moments, scalars := o.rule.StateSize()
+	moments, scalars := o.algorithm.StateSize()
 	for range moments {
-		k.ofRule = append(k.ofRule, tensor.Zeros(kernel.Wide(k.dtype), k.shape...))
+		k.algorithmState = append(k.algorithmState, tensor.Zeros(kernel.Wide(k.dtype), k.shape...))
 	}
 	for range scalars {
-		k.ofRule = append(k.ofRule, tensor.New[float64]())
+		k.algorithmState = append(k.algorithmState, tensor.New[float64]())
 	}
-	k.Tensors = append([]*tensor.Tensor{tensor.New[int64]()}, k.ofRule...)
-	if o.KeepsResidual(k.dtype) {
-		residual := tensor.New[float32](k.shape...)
-		k.Tensors, k.residual = append(k.Tensors, residual), residual.Buffer()
+	k.Tensors = append([]*tensor.Tensor{tensor.New[int64]()}, k.algorithmState...)
+	if o.KeepsRemainder(k.dtype) {
+		remainder := tensor.New[float32](k.shape...)
+		k.Tensors, k.remainder = append(k.Tensors, remainder), remainder.Buffer()
 	}
 	o.keys[name] = k
 	return k
 }
 
 func (o *Optimizer) checkFit(k *Key, weights *tensor.Tensor) error {
-	moments, _ := o.rule.StateSize()
+	moments, _ := o.algorithm.StateSize()
 	dtype, sameShape := weights.DType(), slices.Equal(k.shape, weights.Shape())
 	switch {
 	case moments > 0 && (!sameShape || kernel.Wide(dtype) != kernel.Wide(k.dtype)):
-		return fmt.Errorf("key %q: the weights are %v, but its state is %v", k.name, weights, k.ofRule[0])
-	case (o.KeepsResidual(dtype) || o.KeepsResidual(k.dtype)) && (!sameShape || dtype != k.dtype):
+		return fmt.Errorf("key %q: the weights are %v, but its state is %v", k.name, weights, k.algorithmState[0])
+	case (o.KeepsRemainder(dtype) || o.KeepsRemainder(k.dtype)) && (!sameShape || dtype != k.dtype):
 		return fmt.Errorf("key %q: the weights are %v, but its state is for %v%v", k.name, weights, k.dtype, k.shape)
 	}
 	return nil
 }
 
-// KeepsResidual tells whether the state of weights of this dtype ends with a residual.
-func (o *Optimizer) KeepsResidual(dtype tensor.DType) bool { return o.MasterWeights && isHalf(dtype) }
+// KeepsRemainder tells whether the state of weights of this dtype ends with a remainder.
+func (o *Optimizer) KeepsRemainder(dtype tensor.DType) bool {
+	return o.MasterWeights && kernel.IsHalf(dtype)
+}
 
 // Reset forgets the state of a key.
 func (o *Optimizer) Reset(name string) {
@@ -126,18 +131,18 @@ func (o *Optimizer) Reset(name string) {
 	delete(o.keys, name)
 }
 
-// SetStateless notes whether a key names a parameter that is never stepped, so that no state need be made for it.
-func (o *Optimizer) SetStateless(name string, stateless bool) {
+// NoteUnstepped says that some horovod.Optimizer has a parameter of this name that it does not step.
+func (o *Optimizer) NoteUnstepped(name string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.stateless[name] = stateless
+	o.unstepped[name] = true
 }
 
-// Stateless returns what SetStateless last noted.
-func (o *Optimizer) Stateless(name string) bool {
+// NeedsNoState tells whether a parameter has been noted as unstepped, and nobody else has made state for it.
+func (o *Optimizer) NeedsNoState(name string) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return o.stateless[name]
+	return o.unstepped[name] && o.keys[name] == nil
 }
 
 // Steps counts the key's steps. It may be called by an op that declares the state.
@@ -150,7 +155,7 @@ func (o *Optimizer) NextRate(k *Key, rate float64) (float64, error) {
 	}
 	if o.Schedule != nil {
 		factor := o.Schedule(int(k.Steps() + 1))
-		if err := Within("the schedule's factor", factor, math.Inf(1)); err != nil {
+		if err := CheckRange("the schedule's factor", factor, math.Inf(1)); err != nil {
 			return 0, err
 		}
 		rate *= factor
@@ -164,13 +169,13 @@ func (o *Optimizer) Remembers(k *Key) bool { return len(k.Tensors) > 1 || o.Sche
 // Describe lists the settings that never change, for ranks to compare. Each item is a name, a space and a value.
 func (o *Optimizer) Describe() []string {
 	return []string{
-		"optimizer " + o.rule.String(), fmt.Sprint("Rescale ", o.Rescale), fmt.Sprint("Clip ", o.Clip),
+		"optimizer " + o.algorithm.String(), fmt.Sprint("Rescale ", o.Rescale), fmt.Sprint("Clip ", o.Clip),
 		fmt.Sprint("WeightDecay ", o.WeightDecay), fmt.Sprint("MasterWeights ", o.MasterWeights),
 	}
 }
 
-// Within returns an error unless value is at least 0 and less than limit.
-func Within(name string, value, limit float64) error {
+// CheckRange returns an error unless value is at least 0 and less than limit.
+func CheckRange(name string, value, limit float64) error {
 	if value >= 0 && value < limit {
 		return nil
 	}

@@ -11,14 +11,14 @@ import (
 	"github.com/varflow/varflow/vars"
 )
 
-// Rule is the arithmetic of an optimizer: an [SGD], an [Adam] or a [Custom] one.
-type Rule interface {
-	// String names the rule and its settings.
+// Algorithm is the arithmetic of an optimizer: an [SGD], an [Adam] or a [UserRule].
+type Algorithm interface {
+	// String names the algorithm and its settings.
 	fmt.Stringer
-	// StateSize counts the tensors that the rule keeps for a key: those with an element for each weight, and scalars.
+	// StateSize counts the tensors that the algorithm keeps for a key: those with an element for each weight, and scalars.
 	StateSize() (moments, scalars int)
 
-	// Apply changes the step's weights, and the rule's own state.
+	// Apply changes the step's weights, and the algorithm's own state.
 	Apply(ctx context.Context, s *Step) error
 }
 
@@ -34,7 +34,8 @@ type Step struct {
 // Step pushes an op that reads grad, and updates weights and the state of key.
 func (o *Optimizer) Step(ctx context.Context, p ops.Pusher, key string, weights, grad *tensor.Tensor) {
 	k, invalid := o.keyToStep(key, weights, grad)
-	access, rate := o.Rate.ForOp(append(make([]vars.Access, 0, 8), vars.Read(grad), vars.Update(weights)))
+	access := append(make([]vars.Access, 0, 8), vars.Read(grad), vars.Update(weights))
+	access, rate := o.Rate.ForOp(access)
 	if invalid == nil {
 		for _, t := range k.Tensors {
 			access = append(access, vars.Update(t))
@@ -55,14 +56,14 @@ func (o *Optimizer) Update(ctx context.Context, key string, weights, grad *tenso
 	return o.take(ctx, k, rate, weights, grad)
 }
 
-// Fits tells whether grad can be the gradient of weights. Half floats and float32 go together in any mix.
-func Fits(weights, grad *tensor.Tensor) bool {
+// GradFits tells whether grad can be the gradient of weights. Half floats and float32 go together in any mix.
+func GradFits(weights, grad *tensor.Tensor) bool {
 	return weights != nil && grad != nil &&
 		kernel.Wide(weights.DType()) == kernel.Wide(grad.DType()) && slices.Equal(weights.Shape(), grad.Shape())
 }
 
 func (o *Optimizer) keyToStep(key string, weights, grad *tensor.Tensor) (*Key, error) {
-	if !Fits(weights, grad) {
+	if !GradFits(weights, grad) {
 		return nil, fmt.Errorf("key %q: the weights are %v and the gradient %v", key, weights, grad)
 	}
 	return o.Key(key, weights)
@@ -80,7 +81,7 @@ func (o *Optimizer) take(ctx context.Context, k *Key, learningRate float64, weig
 	if k.NoDecay {
 		s.decay = 0
 	}
-	if err := o.rule.Apply(ctx, s); err != nil {
+	if err := o.algorithm.Apply(ctx, s); err != nil {
 		return err
 	}
 	tensor.Data[int64](k.Tensors[0])[0]++

@@ -46,7 +46,7 @@ type KeyConfig struct {
 }
 
 func (c *Config) check() error {
-	inf, within := math.Inf(1), stepper.Within
+	inf, within := math.Inf(1), stepper.CheckRange
 	return errors.Join(
 		stepper.CheckRate(c.LearningRate),
 		within("Rescale", math.Abs(c.Rescale), inf), within("Clip", c.Clip, inf),
@@ -70,5 +70,5 @@ func (c *Config) keySettings(key string) (stepper.KeySettings, error) {
 		own = c.ForKey(key)
 	}
 	own.RateFactor = cmp.Or(own.RateFactor, 1)
-	return stepper.KeySettings(own), stepper.Within("RateFactor", own.RateFactor, math.Inf(1))
+	return stepper.KeySettings(own), stepper.CheckRange("RateFactor", own.RateFactor, math.Inf(1))
 }

@@ -39,7 +39,7 @@ func newAdam(rule stepper.Adam, cfg Config) (*Optimizer, error) {
 	return newOptimizer(rule, cfg)
 }
 
-func newOptimizer(rule stepper.Rule, cfg Config) (*Optimizer, error) {
+func newOptimizer(rule stepper.Algorithm, cfg Config) (*Optimizer, error) {
 	if err := cfg.check(); err != nil {
 		return nil, err
 	}

@@ -30,7 +30,7 @@ func TestOneOptimizerServesTwoEngines(t *testing.T) {
 func TestARateThatIsStateIsSetInPushOrder(t *testing.T) {
 	ctx, e := t.Context(), must(engine.New(engine.Config{MaxPending: 3}))
 	o := must(optim.NewSGD(optim.Config{LearningRate: 1}))
-	rate, w, grad := stepper.Of(o).Rate.Share(), tensorOf(tensor.F32, 0), tensorOf(tensor.F32, 1)
+	rate, w, grad := stepper.Of(o).Rate.Tensor, tensorOf(tensor.F32, 0), tensorOf(tensor.F32, 1)
 
 	release := make(chan struct{})
 	e.Push(ctx, ops.Op{Run: func(context.Context) error { <-release; return nil }}, vars.Write(rate))

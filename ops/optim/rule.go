@@ -9,7 +9,7 @@ import (
 	"github.com/varflow/varflow/tensor"
 )
 
-// Rule is the arithmetic of an optimizer of your own. [New] adds the rest: schedules, rescaling and clipping, settings
+// Rule is the arithmetic of an optimizer of your own. [NewFromRule] adds the rest: schedules, rescaling and clipping, settings
 // by key, half floats, and state that is saved and broadcast.
 type Rule struct {
 	// Name tells this rule from others. Ranks compare it, so put the rule's own settings in it.
@@ -40,8 +40,8 @@ type RuleStep struct {
 
 const maxRuleTensors = 64
 
-// New returns an optimizer that steps by a rule of your own.
-func New(rule Rule, cfg Config) (*Optimizer, error) {
+// NewFromRule returns an optimizer that steps by a rule of your own.
+func NewFromRule(rule Rule, cfg Config) (*Optimizer, error) {
 	switch {
 	case rule.Apply == nil:
 		return nil, errors.New("optim: the rule has no Apply")
@@ -50,8 +50,8 @@ func New(rule Rule, cfg Config) (*Optimizer, error) {
 	case cfg.Momentum != 0 || cfg.hasAdamSettings():
 		return nil, errors.New("optim: Momentum, Beta1, Beta2 and Epsilon are for SGD and Adam: a rule has settings of its own")
 	}
-	return newOptimizer(stepper.Custom{
+	return newOptimizer(stepper.UserRule{
 		Name: rule.Name, Moments: rule.Moments, Scalars: rule.Scalars,
-		Func: func(ctx context.Context, s stepper.CustomStep) error { return rule.Apply(ctx, RuleStep(s)) },
+		Func: func(ctx context.Context, s stepper.RuleStep) error { return rule.Apply(ctx, RuleStep(s)) },
 	}, cfg)
 }

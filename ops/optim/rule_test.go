@@ -16,7 +16,7 @@ import (
 	"github.com/varflow/varflow/tensor"
 )
 
-func ExampleNew() {
+func ExampleNewFromRule() {
 	ctx := context.Background()
 	e, _ := engine.New(engine.Config{})
 
@@ -28,7 +28,7 @@ func ExampleNew() {
 		}
 		return nil
 	}}
-	optimizer, err := optim.New(adagrad, optim.Config{LearningRate: 0.5})
+	optimizer, err := optim.NewFromRule(adagrad, optim.Config{LearningRate: 0.5})
 
 	w := tensor.Wrap([]float32{1})
 	optimizer.Step(ctx, e, "w", w, tensor.Wrap([]float32{3}))
@@ -54,7 +54,7 @@ func ExampleConfig_forKey() {
 func TestARuleGetsWhatTheBuiltInOnesUse(t *testing.T) {
 	ctx, e := start(t)
 	var seen []string
-	o := must(optim.New(optim.Rule{Moments: 1, Scalars: 1, Apply: func(_ context.Context, s optim.RuleStep) error {
+	o := must(optim.NewFromRule(optim.Rule{Moments: 1, Scalars: 1, Apply: func(_ context.Context, s optim.RuleStep) error {
 		seen = append(seen, fmt.Sprintf("%s %d %.2f %v %v %v %v", s.Key, s.Number, s.Rate, s.WeightDecay, s.Weights, valuesOf(s.Grad), s.State))
 		tensor.Data[float32](s.Weights)[0] -= 0x1p-10
 		return nil
@@ -73,7 +73,7 @@ func TestARuleGetsWhatTheBuiltInOnesUse(t *testing.T) {
 
 func TestARuleThatFailsFailsItsWeights(t *testing.T) {
 	ctx, e := start(t)
-	o := must(optim.New(optim.Rule{Apply: func(context.Context, optim.RuleStep) error { return io.EOF }}, optim.Config{LearningRate: 1}))
+	o := must(optim.NewFromRule(optim.Rule{Apply: func(context.Context, optim.RuleStep) error { return io.EOF }}, optim.Config{LearningRate: 1}))
 	w := tensorOf(tensor.F32, 1)
 	o.Step(ctx, e, "w", w, tensorOf(tensor.F32, 1))
 	require.ErrorIs(t, e.Wait(ctx, w), io.EOF)
@@ -82,10 +82,10 @@ func TestARuleThatFailsFailsItsWeights(t *testing.T) {
 func TestBadRulesAndKeySettings(t *testing.T) {
 	apply := func(context.Context, optim.RuleStep) error { return nil }
 	for want, rule := range map[string]optim.Rule{"no Apply": {}, "-1 moments": {Moments: -1, Apply: apply}, "65 scalars": {Scalars: 65, Apply: apply}} {
-		_, err := optim.New(rule, optim.Config{LearningRate: 1})
+		_, err := optim.NewFromRule(rule, optim.Config{LearningRate: 1})
 		require.ErrorContains(t, err, want)
 	}
-	_, err := optim.New(optim.Rule{Apply: apply}, optim.Config{LearningRate: 1, Momentum: 0.9})
+	_, err := optim.NewFromRule(optim.Rule{Apply: apply}, optim.Config{LearningRate: 1, Momentum: 0.9})
 	require.ErrorContains(t, err, "settings of its own")
 
 	o := must(optim.NewSGD(optim.Config{LearningRate: 1, ForKey: func(string) optim.KeyConfig { return optim.KeyConfig{RateFactor: -1} }}))

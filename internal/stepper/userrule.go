@@ -11,16 +11,16 @@ import (
 	"github.com/varflow/varflow/vars"
 )
 
-// Custom is a user's rule. It sees whole tensors of float32 or float64, since it may need more than one weight at a
+// UserRule is a user's rule. It sees whole tensors of float32 or float64, since it may need more than one weight at a
 // time, such as their norm.
-type Custom struct {
+type UserRule struct {
 	Name             string
 	Moments, Scalars int
-	Func             func(ctx context.Context, s CustomStep) error
+	Func             func(ctx context.Context, s RuleStep) error
 }
 
-// CustomStep has the fields of optim.RuleStep.
-type CustomStep struct {
+// RuleStep has the fields of optim.RuleStep.
+type RuleStep struct {
 	Key               string
 	Number            int
 	Rate, WeightDecay float64
@@ -28,28 +28,29 @@ type CustomStep struct {
 	State             []*tensor.Tensor
 }
 
-func (r Custom) String() string {
+func (r UserRule) String() string {
 	return fmt.Sprintf("%q with %d moments and %d scalars", r.Name, r.Moments, r.Scalars)
 }
 
-// StateSize implements [Rule].
-func (r Custom) StateSize() (moments, scalars int) { return r.Moments, r.Scalars }
+// StateSize implements [Algorithm].
+func (r UserRule) StateSize() (moments, scalars int) { return r.Moments, r.Scalars }
 
-// Apply implements [Rule].
-func (r Custom) Apply(ctx context.Context, s *Step) error {
-	given := CustomStep{
+// Apply implements [Algorithm].
+func (r UserRule) Apply(ctx context.Context, s *Step) error {
+	given := RuleStep{
 		Key: s.key.name, Number: s.number, Rate: s.rate, WeightDecay: s.decay,
-		Weights: s.weights, Grad: s.adjustedGrad(), State: slices.Clone(s.key.ofRule),
+		Weights: s.weights, Grad: s.adjustedGrad(), State: slices.Clone(s.key.algorithmState),
 	}
-	if !isHalf(s.weights.DType()) {
+	if !kernel.IsHalf(s.weights.DType()) {
 		return r.Func(ctx, given)
 	}
 
-	room, weights, master := borrowScratch(), s.weights.Buffer(), make([]float32, s.weights.Len())
-	defer room.giveBack()
+	tmp := borrowScratch()
+	defer tmp.giveBack()
+	weights, master := s.weights.Buffer(), make([]float32, s.weights.Len())
 	for from := 0; from < len(master); from += blockLength {
 		to := min(from+blockLength, len(master))
-		room.widenWeights(master[from:to], weights.Slice(from, to), sliceIfAny(s.key.residual, from, to))
+		tmp.widenWeights(master[from:to], weights.Slice(from, to), sliceIfAny(s.key.remainder, from, to))
 	}
 	given.Weights = tensor.Wrap(master).Reshape(s.weights.Shape()...)
 	if err := r.Func(ctx, given); err != nil {
@@ -57,7 +58,7 @@ func (r Custom) Apply(ctx context.Context, s *Step) error {
 	}
 	for from := 0; from < len(master); from += blockLength {
 		to := min(from+blockLength, len(master))
-		room.narrowWeights(weights.Slice(from, to), sliceIfAny(s.key.residual, from, to), master[from:to])
+		tmp.narrowWeights(weights.Slice(from, to), sliceIfAny(s.key.remainder, from, to), master[from:to])
 	}
 	return nil
 }
@@ -65,7 +66,7 @@ func (r Custom) Apply(ctx context.Context, s *Step) error {
 // adjustedGrad returns the gradient after Rescale and Clip, in float32 or float64. It is a copy if that changes it.
 func (s *Step) adjustedGrad() *tensor.Tensor {
 	dtype, clips := s.grad.DType(), !math.IsInf(s.clip, 1)
-	if !isHalf(dtype) && s.rescale == 1 && !clips {
+	if !kernel.IsHalf(dtype) && s.rescale == 1 && !clips {
 		return s.grad
 	}
 	adjusted := tensor.NewBuffer(kernel.Wide(dtype), s.grad.Len())

@@ -10,18 +10,22 @@ import (
 	"github.com/varflow/varflow/ops"
 )
 
-// stepError is the failure of an update. It gives each cause once, however many gradients that has hit.
-type stepError struct {
+// updateError is the failure of an update. It gives each cause once, however many gradients that has hit.
+type updateError struct {
 	gradients int // of the update, failed or not
-	causes    []*stepCause
-	byKey     map[causeKey]*stepCause
-	// wrapped has the errors behind the causes, also those that only read alike, since a wait that returns this error
-	// has to count them all as returned.
+	causes    []*updateCause
+	byKey     map[causeKey]*updateCause
+	// wrapped has every distinct error, also those that the text leaves out. The engine takes the failures inside an error
+	// that a wait returns as returned too, and WaitAll would otherwise report them again.
 	wrapped []error
-	faults  map[error]bool
+	faults  map[error]bool // the failures behind wrapped
 }
 
-type stepCause struct {
+func newUpdateError(gradients int) *updateError {
+	return &updateError{gradients: gradients, byKey: map[causeKey]*updateCause{}, faults: map[error]bool{}}
+}
+
+type updateCause struct {
 	example   error
 	gradients int
 }
@@ -53,18 +57,17 @@ func keyOf(err error) causeKey {
 }
 
 // add takes the error that an op has found in a gradient, or with no op, the error of the update as a whole.
-func (e *stepError) add(op string, err error) {
-	if e.byKey == nil {
-		e.byKey, e.faults = map[causeKey]*stepCause{}, map[error]bool{}
-	}
-	key, repeated := keyOf(err), e.repeatsFault(err)
+func (e *updateError) add(op string, err error) {
+	key := keyOf(err)
+	repeated := e.repeatsFault(err)
 	if op != "" {
 		err = &ops.Error{Op: op, Err: err}
 	}
 	cause := e.byKey[key]
 	if cause == nil {
-		cause = &stepCause{example: err}
-		e.byKey[key], e.causes = cause, append(e.causes, cause)
+		cause = &updateCause{example: err}
+		e.byKey[key] = cause
+		e.causes = append(e.causes, cause)
 	}
 	if op != "" {
 		cause.gradients++
@@ -76,7 +79,7 @@ func (e *stepError) add(op string, err error) {
 
 // repeatsFault tells whether err has the very failure behind it that an earlier error had, as when one op fails all the
 // gradients. That failure may be of an earlier update, so wrapping it each time could make errors grow exponentially.
-func (e *stepError) repeatsFault(err error) bool {
+func (e *updateError) repeatsFault(err error) bool {
 	if blamed, ok := errors.AsType[*collective.RankError](err); ok {
 		err = blamed.Err
 	}
@@ -88,7 +91,7 @@ func (e *stepError) repeatsFault(err error) bool {
 	return repeated
 }
 
-func (e *stepError) Error() string {
+func (e *updateError) Error() string {
 	var lines []string
 	for _, cause := range e.causes[:min(len(e.causes), listedCauses)] {
 		line := cause.example.Error()
@@ -103,4 +106,4 @@ func (e *stepError) Error() string {
 	return strings.Join(lines, "\n")
 }
 
-func (e *stepError) Unwrap() []error { return e.wrapped }
+func (e *updateError) Unwrap() []error { return e.wrapped }
