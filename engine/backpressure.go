@@ -3,6 +3,8 @@ package engine
 import (
 	"context"
 	"runtime"
+
+	"github.com/varflow/varflow/internal/ctxkey"
 )
 
 // cachedOps is a backlog whose records fit in a core's second-level cache. Ops that wait behind a longer one are fetched
@@ -39,6 +41,9 @@ func (e *Engine) awaitRoom(ctx context.Context) {
 	}
 	e.graph.Unlock()
 	e.shuffle.flush()
+	if caller, ok := ctx.Value(ctxkey.Caller{}).(context.Context); ok {
+		ctx = caller
+	}
 	select {
 	case e.turnstile <- struct{}{}:
 		defer func() { <-e.turnstile }()

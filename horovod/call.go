@@ -97,7 +97,7 @@ func (s *Session) push(ctx context.Context, name string, r *request) {
 	if op.Invalid != nil && r.report != nil {
 		// The session has refused the call. An empty op takes its place, for the sake of those that wait for it.
 		r.report(op.Invalid)
-		op.Invalid, op.Run = nil, func(context.Context) error { return nil }
+		op.Invalid, op.Run = nil, doNothing
 	}
 	access := r.accesses(make([]vars.Access, 0, 4))
 	if v := s.timeline.open; v != nil {

@@ -43,9 +43,12 @@ const (
 
 // fixedSettings lists the settings that never change.
 func (o *Optimizer) fixedSettings() []string {
-	hash := sha256.New()
-	for _, s := range o.slots {
-		fmt.Fprintf(hash, "%q %v %v\n", s.name, s.value, s.settings)
+	hash := func(what string, of func(s *slot) string) string {
+		h := sha256.New()
+		for _, s := range o.slots {
+			fmt.Fprintf(h, "%q", of(s))
+		}
+		return fmt.Sprintf("%s that hash to %x", what, h.Sum(nil)[:8])
 	}
 	scaling := "no LossScaling"
 	if o.scale.dynamic() {
@@ -53,7 +56,9 @@ func (o *Optimizer) fixedSettings() []string {
 	}
 	return append(o.local.Describe(),
 		fmt.Sprint("ClipNorm ", o.cfg.ClipNorm), fmt.Sprint("SkipUnused ", o.cfg.SkipUnused), scaling,
-		fmt.Sprintf("%d parameters whose names, dtypes, shapes and ForKey settings hash to %x", len(o.slots), hash.Sum(nil)[:8]))
+		hash(fmt.Sprint(len(o.slots), " names of stepped parameters"), func(s *slot) string { return s.name }),
+		hash("dtypes and shapes of weights", func(s *slot) string { return s.value.String() }),
+		hash("ForKey settings", func(s *slot) string { return fmt.Sprint(s.settings) }))
 }
 
 // push returns the variable of the result.

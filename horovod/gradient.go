@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/varflow/varflow/internal/ctxkey"
 	"github.com/varflow/varflow/internal/fanout"
 	"github.com/varflow/varflow/internal/kernel"
 	"github.com/varflow/varflow/ops"
@@ -34,7 +35,7 @@ func (g *gradient) push(ctx context.Context, verb string, run func(ctx context.C
 		run(ctx)
 		return nil
 	}}
-	g.optimizer.session.engine.Push(context.WithoutCancel(ctx), op, access...)
+	g.optimizer.session.engine.Push(ctxkey.Uncancellable(ctx), op, access...)
 }
 
 // addPass takes what one backward pass has left in the slot's Grads.
@@ -94,7 +95,7 @@ func (g *gradient) pushReduction(ctx context.Context) {
 			g.err, g.failedOp = err, "allreduce grad "+s.name
 		}
 	}
-	g.optimizer.session.push(context.WithoutCancel(ctx), "grad "+s.name, &r)
+	g.optimizer.session.push(ctxkey.Uncancellable(ctx), "grad "+s.name, &r)
 	g.push(ctx, "check", g.checkCombined, vars.Read(s.sum), vars.Read(scale), vars.Write(s.checked))
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/horovod/internal/match"
+	"github.com/varflow/varflow/internal/ctxkey"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -32,7 +33,8 @@ type progress struct{ updates, calls int64 }
 
 // Join is for a rank that has run out of data. After the calls that it has made, it stands in for all further uses by
 // the other ranks, until they have all joined. First it flushes each [Optimizer] that has passes waiting, so that none
-// is lost, and all ranks begin their next count of passes together.
+// is lost, and all ranks begin their next count of passes together. It leaves out one whose parameters a later
+// NewOptimizer has taken.
 //
 // It returns, on all ranks, one whose weights are the newest: a rank that has taken the most updates since the last
 // join, and then made the most calls. That is the rank that joined last, if it is such a one. The other ranks need its
@@ -45,7 +47,7 @@ type progress struct{ updates, calls int64 }
 // of the session, to get the result of that same join.
 func (s *Session) Join(ctx context.Context) (newest int, err error) {
 	for _, o := range s.optimizersToFlush() {
-		o.Flush(context.WithoutCancel(ctx))
+		o.Flush(ctxkey.Uncancellable(ctx))
 	}
 	j, err := s.beginJoin()
 	if err == nil {
@@ -90,6 +92,16 @@ func (s *Session) notePassesWaiting(o *Optimizer, waiting bool) {
 	} else {
 		delete(s.unflushed, o)
 	}
+}
+
+// dropReplaced keeps a join from flushing the optimizers whose parameters a new one has taken over. The program has
+// most likely abandoned their passes. One that it still uses comes back with its next Step.
+func (s *Session) dropReplaced(successor *Optimizer) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	maps.DeleteFunc(s.unflushed, func(o *Optimizer, _ bool) bool {
+		return slices.ContainsFunc(o.slots, func(old *slot) bool { return successor.steps(old.name) })
+	})
 }
 
 // optimizersToFlush returns none if the join has begun already. They may share variables, so all ranks get one order.

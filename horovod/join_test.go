@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/horovod"
 	"github.com/varflow/varflow/ops/optim"
 )
@@ -115,5 +116,39 @@ func TestStateThatWasNotBroadcastAfterAJoinIsWarnedOf(t *testing.T) {
 		m.pass(ctx, 1)
 		assert.NoError(t, m.Wait(ctx))
 		assert.Equal(t, 1, r.logs.FilterMessageSnippet("call BroadcastState").Len())
+	})
+}
+
+func TestJoinDoesNotFlushAnOptimizerThatWasReplaced(t *testing.T) {
+	cluster(t, 2, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
+		w := one("w")
+		plainModel(r, horovod.OptimizerConfig{Passes: 4}, w).pass(ctx, 100)
+		plainModel(r, horovod.OptimizerConfig{Passes: 4}, w).pass(ctx, 1)
+		must(r.Join(ctx))
+		r.want(ctx, t, w.Value, -2)
+	})
+}
+
+func TestAFullEngineHoldsNoCallPastItsContext(t *testing.T) {
+	cluster(t, 2, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
+		e := must(engine.New(engine.Config{MaxPending: 1, StallWarning: -1}))
+		defer e.Close(ctx)
+		r.e, r.Session = e, must(horovod.New(ctx, e, r.g, horovod.Config{}))
+		defer r.Close(ctx)
+		if r.Rank() == 0 {
+			time.Sleep(time.Hour)
+			return
+		}
+		local, start := plainSGD(), time.Now()
+		m := modelWith(r, local, horovod.OptimizerConfig{Passes: 2}, one("w"))
+		short, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		assert.NoError(t, r.BroadcastState(short, local, m.params, 0))
+		for range 3 {
+			m.Step(short)
+		}
+		_, err := r.Join(short)
+		assert.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.Equal(t, time.Second, time.Since(start))
 	})
 }

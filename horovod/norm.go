@@ -29,7 +29,7 @@ func largestOf(ctx context.Context, b tensor.Buffer) float64 {
 func normOf(ctx context.Context, b tensor.Buffer) float64 {
 	return euclidean(measureRanges(ctx, b, func(part tensor.Buffer) float64 {
 		squares := kernel.SumSquares(part)
-		if math.IsInf(squares, 0) && part.DType() == tensor.F64 {
+		if part.DType() == tensor.F64 && (math.IsInf(squares, 0) || squares < 0x1p-900) {
 			return euclidean(tensor.Elements[float64](part)) // perhaps only the squares are out of range
 		}
 		return math.Sqrt(squares)
@@ -39,7 +39,7 @@ func normOf(ctx context.Context, b tensor.Buffer) float64 {
 // euclidean returns the norm of x. It scales x by a power of two, which is exact, so that no square overflows.
 func euclidean(x []float64) float64 {
 	top := kernel.Largest(tensor.BufferOf(x))
-	if !isFinite(top) {
+	if top == 0 || !isFinite(top) {
 		return top
 	}
 	_, exponent := math.Frexp(top)

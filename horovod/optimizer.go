@@ -79,7 +79,8 @@ type Optimizer struct {
 }
 
 // NewOptimizer returns an optimizer of params, which are in the order in which a forward pass needs them. The first
-// travel first. It uses the names "grad NAME" in the session, and the parameters' own as keys of local.
+// travel first. It uses the names "grad NAME" in the session, and one private name, so every rank that has not joined
+// needs such an optimizer. The parameters' own names are the keys of local.
 func NewOptimizer(s *Session, local *optim.Optimizer, params []Parameter, cfg OptimizerConfig) (*Optimizer, error) {
 	if s == nil || local == nil {
 		return nil, errors.New("horovod: NewOptimizer needs a session and an optimizer")
@@ -112,11 +113,18 @@ func (o *Optimizer) init(params []Parameter) (err error) {
 	o.outcome.variable = vars.New("outcome of the update")
 	o.gradNorm = tensor.On(o.outcome, tensor.NewBuffer(tensor.F64, 1)).Reshape()
 	for _, p := range params {
-		if _, stepped := slices.BinarySearchFunc(o.slots, p.Name, func(s *slot, name string) int { return cmp.Compare(s.name, name) }); !stepped {
+		if !o.steps(p.Name) {
 			o.local.NoteUnstepped(p.Name)
 		}
 	}
+	o.session.dropReplaced(o)
 	return nil
+}
+
+// steps tells whether the optimizer has a slot of this name.
+func (o *Optimizer) steps(name string) bool {
+	_, found := slices.BinarySearchFunc(o.slots, name, func(s *slot, name string) int { return cmp.Compare(s.name, name) })
+	return found
 }
 
 // Step follows the pushes of a backward pass. On every Passes-th call it pushes the all-reduces and the update, and on
@@ -133,7 +141,7 @@ func (o *Optimizer) Step(ctx context.Context) {
 	if o.waiting == nil {
 		o.waiting = newUpdate(o)
 	}
-	o.tracker.beginPass(ctx, o.session.engine)
+	o.tracker.beginPass(ctx, o.session.engine, o.cfg.SkipUnused)
 	defer o.tracker.endPass()
 	o.warnOfUnwritten()
 	o.waiting.addPass(ctx)

@@ -76,8 +76,11 @@ func unfrozen(params []Parameter) []Parameter {
 }
 
 func checkGrad(p Parameter) error {
-	if !stepper.GradFits(p.Value, p.Grad) || vars.Of(p.Grad) == vars.Of(p.Value) {
-		return fmt.Errorf("parameter %q is %v, and needs a separate gradient that fits it, not %v", p.Name, p.Value, p.Grad)
+	switch {
+	case !stepper.GradFits(p.Value, p.Grad):
+		return fmt.Errorf("parameter %q is %v, and needs a gradient that fits it, not %v", p.Name, p.Value, p.Grad)
+	case vars.Of(p.Grad) == vars.Of(p.Value):
+		return fmt.Errorf("parameter %q needs a separate gradient: its Value and Grad share a variable", p.Name)
 	}
 	return nil
 }

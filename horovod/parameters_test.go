@@ -92,6 +92,10 @@ func TestAFailedStepLeavesNothingThatFailsALaterOne(t *testing.T) {
 					}
 					assert.NoError(t, step(func() {}), style)
 					assertBlames(t, step(func() { r.fail(ctx, b.Grad) }), 1, "boom")
+					if style == "outside the engine" {
+						assertBlames(t, step(func() {}), 1, "boom") // for all that the engine knows, b is what the failed op left
+						r.e.Clear(ctx, b.Grad)
+					}
 					assert.NoError(t, step(func() {}), style)
 					m.weights(ctx, t, -4*float32(passes), -4*float32(passes))
 				})
@@ -160,6 +164,7 @@ func TestNewOptimizerNamesWhatIsWrong(t *testing.T) {
 			cfg    horovod.OptimizerConfig
 		}{
 			"cannot be combined by max":       {cfg: horovod.OptimizerConfig{ReduceOp: collective.Max}},
+			"Adasum cannot be compressed":     {params{a}, horovod.OptimizerConfig{ReduceOp: horovod.Adasum, Options: []horovod.Option{horovod.Compress(tensor.F16)}}},
 			"Passes is -1":                    {cfg: horovod.OptimizerConfig{Passes: -1}},
 			"the loss scale is 0.5":           {cfg: horovod.OptimizerConfig{LossScaling: &horovod.LossScaleConfig{Initial: 0.5}}},
 			`"w" is float32[1], and needs`:    {params: params{{Name: "w", Value: floats(1), Grad: floats(1, 2)}}},
@@ -206,8 +211,8 @@ func TestTwoOptimizersOnOneBucketBothSeeAFailedPass(t *testing.T) {
 				assert.ErrorContains(t, err, "boom")
 			}
 
-			_ = r.e.WaitAll(ctx)
-			copy(tensor.Data[float32](bucket), []float32{1, 1})
+			linalg.Fill(ctx, r.e, a.Grad, 1)
+			linalg.Fill(ctx, r.e, b.Grad, 1)
 			assert.Equal(t, []error{nil, nil}, stepBoth())
 			r.want(ctx, t, a.Value, -2)
 			r.want(ctx, t, b.Value, -2)

@@ -62,7 +62,7 @@ func TestAnOverflowNamesItsRankAndItsCause(t *testing.T) {
 	}
 }
 
-func TestAHugeGradientIsFiniteAndIsClipped(t *testing.T) {
+func TestAGradientWhoseSquareIsOutOfRangeHasANorm(t *testing.T) {
 	cluster(t, 1, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
 		w := horovod.Parameter{Name: "w", Value: tensor.New[float64](4), Grad: tensor.New[float64](4)}
 		m := plainModel(r, horovod.OptimizerConfig{ClipNorm: 2}, w)
@@ -70,6 +70,9 @@ func TestAHugeGradientIsFiniteAndIsClipped(t *testing.T) {
 		assert.NoError(t, m.Wait(ctx))
 		assert.Equal(t, []float64{0x1p601}, widened(m.GradNorm()))
 		assert.Equal(t, []float64{-1, -1, -1, -1}, widened(w.Value))
+		m.pass(ctx, 0x1p-600)
+		assert.NoError(t, m.Wait(ctx))
+		assert.Equal(t, []float64{0x1p-599}, widened(m.GradNorm()))
 	})
 }
 

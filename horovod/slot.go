@@ -69,6 +69,9 @@ func newSlots(local *stepper.Optimizer, params []Parameter, cfg *OptimizerConfig
 	}
 	for _, s := range slots {
 		s.plan(cfg, priorities[s], users[regionOf(s.grads[0])] > 1)
+		if err := s.reduction.invalid; err != nil {
+			return nil, fmt.Errorf("the all-reduce of %q: %w", s.name, err)
+		}
 	}
 	return slots, nil
 }

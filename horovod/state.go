@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
+	"github.com/varflow/varflow/internal/ctxkey"
 	"github.com/varflow/varflow/internal/stepper"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/ops/optim"
@@ -82,14 +82,15 @@ func (s *Session) BroadcastParameters(ctx context.Context, params []Parameter, r
 }
 
 // BroadcastState pushes broadcasts of the state that o keeps for each parameter, of a learning rate that was set and of
-// the loss scale, under names that start with "state". It leaves out the parameters that [NewOptimizer] has found to
-// be frozen, or tied to another, unless o has state for them.
+// the loss scale, under names that start with "state".
+//
+// It makes the state that o lacks, except for the parameters that [NewOptimizer] has found to be frozen or tied to
+// another, and that still are. So with those, all ranks call it after NewOptimizer, or all before.
 func (s *Session) BroadcastState(ctx context.Context, o *optim.Optimizer, params []Parameter, root int) error {
 	if o == nil {
 		return fmt.Errorf("horovod: BroadcastState: %w", errNoOptimizer)
 	}
-	local := stepper.Of(o)
-	params = slices.DeleteFunc(byName(params), func(p Parameter) bool { return holdsNoWeights(p) || local.NeedsNoState(p.Name) })
+	params = withState(stepper.Of(o), params)
 	states := make([][]*tensor.Tensor, len(params))
 	for i, p := range params {
 		var err error
@@ -102,27 +103,50 @@ func (s *Session) BroadcastState(ctx context.Context, o *optim.Optimizer, params
 			s.Broadcast(ctx, fmt.Sprintf("state %d %s", j, params[i].Name), t, t, root)
 		}
 	}
-
-	// A parameter's name tells this call from those for other optimizers, which ranks may make in any order.
-	suffix := ""
 	if len(params) > 0 {
-		suffix = " " + params[0].Name
+		s.broadcastShared(ctx, stepper.Of(o), params, root)
 	}
-	s.broadcastShared(ctx, "state rate"+suffix, local.Rate.Tensor, root)
-	s.broadcastShared(ctx, "state scale"+suffix, local.LossScale, root)
 	return nil
 }
 
-// broadcastShared broadcasts a tensor that every call of BroadcastState for one optimizer sends. It goes through a copy,
-// so that those calls do not wait for each other, and ranks may make them in any order too.
-func (s *Session) broadcastShared(ctx context.Context, name string, t *tensor.Tensor, root int) {
-	received := tensor.Zeros(t.DType(), t.Shape()...)
-	s.Broadcast(ctx, name, received, t, root)
+// withState returns the parameters whose state is broadcast, sorted by name. Having no Grad is not enough to be left out,
+// since a program that calls optim's Step itself need give none.
+func withState(local *stepper.Optimizer, params []Parameter) (kept []Parameter) {
+	stepped := map[region]bool{}
+	for _, p := range byName(params) {
+		unstepped := isFrozen(p)
+		if !unstepped && p.Value != nil {
+			unstepped = stepped[regionOf(p.Value)]
+			stepped[regionOf(p.Value)] = true
+		}
+		if !holdsNoWeights(p) && (!unstepped || !local.NeedsNoState(p.Name)) {
+			kept = append(kept, p)
+		}
+	}
+	return kept
+}
+
+// broadcastShared broadcasts the state that belongs to no parameter. A copy of it goes under the name of each one, so that
+// ranks may divide their parameters over calls of BroadcastState as they like, and make those in any order.
+func (s *Session) broadcastShared(ctx context.Context, local *stepper.Optimizer, params []Parameter, root int) {
+	shared := []*tensor.Tensor{local.Rate.Tensor, local.LossScale}
+	copies := make([]*tensor.Tensor, len(shared))
+	for i, t := range shared {
+		for _, p := range params {
+			copies[i] = tensor.Zeros(t.DType(), t.Shape()...)
+			s.Broadcast(ctx, fmt.Sprintf("state shared %d %s", i, p.Name), copies[i], t, root)
+		}
+	}
 	if s.Rank() == root {
 		return
 	}
-	s.engine.Push(context.WithoutCancel(ctx), ops.Op{Name: "take " + name, Run: func(context.Context) error {
-		copy(t.Buffer().Bytes(), received.Buffer().Bytes())
-		return nil
-	}}, vars.Read(received), vars.Overwrite(t))
+	// A failed broadcast must leave no error in these tensors. A program that heals only optim's State would never find it.
+	ctx = ctxkey.Uncancellable(ctx)
+	for i, t := range shared {
+		s.engine.Clear(ctx, t)
+		s.engine.Push(ctx, ops.Op{Name: "take shared state", Run: func(context.Context) error {
+			copy(t.Buffer().Bytes(), copies[i].Buffer().Bytes())
+			return nil
+		}}, vars.Read(copies[i]), vars.Update(t))
+	}
 }

@@ -82,7 +82,7 @@ func TestRanksThatWouldDriftFailInstead(t *testing.T) {
 		"rank 1 has allreduce (average)":                             func(s *settings) { s.ReduceOp = collective.Average },
 		"the ranks' learning rates range from 1 to 2, and this rank": func(s *settings) { s.LearningRate = 2 },
 		"the ranks' scheduled rates range from 0.25 to 1":            func(s *settings) { s.Schedule = optim.Warmup(4, nil) },
-		"ForKey settings hash to": func(s *settings) {
+		"rank 1 has ForKey settings that hash": func(s *settings) {
 			s.ForKey = func(string) optim.KeyConfig { return optim.KeyConfig{RateFactor: 2} }
 		},
 	} {
@@ -184,5 +184,35 @@ func TestBroadcastStateLeavesOutOnlyWhatNobodySteps(t *testing.T) {
 		other, w := must(engine.New(engine.Config{})), floats(0)
 		local.Step(ctx, other, "w", w, floats(1))
 		assert.NoError(t, other.Close(ctx))
+	})
+}
+
+func TestBroadcastStateTakesAParameterThatIsNoLongerFrozen(t *testing.T) {
+	cluster(t, 2, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
+		local, a, b := must(optim.NewAdam(optim.Config{LearningRate: 1})), one("a"), one("b")
+		modelWith(r, local, horovod.OptimizerConfig{}, a, horovod.Parameter{Name: "b", Value: b.Value})
+		if r.Rank() == 0 {
+			linalg.Fill(ctx, r.e, must(local.State("b", b.Value))[1], 5)
+		}
+		// The ranks also divide the parameters over their calls differently.
+		for params := range slices.Chunk([]horovod.Parameter{a, b}, 1+r.Rank()) {
+			assert.NoError(t, r.BroadcastState(ctx, local, params, 0))
+		}
+		assert.NoError(t, r.e.WaitAll(ctx))
+		r.want(ctx, t, must(local.State("b", b.Value))[1], 5)
+	})
+}
+
+func TestAFailedBroadcastStateFailsOnlyTheStateOfItsParameters(t *testing.T) {
+	cluster(t, 2, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
+		local := plainSGD()
+		m := modelWith(r, local, horovod.OptimizerConfig{}, one("w"))
+		cancelled, cancel := context.WithCancel(ctx)
+		cancel()
+		assert.NoError(t, r.BroadcastState(cancelled, local, m.params, 0))
+		assert.ErrorIs(t, r.e.WaitAll(ctx), context.Canceled)
+		local.Reset("w")
+		m.pass(ctx, 1)
+		r.want(ctx, t, m.params[0].Value, -2)
 	})
 }

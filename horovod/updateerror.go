@@ -60,7 +60,7 @@ func keyOf(err error) causeKey {
 func (e *updateError) add(op string, err error) {
 	key := keyOf(err)
 	repeated := e.repeatsFault(err)
-	if op != "" {
+	if _, named := err.(*ops.Error); op != "" && !named { //nolint:errorlint // as the engine gives it for an op that it refused
 		err = &ops.Error{Op: op, Err: err}
 	}
 	cause := e.byKey[key]
@@ -70,6 +70,10 @@ func (e *updateError) add(op string, err error) {
 		e.causes = append(e.causes, cause)
 	}
 	if op != "" {
+		// A gradient is the better example, except that only the comparison can say which setting differs.
+		if cause.gradients == 0 && !errors.Is(err, collective.ErrMismatch) {
+			cause.example = err
+		}
 		cause.gradients++
 	}
 	if !repeated {

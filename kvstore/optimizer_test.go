@@ -3,7 +3,10 @@ package kvstore_test
 import (
 	"context"
 	"errors"
+	"io"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -11,8 +14,10 @@ import (
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/horovod"
 	"github.com/varflow/varflow/kvstore"
+	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/ops/optim"
 	"github.com/varflow/varflow/tensor"
+	"github.com/varflow/varflow/vars"
 )
 
 func TestARateThatWasSetIsInTheSnapshot(t *testing.T) {
@@ -95,4 +100,48 @@ func TestAStoreResumesHorovodsStateWithARuleAndMasterWeights(t *testing.T) {
 	}
 	rounded, residual := tensor.Data[tensor.BFloat16](state["w"])[0].Float32(), tensor.Data[float32](state[kvstore.StateName("w", 3)])[0]
 	require.Equal(t, []float32{1 - 32*0x1p-12, 5 * 0x1p-12}, []float32{rounded, residual})
+}
+
+func TestRestoreReadsLiveStateInPushOrder(t *testing.T) {
+	build := func() *optim.Optimizer {
+		o, err := optim.NewSGD(optim.Config{LearningRate: 1, Momentum: 0.5})
+		require.NoError(t, err)
+		return o
+	}
+	synctest.Test(t, func(t *testing.T) {
+		ctx, s := start(t, build())
+		state, err := horovod.State(build(), []horovod.Parameter{{Name: "w", Value: scalar(100)}})
+		require.NoError(t, err)
+		rate, momentum := state["__kvstore__/rate"], state[kvstore.StateName("w", 1)]
+		s.e.Push(ctx, ops.Op{Run: func(context.Context) error {
+			time.Sleep(time.Second)
+			tensor.Data[float64](rate)[0], tensor.Data[float64](momentum)[0] = 7, 2
+			return nil
+		}}, vars.Overwrite(rate), vars.Overwrite(momentum))
+		require.NoError(t, s.Restore(ctx, state))
+		s.Push(ctx, "w", scalar(1))
+		s.want("w", 100+1-7)
+
+		s.e.Push(ctx, ops.Op{Invalid: io.EOF}, vars.Overwrite(momentum))
+		require.ErrorIs(t, s.Restore(ctx, state), io.EOF)
+	})
+}
+
+func TestASnapshotRefusesToDropTheScalarOfOneShare(t *testing.T) {
+	remembering := optim.Rule{Scalars: 1, Apply: func(_ context.Context, s optim.RuleStep) error {
+		tensor.Data[float64](s.State[0])[0] = float64(tensor.Data[float32](s.Grad)[0])
+		return nil
+	}}
+	require.NoError(t, collective.RunLocal(t.Context(), 2, func(ctx context.Context, g *collective.Group) error {
+		updater, err := optim.NewFromRule(remembering, optim.Config{LearningRate: 1})
+		return errors.Join(err, runRank(ctx, t, g, kvstore.Config{Updater: updater}, func(ctx context.Context, w worker) {
+			x := tensor.New[float32](1 << 20)
+			tensor.Data[float32](x)[0] = 1
+			w.Init(ctx, "w", x)
+			w.Push(ctx, "w", x)
+			if _, err := w.Snapshot(ctx); g.Rank() == 0 {
+				assert.ErrorContains(t, err, "differ in scalar 1")
+			}
+		}))
+	}))
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/horovod"
+	"github.com/varflow/varflow/internal/dep"
 	"github.com/varflow/varflow/internal/stepper"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
@@ -88,25 +89,9 @@ func (s *Store) save(ctx context.Context, e *entry, keep func(name string, t *te
 		keep("", value)
 		s.callShares(e, kindPull, both[0], func(sh share, _ *message, c *call) { c.into = sh.of(value.Buffer()) })
 
-		var mu sync.Mutex
-		var state []*tensor.Tensor
-		s.callShares(e, kindGetState, both[1], func(sh share, _ *message, c *call) {
-			c.done = func(answer []byte, _ error) {
-				mu.Lock()
-				defer mu.Unlock()
-				pieces, _ := parseState(answer)
-				for i, p := range pieces {
-					shape, from := e.shape, sh.from*p.dtype.Size()
-					if p.scalar {
-						shape, from = nil, 0
-					}
-					if i == len(state) {
-						state = append(state, tensor.Zeros(p.dtype, shape...))
-						keep(StateName(e.key, i), state[i])
-					}
-					copy(state[i].Buffer().Bytes()[from:], p.data)
-				}
-			}
+		saved := &savedState{entry: e, keep: keep}
+		s.callShares(e, kindGetState, func(err error) { both[1](cmp.Or(err, saved.err)) }, func(sh share, _ *message, c *call) {
+			c.done = func(answer []byte, _ error) { saved.add(sh, answer) }
 		})
 	}}, vars.Read(s.open), vars.Read(e.home))
 }
@@ -118,12 +103,16 @@ func (s *Store) save(ctx context.Context, e *entry, keep func(name string, t *te
 // Every worker calls it with the same snapshot, and it blocks.
 func (s *Store) Restore(ctx context.Context, snapshot map[string]*tensor.Tensor) error {
 	// The rate goes first. No worker gets past an Init before the others, so none can then undo a later SetLearningRate.
-	rateErr := s.restoreRate(ctx, snapshot)
+	unreadable := s.awaitSavedState(ctx, snapshot)
+	rateErr := unreadable
+	if unreadable == nil {
+		rateErr = s.restoreRate(ctx, snapshot)
+	}
 	err := s.inScope(ctx, func(ctx context.Context) {
 		for _, key := range slices.Sorted(maps.Keys(snapshot)) {
 			if !strings.HasPrefix(key, stepper.ReservedPrefix) {
 				s.Init(ctx, key, snapshot[key])
-				s.restoreState(ctx, key, snapshot)
+				s.restoreState(ctx, key, snapshot, unreadable)
 			}
 		}
 	})
@@ -133,11 +122,25 @@ func (s *Store) Restore(ctx context.Context, snapshot map[string]*tensor.Tensor)
 	return nil
 }
 
-func (s *Store) restoreState(ctx context.Context, key string, snapshot map[string]*tensor.Tensor) {
+// awaitSavedState waits for the ops that are writing a snapshot's state, as there may be if it is horovod.State. It names
+// only those tensors to the engine, since ranks in one process may share a snapshot, and a variable serves one engine.
+func (s *Store) awaitSavedState(ctx context.Context, snapshot map[string]*tensor.Tensor) error {
+	var pending []vars.Ref
+	for name, t := range snapshot {
+		if t != nil && strings.HasPrefix(name, stepper.ReservedPrefix) && !(*dep.Var)(vars.Of(t)).ReadNow(func() {}) {
+			pending = append(pending, t)
+		}
+	}
+	return s.engine.Wait(ctx, pending...)
+}
+
+// restoreState fails the key on all workers if the saved state does not fit it, or if unreadable is not nil.
+func (s *Store) restoreState(ctx context.Context, key string, snapshot map[string]*tensor.Tensor, unreadable error) {
 	e, invalid := s.find(key)
 	if invalid != nil {
 		return // Init has failed for the same reason
 	}
+	invalid = unreadable
 	var state []*tensor.Tensor
 	for t := snapshot[StateName(key, 0)]; t != nil; t = snapshot[StateName(key, len(state))] {
 		if state = append(state, t); t.Len() != e.n && len(t.Shape()) > 0 {

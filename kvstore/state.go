@@ -1,9 +1,11 @@
 package kvstore
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/internal/stepper"
@@ -34,6 +36,36 @@ func parseState(b []byte) (pieces []statePiece, err error) {
 		pieces = append(pieces, statePiece{tensor.DType(r.Int(int(tensor.F16), int(tensor.I64))), r.Int(0, 1) == 1, r.Bytes()})
 	}
 	return pieces, r.Close()
+}
+
+// savedState joins the shares of one key's state, for a snapshot.
+type savedState struct {
+	entry *entry
+	keep  func(name string, t *tensor.Tensor)
+
+	mu      sync.Mutex
+	tensors []*tensor.Tensor
+	err     error
+}
+
+func (s *savedState) add(sh share, encoded []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	pieces, err := parseState(encoded)
+	s.err = cmp.Or(s.err, err)
+	for i, p := range pieces {
+		shape, from := s.entry.shape, sh.from*p.dtype.Size()
+		if p.scalar {
+			shape, from = nil, 0
+		}
+		if i == len(s.tensors) {
+			s.tensors = append(s.tensors, tensor.Zeros(p.dtype, shape...))
+			s.keep(StateName(s.entry.key, i), s.tensors[i])
+		} else if p.scalar && !bytes.Equal(p.data, s.tensors[i].Buffer().Bytes()) {
+			s.err = fmt.Errorf("key %q is split over the servers, whose updaters differ in scalar %d of its state: a snapshot can hold only one", s.entry.key, i)
+		}
+		copy(s.tensors[i].Buffer().Bytes()[from:], p.data)
+	}
 }
 
 // state gets or sets the updater's state for a part.

@@ -17,6 +17,7 @@ type Rule struct {
 
 	// Moments and Scalars count the tensors that the rule keeps for each key, up to 64 of each. A moment has the dtype
 	// and shape of RuleStep.Weights, and a scalar is one float64. All start as zeros.
+	// A kvstore gives the rule each server's share of a large key, and can save a scalar only if the shares agree on it.
 	Moments, Scalars int
 
 	// Apply takes one step. Calls for one key come one at a time, and calls for different keys may be concurrent.
