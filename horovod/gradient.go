@@ -30,12 +30,8 @@ type gradient struct {
 }
 
 // push pushes an op that runs even if ctx has ended.
-func (g *gradient) push(ctx context.Context, verb string, run func(ctx context.Context), access ...vars.Access) {
-	op := ops.Op{Name: verb + " " + g.slot.name, Run: func(ctx context.Context) error {
-		run(ctx)
-		return nil
-	}}
-	g.optimizer.session.engine.Push(ctxkey.Uncancellable(ctx), op, access...)
+func (g *gradient) push(ctx context.Context, name string, run func(ctx context.Context) error, access ...vars.Access) {
+	g.optimizer.session.engine.Push(ctxkey.Uncancellable(ctx), ops.Op{Name: name, Run: run}, access...)
 }
 
 // addPass takes what one backward pass has left in the slot's Grads.
@@ -58,7 +54,7 @@ func (g *gradient) pushAddition(ctx context.Context, grad *tensor.Tensor) {
 	if first {
 		write = vars.Overwrite
 	}
-	g.push(ctx, "accumulate", func(opCtx context.Context) {
+	g.push(ctx, g.slot.opNames.accumulate, func(opCtx context.Context) error {
 		g.cancelled = cmp.Or(g.cancelled, context.Cause(ctx))
 		fanout.Ranges(opCtx, "part of accumulate", grad.Len(), func(_, from, to int) {
 			sum, addend := g.slot.sum.Buffer().Slice(from, to), grad.Buffer().Slice(from, to)
@@ -68,6 +64,7 @@ func (g *gradient) pushAddition(ctx context.Context, grad *tensor.Tensor) {
 				kernel.Accumulate(sum, addend)
 			}
 		})
+		return nil
 	}, vars.Read(grad), write(g.slot.sum))
 }
 
@@ -76,7 +73,10 @@ func (g *gradient) pushAddition(ctx context.Context, grad *tensor.Tensor) {
 func (g *gradient) pushReduction(ctx context.Context) {
 	s, scale := g.slot, g.optimizer.scale
 	if !g.used {
-		g.push(ctx, "zero", func(context.Context) { clear(s.sum.Buffer().Bytes()) }, vars.Overwrite(vars.Of(s.sum)))
+		g.push(ctx, "zero "+s.name, func(context.Context) error {
+			clear(s.sum.Buffer().Bytes())
+			return nil
+		}, vars.Overwrite(vars.Of(s.sum)))
 	}
 
 	r := *s.reduction
@@ -92,11 +92,14 @@ func (g *gradient) pushReduction(ctx context.Context) {
 	}
 	r.report = func(err error) {
 		if err != nil {
-			g.err, g.failedOp = err, "allreduce grad "+s.name
+			g.err, g.failedOp = err, "allreduce "+s.useName
 		}
 	}
-	g.optimizer.session.push(ctxkey.Uncancellable(ctx), "grad "+s.name, &r)
-	g.push(ctx, "check", g.checkCombined, vars.Read(s.sum), vars.Read(scale), vars.Write(s.checked))
+	g.optimizer.session.push(ctxkey.Uncancellable(ctx), s.useName, &r)
+	g.push(ctx, s.opNames.check, func(ctx context.Context) error {
+		g.checkCombined(ctx)
+		return nil
+	}, vars.Read(s.sum), vars.Read(scale), vars.Write(s.checked))
 }
 
 // checkOwn finds what would spoil the combined gradient while it is still known to be this rank's doing.
@@ -128,7 +131,7 @@ func (g *gradient) checkCombined(ctx context.Context) {
 		g.norm, g.overflowed = math.Inf(1), true
 		return
 	}
-	g.failedOp = "check " + g.slot.name
+	g.failedOp = g.slot.opNames.check
 	g.err = fmt.Errorf("the gradient is %w: it overflowed when the ranks' gradients were combined", ErrNotFinite)
 	if wire := g.slot.reduction.wire; wire != 0 {
 		g.err = fmt.Errorf("%w under compression to %v", g.err, wire)
@@ -139,7 +142,7 @@ func (g *gradient) checkCombined(ctx context.Context) {
 // result in the Grads, or, by being skipped, the update's error.
 func (g *gradient) pushFinish(ctx context.Context, factor *float64) {
 	s := g.slot
-	access := []vars.Access{vars.Read(g.optimizer.outcome), vars.Overwrite(vars.Of(s.sum))}
+	access := append(make([]vars.Access, 0, 4), vars.Read(g.optimizer.outcome), vars.Overwrite(vars.Of(s.sum)))
 	var copies []*tensor.Tensor
 	if g.optimizer.cfg.Passes == 1 && !s.inPlace() {
 		copies = s.grads
@@ -147,9 +150,9 @@ func (g *gradient) pushFinish(ctx context.Context, factor *float64) {
 	for _, grad := range copies {
 		access = append(access, vars.Overwrite(vars.Of(grad)))
 	}
-	g.push(ctx, "finish", func(ctx context.Context) {
+	g.push(ctx, s.opNames.finish, func(ctx context.Context) error {
 		if *factor == 1 && copies == nil {
-			return
+			return nil
 		}
 		fanout.Ranges(ctx, "part of finish", s.sum.Len(), func(_, from, to int) {
 			sum := s.sum.Buffer().Slice(from, to)
@@ -160,5 +163,6 @@ func (g *gradient) pushFinish(ctx context.Context, factor *float64) {
 				kernel.Convert(grad.Buffer().Slice(from, to), sum, 1)
 			}
 		})
+		return nil
 	}, access...)
 }

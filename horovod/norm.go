@@ -13,27 +13,30 @@ import (
 
 func isFinite(x float64) bool { return !math.IsNaN(x) && !math.IsInf(x, 0) }
 
-// measureRanges measures each range of b, on as many workers as b is worth.
-func measureRanges(ctx context.Context, b tensor.Buffer, measure func(tensor.Buffer) float64) []float64 {
+// measureRanges measures each range of b, on as many workers as b is worth, and then the results together.
+func measureRanges(ctx context.Context, b tensor.Buffer, measure func(tensor.Buffer) float64) float64 {
+	if b.Len() <= fanout.RangeLength {
+		return measure(b)
+	}
 	results := make([]float64, fanout.RangeCount(b.Len()))
 	fanout.Ranges(ctx, "part of check", b.Len(), func(i, from, to int) { results[i] = measure(b.Slice(from, to)) })
-	return results
+	return measure(tensor.BufferOf(results))
 }
 
 // largestOf returns the greatest absolute value in b, or NaN if b has one.
 func largestOf(ctx context.Context, b tensor.Buffer) float64 {
-	return kernel.Largest(tensor.BufferOf(measureRanges(ctx, b, kernel.Largest)))
+	return measureRanges(ctx, b, kernel.Largest)
 }
 
 // normOf returns the Euclidean norm of b. It is not finite if an element is not.
-func normOf(ctx context.Context, b tensor.Buffer) float64 {
-	return euclidean(measureRanges(ctx, b, func(part tensor.Buffer) float64 {
-		squares := kernel.SumSquares(part)
-		if part.DType() == tensor.F64 && (math.IsInf(squares, 0) || squares < 0x1p-900) {
-			return euclidean(tensor.Elements[float64](part)) // perhaps only the squares are out of range
-		}
-		return math.Sqrt(squares)
-	}))
+func normOf(ctx context.Context, b tensor.Buffer) float64 { return measureRanges(ctx, b, normOfRange) }
+
+func normOfRange(b tensor.Buffer) float64 {
+	squares := kernel.SumSquares(b)
+	if b.DType() == tensor.F64 && (math.IsInf(squares, 0) || squares < 0x1p-900) {
+		return euclidean(tensor.Elements[float64](b)) // perhaps only the squares are out of range
+	}
+	return math.Sqrt(squares)
 }
 
 // euclidean returns the norm of x. It scales x by a power of two, which is exact, so that no square overflows.

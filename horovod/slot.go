@@ -22,6 +22,10 @@ type slot struct {
 	checked *vars.Var
 	// reduction is the all-reduce of sum, to be copied for each update.
 	reduction *request
+
+	// The names of that all-reduce in the session, and of the slot's ops, are made once and not for each update.
+	useName string
+	opNames struct{ accumulate, check, finish string }
 }
 
 func (s *slot) inPlace() bool { return s.sum == s.grads[0] }
@@ -80,6 +84,8 @@ func newSlots(local *stepper.Optimizer, params []Parameter, cfg *OptimizerConfig
 func newSlot(local *stepper.Optimizer, group []Parameter) (*slot, error) {
 	first := group[0]
 	s := &slot{name: first.Name, value: first.Value, checked: vars.New("check of " + first.Name)}
+	s.useName = "grad " + s.name
+	s.opNames.accumulate, s.opNames.check, s.opNames.finish = "accumulate "+s.name, "check "+s.name, "finish "+s.name
 	key, err := local.Key(s.name, s.value)
 	if err != nil {
 		return nil, err

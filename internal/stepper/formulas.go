@@ -27,7 +27,7 @@ func (r SGD) formula() kernel.Formula {
 
 // Apply implements [Algorithm].
 func (r SGD) Apply(ctx context.Context, s *Step) error {
-	s.descend(ctx, &kernel.Descent{
+	s.descend(ctx, kernel.Descent{
 		Formula: r.formula(), Rate: s.rate, Rescale: s.rescale, Clip: s.clip, Decay: s.decay, Beta1: r.Momentum,
 	})
 	return nil
@@ -54,7 +54,7 @@ func (Adam) StateSize() (moments, scalars int) { return kernel.Adam.Moments(), 0
 func (r Adam) Apply(ctx context.Context, s *Step) error {
 	// The corrections of the moments' bias are the same for all weights, so they go into the rate and the epsilon.
 	correction1, correction2 := 1-Power(r.Beta1, s.number), math.Sqrt(1-Power(r.Beta2, s.number))
-	d := &kernel.Descent{
+	d := kernel.Descent{
 		Formula: kernel.Adam, Rate: s.rate * (correction2 / correction1), Rescale: s.rescale, Clip: s.clip,
 		Beta1: r.Beta1, Beta2: r.Beta2, Epsilon: r.Epsilon, Decay: s.decay, Keep: 1,
 	}
@@ -82,19 +82,25 @@ func Power(x float64, n int) float64 {
 }
 
 // descend applies a formula to all the weights, on as many workers as they are worth.
-func (s *Step) descend(ctx context.Context, d *kernel.Descent) {
+func (s *Step) descend(ctx context.Context, d kernel.Descent) {
+	if s.weights.Len() <= fanout.RangeLength {
+		s.descendRange(d, 0, s.weights.Len()) // most tensors are small, and this way they allocate nothing
+		return
+	}
+	fanout.Ranges(ctx, "part of step", s.weights.Len(), func(_, from, to int) { s.descendRange(d, from, to) })
+}
+
+func (s *Step) descendRange(d kernel.Descent, from, to int) {
 	all := operands{weights: s.weights.Buffer(), grad: s.grad.Buffer(), remainder: s.key.remainder}
 	for i, moment := range s.key.algorithmState {
 		all.moments[i] = moment.Buffer()
 	}
-	fanout.Ranges(ctx, "part of step", all.weights.Len(), func(_, from, to int) {
-		part := all.slice(from, to)
-		if kernel.IsHalf(part.weights.DType()) || kernel.IsHalf(part.grad.DType()) {
-			descendWidened(d, &part)
-		} else {
-			d.Apply(part.weights, part.grad, part.moments[0], part.moments[1])
-		}
-	})
+	part := all.slice(from, to)
+	if kernel.IsHalf(part.weights.DType()) || kernel.IsHalf(part.grad.DType()) {
+		descendWidened(&d, &part)
+	} else {
+		d.Apply(part.weights, part.grad, part.moments[0], part.moments[1])
+	}
 }
 
 // descendWidened takes half floats through float32, in blocks that stay in the first-level cache.

@@ -58,8 +58,10 @@ func (o *Optimizer) Update(ctx context.Context, key string, weights, grad *tenso
 
 // GradFits tells whether grad can be the gradient of weights. Half floats and float32 go together in any mix.
 func GradFits(weights, grad *tensor.Tensor) bool {
-	return weights != nil && grad != nil &&
-		kernel.Wide(weights.DType()) == kernel.Wide(grad.DType()) && slices.Equal(weights.Shape(), grad.Shape())
+	if weights == nil || grad == nil {
+		return false
+	}
+	return weights.Like(grad) || (kernel.Wide(weights.DType()) == kernel.Wide(grad.DType()) && slices.Equal(weights.Shape(), grad.Shape()))
 }
 
 func (o *Optimizer) keyToStep(key string, weights, grad *tensor.Tensor) (*Key, error) {
