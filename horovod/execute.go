@@ -148,18 +148,10 @@ func (s *Session) averageExactly(active int, dst, src tensor.Buffer) error {
 	for from := 0; from < dst.Len(); from += step {
 		out := dst.Slice(from, min(from+step, dst.Len()))
 		values := all.Slice(0, active*out.Len())
-		if err := s.data.AllGather(uncancelled, values, sliceOf(src, from, from+out.Len())); err != nil {
+		if err := s.data.AllGather(uncancelled, values, kernel.SliceIfAny(src, from, from+out.Len())); err != nil {
 			return err
 		}
 		kernel.Reduce(dst.DType(), kernel.Average, [][]byte{out.Bytes()}, slices.Collect(slices.Chunk(values.Bytes(), len(out.Bytes()))))
 	}
 	return nil
-}
-
-// sliceOf is Slice that lets the zero Buffer pass.
-func sliceOf(b tensor.Buffer, from, to int) tensor.Buffer {
-	if b.DType() == 0 {
-		return b
-	}
-	return b.Slice(from, to)
 }

@@ -84,7 +84,7 @@ func (p *planner) addTensor(t *task, i int) {
 			into = p.start(key)
 			p.open[key] = into
 		}
-		into.add(piece{t, sliceOf(t.destination(i), from, to), sliceOf(t.source(i), from, to), to - from})
+		into.add(piece{t, kernel.SliceIfAny(t.destination(i), from, to), kernel.SliceIfAny(t.source(i), from, to), to - from})
 		into.fused = converts || len(into.pieces) > 1
 	}
 }

@@ -15,6 +15,7 @@ type slot struct {
 	name     string
 	value    *tensor.Tensor
 	settings stepper.KeySettings
+	priority int              // of its first parameter in the order of a forward pass
 	grads    []*tensor.Tensor // more than one only for tied parameters
 	// sum is what is all-reduced, in place. If it can be, it is the Grad itself. Otherwise the passes are added into it.
 	sum *tensor.Tensor
@@ -42,7 +43,6 @@ func newSlots(local *stepper.Optimizer, params []Parameter, cfg *OptimizerConfig
 	}
 
 	var slots []*slot
-	priorities := map[*slot]int{}
 	for _, group := range groups {
 		if group = unfrozen(group); len(group) == 0 {
 			continue
@@ -52,7 +52,7 @@ func newSlots(local *stepper.Optimizer, params []Parameter, cfg *OptimizerConfig
 			return nil, err
 		}
 		for _, p := range group {
-			priorities[s] = max(priorities[s], urgency[p.Name])
+			s.priority = max(s.priority, urgency[p.Name])
 		}
 		slots = append(slots, s)
 	}
@@ -72,7 +72,7 @@ func newSlots(local *stepper.Optimizer, params []Parameter, cfg *OptimizerConfig
 		}
 	}
 	for _, s := range slots {
-		s.plan(cfg, priorities[s], users[regionOf(s.grads[0])] > 1)
+		s.plan(cfg, users[regionOf(s.grads[0])] > 1)
 		if err := s.reduction.invalid; err != nil {
 			return nil, fmt.Errorf("the all-reduce of %q: %w", s.name, err)
 		}
@@ -124,7 +124,7 @@ func checkOwnVariables(slots []*slot) error {
 }
 
 // plan decides where the gradient is summed, and how it travels. sharedGrad says that another slot has the same Grad.
-func (s *slot) plan(cfg *OptimizerConfig, priority int, sharedGrad bool) {
+func (s *slot) plan(cfg *OptimizerConfig, sharedGrad bool) {
 	dtype := s.grads[0].DType()
 	half := kernel.IsHalf(dtype)
 	s.sum = s.grads[0]
@@ -133,7 +133,7 @@ func (s *slot) plan(cfg *OptimizerConfig, priority int, sharedGrad bool) {
 	}
 
 	sum := []*tensor.Tensor{s.sum}
-	s.reduction = allReduceRequest(sum, sum, cfg.ReduceOp, append([]Option{Priority(priority)}, cfg.Options...))
+	s.reduction = allReduceRequest(sum, sum, cfg.ReduceOp, append([]Option{Priority(s.priority)}, cfg.Options...))
 	if half && s.reduction.wire != 0 {
 		s.reduction.wire = dtype // the other half float would lose its range or its precision, and save nothing
 	}

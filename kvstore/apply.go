@@ -73,10 +73,10 @@ func (p *part) add(sum tensor.Buffer, pushes []*exchange) error {
 	if _, err := pushes[0].dense(p, sum, true); err != nil || len(pushes) == 1 {
 		return err
 	}
-	next, running, operand := borrow(p.dtype, p.n), sum, tensor.Buffer{}
+	next, running := borrow(p.dtype, p.n), sum
 	defer giveBack(next)
 	if wide := kernel.Wide(p.dtype); wide != p.dtype {
-		running, operand = tensor.NewBuffer(wide, p.n), tensor.NewBuffer(wide, p.n)
+		running = tensor.NewBuffer(wide, p.n)
 		kernel.Convert(running, sum, 1)
 		defer kernel.Convert(sum, running, 1)
 	}
@@ -85,18 +85,9 @@ func (p *part) add(sum tensor.Buffer, pushes []*exchange) error {
 		if err != nil {
 			return err
 		}
-		if operand.DType() != 0 {
-			kernel.Convert(operand, values, 1)
-			values = operand
-		}
-		addTo(running, values.Bytes())
+		kernel.Accumulate(running, values)
 	}
 	return nil
-}
-
-func addTo(sum tensor.Buffer, operand []byte) {
-	both := [][]byte{sum.Bytes(), operand}
-	kernel.Reduce(sum.DType(), kernel.Sum, both[:1], both)
 }
 
 // dense returns the values of a push. They are in into if they had to travel or be decoded, or if own is set.
@@ -136,7 +127,7 @@ func spread(dst tensor.Buffer, data []byte, segments []segment) {
 	clear(dst.Bytes())
 	for _, s := range segments {
 		size := s.n * dst.DType().Size()
-		addTo(dst.Slice(s.from, s.from+s.n), data[:size])
+		kernel.Accumulate(dst.Slice(s.from, s.from+s.n), tensor.BufferOfBytes(dst.DType(), data[:size]))
 		data = data[size:]
 	}
 }

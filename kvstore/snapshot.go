@@ -13,6 +13,7 @@ import (
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/horovod"
 	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/kernel"
 	"github.com/varflow/varflow/internal/stepper"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
@@ -155,7 +156,7 @@ func (s *Store) restoreState(ctx context.Context, key string, snapshot map[strin
 	s.engine.Push(ctx, ops.Op{Name: "restore " + key, Invalid: invalid, Async: func(_ context.Context, done callback.Done) {
 		// With fewer workers than before, each takes over the residuals of several.
 		for from := s.rank * e.n; len(e.residual) > 0 && residuals != nil && from < residuals.Len(); from += s.workers * e.n {
-			addTo(tensor.BufferOf(e.residual), residuals.Buffer().Slice(from, from+e.n).Bytes())
+			kernel.Accumulate(tensor.BufferOf(e.residual), residuals.Buffer().Slice(from, from+e.n))
 		}
 		if state == nil || (s.rank != 0 && s.cfg.Mode != AllReduce) {
 			done(nil)

@@ -3,7 +3,7 @@ package dep
 // This file lets an optimizer follow the life of a gradient's variable, in push order:
 //
 //  1. The user's ops write it.
-//  2. The optimizer calls Unspend, which says whether they did, and pushes ops of its own, which may write it too.
+//  2. The optimizer asks LastWrite whether they did, calls Unspend, and pushes ops of its own, which may write it too.
 //  3. The optimizer calls Spend. If the step fails, the variable keeps the error for whoever reads it. But the next
 //     write begins a new value, and counts as an Overwrite whatever its mode. Graph.Join sees to that.
 

@@ -132,7 +132,7 @@ func Convert(dst, src tensor.Buffer, factor float64) {
 	}
 }
 
-// Accumulate adds x to sum, whose dtype is Wide of x's.
+// Accumulate adds x to sum, whose dtype is x's own, or float32 if x is of half floats.
 func Accumulate(sum, x tensor.Buffer) {
 	if x.DType() == sum.DType() {
 		both := [][]byte{sum.Bytes(), x.Bytes()}
@@ -153,6 +153,14 @@ func Accumulate(sum, x tensor.Buffer) {
 func Subtract(dst, a, b []float32) {
 	active.f32.scale(dst, b[:len(dst)], -1)
 	active.f32.combine[Sum](dst, a, dst)
+}
+
+// SliceIfAny is Slice that lets the zero Buffer pass.
+func SliceIfAny(b tensor.Buffer, from, to int) tensor.Buffer {
+	if b.DType() == 0 {
+		return b
+	}
+	return b.Slice(from, to)
 }
 
 // IsHalf tells whether dtype is one of the two half floats.

@@ -133,14 +133,7 @@ type operands struct {
 
 func (o *operands) slice(from, to int) operands {
 	return operands{
-		weights: o.weights.Slice(from, to), grad: o.grad.Slice(from, to), remainder: sliceIfAny(o.remainder, from, to),
-		moments: [2]tensor.Buffer{sliceIfAny(o.moments[0], from, to), sliceIfAny(o.moments[1], from, to)},
+		weights: o.weights.Slice(from, to), grad: o.grad.Slice(from, to), remainder: kernel.SliceIfAny(o.remainder, from, to),
+		moments: [2]tensor.Buffer{kernel.SliceIfAny(o.moments[0], from, to), kernel.SliceIfAny(o.moments[1], from, to)},
 	}
-}
-
-func sliceIfAny(b tensor.Buffer, from, to int) tensor.Buffer {
-	if b.DType() == 0 {
-		return b
-	}
-	return b.Slice(from, to)
 }

@@ -50,7 +50,7 @@ func (r UserRule) Apply(ctx context.Context, s *Step) error {
 	weights, master := s.weights.Buffer(), make([]float32, s.weights.Len())
 	for from := 0; from < len(master); from += blockLength {
 		to := min(from+blockLength, len(master))
-		tmp.widenWeights(master[from:to], weights.Slice(from, to), sliceIfAny(s.key.remainder, from, to))
+		tmp.widenWeights(master[from:to], weights.Slice(from, to), kernel.SliceIfAny(s.key.remainder, from, to))
 	}
 	given.Weights = tensor.Wrap(master).Reshape(s.weights.Shape()...)
 	if err := r.Func(ctx, given); err != nil {
@@ -58,7 +58,7 @@ func (r UserRule) Apply(ctx context.Context, s *Step) error {
 	}
 	for from := 0; from < len(master); from += blockLength {
 		to := min(from+blockLength, len(master))
-		tmp.narrowWeights(weights.Slice(from, to), sliceIfAny(s.key.remainder, from, to), master[from:to])
+		tmp.narrowWeights(weights.Slice(from, to), kernel.SliceIfAny(s.key.remainder, from, to), master[from:to])
 	}
 	return nil
 }
