@@ -20,6 +20,21 @@ const (
 	U8
 	I32
 	I64
+
+	// The dtypes from here on are stored and moved as they are. Arithmetic on them is an error.
+
+	Bool
+	I16
+	U16
+	U32
+	U64
+	C64 // two float32s
+	F8E4M3
+	F8E5M2
+	F8E4M3FNUZ
+	F8E5M2FNUZ
+	F8E8M0
+	F4E2M1x2 // two 4-bit floats in a byte, which is one element
 )
 
 var dtypes = [...]struct {
@@ -28,6 +43,9 @@ var dtypes = [...]struct {
 }{
 	F16: {"float16", 2}, BF16: {"bfloat16", 2}, F32: {"float32", 4}, F64: {"float64", 8},
 	I8: {"int8", 1}, U8: {"uint8", 1}, I32: {"int32", 4}, I64: {"int64", 8},
+	Bool: {"bool", 1}, I16: {"int16", 2}, U16: {"uint16", 2}, U32: {"uint32", 4}, U64: {"uint64", 8}, C64: {"complex64", 8},
+	F8E4M3: {"float8_e4m3fn", 1}, F8E5M2: {"float8_e5m2", 1}, F8E4M3FNUZ: {"float8_e4m3fnuz", 1},
+	F8E5M2FNUZ: {"float8_e5m2fnuz", 1}, F8E8M0: {"float8_e8m0fnu", 1}, F4E2M1x2: {"float4_e2m1fn_x2", 1},
 }
 
 // Size returns the bytes in one element, or 0 if d is no type.
