@@ -38,24 +38,37 @@ func BufferOfHalves[T ~uint16](dtype DType, data []T) Buffer {
 }
 
 // BufferOfBytes wraps raw memory, such as a mapped file, without a copy. It must be aligned for dtype and hold a whole
-// number of elements, in the machine's byte order.
+// number of elements, in the machine's byte order. C64 is aligned as F32 is, and every other dtype to its size.
 func BufferOfBytes(dtype DType, data []byte) Buffer {
 	size := elementSize(dtype)
 	if len(data)%size != 0 {
 		panic(fmt.Sprintf("tensor: %d bytes are not a whole number of %v", len(data), dtype))
 	}
-	if len(data) > 0 && uintptr(unsafe.Pointer(&data[0]))%uintptr(size) != 0 {
+	if len(data) > 0 && uintptr(unsafe.Pointer(&data[0]))%uintptr(dtype.alignment()) != 0 {
 		panic(fmt.Sprintf("tensor: memory is not aligned for %v", dtype))
 	}
 	return Buffer{slices.Clip(data), dtype}
 }
 
 // Elements returns b's memory as a slice. It panics if T is not of b's dtype. A type based on uint16 that does not
-// tell which half float it is fits both.
+// tell which half float it is fits both. For a dtype that has no arithmetic, U16 among them, use [StoredElements].
 func Elements[T Element](b Buffer) []T {
-	if d := dtypeOf[T](); d != b.dtype && (d != 0 || b.dtype.Size() != 2) {
-		panic(fmt.Sprintf("tensor: %v data used as %v", b.dtype, reflect.TypeFor[T]()))
+	if d := dtypeOf[T](); d != b.dtype && (d != 0 || (b.dtype != F16 && b.dtype != BF16)) {
+		panic(misuse(b.dtype, reflect.TypeFor[T]()))
 	}
+	return elementsOf[T](b)
+}
+
+// misuse words the panic of [Elements].
+func misuse(dtype DType, t reflect.Type) string {
+	text := fmt.Sprintf("tensor: %v data used as %v", dtype, t)
+	if dtype != 0 && !dtype.HasArithmetic() {
+		text += ": use StoredElements"
+	}
+	return text
+}
+
+func elementsOf[T Element | Stored](b Buffer) []T {
 	if len(b.bytes) == 0 {
 		return []T{}
 	}
@@ -90,7 +103,7 @@ func elementSize(dtype DType) int {
 	return size
 }
 
-func bytesOf[T Element | uint64](data []T) []byte {
+func bytesOf[T Element | Stored](data []T) []byte {
 	var element T
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(data))), len(data)*int(unsafe.Sizeof(element)))
 }

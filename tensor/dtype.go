@@ -56,8 +56,20 @@ func (d DType) Size() int {
 	return dtypes[d].size
 }
 
-// IsFloat tells whether d is one of the four floating-point types.
+// alignment returns the number that the address of an element must be a multiple of.
+func (d DType) alignment() int {
+	if d == C64 {
+		return F32.Size() // Go aligns a complex64 as it does its two parts.
+	}
+	return d.Size()
+}
+
+// IsFloat tells whether d is F16, BF16, F32 or F64. The narrower floats have no arithmetic, and do not count.
 func (d DType) IsFloat() bool { return F16 <= d && d <= F64 }
+
+// HasArithmetic tells whether elements of d can be summed and otherwise reduced, as those of F16, BF16, F32, F64, I8, U8,
+// I32 and I64 can. The other dtypes can be copied, broadcast and gathered, and arithmetic on them is an error.
+func (d DType) HasArithmetic() bool { return F16 <= d && d <= I64 }
 
 func (d DType) String() string {
 	if d.Size() == 0 {
@@ -66,7 +78,7 @@ func (d DType) String() string {
 	return dtypes[d].name
 }
 
-// Element is a Go type that a tensor can hold.
+// Element is a Go type for the elements of a dtype that has arithmetic. For the other dtypes, see [Stored].
 //
 // A type based on uint16 is a half float. Which one is learned from its Float32 method if it has one, and otherwise
 // from its name, such as Half, Float16 or BF16. For any other, use [BufferOfHalves].
