@@ -17,7 +17,8 @@ func Narrow(dst tensor.Buffer, src []float32) {
 	active.half(dst.DType()).narrow(view[uint16](dst.Bytes()), src)
 }
 
-// Fill sets every element of dst to value. An integer dtype must be able to hold it.
+// Fill sets every element of dst to value. An integer dtype or Bool must be able to hold it. The floats of 8 bits or
+// fewer can only be filled with zero bytes.
 func Fill(dst tensor.Buffer, value float64) {
 	b := dst.Bytes()
 	if len(b) == 0 {
@@ -30,12 +31,23 @@ func Fill(dst tensor.Buffer, value float64) {
 		view[float32](b)[0] = float32(value)
 	case tensor.F64:
 		view[float64](b)[0] = value
-	case tensor.I8, tensor.U8:
+	case tensor.C64:
+		copy(view[float32](b), []float32{float32(value), 0})
+	case tensor.I8, tensor.U8, tensor.Bool:
 		b[0] = byte(int(value))
-	case tensor.I32:
-		view[int32](b)[0] = int32(value)
+	case tensor.I16, tensor.U16:
+		view[uint16](b)[0] = uint16(int(value))
+	case tensor.I32, tensor.U32:
+		view[int32](b)[0] = int32(int64(value))
 	case tensor.I64:
 		view[int64](b)[0] = int64(value)
+	case tensor.U64:
+		view[int64](b)[0] = int64(uint64(value))
+	default:
+		if value != 0 {
+			panic("kernel: " + dst.DType().String() + " has no arithmetic")
+		}
+		b[0] = 0
 	}
 	for filled := dst.DType().Size(); filled < len(b); filled *= 2 {
 		copy(b[filled:], b[:filled])
@@ -67,6 +79,7 @@ func Divide(sum tensor.Buffer, n int) {
 }
 
 // Identity fills dst with the value that op leaves any other unchanged by. For Average it is that of Sum.
+// The dtype must have arithmetic.
 func Identity(dst tensor.Buffer, op Op) {
 	switch b, size := dst.Bytes(), dst.DType().Size(); {
 	case op == Product:
@@ -91,6 +104,7 @@ func Identity(dst tensor.Buffer, op Op) {
 }
 
 // Convert sets dst to src times factor. They are floats of any two dtypes, and the same memory only if of one.
+// With one dtype and a factor of 1 it is a copy, which takes any dtype.
 func Convert(dst, src tensor.Buffer, factor float64) {
 	switch {
 	case dst.DType() == src.DType() && factor == 1:

@@ -22,6 +22,7 @@ func words[T number](w *[blockBytes / 8]uint64) []T {
 
 // Reduce combines srcs element by element, in their order, into every one of dsts.
 // All have one length and are aligned for dtype. A destination may be one of the sources, but not overlap one.
+// The caller must have refused a dtype that has no arithmetic.
 //
 // Half floats accumulate in float32 and are rounded once. Average divides the sum by len(srcs); for integers it is
 // the exact sum, truncated toward zero. Other integer results wrap around. Min and Max keep a NaN.
@@ -30,7 +31,7 @@ func Reduce(dtype tensor.DType, op Op, dsts, srcs [][]byte) { active.reduce(dtyp
 func (s *set) reduce(dtype tensor.DType, op Op, dsts, srcs [][]byte) {
 	var room *scratch
 	step := blockBytes
-	half := dtype.Size() == 2
+	half := IsHalf(dtype)
 	if half {
 		step /= 2
 	}
@@ -56,8 +57,10 @@ func (s *set) reduce(dtype tensor.DType, op Op, dsts, srcs [][]byte) {
 			reduceIntegers(op, view[uint8](out), &b, &uint8Ops)
 		case dtype == tensor.I32:
 			reduceIntegers(op, view[int32](out), &b, &int32Ops)
-		default:
+		case dtype == tensor.I64:
 			reduceIntegers(op, view[int64](out), &b, &int64Ops)
+		default:
+			panic("kernel: " + dtype.String() + " has no arithmetic")
 		}
 		for _, dst := range dsts[1:] {
 			copy(dst[b.from:b.to], out)

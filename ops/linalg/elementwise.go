@@ -29,7 +29,9 @@ func Scale(ctx context.Context, p ops.Pusher, dst *tensor.Tensor, alpha float64)
 	push(ctx, p, "scale", checkFloats(dst), func(context.Context) { scale(dst.Buffer(), alpha) }, vars.Write(dst))
 }
 
-// Fill pushes an op that overwrites every element of dst with value. An integer dtype must be able to hold it exactly.
+// Fill pushes an op that overwrites every element of dst with value. An integer dtype must be able to hold it exactly,
+// and Bool holds 0 and 1. For C64 it is the real part. The floats of 8 bits or fewer take only 0, and F8E8M0, which has no
+// zero, takes nothing.
 func Fill(ctx context.Context, p ops.Pusher, dst *tensor.Tensor, value float64) {
 	push(ctx, p, "fill", checkValue(dst, value), func(context.Context) { kernel.Fill(dst.Buffer(), value) }, vars.Overwrite(dst))
 }
@@ -38,16 +40,30 @@ func checkValue(t *tensor.Tensor, value float64) error {
 	if t == nil {
 		return errNil
 	}
-	if t.DType().IsFloat() {
+	dtype := t.DType()
+	span := math.Ldexp(1, 8*dtype.Size())
+	switch dtype {
+	case tensor.F16, tensor.BF16, tensor.F32, tensor.F64, tensor.C64:
 		return nil
+	case tensor.I8, tensor.I16, tensor.I32, tensor.I64:
+		return checkInteger(dtype, value, -span/2, span/2)
+	case tensor.U8, tensor.U16, tensor.U32, tensor.U64:
+		return checkInteger(dtype, value, 0, span)
+	case tensor.Bool:
+		return checkInteger(dtype, value, 0, 2)
+	case tensor.F8E8M0:
+		return fmt.Errorf("%v has no arithmetic and no zero, so it cannot be filled", dtype)
 	}
-	span := math.Ldexp(1, 8*t.DType().Size())
-	low := -span / 2
-	if t.DType() == tensor.U8 {
-		low = 0
+	if value != 0 {
+		return fmt.Errorf("%v has no arithmetic, so it can be filled only with 0, not %v", dtype, value)
 	}
-	if value != math.Trunc(value) || value < low || value >= low+span {
-		return fmt.Errorf("%v cannot hold %v", t.DType(), value)
+	return nil
+}
+
+// checkInteger accepts a whole number that is at least low and less than limit.
+func checkInteger(dtype tensor.DType, value, low, limit float64) error {
+	if value != math.Trunc(value) || value < low || value >= limit {
+		return fmt.Errorf("%v cannot hold %v", dtype, value)
 	}
 	return nil
 }
