@@ -2,7 +2,6 @@ package collective
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/varflow/varflow/collective/backend"
@@ -114,6 +113,3 @@ func (g *Group) scratch(size int) []byte {
 	}
 	return g.room[:size]
 }
-
-// native tells whether a back end's own collective has handled the call, well or badly.
-func native(err error) bool { return !errors.Is(err, errors.ErrUnsupported) }

@@ -44,7 +44,8 @@ func (g *Group) AllToAll(ctx context.Context, dst, src tensor.Buffer, dstCounts,
 			src = clone(src)
 		}
 		if b, ok := g.backend.(backend.AllToAller); ok && g.size > 1 {
-			if err := b.AllToAll(ctx, dst, src, dstCounts, srcCounts); native(err) {
+			err := b.AllToAll(ctx, nativeBuffer(dst), nativeBuffer(src), nativeCounts(dstCounts, h.dtype), nativeCounts(srcCounts, h.dtype))
+			if native(err) {
 				return err
 			}
 		}

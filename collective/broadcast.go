@@ -24,7 +24,7 @@ func (g *Group) Broadcast(ctx context.Context, buf tensor.Buffer, root int) erro
 			return err
 		}
 		if b, ok := g.backend.(backend.Broadcaster); ok {
-			if err := b.Broadcast(ctx, buf, root); native(err) {
+			if err := b.Broadcast(ctx, nativeBuffer(buf), root); native(err) {
 				return err
 			}
 		}

@@ -23,7 +23,7 @@ func (g *Group) AllGather(ctx context.Context, dst, src tensor.Buffer) error {
 		p, all := partsOf(counts, h.dtype), dst.Bytes()
 		copy(p.of(all, g.rank), src.Bytes())
 		if b, ok := g.backend.(backend.AllGatherer); ok && g.size > 1 {
-			if err := b.AllGather(ctx, dst, counts); native(err) {
+			if err := b.AllGather(ctx, nativeBuffer(dst), nativeCounts(counts, h.dtype)); native(err) {
 				return err
 			}
 		}

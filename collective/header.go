@@ -70,6 +70,7 @@ const (
 	faultOp
 	faultRoot
 	faultCounts
+	faultArithmetic
 )
 
 var faultTexts = map[fault]string{
@@ -78,6 +79,8 @@ var faultTexts = map[fault]string{
 	faultOp:      "no such reduce op",
 	faultRoot:    "no such root",
 	faultCounts:  "the counts are not one for each rank, adding up to the buffer's length",
+
+	faultArithmetic: "the dtype has no arithmetic",
 }
 
 // describe returns the header of a call with two buffers.
@@ -91,6 +94,8 @@ func describe(k kind, dst, src tensor.Buffer, op ReduceOp) header {
 		h.fault = faultOp
 	case k == kindAllReduce && h.src != h.dst:
 		h.fault = faultLengths
+	case (k == kindAllReduce || k == kindReduceScatter) && h.dtype != 0 && !h.dtype.HasArithmetic():
+		h.fault = faultArithmetic
 	}
 	return h
 }

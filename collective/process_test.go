@@ -17,7 +17,7 @@ import (
 var huge = flag.Bool("huge", false, "also move more than 2 GiB in one call, which takes 5 GiB of memory")
 
 // portable are the tests that run on any group.
-const portable = "-test.run=^Test(Mismatch.*|Abort|AnAbort.*|ALostRank.*)$"
+const portable = "-test.run=^Test(Mismatch.*|Abort|AnAbort.*|ALostRank.*|StoredDTypes.*)$"
 
 func processBackends() []string {
 	return slices.DeleteFunc([]string{"shm", "tcp"}, func(name string) bool { return !collective.Available(name) })

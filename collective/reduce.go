@@ -18,6 +18,7 @@ const (
 )
 
 // AllReduce combines the ranks' src element by element, and leaves the result in every rank's dst, which may be src.
+// It fails with [ErrMismatch] if the dtype has no arithmetic.
 func (g *Group) AllReduce(ctx context.Context, dst, src tensor.Buffer, op ReduceOp) error {
 	return g.do(ctx, func() error {
 		if kernel.Shifted(dst.Bytes(), src.Bytes()) {

@@ -52,6 +52,11 @@ func (g *Group) RecvFunc(ctx context.Context, from int, place func(dtype tensor.
 		if h.kind != kindSend || h.src < 0 || h.src > math.MaxInt/8 {
 			return fmt.Errorf("%w: rank %d called Recv, and rank %d %v", ErrMismatch, g.rank, from, h)
 		}
+		if h.dtype != 0 && h.dtype.Size() == 0 {
+			// The message cannot be dropped, since its length in bytes is unknown, so this error aborts the group.
+			return fmt.Errorf("%w: rank %d sent %d %v, which rank %d does not know: they run different versions of varflow",
+				ErrMismatch, from, h.src, h.dtype, g.rank)
+		}
 		size := h.src * h.dtype.Size()
 		buf, err := place(h.dtype, h.src)
 		if err == nil && (buf.DType() != h.dtype || buf.Len() != h.src) {

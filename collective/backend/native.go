@@ -31,6 +31,9 @@ func (op ReduceOp) String() string {
 // been found to agree on the call. Counts are in elements, one for each rank. The rules of Exchange for buffers and
 // failures hold.
 //
+// They are given only the dtypes that have arithmetic. A reduction of any other has been refused, and the other calls get
+// such data as tensor.U8, with counts in bytes.
+//
 // To leave a call to the shared algorithm, return [errors.ErrUnsupported] on every rank, having sent nothing.
 type (
 	// AllReducer gives all ranks identical results. dst is src, or does not overlap it.

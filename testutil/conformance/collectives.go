@@ -53,7 +53,7 @@ func (c *check) oracle(op collective.ReduceOp, of func(rank int) tensor.Buffer) 
 	return want
 }
 
-// each calls fn for every dtype, at the lengths where mistakes hide.
+// each calls fn for every dtype that has arithmetic, at the lengths where mistakes hide. A back end sees no others.
 func (c *check) each(fn func(g *collective.Group, dtype tensor.DType, n int)) {
 	g := collective.New(c.b)
 	for dtype := tensor.F16; dtype <= tensor.I64; dtype++ {

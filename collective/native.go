@@ -1,0 +1,31 @@
+package collective
+
+import (
+	"errors"
+
+	"github.com/varflow/varflow/tensor"
+)
+
+// native tells whether a back end's own collective has handled the call, well or badly.
+func native(err error) bool { return !errors.Is(err, errors.ErrUnsupported) }
+
+// nativeBuffer returns b as a back end's own collective is given it. A back end need know only the dtypes that have
+// arithmetic, so it moves the others as bytes.
+func nativeBuffer(b tensor.Buffer) tensor.Buffer {
+	if b.DType() == 0 || b.DType().HasArithmetic() {
+		return b
+	}
+	return tensor.BufferOfBytes(tensor.U8, b.Bytes())
+}
+
+// nativeCounts turns counts of elements of dtype into those that go with [nativeBuffer].
+func nativeCounts(counts []int, dtype tensor.DType) []int {
+	if dtype.HasArithmetic() {
+		return counts
+	}
+	inBytes := make([]int, len(counts))
+	for r, n := range counts {
+		inBytes[r] = n * dtype.Size()
+	}
+	return inBytes
+}
