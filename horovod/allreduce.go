@@ -17,7 +17,8 @@ import (
 const Adasum collective.ReduceOp = 64
 
 // AllReduce pushes an op that combines the ranks' src element by element, and overwrites dst with the result.
-// dst has the dtype and shape of src, and may be src. op is one of collective's, or [Adasum].
+// dst has the dtype and shape of src, and may be src. op is one of collective's, or [Adasum]. The dtype must have
+// arithmetic.
 func (s *Session) AllReduce(ctx context.Context, name string, dst, src *tensor.Tensor, op collective.ReduceOp, opts ...Option) {
 	both := []*tensor.Tensor{dst, src}
 	s.push(ctx, name, allReduceRequest(both[:1], both[1:], op, opts))
@@ -67,7 +68,9 @@ func allReduceRequest(dsts, srcs []*tensor.Tensor, op collective.ReduceOp, opts 
 		if src == nil {
 			continue
 		}
-		if r.needLike(dsts[i], src); !src.DType().IsFloat() && (op == Adasum || r.scaled()) {
+		r.needLike(dsts[i], src)
+		r.needArithmetic(src)
+		if !src.DType().IsFloat() && (op == Adasum || r.scaled()) {
 			r.refuse("Adasum and scaling need floats, not %v", src)
 		}
 	}

@@ -66,6 +66,13 @@ func (r *request) needLike(dst, src *tensor.Tensor) {
 	}
 }
 
+// needArithmetic refuses a tensor whose elements cannot be reduced. It leaves a nil tensor to the engine.
+func (r *request) needArithmetic(t *tensor.Tensor) {
+	if t != nil && !t.DType().HasArithmetic() {
+		r.refuse("%v of %v: the dtype has no arithmetic", r.kind, t)
+	}
+}
+
 // rows returns the first dimension of t, and tells whether it has one.
 func (r *request) rows(t *tensor.Tensor) (n int, ok bool) {
 	if t == nil || len(t.Shape()) == 0 {

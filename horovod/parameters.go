@@ -14,8 +14,8 @@ import (
 // Parameter is a tensor of weights, and the tensor into which a backward pass writes its gradient.
 //
 // Grad has the shape of Value. Both are float64, or each is float32 or a half float. A parameter with no Grad is frozen:
-// it is broadcast and saved, and never stepped. Parameters with the same Value are tied: they take one step, on the sum
-// of their different Grads, under the name that sorts first.
+// it may have any dtype, and is broadcast and saved, and never stepped. Parameters with the same Value are tied: they take
+// one step, on the sum of their different Grads, under the name that sorts first.
 type Parameter struct {
 	Name        string
 	Value, Grad *tensor.Tensor

@@ -54,6 +54,7 @@ func (s *Session) ReduceScatter(ctx context.Context, name string, dst, src *tens
 	if r.op, r.dsts, r.srcs = op, []*tensor.Tensor{dst}, []*tensor.Tensor{src}; op > collective.Product {
 		r.refuse("ReduceScatter has no %v", op)
 	}
+	r.needArithmetic(src)
 	if rows, ok := r.rows(src); ok {
 		r.need(dst, src.DType(), src.Slice(s.Share(rows)).Shape())
 	}

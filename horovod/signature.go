@@ -120,7 +120,7 @@ func parseSignature(text string) (s signature, err error) {
 	s.root, s.wire = r.Int(0, math.MaxInt32), tensor.DType(r.Int(0, int(tensor.BF16)))
 	s.prescale, s.postscale = float(), float()
 	for range r.Count() {
-		l := layout{dtype: tensor.DType(r.Int(int(tensor.F16), int(tensor.I64)))}
+		l := layout{dtype: r.DType()}
 		for range r.Count() {
 			l.shape = append(l.shape, r.Int(0, math.MaxInt))
 		}

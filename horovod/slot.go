@@ -83,6 +83,9 @@ func newSlots(local *stepper.Optimizer, params []Parameter, cfg *OptimizerConfig
 // newSlot takes parameters that are tied, and not frozen.
 func newSlot(local *stepper.Optimizer, group []Parameter) (*slot, error) {
 	first := group[0]
+	if !first.Value.DType().HasArithmetic() {
+		return nil, fmt.Errorf("parameter %q is %v, which has no arithmetic: give it no Grad, so that it is frozen", first.Name, first.Value)
+	}
 	s := &slot{name: first.Name, value: first.Value, checked: vars.New("check of " + first.Name)}
 	s.useName = "grad " + s.name
 	s.opNames.accumulate, s.opNames.check, s.opNames.finish = "accumulate "+s.name, "check "+s.name, "finish "+s.name

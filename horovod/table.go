@@ -10,7 +10,7 @@ import (
 
 // Gather pushes an op that looks rows up in a table that is spread over the ranks. Each rank's table is a block of the
 // whole, of any number of rows, in rank order. indices is int32 or int64, and counts the rows of the whole table.
-// The e-th row of dst becomes the row with the e-th index, or zeros if there is none.
+// The e-th row of dst becomes the row with the e-th index, or zero bytes if there is none.
 //
 // Only the rows asked for travel, once for each rank that asks. The backward pass is [Session.Scatter] of dst's
 // gradient with the same indices, whose own gradient is zero.
@@ -23,7 +23,9 @@ func (s *Session) Gather(ctx context.Context, name string, dst, table, indices *
 //
 // Each rank adds its own rows in their order, and the ranks' sums are added in rank order. The backward pass is Gather.
 func (s *Session) Scatter(ctx context.Context, name string, table, src, indices *tensor.Tensor, opts ...Option) {
-	s.push(ctx, name, tableRequest(kindScatter, table, src, table, src, indices, opts))
+	r := tableRequest(kindScatter, table, src, table, src, indices, opts)
+	r.needArithmetic(table)
+	s.push(ctx, name, r)
 }
 
 func tableRequest(k kind, dst, src, table, rows, indices *tensor.Tensor, opts []Option) *request {

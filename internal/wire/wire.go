@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"math"
+
+	"github.com/varflow/varflow/tensor"
 )
 
 // ErrMalformed is the error of a message that is cut short, too long or out of range.
@@ -35,6 +37,25 @@ func (r *Reader) Int(low, high int) int {
 	}
 	r.rest = r.rest[size:]
 	return int(n)
+}
+
+// DType reads the number of a known dtype.
+func (r *Reader) DType() tensor.DType {
+	dtype := r.OptionalDType()
+	if dtype == 0 {
+		r.Fail()
+	}
+	return dtype
+}
+
+// OptionalDType is DType that also accepts 0, for none.
+func (r *Reader) OptionalDType() tensor.DType {
+	dtype := tensor.DType(r.Int(0, math.MaxUint8))
+	if dtype != 0 && dtype.Size() == 0 {
+		r.Fail()
+		return 0
+	}
+	return dtype
 }
 
 // Count reads the length of a list whose items take at least a byte each, so that it is safe to allocate.
