@@ -31,6 +31,9 @@ func giveBack(b tensor.Buffer) {
 
 // apply adds the pushes in their order, and gives the sum to the updater. If any does not arrive, nothing changes.
 func (s *server) apply(p *part, pushes []*exchange) error {
+	if err := checkSummable(p.key, p.dtype); err != nil {
+		return err
+	}
 	need := int64(min(3*p.n*kernel.Wide(p.dtype).Size(), scratchBytes))
 	if err := s.room.Acquire(s.ctx, need); err != nil {
 		return context.Cause(s.ctx)

@@ -182,17 +182,18 @@ func startRanks(t *testing.T, backend, role, test string) (ranks []*ranktest.Pro
 	return ranks
 }
 
-func TestMXNetsNumbersAcrossProcesses(t *testing.T) {
+func TestAcrossProcesses(t *testing.T) {
+	const tests = "Test(MXNetsNumbers|StoredDTypes.*)"
 	if race.Enabled {
 		t.Skip("the race detector cannot see across processes")
 	}
 	for _, backend := range slices.DeleteFunc([]string{"shm", "tcp"}, func(name string) bool { return !collective.Available(name) }) {
-		for _, rank := range startRanks(t, backend, "test", "TestMXNetsNumbers") {
+		for _, rank := range startRanks(t, backend, "test", tests) {
 			require.Equal(t, "PASS\n", rank.Succeed())
 		}
 	}
 	ranktest.EachMPI(t, func(t *testing.T, _ string, mpirun func(int, ...string) []string) {
-		require.Equal(t, 2, strings.Count(ranktest.Start(t, "test", nil, mpirun(2, "-test.run=^TestMXNetsNumbers$")...).Succeed(), "PASS"))
+		require.Equal(t, 2, strings.Count(ranktest.Start(t, "test", nil, mpirun(2, "-test.run=^"+tests+"$")...).Succeed(), "PASS"))
 	})
 }
 

@@ -34,9 +34,10 @@ func (s *Store) Init(ctx context.Context, key string, value *tensor.Tensor) {
 	// From here on all workers go on or none does.
 	ctx = context.WithoutCancel(ctx)
 	if agreed {
-		// A tensor with no rows carries the dtype and shape, for the session to compare.
-		both := []*tensor.Tensor{tensor.Zeros(cmp.Or(e.dtype, tensor.U8), append([]int{0}, e.shape...)...), e.home}
-		s.session.GroupedAllReduce(ctx, "init "+key, both, both, collective.Max, horovod.Priority(s.priority))
+		// The dtype may have no arithmetic, so it is compared by a broadcast, and cannot be part of the all-reduce.
+		layout := e.layout()
+		s.session.Broadcast(ctx, "layout "+key, layout, layout, 0, horovod.Priority(s.priority))
+		s.session.AllReduce(ctx, "init "+key, e.home, e.home, collective.Max, horovod.Priority(s.priority))
 	}
 	if agreed && s.cfg.Mode == AllReduce {
 		copied := tensor.Zeros(cmp.Or(e.dtype, tensor.U8), e.shape...)
@@ -56,6 +57,12 @@ func (s *Store) Init(ctx context.Context, key string, value *tensor.Tensor) {
 		s.session.Barrier(ctx, "stored "+key, e.home)
 		s.engine.Push(ctx, ops.Op{Name: "ready " + key, Run: func(context.Context) error { return nil }}, vars.Read(s.open), vars.Read(e.home))
 	}
+}
+
+// layout returns a tensor with no rows that carries the key's dtype and shape, for the session to compare. It is a part of
+// home's variable, so a mismatch fails the key, and a broadcast into it heals no failure of the Init.
+func (e *entry) layout() *tensor.Tensor {
+	return tensor.On(vars.Part(e.home), tensor.NewBuffer(cmp.Or(e.dtype, tensor.U8), 0), append([]int{0}, e.shape...)...)
 }
 
 // Broadcast is Init with src and then Pull into dst, which may be src. It gives every worker rank 0's value.

@@ -81,7 +81,7 @@ func parseMessage(b []byte) (*message, error) {
 	r, m := wire.NewReader(b), new(message)
 	m.kind, m.id, m.priority = kind(r.Int(0, int(kindBye))), r.Int(0, math.MaxInt), r.Int(math.MinInt, math.MaxInt)
 	m.size, m.carries, m.clock = r.Int(0, maxBytes), r.Int(0, 1) == 1, r.Int(0, math.MaxInt)
-	m.dtype, m.compression.bits = tensor.DType(r.Int(0, int(tensor.I64))), r.Int(0, 2)
+	m.dtype, m.compression.bits = r.OptionalDType(), r.Int(0, 2)
 	m.compression.threshold, m.sparse = math.Float32frombits(uint32(r.Int(0, math.MaxUint32))), r.Int(0, 1) == 1
 	elements := 1
 	for range r.Count() {

@@ -32,6 +32,9 @@ type contribution struct {
 
 // Push pushes ops that sum values, in their order, and give the sum to the key's next round. In Sync mode they hold
 // values until every worker has pushed.
+//
+// A push is a sum, so it fails if the key's dtype has no arithmetic. Since no later round can succeed, the pulls of that
+// key then fail until its next Init or Restore.
 func (s *Store) Push(ctx context.Context, key string, values ...*tensor.Tensor) {
 	e, invalid := s.find(key, values...)
 	if invalid == nil && len(values) == 0 {
@@ -87,6 +90,7 @@ func (e *entry) staging() *tensor.Tensor {
 func (s *Store) contribute(ctx context.Context, e *entry, c *contribution) {
 	e.clock++
 	c.clock = e.clock
+	c.invalid = cmp.Or(c.invalid, checkSummable(e.key, e.dtype))
 	if s.session == nil || s.cfg.Mode == Async || errors.Is(c.invalid, ErrClosed) {
 		s.contributeAlone(ctx, e, c)
 		return
@@ -110,6 +114,14 @@ func (s *Store) contribute(ctx context.Context, e *entry, c *contribution) {
 		s.session.Barrier(ctx, "push "+e.key, e.round)
 		s.sendAgreed(ctx, e, c)
 	}
+}
+
+// checkSummable refuses a push to a key whose elements cannot be added. A key with no dtype has failed already.
+func checkSummable(key string, dtype tensor.DType) error {
+	if dtype == 0 || dtype.HasArithmetic() {
+		return nil
+	}
+	return fmt.Errorf("%w: a push is a sum, and key %q holds %v, which has no arithmetic", collective.ErrMismatch, key, dtype)
 }
 
 // accesses returns those of an op that reads a push's values, and leaves its outcome in the key's round.

@@ -33,7 +33,7 @@ func appendState(b []byte, p statePiece) []byte {
 func parseState(b []byte) (pieces []statePiece, err error) {
 	r := wire.NewReader(b)
 	for r.More() {
-		pieces = append(pieces, statePiece{tensor.DType(r.Int(int(tensor.F16), int(tensor.I64))), r.Int(0, 1) == 1, r.Bytes()})
+		pieces = append(pieces, statePiece{r.DType(), r.Int(0, 1) == 1, r.Bytes()})
 	}
 	return pieces, r.Close()
 }
