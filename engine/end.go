@@ -64,7 +64,7 @@ func (x *runner) release(r *record, o outcome) (next *record) {
 	for _, a := range r.accesses() {
 		switch v := a.Var(); {
 		case a.Mode() == dep.Read:
-		case a.Mode() == dep.Update && o.Outcome != Failed:
+		case a.Mode().OutlivesSkip() && (o.Outcome == Skipped || o.Outcome == Refused):
 			v.Written(v.Failure())
 		default:
 			v.Written(o.failure)

@@ -32,7 +32,7 @@ func (e *Engine) judge(r *record) (o obstacle, run bool) {
 		return obstacle{cause: ErrClosed}, false
 	}
 	for _, a := range r.accesses() {
-		if a.Mode() == dep.Overwrite {
+		if a.Mode().IgnoresFailure() {
 			continue
 		}
 		if f := a.Var().Failure(); f != nil && (o.input == nil || f.Compare(o.input) < 0) {

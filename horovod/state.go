@@ -22,7 +22,8 @@ import (
 //	__kvstore__/rate            the rate that was last set, or 0
 //	__kvstore__/loss_scale      the loss scale and the steps since it changed, or zeros
 //
-// Zeros are right for the last two, and for what MasterWeights adds, if a checkpoint lacks them.
+// Zeros are right for the last two, and for what MasterWeights adds, if a checkpoint lacks them. Package modelstore's
+// load ops know that.
 //
 // A frozen parameter has no state. If no parameter has a Grad, none is taken to be frozen.
 func State(o *optim.Optimizer, params []Parameter) (map[string]*tensor.Tensor, error) {

@@ -1,17 +1,49 @@
 package main
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
+
+	"github.com/varflow/varflow/kvstore/modelstore"
+	"github.com/varflow/varflow/tensor"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func TestTheTableLearns(t *testing.T) {
+func output(t *testing.T, opts options) string {
 	var out strings.Builder
-	require.NoError(t, run(t.Context(), &out))
-	require.Regexp(t, `(?s)^step   0: loss [12]\.\d+\n.*step 100: loss 0\.0000\n$`, out.String())
+	require.NoError(t, run(t.Context(), opts, &out))
+	return out.String()
+}
+
+func TestTheTableLearns(t *testing.T) {
+	require.Regexp(t, `(?s)^step   0: loss [12]\.\d+\n.*step 100: loss 0\.0000\n$`, output(t, options{ranks: 3, steps: 100}))
+}
+
+func TestARunResumesToTheSameTable(t *testing.T) {
+	unbroken, resumed := t.TempDir(), t.TempDir()
+	want := output(t, options{3, 75, unbroken})
+	require.Equal(t, want, output(t, options{3, 40, resumed})+output(t, options{3, 75, resumed}))
+
+	var tables [2][]float32
+	for i, dir := range []string{unbroken, resumed} {
+		c, _, err := modelstore.Latest(dir)
+		require.NoError(t, err)
+		tables[i] = tensor.Data[float32](c.Tensors["table"])
+	}
+	require.Len(t, tables[0], rows*width)
+	require.Equal(t, tables[0], tables[1])
+}
+
+func TestARunResumesOnOtherNumbersOfRanks(t *testing.T) {
+	dir := t.TempDir()
+	output(t, options{3, 100, dir})
+	for i, ranks := range []int{5, 1, 2} {
+		last := 125 + 25*i
+		require.Equal(t, fmt.Sprintf("step %d: loss 0.0000\n", last), output(t, options{ranks, last, dir}))
+	}
 }

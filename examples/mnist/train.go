@@ -11,6 +11,7 @@ import (
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/horovod"
+	"github.com/varflow/varflow/kvstore/modelstore"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/ops/linalg"
 	"github.com/varflow/varflow/ops/optim"
@@ -33,6 +34,9 @@ type trainer struct {
 	net     *network
 	loader  *loader
 	passes  [ahead]*pass
+
+	checkpoints *modelstore.Folder // nil without -checkpoint
+	saved       *modelstore.Saved  // the outcome of the latest save
 }
 
 func newTrainer(ctx context.Context, j *job, e *engine.Engine, g *collective.Group, hvd *horovod.Session) (*trainer, error) {
@@ -47,11 +51,21 @@ func newTrainer(ctx context.Context, j *job, e *engine.Engine, g *collective.Gro
 	} else {
 		t.updater, err = newHorovodUpdater(e, hvd, sgd, t.net.params())
 	}
+	if err == nil && j.checkpoint != "" {
+		t.saved = new(modelstore.Saved)
+		t.checkpoints, err = modelstore.NewFolder(ctx, e, j.checkpoint, modelstore.FolderConfig{Keep: keptCheckpoints, Group: g})
+	}
 	return t, err
 }
 
 func (t *trainer) train(ctx context.Context) error {
-	step, err := t.start(ctx)
+	step, err := t.resume(ctx)
+	if step == 0 && err == nil {
+		if t.hvd.Rank() == 0 {
+			t.net.randomize(ctx, t.e)
+		}
+		t.updater.start(ctx)
+	}
 	progress := newProgress(t.job, t.hvd.Rank() == 0)
 	defer progress.clear()
 	for stop := false; step < t.steps() && !stop && err == nil; {

@@ -1,16 +1,13 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/horovod"
 	"github.com/varflow/varflow/kvstore"
 	"github.com/varflow/varflow/ops"
-	"github.com/varflow/varflow/ops/linalg"
 	"github.com/varflow/varflow/ops/optim"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
@@ -21,9 +18,11 @@ type updater interface {
 	// start begins from rank 0's weights.
 	start(ctx context.Context)
 	step(ctx context.Context)
-	// snapshot returns, on rank 0, the weights under their names and the optimizer's state, when no step is pending.
+	// snapshot returns the weights under their names and the optimizer's state, at least on rank 0.
 	snapshot(ctx context.Context) (map[string]*tensor.Tensor, error)
-	restore(ctx context.Context, snapshot map[string]*tensor.Tensor) error
+	// state returns the tensors that a checkpoint is loaded into, and resume goes on from them.
+	state() map[string]*tensor.Tensor
+	resume(ctx context.Context) error
 	close(ctx context.Context) error
 }
 
@@ -33,7 +32,7 @@ type horovodUpdater struct {
 	hvd       *horovod.Session
 	optimizer *horovod.Optimizer
 	params    []horovod.Parameter
-	state     map[string]*tensor.Tensor
+	live      map[string]*tensor.Tensor
 }
 
 func newHorovodUpdater(e *engine.Engine, hvd *horovod.Session, cfg optim.Config, params []horovod.Parameter) (updater, error) {
@@ -49,29 +48,21 @@ func newHorovodUpdater(e *engine.Engine, hvd *horovod.Session, cfg optim.Config,
 	if err != nil {
 		return nil, err
 	}
-	state, err := horovod.State(sgd, params) // named as in a kvstore's snapshot, so either updater can resume the other's run
-	return &horovodUpdater{e, hvd, optimizer, params, state}, err
+	live, err := horovod.State(sgd, params) // named as in a kvstore's snapshot, so either updater can resume the other's run
+	return &horovodUpdater{e, hvd, optimizer, params, live}, err
 }
 
 func (u *horovodUpdater) start(ctx context.Context) { u.hvd.BroadcastParameters(ctx, u.params, 0) }
 
 func (u *horovodUpdater) step(ctx context.Context) { u.optimizer.Step(ctx) }
 
-func (u *horovodUpdater) snapshot(ctx context.Context) (map[string]*tensor.Tensor, error) {
-	return u.state, u.e.WaitAll(ctx)
+func (u *horovodUpdater) snapshot(context.Context) (map[string]*tensor.Tensor, error) {
+	return u.live, nil
 }
 
-func (u *horovodUpdater) restore(ctx context.Context, snapshot map[string]*tensor.Tensor) error {
-	for name, t := range u.state {
-		switch {
-		case snapshot[name] != nil:
-			linalg.Copy(ctx, u.e, t, snapshot[name])
-		case name != "__kvstore__/rate" && name != "__kvstore__/loss_scale": // a run that set neither need not have them
-			return fmt.Errorf("it lacks the tensor %q", name)
-		}
-	}
-	return u.e.WaitAll(ctx)
-}
+func (u *horovodUpdater) state() map[string]*tensor.Tensor { return u.live }
+
+func (*horovodUpdater) resume(context.Context) error { return nil }
 
 func (*horovodUpdater) close(context.Context) error { return nil }
 
@@ -80,6 +71,7 @@ type storeUpdater struct {
 	e      *engine.Engine
 	store  *kvstore.Store
 	params []horovod.Parameter
+	loaded map[string]*tensor.Tensor // the weights, and room for the state that the servers are to get
 }
 
 func newStoreUpdater(ctx context.Context, e *engine.Engine, g *collective.Group, cfg optim.Config, params []horovod.Parameter) (updater, error) {
@@ -88,8 +80,13 @@ func newStoreUpdater(ctx context.Context, e *engine.Engine, g *collective.Group,
 	if err != nil {
 		return nil, err
 	}
+	twin, _ := optim.NewSGD(cfg) // only for the names and shapes of its state, since sgd's is the server's
+	loaded, err := horovod.State(twin, params)
+	if err != nil {
+		return nil, err
+	}
 	store, err := kvstore.New(ctx, e, kvstore.Config{Group: g, Updater: sgd})
-	return &storeUpdater{e, store, params}, err
+	return &storeUpdater{e, store, params, loaded}, err
 }
 
 func (u *storeUpdater) start(ctx context.Context) {
@@ -113,12 +110,8 @@ func (u *storeUpdater) snapshot(ctx context.Context) (map[string]*tensor.Tensor,
 	return u.store.Snapshot(ctx)
 }
 
-func (u *storeUpdater) restore(ctx context.Context, snapshot map[string]*tensor.Tensor) error {
-	err := u.store.Restore(ctx, snapshot)
-	for _, p := range u.params {
-		u.store.Pull(ctx, p.Name, p.Value)
-	}
-	return cmp.Or(err, u.e.WaitAll(ctx))
-}
+func (u *storeUpdater) state() map[string]*tensor.Tensor { return u.loaded }
+
+func (u *storeUpdater) resume(ctx context.Context) error { return u.store.Restore(ctx, u.loaded) }
 
 func (u *storeUpdater) close(ctx context.Context) error { return u.store.Close(ctx) }

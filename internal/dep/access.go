@@ -5,22 +5,31 @@ import "unsafe"
 // Mode is the way in which an op uses a variable.
 type Mode uint8
 
-// The modes. They fit the two low bits of a pointer to a Var.
+// The modes. They fit the three low bits of a pointer to a Var. Package vars explains the first four.
 const (
 	Read Mode = iota
 	Write
 	Overwrite
 	Update
+	// Replace is for an op that replaces the whole value or does not touch it, as a load does. If the op runs, it is
+	// Overwrite. If not, it is Update: the variable stays as it was, good or failed.
+	Replace
 
-	modeMask = 3
+	modeMask = 7
 )
+
+// IgnoresFailure tells whether an op runs although the variable holds an error.
+func (m Mode) IgnoresFailure() bool { return m == Overwrite || m == Replace }
+
+// OutlivesSkip tells whether the variable stays as it was when an op that would write it does not run.
+func (m Mode) OutlivesSkip() bool { return m == Update || m == Replace }
 
 // merge gives the mode of a variable that an op names twice.
 func (m Mode) merge(other Mode) Mode {
 	switch {
 	case m == other:
 		return m
-	case m == Read && other == Update, m == Update && other == Read:
+	case (m == Read || m.OutlivesSkip()) && (other == Read || other.OutlivesSkip()):
 		return Update
 	default:
 		return Write
@@ -37,6 +46,15 @@ func NewAccess(v *Var, m Mode) Access {
 		return Access{}
 	}
 	return Access{unsafe.Add(unsafe.Pointer(v), m)}
+}
+
+// Replacing turns what vars.Overwrite has returned into Replace. For a part of a variable, which that has made a Write,
+// it gives Update.
+func (a Access) Replacing() Access {
+	if a.Mode() == Overwrite {
+		return NewAccess(a.Var(), Replace)
+	}
+	return NewAccess(a.Var(), Update)
 }
 
 // Var returns the variable, or nil.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/varflow/varflow/internal/kernel"
 	"github.com/varflow/varflow/tensor"
+	"github.com/varflow/varflow/vars"
 )
 
 // Settings are those of optim.Config that all algorithms share, checked, and with their defaults filled in.
@@ -68,7 +69,7 @@ func New(algorithm Algorithm, settings Settings) Handle {
 // Key returns the state of a key, and makes it to fit weights if there is none.
 func (o *Optimizer) Key(name string, weights *tensor.Tensor) (*Key, error) {
 	if weights == nil || !weights.DType().IsFloat() {
-		return nil, fmt.Errorf("key %q: the weights are %v: want floats", name, weights)
+		return nil, fmt.Errorf("key %q: the weights are %v: want float16, bfloat16, float32 or float64", name, weights)
 	}
 	o.mu.Lock()
 	k := o.keys[name]
@@ -101,6 +102,7 @@ func (o *Optimizer) addKey(name string, settings KeySettings, weights *tensor.Te
 	k.Tensors = append([]*tensor.Tensor{tensor.New[int64]()}, k.algorithmState...)
 	if o.KeepsRemainder(k.dtype) {
 		remainder := tensor.New[float32](k.shape...)
+		vars.Of(remainder).SetName(remainderVariable)
 		k.Tensors, k.remainder = append(k.Tensors, remainder), remainder.Buffer()
 	}
 	o.keys[name] = k

@@ -1,5 +1,10 @@
-// Package modelstore keeps the models of the last few iterations in fixed memory, and checkpoints on disk.
+// Package modelstore keeps models, which are tensors by name, in memory and on disk.
 //
-// A [Store] takes its snapshots with ops, so they are consistent without stopping the pipeline. A [Checkpoint] is a
-// safetensors file that a crash at any moment cannot damage.
+//   - A [Store] keeps the last few iterations in fixed memory.
+//   - A [Folder] saves and loads checkpoints as ops, in the background, for one rank or a group.
+//   - [LoadInto] is the op that loads one file, which may be from another tool.
+//   - [Save], [Load], [Latest] and [Rewind] do the same without an engine, and block.
+//
+// A checkpoint is a safetensors file that a crash at any moment cannot damage, and in which any damage is found.
+// docs/checkpoints.md in the repository states the rules in full.
 package modelstore

@@ -59,9 +59,6 @@ func TestAFileOfAnotherToolLoadsAsWeights(t *testing.T) {
 		`"a":{"dtype":"I8","shape":[],"data_offsets":[0,1]}} `, 255, 0, 0, 0x80, 0x3f))
 	require.NoError(t, err)
 	requireSame(t, &modelstore.Checkpoint{Tensors: map[string]*tensor.Tensor{"a": tensor.Wrap([]int8{-1}).Reshape(), "b": tensor.Wrap([]float32{1})}}, c)
-
-	_, err = modelstore.Load(write(`{"mask":{"dtype":"BOOL","shape":[1],"data_offsets":[0,1]}}`, 1))
-	require.ErrorContains(t, err, `tensor "mask": varflow has no dtype BOOL`)
 }
 
 func TestADamagedFileIsNamedAndTheOneBeforeUsed(t *testing.T) {
@@ -93,7 +90,7 @@ func TestADamagedFileIsNamedAndTheOneBeforeUsed(t *testing.T) {
 	require.ErrorContains(t, err, paths[3], "to start from nothing would lose the run in silence")
 
 	save(t, dir, 1, 0)
-	require.NoError(t, os.WriteFile(paths[3], bytes.Replace(whole, []byte(`version":"1"`), []byte(`version":"2"`), 1), 0o600))
+	require.NoError(t, os.WriteFile(paths[3], bytes.Replace(whole, []byte(`version":"2","varflow.header_sha256"`), []byte(`version":"30","varflow.header_sha25"`), 1), 0o600))
 	_, _, err = modelstore.Latest(dir)
 	require.ErrorContains(t, err, "newer varflow")
 }

@@ -113,7 +113,8 @@ func (s *Store) Snapshot(ctx context.Context, iteration int, step ...vars.Ref) {
 func (s *Store) evict(iteration int, done callback.Done) (victim *slot, busy bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	victim = slices.MinFunc(s.slots, byIteration)
+	// Of several empty slots, one that nobody is still reading will do without a wait.
+	victim = slices.MinFunc(s.slots, func(a, b *slot) int { return cmp.Or(byIteration(a, b), cmp.Compare(a.readers, b.readers)) })
 	if kept := s.iterations(); iteration < 0 || iteration < victim.iteration || slices.Contains(kept, iteration) {
 		return nil, false, fmt.Errorf("%w: the store has %v", ErrRefused, kept)
 	}
@@ -141,14 +142,38 @@ func copyModel(dst, src map[string]*tensor.Tensor) {
 
 // Restore pushes an op that overwrites the model with a stored one, and so heals it. If the iteration is not kept,
 // the model's tensors fail with their data unchanged, and another Restore or Engine.Clear heals them.
+//
+// The later iterations stay. To train on from there, use [Store.Rewind].
 func (s *Store) Restore(ctx context.Context, iteration int) {
 	s.engine.Push(ctx, ops.Op{Name: fmt.Sprint("restore iteration ", iteration), Run: func(context.Context) error {
-		found, err := s.pin(iteration)
-		if err == nil {
-			copyModel(s.model, found.tensors)
-			s.unpin(found)
+		return s.restore(iteration)
+	}}, s.accesses(vars.Overwrite)...)
+}
+
+func (s *Store) restore(iteration int) error {
+	found, err := s.pin(iteration)
+	if err == nil {
+		copyModel(s.model, found.tensors)
+		s.unpin(found)
+	}
+	return err
+}
+
+// Rewind is [Store.Restore] that also drops the later iterations, so that their numbers can be stored again. If it
+// fails, it drops nothing.
+func (s *Store) Rewind(ctx context.Context, iteration int) {
+	s.engine.Push(ctx, ops.Op{Name: fmt.Sprint("rewind to iteration ", iteration), Run: func(context.Context) error {
+		if err := s.restore(iteration); err != nil {
+			return err
 		}
-		return err
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		for _, one := range s.slots {
+			if one.iteration > iteration {
+				one.iteration = empty
+			}
+		}
+		return nil
 	}}, s.accesses(vars.Overwrite)...)
 }
 

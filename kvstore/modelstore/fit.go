@@ -1,0 +1,157 @@
+package modelstore
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"unsafe"
+
+	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/internal/stepper"
+	"github.com/varflow/varflow/kvstore/modelstore/internal/format"
+	"github.com/varflow/varflow/kvstore/modelstore/internal/safetensors"
+	"github.com/varflow/varflow/tensor"
+)
+
+// maxListedMisfits bounds the length of an error.
+const maxListedMisfits = 100
+
+// fitting works out how a file fills live tensors, or why it cannot.
+type fitting struct {
+	reader  *format.Reader
+	wants   []format.Want
+	zeros   [][]byte // state that the file lacks, and for which zeros are right
+	misfits []string
+}
+
+// target is a live tensor, and where the file has its bytes.
+type target struct {
+	format.Want
+	missing bool
+}
+
+func (t target) start() uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(t.Into))) }
+func (t target) end() uintptr   { return t.start() + uintptr(len(t.Into)) }
+
+// fit fails only if it cannot read the file. What does not fit is for [fitting.mismatch] to report.
+func fit(r *format.Reader, tensors map[string]*tensor.Tensor, blocks map[string]block) (*fitting, error) {
+	f := &fitting{reader: r, wants: make([]format.Want, 0, len(tensors))}
+	targets := make([]target, 0, len(tensors))
+	for name, t := range tensors {
+		b, sharded := blocks[name]
+		if !sharded {
+			b.Whole = safetensors.LayoutOf(t)
+		}
+		stored, present := r.Layout(name)
+		switch {
+		case !present && stepper.ZerosIfUnsaved(name, t):
+			f.zeros = append(f.zeros, t.Buffer().Bytes())
+		case !present || stored.Equal(b.Whole):
+			targets = append(targets, target{format.Want{Name: name, Offset: b.Offset, Into: t.Buffer().Bytes()}, !present})
+		case sharded:
+			f.misfit("%q is %v in the file, and the ranks' blocks make %v", name, stored, b.Whole)
+		default:
+			f.misfit("%q is %v in the file, not %v", name, stored, b.Whole)
+		}
+	}
+	f.findStrayState(tensors)
+	return f, f.addTargets(targets)
+}
+
+func (f *fitting) misfit(what string, args ...any) {
+	f.misfits = append(f.misfits, fmt.Sprintf(what, args...))
+}
+
+// findStrayState refuses the state of another optimizer, such as Adam's two moments where SGD has one. Any other tensor
+// that is not asked for is left out, so that a server can take the weights alone.
+func (f *fitting) findStrayState(tensors map[string]*tensor.Tensor) {
+	for name := range f.reader.Layouts() {
+		if key, isState := stepper.StateKey(name); isState && tensors[name] == nil && tensors[stepper.StateName(key, 0)] != nil {
+			f.misfit("%q is in the file, and this optimizer keeps no such state", name)
+		}
+	}
+}
+
+// addTargets wants each byte of memory once, though tensors may share some, as tied weights do. The file must have the
+// same values under both names, or only one of the names, which is how other tools save tied weights.
+func (f *fitting) addTargets(targets []target) error {
+	slices.SortFunc(targets, func(a, b target) int {
+		if a.start() != b.start() {
+			return cmp.Compare(a.start(), b.start())
+		}
+		return cmp.Or(cmp.Compare(b.end(), a.end()), missingLast(a, b), cmp.Compare(a.Name, b.Name))
+	})
+	var farthest target // of those so far that the file has
+	for _, t := range targets {
+		shared := 0
+		if t.start() < farthest.end() {
+			shared = int(min(t.end(), farthest.end()) - t.start())
+		}
+		if t.missing {
+			if shared == 0 || shared < len(t.Into) {
+				f.misfit("%q is missing", t.Name)
+			}
+			continue
+		}
+		if shared > 0 {
+			other := format.Want{Name: farthest.Name, Offset: farthest.Offset + int(t.start()-farthest.start())}
+			if err := f.compare(t.Want, other, shared); err != nil {
+				return err
+			}
+		}
+		f.wants = append(f.wants, format.Want{Name: t.Name, Offset: t.Offset + shared, Into: t.Into[shared:]})
+		if t.end() > farthest.end() {
+			farthest = t
+		}
+	}
+	return nil
+}
+
+func missingLast(a, b target) int {
+	switch {
+	case a.missing == b.missing:
+		return 0
+	case a.missing:
+		return 1
+	default:
+		return -1
+	}
+}
+
+// compare notes a misfit unless the file has the same n bytes at a and at b.
+func (f *fitting) compare(a, b format.Want, n int) error {
+	const pieceBytes = 4 << 20
+	roomA, roomB := make([]byte, min(n, pieceBytes)), make([]byte, min(n, pieceBytes))
+	for ; n > 0; n -= pieceBytes {
+		a.Into, b.Into = roomA[:min(n, pieceBytes)], roomB[:min(n, pieceBytes)]
+		plan, err := f.reader.Plan([]format.Want{a, b})
+		if err == nil {
+			err = plan.Read()
+		}
+		if err != nil {
+			return err
+		}
+		if !bytes.Equal(a.Into, b.Into) {
+			f.misfit("%q and %q share their memory, and differ in the file", b.Name, a.Name)
+			return nil
+		}
+		a.Offset += pieceBytes
+		b.Offset += pieceBytes
+	}
+	return nil
+}
+
+// mismatch returns an error that lists what does not fit, or nil.
+func (f *fitting) mismatch(path string) error {
+	if len(f.misfits) == 0 {
+		return nil
+	}
+	slices.Sort(f.misfits)
+	listed := f.misfits
+	if more := len(listed) - maxListedMisfits; more > 0 {
+		listed = append(listed[:maxListedMisfits:maxListedMisfits], fmt.Sprintf("and %d more", more))
+	}
+	return fmt.Errorf("%w: %s does not fit the tensors: %s", collective.ErrMismatch, path, strings.Join(listed, "; "))
+}

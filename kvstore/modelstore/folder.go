@@ -1,0 +1,106 @@
+package modelstore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/vars"
+)
+
+// FolderConfig sets a [Folder] up. The zero value is for one rank, and removes no checkpoint.
+type FolderConfig struct {
+	// Keep is the number of whole checkpoints that a save leaves, as in [Save]. 0 means all.
+	Keep int
+	// Copies is the number of saves that may hold a copy of their tensors at once. One more waits for the earliest to
+	// end, and holds its tensors meanwhile. 0 means 2. A copy takes memory only once it has been needed.
+	Copies int
+
+	// Group, if set, has ranks that share the folder. They all make the same calls in the same order, and get the same
+	// outcomes. They must agree in Keep and Sharded.
+	Group *collective.Group
+	// Sharded names the tensors of which each rank holds a block of rows, of any number, in rank order. An optimizer's
+	// state for them, as horovod.State names it, is sharded too. Rank 0 saves the other tensors.
+	Sharded []string
+	// StallTimeout is how long the ranks wait for one that does not make a call, or does not finish its part of it.
+	// Then that call and all later ones fail. 0 means 30 minutes, and a negative value never.
+	StallTimeout time.Duration
+}
+
+// Folder saves checkpoints into a folder, and loads them, as ops. Its methods are safe for concurrent use. The calls end
+// in the order in which they were made, and one that fails does not hold up the next.
+type Folder struct {
+	sequence
+	engine  *engine.Engine
+	keep    int
+	staging *staging
+	closed  atomic.Bool
+}
+
+var errClosed = errors.New("the Folder is closed")
+
+// NewFolder returns the Folder for dir, which the first save makes if need be. With a Group, all ranks call it, and it
+// waits for them. The Folder does not use that group afterwards, but ends if it is closed or aborted.
+func NewFolder(ctx context.Context, e *engine.Engine, dir string, cfg FolderConfig) (*Folder, error) {
+	var invalid error
+	if e == nil || dir == "" || cfg.Keep < 0 || cfg.Copies < 0 {
+		invalid = fmt.Errorf("it needs an engine, a folder, and settings that are not negative: the folder is %q, Keep %d and Copies %d",
+			dir, cfg.Keep, cfg.Copies)
+	}
+	sharded := shardedNames{}
+	for _, name := range cfg.Sharded {
+		sharded[name] = true
+	}
+	r, err := newRanks(ctx, cfg)
+	if err == nil {
+		err = r.agree(fmt.Sprintf("NewFolder with Keep %d and Sharded %q", cfg.Keep, slices.Sorted(maps.Keys(sharded))), invalid)
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("modelstore: NewFolder: %w", err), r.leave(err))
+	}
+	return &Folder{
+		sequence: sequence{place: place{dir, r}, pusher: e, sharded: sharded, order: vars.New("checkpoints in " + dir)},
+		engine:   e, keep: cfg.Keep, staging: newStaging(cmp.Or(cfg.Copies, 2)),
+	}, nil
+}
+
+func newRanks(ctx context.Context, cfg FolderConfig) (ranks, error) {
+	if cfg.Group == nil || cfg.Group.Size() == 1 {
+		return ranks{}, nil
+	}
+	private, err := cfg.Group.Duplicate(ctx)
+	return ranks{private, cmp.Or(cfg.StallTimeout, 30*time.Minute)}, err
+}
+
+// refusal returns why no call can be made, or nil.
+func (f *Folder) refusal() error {
+	if f.closed.Load() {
+		return errClosed
+	}
+	return nil
+}
+
+// Wait waits for the calls so far, and returns the error of the latest. Those of earlier ones are left to the engine's
+// WaitAll.
+func (f *Folder) Wait(ctx context.Context) error { return f.engine.Wait(ctx, f.order) }
+
+// Close waits for the calls so far, whose errors stay with the engine. Then it frees the copies and leaves the group, so
+// the other ranks' further calls fail at once. Later calls fail. If ctx ends first, it leaves all the same.
+func (f *Folder) Close(ctx context.Context) error {
+	if f.closed.Swap(true) {
+		return nil
+	}
+	err := f.engine.Do(ctx, func(context.Context) error { return nil }, vars.Overwrite(f.order))
+	if errors.Is(err, engine.ErrClosed) { // it has waited for the calls itself
+		err = nil
+	}
+	f.staging.free()
+	return errors.Join(err, f.ranks.leave(cmp.Or(err, errClosed)))
+}

@@ -1,0 +1,122 @@
+package directory
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// Draft is a checkpoint that is being written. It ends with [Draft.Publish] or [Draft.Discard].
+type Draft struct {
+	// File is to be filled by the caller.
+	File *os.File
+
+	dir, id string
+	entry   Entry
+}
+
+// NewDraft makes the folder if need be. First it removes what killed savers have left there, which may free the room.
+func NewDraft(dir string, iteration int) (*Draft, error) {
+	if err := mkdir(dir); err != nil {
+		return nil, err
+	}
+	sweep(dir)
+
+	defer lockFolder(dir)() // so that no sweep finds the file before it is locked
+	d := &Draft{dir: dir, id: newID(iteration), entry: Named(iteration)}
+	var err error
+	if d.File, err = create(filepath.Join(dir, unfinishedPrefix+d.id)); err != nil {
+		return nil, err
+	}
+	tryLock(d.File)
+	return d, nil
+}
+
+// MakeShardFolder returns the name of a new folder for the draft's shards, beside it.
+func (d *Draft) MakeShardFolder() (name string, err error) {
+	name = shardsPrefix + d.id
+	return name, mkdir(filepath.Join(d.dir, name))
+}
+
+// WriteShard makes a file in a folder of shards, has write fill it, and puts it on the disk. Any process may call it.
+func WriteShard(dir, shardFolder, name string, write func(io.WriterAt) error) error {
+	f, err := create(filepath.Join(dir, shardFolder, name))
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%w: all ranks must see one folder", err)
+	}
+	if err != nil {
+		return err
+	}
+	if err = write(f); err == nil {
+		err = f.Sync()
+	}
+	return errors.Join(err, f.Close())
+}
+
+// Publish puts the draft on the disk, and then gives it the name of its iteration. A checkpoint of that name is
+// replaced, and any other file is set aside. If it fails before the rename, the draft is discarded.
+func (d *Draft) Publish(inspect Inspect) error {
+	if err := d.sync(); err != nil {
+		d.Discard()
+		return err
+	}
+	replacedID, err := d.takeName(inspect)
+	if err != nil {
+		d.Discard()
+		return err
+	}
+	_ = d.File.Close() // it has been synced
+	if err := syncFolder(d.dir); err != nil {
+		return err
+	}
+	if replacedID != "" {
+		removeShards(d.dir, replacedID)
+	}
+	return nil
+}
+
+func (d *Draft) sync() error {
+	if err := d.File.Sync(); err != nil {
+		return err
+	}
+	shards := filepath.Join(d.dir, shardsPrefix+d.id)
+	if !exists(shards) {
+		return nil
+	}
+	return errors.Join(syncFolder(shards), syncFolder(d.dir))
+}
+
+// takeName returns the ID of the shards of the checkpoint that it has replaced, if that had any.
+func (d *Draft) takeName(inspect Inspect) (replacedID string, err error) {
+	defer lockFolder(d.dir)()
+	if exists(d.entry.Path(d.dir)) {
+		switch old := inspect(d.entry); {
+		case old.Protected != nil:
+			return "", old.Protected
+		case old.Understood:
+			replacedID = old.shardID()
+		default:
+			if _, err := setAsideLocked(d.dir, "unreadable", []Entry{d.entry}); err != nil {
+				return "", err
+			}
+		}
+	}
+	closeForRename(d.File)
+	err = rename(d.dir, unfinishedPrefix+d.id, d.entry.Name)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf("something else has removed the unfinished file, such as a saver that cannot see its lock: %w", err)
+	}
+	return replacedID, err
+}
+
+// Discard removes the draft and its shards. What it cannot remove is left to the next sweep.
+func (d *Draft) Discard() {
+	_ = d.File.Close()
+	// If the file has gone, a sweep has it, or NFS has reported the failure of a rename that worked.
+	if unfinished := unfinishedPrefix + d.id; exists(filepath.Join(d.dir, unfinished)) {
+		_ = removeWithShards(d.dir, unfinished, d.id)
+	}
+}

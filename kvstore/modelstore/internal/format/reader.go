@@ -1,0 +1,194 @@
+package format
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+
+	"github.com/varflow/varflow/kvstore/modelstore/internal/safetensors"
+)
+
+// Reader is an open checkpoint or model, in one file or several. It is not safe for concurrent use.
+type Reader struct {
+	Iteration int
+	// Metadata is the user's.
+	Metadata map[string]string
+	// IsCheckpoint is false for the files of other tools.
+	IsCheckpoint bool
+	// HeaderSum tells a checkpoint of format 2 from any other.
+	HeaderSum string
+	// ShardFolder is the name of the folder of a sharded checkpoint's shards.
+	ShardFolder string
+
+	members []*member
+	// main is the file that was opened, unless that was a JSON index. elsewhere has the tensors that are not in it.
+	main      *member
+	elsewhere map[string]stored
+}
+
+// stored is a tensor as a whole, and where its bytes are, in the order of its rows.
+type stored struct {
+	safetensors.Layout
+	parts []part
+}
+
+// member is one of the files of a Reader. A shard is opened only when it is needed.
+type member struct {
+	file *file
+	open func() (*file, error)
+}
+
+func (m *member) opened() (f *file, err error) {
+	if m.file == nil {
+		m.file, err = m.open()
+	}
+	return m.file, err
+}
+
+// part is the bytes of a tensor that one file has, under the tensor's name.
+type part struct {
+	member *member
+	bytes  int
+}
+
+// Open reads and checks the header of a file, or those of the files that a JSON index names. It reads no data, except to
+// tell a newer format from damage. An error names the file.
+func Open(path string) (*Reader, error) {
+	if safetensors.IsIndex(path) {
+		return openIndex(path)
+	}
+	f, err := openFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return newReader(f)
+}
+
+// newReader closes f if it fails.
+func newReader(f *file) (*Reader, error) {
+	main := &member{file: f}
+	r := &Reader{
+		Iteration: f.iteration, Metadata: usersMetadata(f.header.Metadata), IsCheckpoint: f.version > 0, HeaderSum: f.headerSum(),
+		members: []*member{main}, main: main, elsewhere: map[string]stored{},
+	}
+	if shards, ok := f.header.Metadata[shardsKey]; ok && r.IsCheckpoint {
+		if err := r.addShards(f.path, shards); err != nil {
+			r.Close()
+			return nil, f.named(fmt.Errorf("corrupt: its list of shards: %w", err))
+		}
+	}
+	return r, nil
+}
+
+func (r *Reader) mainEntries() map[string]safetensors.Entry {
+	if r.main == nil {
+		return nil
+	}
+	return r.main.file.entries
+}
+
+// Layout returns the layout of a tensor as a whole, however many files it is in.
+func (r *Reader) Layout(name string) (layout safetensors.Layout, ok bool) {
+	if e, ok := r.mainEntries()[name]; ok {
+		return e.Layout, true
+	}
+	s, ok := r.elsewhere[name]
+	return s.Layout, ok
+}
+
+// Len returns the number of tensors.
+func (r *Reader) Len() int { return len(r.mainEntries()) + len(r.elsewhere) }
+
+// Layouts yields the name and layout of each tensor, in no order.
+func (r *Reader) Layouts() iter.Seq2[string, safetensors.Layout] {
+	return func(yield func(string, safetensors.Layout) bool) {
+		for name, e := range r.mainEntries() {
+			if !yield(name, e.Layout) {
+				return
+			}
+		}
+		for name, s := range r.elsewhere {
+			if !yield(name, s.Layout) {
+				return
+			}
+		}
+	}
+}
+
+// openIndex opens a model of another tool that is in several files. The index decides which tensors it has.
+func openIndex(path string) (*Reader, error) {
+	opened, info, err := openRegular(path)
+	if err != nil {
+		return nil, err
+	}
+	files, err := safetensors.ReadIndex(opened, info.Size())
+	r := &Reader{elsewhere: map[string]stored{}}
+	if err = errors.Join(err, opened.Close()); err == nil {
+		err = r.addIndexed(path, files)
+	}
+	if err != nil {
+		r.Close()
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return r, nil
+}
+
+func (r *Reader) addIndexed(index string, files map[string]string) error {
+	members, metadata := map[string]*member{}, map[string]string{}
+	for _, fileName := range slices.Compact(slices.Sorted(maps.Values(files))) {
+		path, err := safetensors.Beside(index, fileName)
+		if err != nil {
+			return err
+		}
+		f, err := openFile(path)
+		if err != nil {
+			return fmt.Errorf("its file %q: %w", fileName, err)
+		}
+		members[fileName] = &member{file: f}
+		r.members = append(r.members, members[fileName])
+		maps.Copy(metadata, f.header.Metadata)
+	}
+	r.Metadata = usersMetadata(metadata)
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		m := members[files[name]]
+		e, ok := m.file.entries[name]
+		if !ok {
+			return fmt.Errorf("it has the tensor %.100q in the file %q, which lacks it", name, files[name])
+		}
+		r.elsewhere[name] = stored{e.Layout, []part{{m, e.Bytes()}}}
+	}
+	return nil
+}
+
+// OpenShards opens every shard, which checks its header and its size.
+func (r *Reader) OpenShards() error {
+	for _, m := range r.members {
+		if _, err := m.opened(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// VerifyFormat1 reads and checks the files that are of format 1. Until then not even their names and shapes can be
+// trusted, and a [Plan] does not check their data.
+func (r *Reader) VerifyFormat1() (err error) {
+	for _, m := range r.members {
+		if m.file != nil && m.file.version == 1 {
+			err = cmp.Or(err, m.file.named(m.file.verifyFormat1()))
+		}
+	}
+	return err
+}
+
+// Close closes the files.
+func (r *Reader) Close() {
+	for _, m := range r.members {
+		if m.file != nil {
+			_ = m.file.content.Close() // nothing was written
+		}
+	}
+}

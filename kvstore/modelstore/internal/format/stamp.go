@@ -1,0 +1,115 @@
+package format
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"maps"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/varflow/varflow/kvstore/modelstore/internal/safetensors"
+)
+
+// A checkpoint is a safetensors file with a stamp: the entries of its metadata whose keys begin with keyPrefix.
+//
+// In format 2 the header begins with fixed text and the SHA-256 of all the rest of it. That rest has a hash of each block
+// of the data. So every byte of a file is covered, and a part of it can be read and checked alone.
+const (
+	version = 2
+
+	keyPrefix    = "varflow."
+	versionKey   = keyPrefix + "version"
+	iterationKey = keyPrefix + "iteration"
+	headerSumKey = keyPrefix + "header_sha256"
+	blockSumsKey = keyPrefix + "blocks_xxh3"
+	shardsKey    = keyPrefix + "shards"
+
+	headerStart  = `{"` + safetensors.MetadataKey + `":{"` + versionKey + `":"2","` + headerSumKey + `":"`
+	headerSumEnd = len(headerStart) + 2*sha256.Size
+
+	// blockBytes is small enough that a block is still in the processor's cache when it is hashed.
+	blockBytes    = 256 << 10
+	blockSumBytes = 8
+)
+
+// ErrNewer is wrapped by the error of a file that is not damaged, and so must not be passed over.
+var ErrNewer = errors.New("it was written by a newer varflow")
+
+var errHeaderSum = errors.New("corrupt, or rewritten by a tool that kept its metadata: the checksum of its header does not match")
+
+// stamp is what a file says of itself. That of a file from another tool is the zero value.
+type stamp struct {
+	version, iteration int
+	blockSums          []byte // in format 2
+}
+
+func blockCount(dataBytes int64) int64 { return (dataBytes + blockBytes - 1) / blockBytes }
+
+// headerSum returns what a header of format 2 must have after headerStart.
+func headerSum(header []byte) []byte {
+	sum := sha256.Sum256(header[headerSumEnd:])
+	return hex.AppendEncode(nil, sum[:])
+}
+
+func hasGoodSum(header []byte) bool {
+	return len(header) > headerSumEnd && bytes.Equal(header[len(headerStart):headerSumEnd], headerSum(header))
+}
+
+// readStamp checks all of a header of format 2. The checksum of format 1 needs the data too, and is left for later.
+func readStamp(h *safetensors.Header) (s stamp, err error) {
+	metadata := h.Metadata
+	// The checksum comes before the version. Otherwise a flipped bit in that would pass for a newer format.
+	if hasGoodSum(h.JSON) {
+		if !bytes.HasPrefix(h.JSON, []byte(headerStart)) {
+			return s, errors.New("corrupt: the start of its header has changed")
+		}
+		s.version = version
+		s.blockSums, err = hex.DecodeString(metadata[blockSumsKey])
+		if err != nil {
+			return s, fmt.Errorf("corrupt: %s: %w", blockSumsKey, err)
+		}
+	} else {
+		if metadata[versionKey]+metadata[iterationKey]+metadata[headerSumKey]+metadata[format1SumKey] == "" {
+			return s, nil
+		}
+		s.version, err = strconv.Atoi(metadata[versionKey])
+		switch {
+		case err == nil && s.version > version:
+			return s, fmt.Errorf("%w: it has format %d, and this one reads up to %d", ErrNewer, s.version, version)
+		case !looksLikeFormat1(h):
+			return s, errHeaderSum
+		}
+	}
+	s.iteration, err = strconv.Atoi(metadata[iterationKey])
+	if err != nil {
+		return s, errors.New("corrupt: it has no iteration")
+	}
+	return s, nil
+}
+
+// CheckMetadata returns an error unless a checkpoint can carry this metadata of the user's.
+func CheckMetadata(metadata map[string]string) error {
+	for key, value := range metadata {
+		switch {
+		case strings.HasPrefix(key, keyPrefix):
+			return fmt.Errorf("the metadata %.100q: keys that begin with %q are reserved", key, keyPrefix)
+		case !utf8.ValidString(key) || !utf8.ValidString(value):
+			return fmt.Errorf("the metadata %.100q is not UTF-8: encode bytes as text, or save them as a tensor", key)
+		}
+	}
+	return nil
+}
+
+// usersMetadata returns the metadata without the stamp, or nil if that leaves nothing.
+func usersMetadata(metadata map[string]string) map[string]string {
+	users := maps.Clone(metadata)
+	maps.DeleteFunc(users, func(key, _ string) bool { return strings.HasPrefix(key, keyPrefix) })
+	if len(users) == 0 {
+		return nil
+	}
+	return users
+}

@@ -1,0 +1,143 @@
+package modelstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+
+	"github.com/varflow/varflow/internal/sentinel"
+	"github.com/varflow/varflow/kvstore/modelstore/internal/directory"
+	"github.com/varflow/varflow/kvstore/modelstore/internal/format"
+)
+
+// place is a folder of checkpoints, and the ranks that use it. This file finds the checkpoints there that are whole.
+// All ranks call the methods that take steps, and get the same outcome.
+type place struct {
+	dir   string
+	ranks ranks
+}
+
+// errDamaged marks the errors after which an earlier checkpoint may be tried, on all ranks alike.
+var errDamaged = sentinel.New("the checkpoint is damaged")
+
+// damage adds that mark to an error, and nothing to its text.
+type damage struct{ error }
+
+func (d damage) Unwrap() []error { return []error{d.error, errDamaged} }
+
+// asDamage marks the failure to open or read a file as damage, unless the file is of a newer format.
+func asDamage(err error) error {
+	if err == nil || errors.Is(err, format.ErrNewer) {
+		return err
+	}
+	return damage{err}
+}
+
+// open opens an entry, and checks that it is what its name says.
+func (p place) open(e directory.Entry) (*format.Reader, error) {
+	r, err := format.Open(e.Path(p.dir))
+	if err != nil || r.Iteration == e.Iteration {
+		return r, err
+	}
+	r.Close()
+	if !r.IsCheckpoint {
+		return nil, fmt.Errorf("%s: it is plain weights, and does not say which iteration it holds", e.Path(p.dir))
+	}
+	return nil, fmt.Errorf("%s: it holds iteration %d, unlike its name", e.Path(p.dir), r.Iteration)
+}
+
+// inspect is a [directory.Inspect].
+func (p place) inspect(e directory.Entry) directory.Verdict {
+	r, err := p.open(e)
+	switch {
+	case errors.Is(err, format.ErrNewer):
+		return directory.Verdict{Protected: err}
+	case err != nil:
+		return directory.Verdict{}
+	}
+	r.Close()
+	return directory.Verdict{Understood: r.IsCheckpoint, ShardFolder: r.ShardFolder}
+}
+
+// list is a step. It returns the entries that rank 0 sees, the newest first.
+func (p place) list() ([]directory.Entry, error) {
+	return askFirstRank(p.ranks, "listing the folder", func() ([]directory.Entry, error) { return directory.List(p.dir) })
+}
+
+// verifyShare reads and checks this rank's share of an entry's files.
+func (p place) verifyShare(ctx context.Context, e directory.Entry) error {
+	r, err := p.open(e)
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	return r.Verify(ctx, p.ranks.rank(), p.ranks.size())
+}
+
+// findWhole takes steps. It returns the entry of an iteration, once it has checked every byte.
+func (p place) findWhole(ctx context.Context, iteration int) (directory.Entry, error) {
+	entries, err := p.list()
+	if err != nil {
+		return directory.Entry{}, err
+	}
+	i := slices.IndexFunc(entries, func(e directory.Entry) bool { return e.Iteration == iteration })
+	if i < 0 {
+		var there []int
+		for _, e := range slices.Backward(entries) {
+			there = append(there, e.Iteration)
+		}
+		return directory.Entry{}, fmt.Errorf("%w of iteration %d in %s, which has %v", ErrNoCheckpoint, iteration, p.dir, there)
+	}
+	return entries[i], p.ranks.agree("checking "+entries[i].Name, p.verifyShare(ctx, entries[i]))
+}
+
+// maxListings ends a race with a saver that removes each checkpoint sooner than we can read it.
+const maxListings = 100
+
+// tryNewestFirst takes steps. It calls try for each entry until one is not damaged, and returns the errors of those that
+// were. An entry that a saver removes or replaces meanwhile was not damaged, and then it begins again.
+func (p place) tryNewestFirst(try func(directory.Entry) error) (damaged []error, err error) {
+listing:
+	for range maxListings {
+		entries, err := p.list()
+		if err != nil {
+			return nil, err
+		}
+		if len(entries) == 0 {
+			return nil, fmt.Errorf("%w in %s", ErrNoCheckpoint, p.dir)
+		}
+		damaged = nil
+		for _, e := range entries {
+			changed := watch(e.Path(p.dir))
+			failure := try(e)
+			if !errors.Is(failure, errDamaged) {
+				return damaged, failure
+			}
+			again, err := askFirstRank(p.ranks, "passing over "+e.Name, func() (bool, error) { return changed(), nil })
+			if err != nil {
+				return damaged, err
+			}
+			if again {
+				continue listing
+			}
+			damaged = append(damaged, failure)
+		}
+		return damaged, errors.Join(damaged...)
+	}
+	return nil, fmt.Errorf("the checkpoints in %s are removed sooner than they can be read", p.dir)
+}
+
+// watch returns a function that tells whether a name has been removed, or given to another file, since now.
+func watch(path string) (changed func() bool) {
+	before, beforeErr := os.Lstat(path)
+	return func() bool {
+		after, afterErr := os.Lstat(path)
+		if err := errors.Join(beforeErr, afterErr); err != nil {
+			return errors.Is(err, fs.ErrNotExist)
+		}
+		return !os.SameFile(before, after) || !before.ModTime().Equal(after.ModTime())
+	}
+}

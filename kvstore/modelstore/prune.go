@@ -1,0 +1,48 @@
+package modelstore
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/varflow/varflow/kvstore/modelstore/internal/directory"
+)
+
+// prune takes steps. It reads back the checkpoints before the one that has just been saved, until it has found so many
+// whole ones that keep remain, and removes those that are older still. Later iterations are not its business.
+func (p place) prune(saved directory.Entry, keep int) error {
+	if keep <= 0 {
+		return nil
+	}
+	older, err := p.list()
+	if err != nil {
+		return err
+	}
+	kept := []directory.Entry{saved}
+	for {
+		// Another spelling of a number that is kept may be a link to that file, or share its shards.
+		oldestKept := kept[len(kept)-1].Iteration
+		older = slices.DeleteFunc(older, func(e directory.Entry) bool { return e.Iteration >= oldestKept })
+		if len(kept)+len(older) <= keep {
+			return nil
+		}
+		if len(kept) == keep {
+			break
+		}
+		var fault error
+		if err := p.verifyShare(context.Background(), older[0]); err != nil {
+			fault = damage{err} // one of a newer format does not count either, since this program could not resume from it
+		}
+		switch err := p.ranks.agree("checking "+older[0].Name, fault); {
+		case err == nil:
+			kept = append(kept, older[0])
+		case !errors.Is(err, errDamaged):
+			return err
+		}
+		older = older[1:]
+	}
+	_, err = askFirstRank(p.ranks, "pruning", func() (nothing, error) {
+		return false, directory.Prune(p.dir, older, kept, p.inspect)
+	})
+	return err
+}

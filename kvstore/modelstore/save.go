@@ -1,0 +1,134 @@
+package modelstore
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+
+	"github.com/varflow/varflow/kvstore/modelstore/internal/directory"
+	"github.com/varflow/varflow/kvstore/modelstore/internal/format"
+	"github.com/varflow/varflow/kvstore/modelstore/internal/safetensors"
+)
+
+// saving is one rank's side of one save. Its steps are:
+//
+//  1. Each rank offers what it has. Rank 0 checks that the offers fit together, and makes an unfinished file.
+//  2. Each rank writes its rows, if any tensor is sharded. Once all have, rank 0 writes the other tensors and the list of
+//     the shards into that file, and gives it its name. From that rename on, the checkpoint exists.
+//  3. Together they check the checkpoints that are to remain, and rank 0 removes the older ones.
+type saving struct {
+	place
+	keep      int
+	iteration int
+	metadata  map[string]string
+
+	rows []*safetensors.Tensor // this rank's blocks of the sharded tensors
+	// whole is the other tensors. Rank 0 writes them, and the other ranks only show that they hold the same.
+	whole        []*safetensors.Tensor
+	fingerprints map[string]fingerprint // of whole, on those ranks
+
+	// Only rank 0 has these.
+	draft  *directory.Draft // until it is published
+	shards *format.Shards
+}
+
+// take notes what c has, and copies no data.
+func (s *saving) take(c *Checkpoint, sharded shardedNames) error {
+	if c == nil {
+		return errors.New("the checkpoint is nil")
+	}
+	s.iteration, s.metadata = c.Iteration, maps.Clone(c.Metadata)
+	if c.Iteration < 0 {
+		return fmt.Errorf("cannot save iteration %d", c.Iteration)
+	}
+	if err := errors.Join(format.CheckMetadata(s.metadata), sharded.check(c.Tensors)); err != nil {
+		return err
+	}
+	for name, t := range c.Tensors {
+		if err := safetensors.CheckName(name); err != nil {
+			return fmt.Errorf("the tensor %q: %w", name, err)
+		}
+		taken := &safetensors.Tensor{Name: name, Layout: safetensors.LayoutOf(t), Data: t.Buffer().Bytes()}
+		if s.ranks.size() > 1 && sharded.has(name, t) {
+			s.rows = append(s.rows, taken)
+		} else {
+			s.whole = append(s.whole, taken)
+		}
+	}
+	return nil
+}
+
+// run takes all steps. If this rank has a fault, it only tells the others.
+func (s *saving) run(fault error) (path string, err error) {
+	entry := directory.Named(s.iteration)
+	path = entry.Path(s.dir)
+	if err := s.write(fault); err != nil {
+		return "", fmt.Errorf("modelstore: saving %s: %w", path, err)
+	}
+	if err := s.prune(entry, s.keep); err != nil {
+		return path, fmt.Errorf("modelstore: %s is saved, but older checkpoints may remain: %w", path, err)
+	}
+	return path, nil
+}
+
+func (s *saving) write(fault error) error {
+	defer func() {
+		if s.draft != nil {
+			s.draft.Discard()
+		}
+	}()
+	shardFolder, err := consult(s.ranks, fmt.Sprint("Save of iteration ", s.iteration), s.offer(), fault, s.begin)
+	if err != nil {
+		return err
+	}
+	var shard format.Shard
+	if shardFolder != "" {
+		shard, fault = s.writeShard(shardFolder)
+	}
+	_, err = consult(s.ranks, "the end of a save", shard, fault, s.publish)
+	return err
+}
+
+// begin runs on rank 0. It returns the name of the folder for the shards, or "" if there are none.
+func (s *saving) begin(offers []offer) (shardFolder string, err error) {
+	if err := checkReplicas(s.whole, offers); err != nil {
+		return "", err
+	}
+	sharded, err := joinRows(offers)
+	if err != nil {
+		return "", err
+	}
+	if s.draft, err = directory.NewDraft(s.dir, s.iteration); err != nil || len(sharded) == 0 {
+		return "", err
+	}
+	s.shards = &format.Shards{Tensors: sharded}
+	s.shards.Folder, err = s.draft.MakeShardFolder()
+	return s.shards.Folder, err
+}
+
+func (s *saving) writeShard(shardFolder string) (format.Shard, error) {
+	shard := format.Shard{Name: fmt.Sprintf("rank-%05d.safetensors", s.ranks.rank()), Bytes: map[string]int{}}
+	for _, t := range s.rows {
+		shard.Bytes[t.Name] = len(t.Data)
+	}
+	err := directory.WriteShard(s.dir, shardFolder, shard.Name, func(to io.WriterAt) (err error) {
+		shard.HeaderSum, err = format.Write(to, format.Contents{Iteration: s.iteration, Tensors: s.rows})
+		return err
+	})
+	return shard, err
+}
+
+// publish runs on rank 0.
+func (s *saving) publish(shards []format.Shard) (nothing, error) {
+	if s.shards != nil {
+		s.shards.Files = shards
+	}
+	contents := format.Contents{Iteration: s.iteration, Metadata: s.metadata, Tensors: s.whole, Shards: s.shards}
+	if _, err := format.Write(s.draft.File, contents); err != nil {
+		return false, err
+	}
+	draft := s.draft
+	s.draft = nil
+	return false, draft.Publish(s.inspect)
+}

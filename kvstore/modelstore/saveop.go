@@ -1,0 +1,115 @@
+package modelstore
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/varflow/varflow/internal/ctxkey"
+	"github.com/varflow/varflow/internal/fanout"
+	"github.com/varflow/varflow/kvstore/modelstore/internal/safetensors"
+	"github.com/varflow/varflow/ops"
+	"github.com/varflow/varflow/tensor"
+	"github.com/varflow/varflow/vars"
+)
+
+// Saved is a variable that holds the outcome of one save.
+type Saved struct {
+	vars.Var
+	path string
+}
+
+// Path returns the checkpoint's path, or "" if it was not written. Call it inside an op that declares s, in Engine.Do,
+// or after a wait for s.
+func (s *Saved) Path() string { return s.path }
+
+// Save pushes two ops. The first reads c's tensors, and holds them only while it copies them. The second writes the copy
+// in the background, as the function [Save] would. Its error reaches the result, [Folder.Wait], and the engine's WaitAll.
+//
+// Nothing is saved if a tensor has failed, or a variable of step, or if ctx ends before the copy. A skipped update
+// leaves the weights good, so to save only a step that succeeded, give its outcome as step.
+//
+// With a Group, the ranks must hold the same bits in each tensor that is not sharded, and any but rank 0 may leave it
+// out. The metadata is rank 0's.
+func (f *Folder) Save(ctx context.Context, c *Checkpoint, step ...vars.Ref) *Saved {
+	s, result := &saving{place: f.place, keep: f.keep}, new(Saved)
+	invalid := cmp.Or(s.take(c, f.sharded), f.refusal())
+	name, turn := fmt.Sprint("checkpoint ", s.iteration), f.staging.nextTurn()
+	result.SetName(name)
+
+	access := []vars.Access{vars.Overwrite(result), vars.Overwrite(turn)}
+	if invalid == nil {
+		for _, t := range c.Tensors {
+			access = append(access, vars.Read(t))
+		}
+	}
+	for _, v := range step {
+		access = append(access, vars.Read(v))
+	}
+	var buffer []byte
+	f.engine.Push(ctx, ops.Op{Name: "copy " + name, Invalid: invalid, Run: func(ctx context.Context) error {
+		buffer = s.detach(ctx, f.staging)
+		return nil
+	}}, access...)
+
+	// A copy that has been made is written, even if ctx ends, as it may at Ctrl-C or with each step.
+	f.pushSteps(uncancellable(ctx), stepsOp{
+		name: "save " + name,
+		run: func(_ context.Context, fault error) (err error) {
+			result.path, err = s.run(fault)
+			return err
+		},
+		ended: func() { f.staging.giveBack(buffer) },
+	}, vars.Write(result), vars.Overwrite(turn))
+	return result
+}
+
+// uncancellable leaves a nil context for the engine to refuse.
+func uncancellable(ctx context.Context) context.Context {
+	if ctx == nil {
+		return nil
+	}
+	return ctxkey.Uncancellable(ctx)
+}
+
+// detach makes the save independent of the live tensors. It copies those that this rank writes into a buffer, which it
+// returns, and takes the fingerprints of the others.
+func (s *saving) detach(ctx context.Context, room *staging) []byte {
+	if s.ranks.rank() != 0 {
+		prints := make([]fingerprint, len(s.whole))
+		fanout.Do(ctx, "hash for a checkpoint", len(prints), func(i int) { prints[i] = fingerprintOf(s.whole[i]) })
+		s.fingerprints = make(map[string]fingerprint, len(prints))
+		for i, t := range s.whole {
+			s.fingerprints[t.Name] = prints[i]
+		}
+	}
+	written, bytes := s.written()
+	buffer, _ := room.take(bytes)
+	copyInto(ctx, buffer, written)
+	return buffer
+}
+
+// written returns the tensors that this rank writes, and their size.
+func (s *saving) written() (tensors []*safetensors.Tensor, bytes int) {
+	tensors = s.rows
+	if s.ranks.rank() == 0 {
+		tensors = slices.Concat(s.rows, s.whole)
+	}
+	for _, t := range tensors {
+		bytes += len(t.Data)
+	}
+	return tensors, bytes
+}
+
+// Reserve allocates the memory for one copy of these tensors now, and blocks meanwhile. Without it, the first save holds
+// its tensors several times as long as the later ones, while the system supplies the pages.
+func (f *Folder) Reserve(tensors map[string]*tensor.Tensor) error {
+	s := &saving{place: f.place}
+	if err := cmp.Or(s.take(&Checkpoint{Tensors: tensors}, f.sharded), f.refusal()); err != nil {
+		return fmt.Errorf("modelstore: Reserve: %w", err)
+	}
+	_, bytes := s.written()
+	f.staging.reserve(bytes)
+	return nil
+}
