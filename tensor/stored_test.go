@@ -83,6 +83,8 @@ func TestMisuseOfStoredDTypesPanics(t *testing.T) {
 
 func ExampleBufferOfStored() {
 	mask := tensor.On(vars.New("mask"), tensor.BufferOfStored(tensor.Bool, []bool{true, false, true, true}), 2, 2)
-	fmt.Println(mask, tensor.StoredElements[bool](mask.Slice(0, 1).Buffer()))
+	firstRow := tensor.StoredElements[bool](mask.Slice(0, 1).Buffer())
+
+	fmt.Println(mask, firstRow)
 	// Output: bool[2 2] [true false]
 }

@@ -16,7 +16,7 @@ import (
 
 // A checkpoint is a safetensors file with a stamp: the entries of its metadata whose keys begin with keyPrefix.
 //
-// In format 2 the header begins with fixed text and the SHA-256 of all the rest of it. That rest has a hash of each block
+// In format 2 the header begins with fixed text and then the header's own SHA-256. Further on it has a hash of each block
 // of the data. So every byte of a file is covered, and a part of it can be read and checked alone.
 const (
 	version = 2
@@ -49,10 +49,14 @@ type stamp struct {
 
 func blockCount(dataBytes int64) int64 { return (dataBytes + blockBytes - 1) / blockBytes }
 
-// headerSum returns what a header of format 2 must have after headerStart.
+// headerSum returns what a header of format 2 must have after headerStart. It hashes the start that the header should
+// have, and not the one that it has. So the sum still holds if only the version is damaged, and not if a newer format has
+// been summed in the same way.
 func headerSum(header []byte) []byte {
-	sum := sha256.Sum256(header[headerSumEnd:])
-	return hex.AppendEncode(nil, sum[:])
+	sum := sha256.New()
+	sum.Write([]byte(headerStart))
+	sum.Write(header[headerSumEnd:])
+	return hex.AppendEncode(nil, sum.Sum(nil))
 }
 
 func hasGoodSum(header []byte) bool {
