@@ -12,6 +12,7 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/internal/dep"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
 )
@@ -161,6 +162,24 @@ func TestUpdateSurvivesAllButItsOwnFailure(t *testing.T) {
 
 	e.Push(bg, returning("step", errBoom), vars.Update(w))
 	requireFailure(t, e.Wait(bg, w), "step", errBoom)
+}
+
+func TestReplaceHealsOnlyIfItsOpRuns(t *testing.T) {
+	e := start(t, engine.Config{})
+	file, w := vars.New("file"), vars.New("w")
+	replace := vars.Access(dep.Access(vars.Overwrite(w)).Replacing())
+	e.Push(bg, returning("check", errBoom), vars.Overwrite(file))
+	e.Push(bg, never(t, "skipped"), vars.Read(file), replace)
+	require.NoError(t, e.Wait(bg, w))
+
+	e.Push(bg, returning("load", errOther), replace)
+	e.Push(bg, never(t, "skipped"), vars.Read(file), replace)
+	e.Push(bg, never(t, "reads it too"), vars.Read(w), replace)
+	requireFailure(t, e.Wait(bg, w), "load", errOther)
+
+	e.Push(bg, returning("load", nil), replace, replace)
+	require.NoError(t, e.Wait(bg, w))
+	require.Equal(t, []string{"check"}, failedOps(e.WaitAll(bg)))
 }
 
 func TestWrongPushes(t *testing.T) {

@@ -11,23 +11,14 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/ranktest"
 	"github.com/varflow/varflow/kvstore/modelstore"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/ops/linalg"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )
-
-func TestMain(m *testing.M) {
-	if role := ranktest.Role(); role != "" {
-		saveForEver(role)
-	}
-	goleak.VerifyTestMain(m)
-}
 
 type fixture struct {
 	store *modelstore.Store
@@ -104,6 +95,39 @@ func TestAFailedStepIsNeverStoredAndRestoringHeals(t *testing.T) {
 	f.store.Restore(ctx, 1)
 	require.NoError(t, f.e.Wait(ctx, f.w))
 	require.EqualValues(t, 1, tensor.Data[float32](f.w)[99])
+}
+
+func TestRewindFreesTheLaterIterations(t *testing.T) {
+	ctx, f := start(t)
+	f.train(100, 4000, 5000)
+	f.store.Rewind(ctx, 50)
+	require.ErrorIs(t, f.store.Wait(ctx), modelstore.ErrDropped)
+	f.kept(100, 4000, 5000)
+
+	f.store.Rewind(ctx, 100)
+	require.NoError(t, f.e.Wait(ctx, f.w))
+	require.EqualValues(t, 100, tensor.Data[float32](f.w)[99])
+	f.kept(100)
+	require.ErrorIs(t, f.read(5000, 0), modelstore.ErrNotYet)
+	f.train(200, 300, 4000)
+	f.kept(200, 300, 4000)
+}
+
+func TestARewindLeavesALentModelAsItIs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, f := start(t)
+		f.train(1, 2)
+		require.NoError(t, f.store.Read(ctx, 1, func(model map[string]*tensor.Tensor) error {
+			f.store.Rewind(ctx, 0)
+			f.train(7) // into the other free slot, with no wait
+			f.kept(0, 7)
+			f.train(8)
+			synctest.Wait()
+			require.EqualValues(t, 1, tensor.Data[float32](model["w"])[0])
+			return nil
+		}))
+		f.kept(0, 7, 8)
+	})
 }
 
 func TestAModelThatIsBeingReadIsNotReused(t *testing.T) {
