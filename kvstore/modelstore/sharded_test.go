@@ -218,6 +218,7 @@ func TestARankWhoseEngineHasClosedTellsTheOthers(t *testing.T) {
 		if m.g.Rank() == 1 {
 			assert.NoError(t, m.e.Close(ctx))
 			m.Save(ctx, m.part(1))
+			assert.ErrorIs(t, m.e.WaitAll(ctx), engine.ErrClosed)
 			told.Wait() // so that they do not learn it from the end of its group
 			return
 		}
