@@ -3,13 +3,14 @@ package horovod_test
 import (
 	"cmp"
 	"context"
+	"maps"
 	"math"
 	"slices"
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/horovod"
 	"github.com/varflow/varflow/internal/kernel"
-	"github.com/varflow/varflow/kvstore"
+	"github.com/varflow/varflow/internal/stepper"
 	"github.com/varflow/varflow/ops/optim"
 	"github.com/varflow/varflow/tensor"
 )
@@ -34,9 +35,7 @@ func solve(r *run) *oracle {
 	}
 	for _, name := range trainedNames {
 		o.state[name] = r.newWeights(1)
-		for i, t := range must(o.local.State(name, o.state[name])) {
-			o.state[kvstore.StateName(name, i)] = t
-		}
+		maps.Copy(o.state, must(stepper.Of(o.local).Key(name, o.state[name])).Named())
 	}
 	if r.tie != notTied {
 		o.state["tied"] = o.state["a"]

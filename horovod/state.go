@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 
 	"github.com/varflow/varflow/internal/ctxkey"
 	"github.com/varflow/varflow/internal/stepper"
@@ -14,16 +15,17 @@ import (
 )
 
 // State names the live tensors that a run resumes from, the weights among them. It needs no session. Ops may read the
-// tensors to save a run, and overwrite them to restore it. Passes that wait for their update are not state: Flush first.
+// tensors to save a run, and overwrite them to restore it. Passes that wait for their update are not state: Flush before
+// either.
 //
 // Each Value is under its parameter's name. The other names are those of a kvstore's snapshot:
 //
-//	__kvstore__/state<i>/NAME   the i-th tensor of o.State, for each parameter that is stepped
-//	__kvstore__/rate            the rate that was last set, or 0
-//	__kvstore__/loss_scale      the loss scale and the steps since it changed, or zeros
+//	__kvstore__/state<i>/NAME          the i-th tensor of o.State, for each parameter that is stepped
+//	__kvstore__/master_remainder/NAME  the last of them instead, if MasterWeights keeps it
+//	__kvstore__/rate                   the rate that was last set, or 0
+//	__kvstore__/loss_scale             the loss scale and the steps since it changed, or zeros
 //
-// Zeros are right for the last two, and for what MasterWeights adds, if a checkpoint lacks them. Package modelstore's
-// load ops know that.
+// Zeros are right for the last three if a checkpoint lacks them, and that is what package modelstore's load ops give.
 //
 // A frozen parameter has no state. If no parameter has a Grad, none is taken to be frozen.
 func State(o *optim.Optimizer, params []Parameter) (map[string]*tensor.Tensor, error) {
@@ -53,13 +55,11 @@ func namedState(o *optim.Optimizer, params []Parameter) (map[string]*tensor.Tens
 		if len(stepped) == 0 || holdsNoWeights(stepped[0]) {
 			continue
 		}
-		tensors, err := o.State(stepped[0].Name, stepped[0].Value)
+		key, err := local.Key(stepped[0].Name, stepped[0].Value)
 		if err != nil {
 			return nil, err
 		}
-		for i, t := range tensors {
-			state[stepper.StateName(stepped[0].Name, i)] = t
-		}
+		maps.Copy(state, key.Named())
 	}
 	for _, p := range params {
 		if state[p.Name] != nil {

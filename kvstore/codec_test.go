@@ -21,7 +21,7 @@ func TestCodesHaveMXNetsLayout(t *testing.T) {
 
 func FuzzMessages(f *testing.F) {
 	f.Add((&message{kind: kindPush, key: "w", shape: []int{2}, compression: TwoBit(1), segments: []segment{{1, 2}}}).appendTo(nil))
-	f.Add(appendState(nil, statePiece{tensor.I64, true, make([]byte, 8)}))
+	f.Add(appendState(nil, statePiece{tensor.I64, pieceScalar, make([]byte, 8)}))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if m, err := parseMessage(data); err == nil {
 			again, err := parseMessage(m.appendTo(nil))

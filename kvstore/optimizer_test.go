@@ -98,8 +98,27 @@ func TestAStoreResumesHorovodsStateWithARuleAndMasterWeights(t *testing.T) {
 		require.NoError(t, errors.Join(err, s.Close(ctx), s.e.Close(ctx)))
 		grad = tensor.New[tensor.BFloat16](1)
 	}
-	rounded, residual := tensor.Data[tensor.BFloat16](state["w"])[0].Float32(), tensor.Data[float32](state[kvstore.StateName("w", 3)])[0]
+	rounded, residual := tensor.Data[tensor.BFloat16](state["w"])[0].Float32(), tensor.Data[float32](state["__kvstore__/master_remainder/w"])[0]
 	require.Equal(t, []float32{1 - 32*0x1p-12, 5 * 0x1p-12}, []float32{rounded, residual})
+}
+
+func TestRestoreTakesNoRemainderForAMoment(t *testing.T) {
+	restore := func(from, into func(optim.Config) (*optim.Optimizer, error), masterWeights bool) error {
+		saver, saverErr := from(optim.Config{LearningRate: 1, MasterWeights: true})
+		updater, updaterErr := into(optim.Config{LearningRate: 1, MasterWeights: masterWeights})
+		state, err := horovod.State(saver, []horovod.Parameter{{Name: "w", Value: tensor.New[tensor.BFloat16](2)}})
+		require.NoError(t, errors.Join(saverErr, updaterErr, err))
+		ctx, s := start(t, updater)
+		return s.Restore(ctx, state)
+	}
+	momentum := func(cfg optim.Config) (*optim.Optimizer, error) {
+		cfg.Momentum = 0.9
+		return optim.NewSGD(cfg)
+	}
+	for _, masterWeights := range []bool{false, true} {
+		require.ErrorIs(t, restore(momentum, optim.NewAdam, masterWeights), collective.ErrMismatch)
+		require.NoError(t, restore(momentum, momentum, masterWeights))
+	}
 }
 
 func TestRestoreReadsLiveStateInPushOrder(t *testing.T) {

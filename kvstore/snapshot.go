@@ -144,7 +144,14 @@ func (s *Store) restoreState(ctx context.Context, key string, snapshot map[strin
 	invalid = unreadable
 	var state []*tensor.Tensor
 	for t := snapshot[StateName(key, 0)]; t != nil; t = snapshot[StateName(key, len(state))] {
-		if state = append(state, t); t.Len() != e.n && len(t.Shape()) > 0 {
+		state = append(state, t)
+	}
+	remainder := snapshot[stepper.RemainderName(key)]
+	if remainder != nil {
+		state = append(state, remainder)
+	}
+	for _, t := range state {
+		if t.Len() != e.n && (len(t.Shape()) > 0 || t == remainder) {
 			invalid = fmt.Errorf("%w: key %q has %d elements, and its saved state is %v", collective.ErrMismatch, key, e.n, t)
 		}
 	}
@@ -163,9 +170,9 @@ func (s *Store) restoreState(ctx context.Context, key string, snapshot map[strin
 			return
 		}
 		s.callShares(e, kindSetState, done, func(sh share, _ *message, c *call) {
-			for _, t := range state {
-				p := statePiece{t.DType(), len(t.Shape()) == 0, t.Buffer().Bytes()}
-				if !p.scalar {
+			for i, t := range state {
+				p := pieceOf(t, remainder != nil && i == len(state)-1)
+				if p.kind != pieceScalar {
 					p.data = sh.of(t.Buffer())
 				}
 				c.data = appendState(c.data, p)

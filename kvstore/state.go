@@ -21,19 +21,38 @@ type stateful interface {
 
 // statePiece is one tensor of the state of one share.
 type statePiece struct {
-	dtype  tensor.DType
-	scalar bool
-	data   []byte
+	dtype tensor.DType
+	kind  pieceKind
+	data  []byte
+}
+
+type pieceKind int
+
+const (
+	pieceOfWeights pieceKind = iota // it has one element for each weight
+	pieceScalar
+	pieceRemainder // what MasterWeights keeps, which also has one element for each weight
+)
+
+// pieceOf returns all of t as a piece.
+func pieceOf(t *tensor.Tensor, isRemainder bool) statePiece {
+	p := statePiece{t.DType(), pieceOfWeights, t.Buffer().Bytes()}
+	if isRemainder {
+		p.kind = pieceRemainder
+	} else if len(t.Shape()) == 0 {
+		p.kind = pieceScalar
+	}
+	return p
 }
 
 func appendState(b []byte, p statePiece) []byte {
-	return wire.AppendBytes(wire.AppendInt(wire.AppendInt(b, int(p.dtype)), map[bool]int{true: 1}[p.scalar]), p.data)
+	return wire.AppendBytes(wire.AppendInt(wire.AppendInt(b, int(p.dtype)), int(p.kind)), p.data)
 }
 
 func parseState(b []byte) (pieces []statePiece, err error) {
 	r := wire.NewReader(b)
 	for r.More() {
-		pieces = append(pieces, statePiece{r.DType(), r.Int(0, 1) == 1, r.Bytes()})
+		pieces = append(pieces, statePiece{r.DType(), pieceKind(r.Int(0, int(pieceRemainder))), r.Bytes()})
 	}
 	return pieces, r.Close()
 }
@@ -54,14 +73,17 @@ func (s *savedState) add(sh share, encoded []byte) {
 	pieces, err := parseState(encoded)
 	s.err = cmp.Or(s.err, err)
 	for i, p := range pieces {
-		shape, from := s.entry.shape, sh.from*p.dtype.Size()
-		if p.scalar {
+		name, shape, from := StateName(s.entry.key, i), s.entry.shape, sh.from*p.dtype.Size()
+		switch p.kind {
+		case pieceScalar:
 			shape, from = nil, 0
+		case pieceRemainder:
+			name = stepper.RemainderName(s.entry.key)
 		}
 		if i == len(s.tensors) {
 			s.tensors = append(s.tensors, tensor.Zeros(p.dtype, shape...))
-			s.keep(StateName(s.entry.key, i), s.tensors[i])
-		} else if p.scalar && !bytes.Equal(p.data, s.tensors[i].Buffer().Bytes()) {
+			s.keep(name, s.tensors[i])
+		} else if p.kind == pieceScalar && !bytes.Equal(p.data, s.tensors[i].Buffer().Bytes()) {
 			s.err = fmt.Errorf("key %q is split over the servers, whose updaters differ in scalar %d of its state: a snapshot can hold only one", s.entry.key, i)
 		}
 		copy(s.tensors[i].Buffer().Bytes()[from:], p.data)
@@ -82,19 +104,23 @@ func (s *server) state(p *part, x *exchange) (err error) {
 			return err
 		}
 	}
+	optimizer, isOurs := s.cfg.Updater.(stepper.Holder)
+	keepsRemainder := isOurs && stepper.Of(optimizer).KeepsRemainder(p.dtype)
 	if x.kind == kindGetState {
 		var encoded []byte
-		for _, t := range tensors {
-			encoded = appendState(encoded, statePiece{t.DType(), len(t.Shape()) == 0, t.Buffer().Bytes()})
+		for i, t := range tensors {
+			encoded = appendState(encoded, pieceOf(t, keepsRemainder && i == len(tensors)-1))
 		}
 		x.reply(encoded, nil)
 		return nil
 	}
 
 	pieces, err := parseState(body)
-	if o, ok := s.cfg.Updater.(stepper.Holder); ok && stepper.Of(o).KeepsRemainder(p.dtype) && len(pieces) == len(tensors)-1 {
-		// The state was saved without master weights, so their rounding has dropped nothing yet.
-		pieces = append(pieces, statePiece{dtype: tensor.F32, data: make([]byte, p.n*tensor.F32.Size())})
+	switch hasRemainder := len(pieces) > 0 && pieces[len(pieces)-1].kind == pieceRemainder; {
+	case keepsRemainder && !hasRemainder: // the rounding of weights that had no masters has dropped nothing yet
+		pieces = append(pieces, pieceOf(tensor.New[float32](p.n), true))
+	case isOurs && !keepsRemainder && hasRemainder:
+		pieces = pieces[:len(pieces)-1]
 	}
 	if err != nil || !slices.EqualFunc(pieces, tensors, func(p statePiece, t *tensor.Tensor) bool {
 		return p.dtype == t.DType() && len(p.data) == len(t.Buffer().Bytes())

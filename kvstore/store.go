@@ -119,7 +119,7 @@ func (c *core) connect(ctx context.Context, invalid error) (err error) {
 	if invalid != nil {
 		return invalid
 	}
-	const protocol = 2
+	const protocol = 3
 	mine, all := []int32{protocol, int32(c.cfg.Mode), int32(c.cfg.Servers)}, make([]int32, 3*c.group.Size())
 	if err := c.group.AllGather(ctx, tensor.BufferOf(all), tensor.BufferOf(mine)); err != nil {
 		return err

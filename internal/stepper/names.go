@@ -5,9 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/varflow/varflow/internal/dep"
 	"github.com/varflow/varflow/tensor"
-	"github.com/varflow/varflow/vars"
 )
 
 // The names under which an optimizer's state is stored. A kvstore's snapshot and horovod.State share them, so that
@@ -17,17 +15,35 @@ const (
 	RateName       = ReservedPrefix + "rate"
 	LossScaleName  = ReservedPrefix + "loss_scale"
 
-	statePrefix = ReservedPrefix + "state"
+	statePrefix     = ReservedPrefix + "state"
+	remainderPrefix = ReservedPrefix + "master_remainder/"
 )
-
-// remainderVariable names the variable of each remainder that MasterWeights keeps. Nothing else tells it from a moment.
-const remainderVariable = "remainder of master weights"
 
 // StateName is the name of the i-th tensor of a key's state.
 func StateName(key string, i int) string { return fmt.Sprintf("%s%d/%s", statePrefix, i, key) }
 
-// StateKey returns the key whose state has this name, if it is a [StateName].
+// RemainderName is the name of what MasterWeights keeps for a key. Under a [StateName] it could be taken for a moment of
+// another algorithm, whose dtype and shape it has.
+func RemainderName(key string) string { return remainderPrefix + key }
+
+// Named returns the tensors of a key under their stored names.
+func (k *Key) Named() map[string]*tensor.Tensor {
+	named := map[string]*tensor.Tensor{}
+	for i, t := range k.Tensors {
+		if i <= len(k.algorithmState) { // the count of steps comes first
+			named[StateName(k.name, i)] = t
+		} else {
+			named[RemainderName(k.name)] = t
+		}
+	}
+	return named
+}
+
+// StateKey returns the key whose state has this name, if it is a [StateName] or a [RemainderName].
 func StateKey(name string) (key string, ok bool) {
+	if key, ok := strings.CutPrefix(name, remainderPrefix); ok {
+		return key, true
+	}
 	rest, isState := strings.CutPrefix(name, statePrefix)
 	index, key, hasKey := strings.Cut(rest, "/")
 	if !isState || !hasKey {
@@ -37,8 +53,8 @@ func StateKey(name string) (key string, ok bool) {
 	return key, err == nil
 }
 
-// ZerosIfUnsaved tells whether zeros are right for this tensor of a live state, if a checkpoint lacks it. That is so for
-// the features that a run may not have used: a rate that was set, loss scaling and master weights.
-func ZerosIfUnsaved(name string, t *tensor.Tensor) bool {
-	return name == RateName || name == LossScaleName || (*dep.Var)(vars.Of(t)).Name() == remainderVariable
+// IsOptional tells whether a name belongs to a feature that a run may not have used: a rate that was set, loss scaling or
+// master weights. Zeros are right if a checkpoint lacks it, and a run without the feature may leave it out.
+func IsOptional(name string) bool {
+	return name == RateName || name == LossScaleName || strings.HasPrefix(name, remainderPrefix)
 }

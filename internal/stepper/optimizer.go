@@ -9,7 +9,6 @@ import (
 
 	"github.com/varflow/varflow/internal/kernel"
 	"github.com/varflow/varflow/tensor"
-	"github.com/varflow/varflow/vars"
 )
 
 // Settings are those of optim.Config that all algorithms share, checked, and with their defaults filled in.
@@ -102,7 +101,6 @@ func (o *Optimizer) addKey(name string, settings KeySettings, weights *tensor.Te
 	k.Tensors = append([]*tensor.Tensor{tensor.New[int64]()}, k.algorithmState...)
 	if o.KeepsRemainder(k.dtype) {
 		remainder := tensor.New[float32](k.shape...)
-		vars.Of(remainder).SetName(remainderVariable)
 		k.Tensors, k.remainder = append(k.Tensors, remainder), remainder.Buffer()
 	}
 	o.keys[name] = k

@@ -46,7 +46,7 @@ func fit(r *format.Reader, tensors map[string]*tensor.Tensor, blocks map[string]
 		}
 		stored, present := r.Layout(name)
 		switch {
-		case !present && stepper.ZerosIfUnsaved(name, t):
+		case !present && stepper.IsOptional(name):
 			f.zeros = append(f.zeros, t.Buffer().Bytes())
 		case !present || stored.Equal(b.Whole):
 			targets = append(targets, target{format.Want{Name: name, Offset: b.Offset, Into: t.Buffer().Bytes()}, !present})
@@ -68,7 +68,9 @@ func (f *fitting) misfit(what string, args ...any) {
 // that is not asked for is left out, so that a server can take the weights alone.
 func (f *fitting) findStrayState(tensors map[string]*tensor.Tensor) {
 	for name := range f.reader.Layouts() {
-		if key, isState := stepper.StateKey(name); isState && tensors[name] == nil && tensors[stepper.StateName(key, 0)] != nil {
+		key, isState := stepper.StateKey(name)
+		isNeeded := isState && !stepper.IsOptional(name) && tensors[stepper.StateName(key, 0)] != nil
+		if isNeeded && tensors[name] == nil {
 			f.misfit("%q is in the file, and this optimizer keeps no such state", name)
 		}
 	}

@@ -244,10 +244,28 @@ func TestARunThatTheFirstReleaseSavedResumes(t *testing.T) {
 	}
 }
 
-func TestTheStateOfAnotherOptimizerIsAMismatch(t *testing.T) {
-	sgd := newAdamRun(must(optim.NewSGD(optim.Config{LearningRate: 1, Momentum: 0.9})))
-	adam := newAdamRun(must(optim.NewAdam(optim.Config{LearningRate: 1})))
-	require.ErrorContains(t, loadInto(t, fileOf(t, adam.state), sgd.state), `"__kvstore__/state2/single" is in the file`)
-	require.ErrorContains(t, loadInto(t, fileOf(t, sgd.state), adam.state), `"__kvstore__/state2/single" is missing`)
-	require.NoError(t, loadInto(t, fileOf(t, adam.state), model{"single": floats(0)}), "a server takes the weights alone")
+func TestOnlyTheStateOfTheSameAlgorithmLoads(t *testing.T) {
+	states := func(masterWeights bool) []model {
+		cfg := optim.Config{LearningRate: 1, MasterWeights: masterWeights}
+		plain, adam := must(optim.NewSGD(cfg)), must(optim.NewAdam(cfg))
+		cfg.Momentum = 0.9
+		halfOnly := []horovod.Parameter{{Name: "w", Value: tensor.New[tensor.BFloat16](1)}} // its remainder looks like a moment
+		var states []model
+		for _, o := range []*optim.Optimizer{plain, must(optim.NewSGD(cfg)), adam} {
+			states = append(states, must(horovod.State(o, halfOnly)))
+		}
+		return states
+	}
+	all := append(states(false), states(true)...)
+	for i, saved := range all {
+		path := fileOf(t, saved)
+		require.NoError(t, loadInto(t, path, model{"w": saved["w"]}), "a server takes the weights alone")
+		for j, live := range all {
+			if err := loadInto(t, path, live); i%3 == j%3 {
+				require.NoError(t, err)
+			} else {
+				require.ErrorIs(t, err, collective.ErrMismatch, "%d into %d", i, j)
+			}
+		}
+	}
 }
