@@ -141,13 +141,20 @@ func BenchmarkCheckpointLoad(b *testing.B) {
 }
 
 // The peer reads the file once, with one call, into memory that is there already.
-func BenchmarkCheckpointLoadInto(b *testing.B) {
+func BenchmarkCheckpointLoadInto(b *testing.B) { benchmarkLoadInto(b, func(string) {}) }
+
+// benchmarkLoadInto calls prepare before each reading of the file.
+func benchmarkLoadInto(b *testing.B, prepare func(path string)) {
 	eachState(b, func(b *testing.B, s modelState) {
 		ctx, e, path := b.Context(), checkpointEngine(b), s.save(b)
 		load := func() error { return e.Wait(ctx, modelstore.LoadInto(ctx, e, path, s.byName)) }
 		room, err := os.ReadFile(path)
 		require.NoError(b, err)
-		reportRatio(b, func() time.Duration { return timed(b, load) }, func() time.Duration {
+		reportRatio(b, func() time.Duration {
+			prepare(path)
+			return timed(b, load)
+		}, func() time.Duration {
+			prepare(path)
 			return timed(b, func() error {
 				f, err := os.Open(path)
 				if err != nil {

@@ -167,7 +167,7 @@ func TestUpdateSurvivesAllButItsOwnFailure(t *testing.T) {
 func TestReplaceHealsOnlyIfItsOpRuns(t *testing.T) {
 	e := start(t, engine.Config{})
 	file, w := vars.New("file"), vars.New("w")
-	replace := vars.Access(dep.Access(vars.Overwrite(w)).Replacing())
+	replace := vars.Access(dep.NewAccess((*dep.Var)(w), dep.Replace))
 	e.Push(bg, returning("check", errBoom), vars.Overwrite(file))
 	e.Push(bg, never(t, "skipped"), vars.Read(file), replace)
 	require.NoError(t, e.Wait(bg, w))

@@ -81,7 +81,7 @@ func resume(ctx context.Context, e *engine.Engine, g *collective.Group, dir stri
 	if err != nil {
 		return nil, 0, err
 	}
-	loaded := checkpoints.Load(ctx, state)
+	loaded := checkpoints.LoadLatest(ctx, state)
 	if err = e.Wait(ctx, loaded); errors.Is(err, modelstore.ErrNoCheckpoint) {
 		return checkpoints, 0, nil
 	}

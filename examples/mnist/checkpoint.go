@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 
@@ -16,7 +15,7 @@ func (t *trainer) resume(ctx context.Context) (step int, err error) {
 	if t.checkpoints == nil {
 		return 0, nil
 	}
-	loaded := t.checkpoints.Load(ctx, t.updater.state())
+	loaded := t.checkpoints.LoadLatest(ctx, t.updater.loadTarget())
 	if err := t.e.Wait(ctx, loaded); errors.Is(err, modelstore.ErrNoCheckpoint) {
 		return 0, nil
 	} else if err != nil {
@@ -28,7 +27,7 @@ func (t *trainer) resume(ctx context.Context) (step int, err error) {
 		}
 		t.out.Printf("resuming at step %d", loaded.Iteration())
 	}
-	return loaded.Iteration(), t.updater.resume(ctx)
+	return loaded.Iteration(), t.updater.useLoaded(ctx)
 }
 
 // save pushes a checkpoint from which step is the next to run. It returns the error of the one before, which has had an
@@ -37,9 +36,12 @@ func (t *trainer) save(ctx context.Context, step int) error {
 	if t.checkpoints == nil {
 		return nil
 	}
+	if err := t.checkpoints.Wait(ctx); err != nil {
+		return err
+	}
 	tensors, err := t.updater.snapshot(ctx)
-	if err = cmp.Or(err, t.e.Wait(ctx, t.saved)); err == nil {
-		t.saved = t.checkpoints.Save(ctx, &modelstore.Checkpoint{Iteration: step, Tensors: tensors})
+	if err == nil {
+		t.checkpoints.Save(ctx, &modelstore.Checkpoint{Iteration: step, Tensors: tensors})
 	}
 	return err
 }

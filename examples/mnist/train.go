@@ -36,7 +36,6 @@ type trainer struct {
 	passes  [ahead]*pass
 
 	checkpoints *modelstore.Folder // nil without -checkpoint
-	saved       *modelstore.Saved  // the outcome of the latest save
 }
 
 func newTrainer(ctx context.Context, j *job, e *engine.Engine, g *collective.Group, hvd *horovod.Session) (*trainer, error) {
@@ -52,7 +51,6 @@ func newTrainer(ctx context.Context, j *job, e *engine.Engine, g *collective.Gro
 		t.updater, err = newHorovodUpdater(e, hvd, sgd, t.net.params())
 	}
 	if err == nil && j.checkpoint != "" {
-		t.saved = new(modelstore.Saved)
 		t.checkpoints, err = modelstore.NewFolder(ctx, e, j.checkpoint, modelstore.FolderConfig{Keep: keptCheckpoints, Group: g})
 	}
 	return t, err

@@ -20,9 +20,9 @@ type updater interface {
 	step(ctx context.Context)
 	// snapshot returns the weights under their names and the optimizer's state, at least on rank 0.
 	snapshot(ctx context.Context) (map[string]*tensor.Tensor, error)
-	// state returns the tensors that a checkpoint is loaded into, and resume goes on from them.
-	state() map[string]*tensor.Tensor
-	resume(ctx context.Context) error
+	// loadTarget returns the tensors that a checkpoint is loaded into, and useLoaded goes on from them.
+	loadTarget() map[string]*tensor.Tensor
+	useLoaded(ctx context.Context) error
 	close(ctx context.Context) error
 }
 
@@ -60,9 +60,9 @@ func (u *horovodUpdater) snapshot(context.Context) (map[string]*tensor.Tensor, e
 	return u.live, nil
 }
 
-func (u *horovodUpdater) state() map[string]*tensor.Tensor { return u.live }
+func (u *horovodUpdater) loadTarget() map[string]*tensor.Tensor { return u.live }
 
-func (*horovodUpdater) resume(context.Context) error { return nil }
+func (*horovodUpdater) useLoaded(context.Context) error { return nil }
 
 func (*horovodUpdater) close(context.Context) error { return nil }
 
@@ -110,8 +110,8 @@ func (u *storeUpdater) snapshot(ctx context.Context) (map[string]*tensor.Tensor,
 	return u.store.Snapshot(ctx)
 }
 
-func (u *storeUpdater) state() map[string]*tensor.Tensor { return u.loaded }
+func (u *storeUpdater) loadTarget() map[string]*tensor.Tensor { return u.loaded }
 
-func (u *storeUpdater) resume(ctx context.Context) error { return u.store.Restore(ctx, u.loaded) }
+func (u *storeUpdater) useLoaded(ctx context.Context) error { return u.store.Restore(ctx, u.loaded) }
 
 func (u *storeUpdater) close(ctx context.Context) error { return u.store.Close(ctx) }

@@ -5,7 +5,8 @@ import "unsafe"
 // Mode is the way in which an op uses a variable.
 type Mode uint8
 
-// The modes. They fit the three low bits of a pointer to a Var. Package vars explains the first four.
+// The modes. They fit the three low bits of a pointer to a Var, which its atomic.Uint64 aligns to 8 bytes.
+// Package vars explains the first four.
 const (
 	Read Mode = iota
 	Write
@@ -46,15 +47,6 @@ func NewAccess(v *Var, m Mode) Access {
 		return Access{}
 	}
 	return Access{unsafe.Add(unsafe.Pointer(v), m)}
-}
-
-// Replacing turns what vars.Overwrite has returned into Replace. For a part of a variable, which that has made a Write,
-// it gives Update.
-func (a Access) Replacing() Access {
-	if a.Mode() == Overwrite {
-		return NewAccess(a.Var(), Replace)
-	}
-	return NewAccess(a.Var(), Update)
 }
 
 // Var returns the variable, or nil.

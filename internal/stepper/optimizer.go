@@ -68,7 +68,7 @@ func New(algorithm Algorithm, settings Settings) Handle {
 // Key returns the state of a key, and makes it to fit weights if there is none.
 func (o *Optimizer) Key(name string, weights *tensor.Tensor) (*Key, error) {
 	if weights == nil || !weights.DType().IsFloat() {
-		return nil, fmt.Errorf("key %q: the weights are %v: want float16, bfloat16, float32 or float64", name, weights)
+		return nil, fmt.Errorf("key %q: the weights are %v: want floats of 16, 32 or 64 bits", name, weights)
 	}
 	o.mu.Lock()
 	k := o.keys[name]

@@ -31,12 +31,14 @@ type Checkpoint struct {
 // were. Then, if keep is positive, Save finds keep-1 whole checkpoints before c, and removes the older ones. It never
 // removes a file that it does not understand. If only the removing fails, it returns both the path and an error.
 func Save(dir string, c *Checkpoint, keep int) (path string, err error) {
-	s := &saving{place: place{dir: dir}, keep: keep}
-	return s.run(s.take(c, nil))
+	s := &saving{sharedFolder: sharedFolder{dir: dir}, keep: keep}
+	return s.run(s.collect(c, nil))
 }
 
 // Load reads a checkpoint, with its shards if it has any. It also reads a safetensors file from another tool, or the
 // model.safetensors.index.json of several, as iteration 0. An error names the file.
+//
+// It takes as much memory as the files are large. A named pipe is read to its end first, and so takes twice that.
 func Load(path string) (*Checkpoint, error) {
 	var r *format.Reader
 	info, err := os.Stat(path)
@@ -61,13 +63,13 @@ func readAll(r *format.Reader) (*Checkpoint, error) {
 		return nil, err
 	}
 	c := &Checkpoint{Iteration: r.Iteration, Metadata: r.Metadata, Tensors: make(map[string]*tensor.Tensor, r.Len())}
-	wants := make([]format.Want, 0, r.Len())
+	requests := make([]format.Request, 0, r.Len())
 	for name, layout := range r.Layouts() {
 		t := tensor.Zeros(layout.DType, layout.Shape...)
 		c.Tensors[name] = t
-		wants = append(wants, format.Want{Name: name, Into: t.Buffer().Bytes()})
+		requests = append(requests, format.Request{Name: name, Into: t.Buffer().Bytes()})
 	}
-	plan, err := r.Plan(wants)
+	plan, err := r.Plan(requests)
 	if err != nil {
 		return nil, err
 	}
@@ -81,7 +83,7 @@ func readAll(r *format.Reader) (*Checkpoint, error) {
 // If dir has no checkpoint, or does not exist, all three results are nil. If it has some and none loads, that is an error,
 // and so is one of a newer format.
 func Latest(dir string) (c *Checkpoint, damaged []error, err error) {
-	p := place{dir: dir}
+	p := sharedFolder{dir: dir}
 	damaged, err = p.tryNewestFirst(func(e directory.Entry) error {
 		r, err := p.open(e)
 		if err == nil {
@@ -101,7 +103,7 @@ func Latest(dir string) (c *Checkpoint, damaged []error, err error) {
 //
 // If saves may be pending, use [Folder.Rewind], which comes after them.
 func Rewind(dir string, iteration int) (abandoned []string, err error) {
-	p := place{dir: dir}
+	p := sharedFolder{dir: dir}
 	to, err := p.findWhole(context.Background(), iteration)
 	if err != nil {
 		return nil, err

@@ -124,19 +124,25 @@ func TestARewindThatCannotBeDoneChangesNothing(t *testing.T) {
 
 func TestPruningSparesWhatARewindHasGoneBackTo(t *testing.T) {
 	dir := t.TempDir()
-	for iteration := range 3 {
-		save(t, dir, iteration, 0)
-	}
-	rewound := false
+	save(t, dir, 1, 0)
+	save(t, dir, 2, 0)
 	onEachChange(t, func() {
-		// The folder is not locked when a discarded file has just been removed.
-		if !rewound && slices.Equal(namesIn(dir), []string{nameOf(0), nameOf(1), nameOf(3)}) {
-			rewound = true
-			must(modelstore.Rewind(dir, 1))
+		// This is what a rewind to 1 in another process does, here between the removal of 2 and that of 1.
+		if _, err := os.Stat(filepath.Join(dir, nameOf(2))); err != nil {
+			_ = os.Rename(filepath.Join(dir, nameOf(3)), filepath.Join(dir, "abandoned-1-"+nameOf(3)))
 		}
 	})
 	save(t, dir, 3, 1)
-	requireLatest(t, dir, sample(1))
+	require.Equal(t, []string{"abandoned-1-" + nameOf(3), nameOf(1)}, namesIn(dir))
+}
+
+func TestAnEmptyNameIsNotTheWorkingFolder(t *testing.T) {
+	t.Chdir(t.TempDir())
+	save(t, ".", 1, 0)
+	_, err := modelstore.Save("", sample(2), 1)
+	require.ErrorContains(t, err, "the name of the folder is empty")
+	c, _, err := modelstore.Latest("")
+	require.True(t, c == nil && err == nil)
 }
 
 func TestANumberThatIsSpelledTwiceCountsOnce(t *testing.T) {

@@ -43,7 +43,7 @@ func ExampleFolder() {
 		if err != nil {
 			return err
 		}
-		loaded := folder.Load(ctx, state)
+		loaded := folder.LoadLatest(ctx, state)
 		if err := e.Wait(ctx, loaded); err != nil && !errors.Is(err, modelstore.ErrNoCheckpoint) {
 			return err
 		}

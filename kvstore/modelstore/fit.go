@@ -20,15 +20,15 @@ const maxListedMisfits = 100
 
 // fitting works out how a file fills live tensors, or why it cannot.
 type fitting struct {
-	reader  *format.Reader
-	wants   []format.Want
-	zeros   [][]byte // state that the file lacks, and for which zeros are right
-	misfits []string
+	reader   *format.Reader
+	requests []format.Request
+	zeros    [][]byte // state that the file lacks, and for which zeros are right
+	misfits  []string
 }
 
 // target is a live tensor, and where the file has its bytes.
 type target struct {
-	format.Want
+	format.Request
 	missing bool
 }
 
@@ -36,24 +36,24 @@ func (t target) start() uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData
 func (t target) end() uintptr   { return t.start() + uintptr(len(t.Into)) }
 
 // fit fails only if it cannot read the file. What does not fit is for [fitting.mismatch] to report.
-func fit(r *format.Reader, tensors map[string]*tensor.Tensor, blocks map[string]block) (*fitting, error) {
-	f := &fitting{reader: r, wants: make([]format.Want, 0, len(tensors))}
+func fit(r *format.Reader, tensors map[string]*tensor.Tensor, rowRanges map[string]rowRange) (*fitting, error) {
+	f := &fitting{reader: r, requests: make([]format.Request, 0, len(tensors))}
 	targets := make([]target, 0, len(tensors))
 	for name, t := range tensors {
-		b, sharded := blocks[name]
+		b, sharded := rowRanges[name]
 		if !sharded {
-			b.Whole = safetensors.LayoutOf(t)
+			b.Global = safetensors.LayoutOf(t)
 		}
 		stored, present := r.Layout(name)
 		switch {
 		case !present && stepper.IsOptional(name):
 			f.zeros = append(f.zeros, t.Buffer().Bytes())
-		case !present || stored.Equal(b.Whole):
-			targets = append(targets, target{format.Want{Name: name, Offset: b.Offset, Into: t.Buffer().Bytes()}, !present})
+		case !present || stored.Equal(b.Global):
+			targets = append(targets, target{format.Request{Name: name, Offset: b.Offset, Into: t.Buffer().Bytes()}, !present})
 		case sharded:
-			f.misfit("%q is %v in the file, and the ranks' blocks make %v", name, stored, b.Whole)
+			f.misfit("%q is %v in the file, and the ranks' rows make %v", name, stored, b.Global)
 		default:
-			f.misfit("%q is %v in the file, not %v", name, stored, b.Whole)
+			f.misfit("%q is %v in the file, not %v", name, stored, b.Global)
 		}
 	}
 	f.findStrayState(tensors)
@@ -65,7 +65,8 @@ func (f *fitting) misfit(what string, args ...any) {
 }
 
 // findStrayState refuses the state of another optimizer, such as Adam's two moments where SGD has one. Any other tensor
-// that is not asked for is left out, so that a server can take the weights alone.
+// that is not asked for is left out, so that a server can take the weights alone. Algorithms that keep the same
+// tensors, such as Adam and AdamW, cannot be told apart.
 func (f *fitting) findStrayState(tensors map[string]*tensor.Tensor) {
 	for name := range f.reader.Layouts() {
 		key, isState := stepper.StateKey(name)
@@ -76,7 +77,7 @@ func (f *fitting) findStrayState(tensors map[string]*tensor.Tensor) {
 	}
 }
 
-// addTargets wants each byte of memory once, though tensors may share some, as tied weights do. The file must have the
+// addTargets requests each byte of memory once, though tensors may share some, as tied weights do. The file must have the
 // same values under both names, or only one of the names, which is how other tools save tied weights.
 func (f *fitting) addTargets(targets []target) error {
 	slices.SortFunc(targets, func(a, b target) int {
@@ -98,12 +99,12 @@ func (f *fitting) addTargets(targets []target) error {
 			continue
 		}
 		if shared > 0 {
-			other := format.Want{Name: farthest.Name, Offset: farthest.Offset + int(t.start()-farthest.start())}
-			if err := f.compare(t.Want, other, shared); err != nil {
+			other := format.Request{Name: farthest.Name, Offset: farthest.Offset + int(t.start()-farthest.start())}
+			if err := f.compare(t.Request, other, shared); err != nil {
 				return err
 			}
 		}
-		f.wants = append(f.wants, format.Want{Name: t.Name, Offset: t.Offset + shared, Into: t.Into[shared:]})
+		f.requests = append(f.requests, format.Request{Name: t.Name, Offset: t.Offset + shared, Into: t.Into[shared:]})
 		if t.end() > farthest.end() {
 			farthest = t
 		}
@@ -123,12 +124,12 @@ func missingLast(a, b target) int {
 }
 
 // compare notes a misfit unless the file has the same n bytes at a and at b.
-func (f *fitting) compare(a, b format.Want, n int) error {
+func (f *fitting) compare(a, b format.Request, n int) error {
 	const pieceBytes = 4 << 20
 	roomA, roomB := make([]byte, min(n, pieceBytes)), make([]byte, min(n, pieceBytes))
 	for ; n > 0; n -= pieceBytes {
 		a.Into, b.Into = roomA[:min(n, pieceBytes)], roomB[:min(n, pieceBytes)]
-		plan, err := f.reader.Plan([]format.Want{a, b})
+		plan, err := f.reader.Plan([]format.Request{a, b})
 		if err == nil {
 			err = plan.Read()
 		}

@@ -19,14 +19,15 @@ import (
 type FolderConfig struct {
 	// Keep is the number of whole checkpoints that a save leaves, as in [Save]. 0 means all.
 	Keep int
-	// Copies is the number of saves that may hold a copy of their tensors at once. One more waits for the earliest to
-	// end, and holds its tensors meanwhile. 0 means 2. A copy takes memory only once it has been needed.
-	Copies int
+	// MemoryCopies is the number of saves that may hold a copy of their tensors at once. One more waits for the earliest
+	// to end, and holds its tensors meanwhile. 0 means 2. A copy takes memory only once it has been needed. Goroutines
+	// that call Save at the same moment may each add one.
+	MemoryCopies int
 
 	// Group, if set, has ranks that share the folder. They all make the same calls in the same order, and get the same
 	// outcomes. They must agree in Keep and Sharded.
 	Group *collective.Group
-	// Sharded names the tensors of which each rank holds a block of rows, of any number, in rank order. An optimizer's
+	// Sharded names the tensors of which each rank holds some rows, of any number, in rank order. An optimizer's
 	// state for them, as horovod.State names it, is sharded too. Rank 0 saves the other tensors.
 	Sharded []string
 	// StallTimeout is how long the ranks wait for one that does not make a call, or does not finish its part of it.
@@ -37,11 +38,13 @@ type FolderConfig struct {
 // Folder saves checkpoints into a folder, and loads them, as ops. Its methods are safe for concurrent use. The calls end
 // in the order in which they were made, and one that fails does not hold up the next.
 type Folder struct {
-	sequence
+	opQueue
 	engine  *engine.Engine
 	keep    int
 	staging *staging
-	closed  atomic.Bool
+
+	closed     atomic.Bool
+	latestSave atomic.Pointer[Saved]
 }
 
 var errClosed = errors.New("the Folder is closed")
@@ -50,9 +53,9 @@ var errClosed = errors.New("the Folder is closed")
 // waits for them. The Folder does not use that group afterwards, but ends if it is closed or aborted.
 func NewFolder(ctx context.Context, e *engine.Engine, dir string, cfg FolderConfig) (*Folder, error) {
 	var invalid error
-	if e == nil || dir == "" || cfg.Keep < 0 || cfg.Copies < 0 {
-		invalid = fmt.Errorf("it needs an engine, a folder, and settings that are not negative: the folder is %q, Keep %d and Copies %d",
-			dir, cfg.Keep, cfg.Copies)
+	if e == nil || dir == "" || cfg.Keep < 0 || cfg.MemoryCopies < 0 {
+		invalid = fmt.Errorf("it needs an engine, a folder, and settings that are not negative: the folder is %q, Keep %d and MemoryCopies %d",
+			dir, cfg.Keep, cfg.MemoryCopies)
 	}
 	sharded := shardedNames{}
 	for _, name := range cfg.Sharded {
@@ -66,8 +69,8 @@ func NewFolder(ctx context.Context, e *engine.Engine, dir string, cfg FolderConf
 		return nil, errors.Join(fmt.Errorf("modelstore: NewFolder: %w", err), r.leave(err))
 	}
 	return &Folder{
-		sequence: sequence{place: place{dir, r}, pusher: e, sharded: sharded, order: vars.New("checkpoints in " + dir)},
-		engine:   e, keep: cfg.Keep, staging: newStaging(cmp.Or(cfg.Copies, 2)),
+		opQueue: opQueue{sharedFolder: sharedFolder{dir, r}, pusher: e, sharded: sharded, order: vars.New("checkpoints in " + dir)},
+		engine:  e, keep: cfg.Keep, staging: newStaging(cmp.Or(cfg.MemoryCopies, 2)),
 	}, nil
 }
 
@@ -79,28 +82,34 @@ func newRanks(ctx context.Context, cfg FolderConfig) (ranks, error) {
 	return ranks{private, cmp.Or(cfg.StallTimeout, 30*time.Minute)}, err
 }
 
-// refusal returns why no call can be made, or nil.
-func (f *Folder) refusal() error {
+func (f *Folder) checkOpen() error {
 	if f.closed.Load() {
 		return errClosed
 	}
 	return nil
 }
 
-// Wait waits for the calls so far, and returns the error of the latest. Those of earlier ones are left to the engine's
-// WaitAll.
-func (f *Folder) Wait(ctx context.Context) error { return f.engine.Wait(ctx, f.order) }
+// Wait waits for the calls so far, and returns the error of the latest save, so nil means that it is on the disk. The
+// errors of other calls are left to their results, and to the engine's WaitAll.
+func (f *Folder) Wait(ctx context.Context) error {
+	latest := f.latestSave.Load()
+	err := f.engine.Do(ctx, func(context.Context) error { return nil }, vars.Overwrite(f.order))
+	if errors.Is(err, engine.ErrClosed) { // Engine.Close has waited for the calls already
+		err = nil
+	}
+	if err != nil || latest == nil {
+		return err
+	}
+	return f.engine.Wait(ctx, latest)
+}
 
-// Close waits for the calls so far, whose errors stay with the engine. Then it frees the copies and leaves the group, so
-// the other ranks' further calls fail at once. Later calls fail. If ctx ends first, it leaves all the same.
+// Close is [Folder.Wait] that then frees the copies and leaves the group, even if ctx has ended. Later calls fail, and so
+// do those of the other ranks. A program that ends with its engine and its group need not call it.
 func (f *Folder) Close(ctx context.Context) error {
 	if f.closed.Swap(true) {
 		return nil
 	}
-	err := f.engine.Do(ctx, func(context.Context) error { return nil }, vars.Overwrite(f.order))
-	if errors.Is(err, engine.ErrClosed) { // it has waited for the calls itself
-		err = nil
-	}
+	err := f.Wait(ctx)
 	f.staging.free()
-	return errors.Join(err, f.ranks.leave(cmp.Or(err, errClosed)))
+	return errors.Join(err, f.ranks.leave(errClosed))
 }

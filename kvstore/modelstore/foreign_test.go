@@ -50,12 +50,15 @@ func TestHeadersAsOtherToolsWriteThemLoad(t *testing.T) {
 	want := &modelstore.Checkpoint{Tensors: model{"a": tensor.Wrap([]int8{-1}).Reshape(), "b": floats(1)}}
 	for _, header := range []string{
 		"{" + b + "," + a + "}",
+		`{"a":{"dtype":"U8","shape":[5],"data_offsets":[0,5]},` + a + "," + b + "}",
 		" {\n" + a + ",\r\n\t" + b + "\n}\n  ",
 		"{" + a + `,"__metadata__":null,` + b + "}",
 		`{"__metadata__":{},"\u0061":{"data_offsets":[0,1],"more":{"x":[1,null]},"shape":[],"dtype":"I8"},` + b + "}",
 	} {
-		path := write(t, filepath.Join(t.TempDir(), "model.safetensors"), framed(header, 255, 0, 0, 0x80, 0x3f))
-		requireSame(t, want, must(modelstore.Load(path)))
+		for _, name := range []string{"model.safetensors", "misnamed.json"} {
+			path := write(t, filepath.Join(t.TempDir(), name), framed(header, 255, 0, 0, 0x80, 0x3f))
+			requireSame(t, want, must(modelstore.Load(path)))
+		}
 	}
 }
 
@@ -84,9 +87,9 @@ func TestAnErrorSaysWhatAFileSeemsToBe(t *testing.T) {
 		oneByte(entry("F64", "4294967296,4294967296", "0,0")):      "negative or too large",
 		oneByte(entry("F6_E2M3", "1", "0,1")):                      `no dtype "F6_E2M3"`,
 		oneByte(entry("F4", "2,1", "0,1")):                         "F4 in pairs",
-		oneByte(entry("U8", "1", "0,1"), entry("U8", "0", "1,1")):  "is there twice",
 		oneByte(`"w":{"dtype":"U8","data_offsets":[0,1]}`):         "needs a dtype, a shape",
-		oneByte(`"__metadata__":{"n":1}`, entry("U8", "1", "0,1")): "malformed",
+		oneByte(`"__metadata__":{"n":1}`, entry("U8", "1", "0,1")): `malformed: "__metadata__": "n": `,
+		oneByte(entry("U8", "2", "0,1")):                           "has 2 bytes, and is from 0 to 1",
 	} {
 		path := write(t, filepath.Join(t.TempDir(), "model.safetensors"), []byte(content))
 		_, err := modelstore.Load(path)
@@ -97,21 +100,21 @@ func TestAnErrorSaysWhatAFileSeemsToBe(t *testing.T) {
 
 func TestHugeJunkIsRefusedInLittleMemory(t *testing.T) {
 	lengthOf := func(n uint64) string { return string(binary.LittleEndian.AppendUint64(nil, n)) }
-	for start, name := range map[string]string{
-		"":                     "zeros.safetensors",
-		lengthOf(4<<30) + "{":  "huge-header.safetensors",
-		lengthOf(1e8) + "{":    "longest-header.safetensors",
-		string(framed(`{}`)):   "trailing.safetensors",
-		`{"weight_map":{"a":"`: "model.safetensors.index.json",
+	for _, junk := range []struct{ name, start, want string }{
+		{"model.safetensors", "", "zeros"},
+		{"model.safetensors", lengthOf(4<<30) + "{", "does not begin with a header"},
+		{"model.safetensors", lengthOf(1e8) + "{", "malformed"},
+		{"model.safetensors", string(framed(`{}`)), "bytes follow its data"},
+		{indexName, `{"weight_map":{"a":"`, "the limit is"},
 	} {
-		path := write(t, filepath.Join(t.TempDir(), name), []byte(start))
+		path := write(t, filepath.Join(t.TempDir(), junk.name), []byte(junk.start))
 		require.NoError(t, os.Truncate(path, 8<<30)) // a hole, which takes no room
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
 		_, err := modelstore.Load(path)
 		runtime.ReadMemStats(&after)
-		require.ErrorContains(t, err, path)
-		require.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(128<<20), name)
+		require.ErrorContains(t, err, junk.want)
+		require.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(128<<20), junk.want)
 	}
 }
 

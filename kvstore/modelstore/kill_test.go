@@ -42,6 +42,10 @@ var roles = map[string]func(ctx context.Context, dir string) error{
 		_, err := modelstore.Rewind(dir, 0)
 		return err
 	},
+	"Latest": func(_ context.Context, dir string) error {
+		_, _, err := modelstore.Latest(dir)
+		return err
+	},
 	"one rank": func(ctx context.Context, dir string) error {
 		g := must(collective.Init(ctx, collective.Config{}))
 		m := must(join(ctx, g, dir, 2, threeRanks))
@@ -123,56 +127,80 @@ func requireSavedOrNot(t *testing.T, dir string) (saved bool) {
 	return slices.Contains(iterations, 3)
 }
 
+// atEachChange calls try with 1, 2 and so on, until its process has had too few changes to make to be killed.
+func atEachChange(t *testing.T, try func(n int) (killed bool)) {
+	t.Helper()
+	require.True(t, try(1))
+	for n := 2; try(n); {
+		n++
+	}
+}
+
 func TestAKillAtAnyPointOfASaveLosesNothing(t *testing.T) {
 	for _, role := range []string{"Save", "Folder.Save", "a sharded save"} {
 		t.Run(role, func(t *testing.T) {
 			var outcomes []bool
-			for n, killed := 1, true; killed; n++ {
+			atEachChange(t, func(n int) bool {
 				dir := t.TempDir()
 				saveSharded(t, dir, 1, 2)
-				killed = killIfItStops(t, startRole(t, role, dir, n))
+				killed := killIfItStops(t, startRole(t, role, dir, n))
 				outcomes = append(outcomes, requireSavedOrNot(t, dir))
-			}
+				return killed
+			})
 			require.Equal(t, []bool{false, true}, slices.Compact(outcomes))
 		})
 	}
 }
 
-func TestAKillWhileAShardedCheckpointIsReplacedLeavesOneWhole(t *testing.T) {
-	for n, killed := 1, true; killed; n++ {
+func TestAKillWhileAShardedCheckpointIsReplacedLeavesOneAndItsShardsAlone(t *testing.T) {
+	atEachChange(t, func(n int) bool {
 		dir := t.TempDir()
 		saveSharded(t, dir, 3)
-		killed = killIfItStops(t, startRole(t, "a sharded save", dir, n))
+		killed := killIfItStops(t, startRole(t, "a sharded save", dir, n))
 		save(t, dir, 0, 0) // which sweeps
 		requireLatest(t, dir, whole(3))
-	}
+		require.Len(t, namesIn(dir), 3)
+		return killed
+	})
+}
+
+// stopAmidShards starts a sharded save of iteration 3, which stops once it has made the files of all shards.
+func stopAmidShards(t *testing.T, dir string) *ranktest.Process {
+	p := startRole(t, "a sharded save", dir, 6)
+	p.Expect("state: stopped")
+	require.FileExists(t, shardOf(dir, 3, 2))
+	require.NoFileExists(t, filepath.Join(dir, nameOf(3)))
+	return p
 }
 
 func TestAKillAtAnyPointOfASweepLosesNothing(t *testing.T) {
-	const allShardsAreBegun = 6
-	for n, killed := 1, true; killed; n++ {
+	atEachChange(t, func(n int) bool {
 		dir := t.TempDir()
 		saveSharded(t, dir, 1, 2)
-		require.True(t, killIfItStops(t, startRole(t, "a sharded save", dir, allShardsAreBegun)))
-		killed = killIfItStops(t, startRole(t, "Save", dir, n))
+		earlier := stopAmidShards(t, dir)
+		require.NoError(t, earlier.Kill())
+		earlier.Finish()
+		killed := killIfItStops(t, startRole(t, "Save", dir, n))
 		requireSavedOrNot(t, dir)
-	}
+		return killed
+	})
 }
 
 func TestAKillAtAnyPointOfARewindLeavesNoLatestInBetween(t *testing.T) {
 	var latest []int
-	for n, killed := 1, true; killed; n++ {
+	atEachChange(t, func(n int) bool {
 		dir := t.TempDir()
 		for iteration := range 4 {
 			must(modelstore.Save(dir, whole(iteration), 0))
 		}
-		killed = killIfItStops(t, startRole(t, "Rewind", dir, n))
+		killed := killIfItStops(t, startRole(t, "Rewind", dir, n))
 		latest = append(latest, slices.Max(requireWholeCheckpoints(t, dir)))
 
 		must(modelstore.Rewind(dir, 0))
 		require.Equal(t, []int{0}, requireWholeCheckpoints(t, dir))
 		require.Len(t, namesIn(dir), 4)
-	}
+		return killed
+	})
 	require.Equal(t, []int{3, 3, 0, 0}, latest)
 }
 
@@ -183,14 +211,14 @@ func TestARankThatDiesInASaveLeavesTheLastGoodOneAndTheOthersLearnWhy(t *testing
 		}
 		for _, victim := range []int{0, 2} {
 			t.Run(fmt.Sprint(backend, " rank ", victim), func(t *testing.T) {
-				for n, killed := 1, true; killed; n++ {
+				atEachChange(t, func(n int) bool {
 					dir, address := t.TempDir(), ranktest.FreeAddress(t)
 					saveSharded(t, dir, 1, 2)
 					start := func(rank, n int) *ranktest.Process {
 						return startRole(t, "one rank", dir, n, ranktest.Place(rank, 3, address, "VARFLOW_BACKEND="+backend)...)
 					}
 					survivors := []*ranktest.Process{start(1, 0), start(2-victim, 0)}
-					killed = killIfItStops(t, start(victim, n))
+					killed := killIfItStops(t, start(victim, n))
 
 					want := endedWell
 					if killed {
@@ -200,17 +228,16 @@ func TestARankThatDiesInASaveLeavesTheLastGoodOneAndTheOthersLearnWhy(t *testing
 						require.Regexp(t, want, p.Succeed())
 					}
 					requireSavedOrNot(t, dir)
-				}
+					return killed
+				})
 			})
 		}
 	}
 }
 
 func TestASaverLeavesTheUnfinishedFilesOfAnotherProcessAlone(t *testing.T) {
-	const shardFolderIsMade = 3
 	dir := t.TempDir()
-	other := startRole(t, "a sharded save", dir, shardFolderIsMade)
-	other.Expect("state: stopped")
+	other := stopAmidShards(t, dir)
 	must(modelstore.Save(dir, whole(2), 1))
 	require.NoError(t, other.Stdin.Close())
 	require.Contains(t, other.Succeed(), endedWell)

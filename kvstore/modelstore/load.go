@@ -18,30 +18,31 @@ import (
 // checks all that it needs of it, on all ranks. Only then does it apply it. The files stay open in between, so a saver
 // that removes or replaces them does no harm.
 type loading struct {
-	place
-	tensors map[string]*tensor.Tensor
-	blocks  map[string]block // of the tensors that are sharded
-	result  *Loaded
+	sharedFolder
+	tensors   map[string]*tensor.Tensor
+	rowRanges map[string]rowRange // of the tensors that are sharded
+	result    *Loaded
 
 	// These are set once a file has been checked.
+	path   string
 	reader *format.Reader
 	plan   *format.Plan
 	zeros  [][]byte
 }
 
-// begin is the first step of every load. It finds each rank's place in the sharded tensors.
-func (l *loading) begin(call string, sharded shardedNames, fault error) (err error) {
+// findRows is a round. It finds this rank's rows in the sharded tensors.
+func (l *loading) findRows(sharded shardedNames, fault error) (err error) {
 	o := offer{Rows: map[string]safetensors.Layout{}}
 	for name, t := range l.tensors {
-		if l.ranks.size() > 1 && sharded.has(name, t) {
+		if sharded.splits(l.ranks, name, t) {
 			o.Rows[name] = safetensors.LayoutOf(t)
 		}
 	}
-	l.blocks, err = consultEach(l.ranks, call, o, fault, placeBlocks)
+	l.rowRanges, err = gatherAndScatter(l.ranks, "the start of a load", o, fault, assignRows)
 	return err
 }
 
-// chooseFile, chooseLatest and chooseByRewinding take steps, and leave a load that is ready to be applied.
+// chooseFile, chooseLatest and chooseByRewinding are called by all ranks, and leave a load that is ready to be applied.
 func (l *loading) chooseFile(ctx context.Context, path string) error {
 	r, err := format.Open(path)
 	return l.check(ctx, path, r, err)
@@ -69,14 +70,14 @@ func (l *loading) checkEntry(ctx context.Context, e directory.Entry) error {
 	return l.check(ctx, e.Path(l.dir), r, err)
 }
 
-// check is a step. It takes the outcome of opening a file, and succeeds if all ranks can load that same file.
+// check is a round. It takes the outcome of opening a file, and succeeds if all ranks can load that same file.
 func (l *loading) check(ctx context.Context, path string, r *format.Reader, openErr error) error {
 	l.reader = r
 	fault, headerSum := asDamage(openErr), ""
 	if fault == nil {
 		fault, headerSum = l.prepare(ctx, path), r.HeaderSum
 	}
-	_, err := consult(l.ranks, "the end of a load's checks", headerSum, fault, func(sums []string) (nothing, error) {
+	_, err := gatherAndBroadcast(l.ranks, "the end of a load's checks", headerSum, fault, func(sums []string) (nothing, error) {
 		for rank, sum := range sums {
 			if sum != sums[0] {
 				return false, damage{fmt.Errorf("%s: %w: ranks 0 and %d see different files", path, collective.ErrMismatch, rank)}
@@ -88,7 +89,7 @@ func (l *loading) check(ctx context.Context, path string, r *format.Reader, open
 		l.close()
 		return err
 	}
-	l.result.path, l.result.iteration, l.result.metadata = path, r.Iteration, r.Metadata
+	l.path = path
 	return nil
 }
 
@@ -97,7 +98,7 @@ func (l *loading) prepare(ctx context.Context, path string) error {
 	if err := l.reader.VerifyFormat1(); err != nil {
 		return asDamage(err)
 	}
-	f, err := fit(l.reader, l.tensors, l.blocks)
+	f, err := fit(l.reader, l.tensors, l.rowRanges)
 	if err != nil {
 		return asDamage(err)
 	}
@@ -105,7 +106,7 @@ func (l *loading) prepare(ctx context.Context, path string) error {
 		return err
 	}
 	l.zeros = f.zeros
-	if l.plan, err = l.reader.Plan(f.wants); err != nil {
+	if l.plan, err = l.reader.Plan(f.requests); err != nil {
 		return asDamage(err)
 	}
 	err = l.plan.Verify(ctx)
@@ -123,6 +124,7 @@ func (l *loading) apply() error {
 	if err := l.plan.Read(); err != nil {
 		return fmt.Errorf("the tensors are partly overwritten, because a file that had been checked failed: %w", err)
 	}
+	l.result.path, l.result.iteration, l.result.metadata = l.path, l.reader.Iteration, l.reader.Metadata
 	return nil
 }
 

@@ -7,7 +7,6 @@ import (
 	"maps"
 
 	"github.com/varflow/varflow/callback"
-	"github.com/varflow/varflow/internal/dep"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
@@ -32,39 +31,41 @@ func (l *Loaded) Iteration() int { return l.iteration }
 // Metadata returns its [Checkpoint.Metadata].
 func (l *Loaded) Metadata() map[string]string { return l.metadata }
 
-// Damaged returns the error of each newer checkpoint that [Folder.Load] has passed over.
+// Damaged returns the error of each newer checkpoint that [Folder.LoadLatest] has passed over.
 func (l *Loaded) Damaged() []error { return l.damaged }
 
 // LoadInto pushes ops that overwrite tensors with those of the same names in a file, which is any that [Load] reads, if
 // it is no pipe. The ops pushed before see the old values, and those pushed after the new. The file may have more
-// tensors. It is opened at once, or when the variables of after have been written, such as by a download.
+// tensors. It is opened at once, or when the variables of after have been written, such as by a download. Later ops
+// on the tensors wait for all that.
 //
 // All tensors change, or none. If the file is damaged, lacks a name, or has another dtype or shape under it, the result
 // fails and says which. The tensors then stay as they were, and do not fail, so a server goes on with its old weights.
-// A load that succeeds heals them.
+// A load that succeeds heals them. But as with [vars.Overwrite], a slice heals nothing: if its variable has failed, so
+// does the load, until Engine.Clear, unless the map has the whole tensor too.
 //
 // For the tensors of horovod.State, a rate, a loss scale or master weights that the file lacks become zeros.
 func LoadInto(ctx context.Context, p ops.Pusher, path string, tensors map[string]*tensor.Tensor, after ...vars.Ref) *Loaded {
-	alone := &sequence{pusher: p, order: new(vars.Var)}
+	alone := &opQueue{pusher: p, order: new(vars.Var)}
 	return alone.pushLoad(ctx, fileLoad(path, tensors, after))
 }
 
-// Load is [LoadInto] of the newest checkpoint in the folder that is whole, after the calls so far. If there is none at
-// all, the result fails with [ErrNoCheckpoint]. One that is whole and does not fit is an error, and is not passed over.
+// LoadLatest is [LoadInto] of the newest checkpoint in the folder that is whole, after the calls so far. If there is none
+// at all, the result fails with [ErrNoCheckpoint]. One that is whole and does not fit is an error, and is not passed over.
 //
 // With a Group, all ranks load the same checkpoint, or none does. Each reads only its own rows of a sharded tensor,
 // however many ranks saved it.
-func (f *Folder) Load(ctx context.Context, tensors map[string]*tensor.Tensor) *Loaded {
+func (f *Folder) LoadLatest(ctx context.Context, tensors map[string]*tensor.Tensor) *Loaded {
 	return f.pushLoad(ctx, loadCall{
-		method: "Load", subject: "the latest checkpoint", tensors: tensors, invalid: f.refusal(),
+		method: "LoadLatest", subject: "the latest checkpoint", tensors: tensors, invalid: f.checkOpen(),
 		choose: func(ctx context.Context, l *loading) error { return l.chooseLatest(ctx) },
 	})
 }
 
-// LoadFile is [Folder.Load] of one file, which may be anywhere, and from another tool.
-func (f *Folder) LoadFile(ctx context.Context, path string, tensors map[string]*tensor.Tensor) *Loaded {
-	call := fileLoad(path, tensors, nil)
-	call.invalid = f.refusal()
+// LoadFile is [Folder.LoadLatest] of one file, which may be anywhere, and from another tool.
+func (f *Folder) LoadFile(ctx context.Context, path string, tensors map[string]*tensor.Tensor, after ...vars.Ref) *Loaded {
+	call := fileLoad(path, tensors, after)
+	call.invalid = f.checkOpen()
 	return f.pushLoad(ctx, call)
 }
 
@@ -73,7 +74,7 @@ func (f *Folder) LoadFile(ctx context.Context, path string, tensors map[string]*
 func (f *Folder) Rewind(ctx context.Context, iteration int, tensors map[string]*tensor.Tensor) *Loaded {
 	return f.pushLoad(ctx, loadCall{
 		method: fmt.Sprint("Rewind to iteration ", iteration), subject: fmt.Sprint("checkpoint ", iteration),
-		tensors: tensors, invalid: f.refusal(),
+		tensors: tensors, invalid: f.checkOpen(),
 		choose: func(ctx context.Context, l *loading) error { return l.chooseByRewinding(ctx, iteration) },
 	})
 }
@@ -95,36 +96,41 @@ func fileLoad(path string, tensors map[string]*tensor.Tensor, after []vars.Ref) 
 	}
 }
 
-// pushLoad pushes two ops. The first chooses and checks the file, and does not name the tensors, so it overlaps the ops
-// that still use them. The second overwrites them. If the first fails it is skipped, which leaves them as they were.
-func (s *sequence) pushLoad(ctx context.Context, call loadCall) *Loaded {
-	l := &loading{place: s.place, result: new(Loaded)}
+// pushLoad pushes two ops. The first chooses and checks the file, and overlaps the ops that still use the
+// tensors. The second overwrites them. If the first fails it is skipped, which leaves them as they were.
+func (s *opQueue) pushLoad(ctx context.Context, call loadCall) *Loaded {
+	l := &loading{sharedFolder: s.sharedFolder, result: new(Loaded)}
 	l.result.SetName("load of " + call.subject)
 	invalid := cmp.Or(s.sharded.check(call.tensors), call.invalid)
 	if invalid == nil {
 		l.tensors = maps.Clone(call.tensors)
 	}
 
+	replace, unhealed := replacing(l.tensors)
+	// What would skip the second op must fail the first, before any rank has loaded and before a rewind has renamed.
 	access := []vars.Access{vars.Overwrite(l.result)}
+	for _, v := range unhealed {
+		access = append(access, vars.Read(v))
+	}
 	for _, v := range call.after {
 		access = append(access, vars.Read(v))
 	}
-	s.pushSteps(ctx, stepsOp{name: "check " + call.subject, invalid: invalid, run: func(ctx context.Context, fault error) error {
-		if err := l.begin(call.method, s.sharded, fault); err != nil {
+	s.pushRounds(ctx, roundsOp{name: "check " + call.subject, invalid: invalid, run: func(ctx context.Context, fault error) error {
+		giveUp := func(cause error) { _ = l.findRows(s.sharded, cause) }
+		if err := s.meet(ctx, call.method, fault, giveUp); err != nil {
+			return err
+		}
+		if err := l.findRows(s.sharded, nil); err != nil {
 			return err
 		}
 		return call.choose(ctx, l)
 	}}, access...)
 
-	access = []vars.Access{vars.Write(l.result), vars.Overwrite(s.order)}
-	for _, t := range l.tensors {
-		access = append(access, vars.Access(dep.Access(vars.Overwrite(t)).Replacing()))
-	}
 	// Once the ranks have agreed to load, the end of one's context must not leave it with the old values.
 	s.pusher.Push(uncancellable(ctx), ops.Op{
 		Name:       "load " + call.subject,
 		Async:      func(_ context.Context, done callback.Done) { callback.Go(done, l.apply) },
 		OnComplete: func(error) { l.close() },
-	}, access...)
+	}, append(replace, vars.Write(l.result), vars.Overwrite(s.order))...)
 	return l.result
 }

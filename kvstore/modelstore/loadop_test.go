@@ -84,12 +84,33 @@ func TestDamageAtTheEndOfAFileChangesNoTensor(t *testing.T) {
 func TestOnlyALoadThatSucceedsHeals(t *testing.T) {
 	ctx, r := startRun(t, modelstore.FolderConfig{})
 	fail(ctx, r.e, r.w)
-	require.ErrorIs(t, r.e.Wait(ctx, r.Load(ctx, model{"w": r.w})), modelstore.ErrNoCheckpoint)
+	require.ErrorIs(t, r.e.Wait(ctx, r.LoadLatest(ctx, model{"w": r.w})), modelstore.ErrNoCheckpoint)
 	require.ErrorIs(t, r.e.Wait(ctx, r.w), errStep)
 
 	r.Save(ctx, trained(3))
-	r.Load(ctx, model{"w": r.w})
+	r.LoadLatest(ctx, model{"w": r.w})
 	require.EqualValues(t, 3, r.weight(t))
+}
+
+func TestASliceOfAFailedTensorFailsTheLoadBeforeAnythingChanges(t *testing.T) {
+	ctx, r := startRun(t, modelstore.FolderConfig{})
+	flat := floats(9, 9)
+	slice := model{"w": flat.Slice(0, 1)}
+	r.Save(ctx, &modelstore.Checkpoint{Iteration: 1, Tensors: model{"w": floats(1), "flat": floats(1, 2)}})
+	r.train(ctx, 2)
+	fail(ctx, r.e, flat)
+	rewound := r.Rewind(ctx, 1, slice)
+	require.ErrorIs(t, r.e.Wait(ctx, rewound), errStep)
+	require.Zero(t, rewound.Iteration())
+	requireOnly(t, r.dir, 1, 2)
+
+	r.e.Clear(ctx, flat)
+	require.NoError(t, r.e.Wait(ctx, r.Rewind(ctx, 1, slice)))
+	require.Equal(t, []float32{1, 9}, tensor.Data[float32](flat))
+
+	fail(ctx, r.e, flat)
+	r.LoadLatest(ctx, model{"w": slice["w"], "flat": flat})
+	require.NoError(t, r.e.Wait(ctx, flat), "with the whole tensor it heals")
 }
 
 func TestALoadWaitsForItsDownloadAndNotForASaver(t *testing.T) {
@@ -134,7 +155,7 @@ func TestACancelledLoadChangesNothing(t *testing.T) {
 	r.Save(ctx, trained(1))
 	cancelled, cancel := context.WithCancel(ctx)
 	cancel()
-	require.ErrorIs(t, r.e.Wait(ctx, r.Load(cancelled, model{"w": r.w})), context.Canceled)
+	require.ErrorIs(t, r.e.Wait(ctx, r.LoadLatest(cancelled, model{"w": r.w})), context.Canceled)
 	require.Zero(t, r.weight(t))
 }
 
@@ -162,14 +183,14 @@ func TestTensorsThatShareMemory(t *testing.T) {
 	require.Equal(t, []float32{3, 5, 3}, tensor.Data[float32](flat))
 }
 
-func TestFolderLoadPassesOverDamageButNotOverAMisfit(t *testing.T) {
+func TestLoadLatestPassesOverDamageButNotOverAMisfit(t *testing.T) {
 	ctx, r := startRun(t, modelstore.FolderConfig{})
 	first := trained(1)
 	first.Metadata = map[string]string{"epoch": "4"}
 	path := must(modelstore.Save(r.dir, first, 0))
 	flipLastByte(t, must(modelstore.Save(r.dir, trained(2), 0)))
 
-	loaded := r.Load(ctx, model{"w": r.w})
+	loaded := r.LoadLatest(ctx, model{"w": r.w})
 	require.EqualValues(t, 1, r.weight(t))
 	require.Equal(t, 1, loaded.Iteration())
 	require.Equal(t, path, loaded.Path())
@@ -178,7 +199,7 @@ func TestFolderLoadPassesOverDamageButNotOverAMisfit(t *testing.T) {
 	require.ErrorContains(t, loaded.Damaged()[0], nameOf(2))
 
 	r.Save(ctx, sample(3))
-	require.ErrorIs(t, r.e.Wait(ctx, r.Load(ctx, model{"w": r.w})), collective.ErrMismatch)
+	require.ErrorIs(t, r.e.Wait(ctx, r.LoadLatest(ctx, model{"w": r.w})), collective.ErrMismatch)
 
 	r.LoadFile(ctx, fileOf(t, trained(7).Tensors), model{"w": r.w})
 	require.EqualValues(t, 7, r.weight(t))

@@ -8,9 +8,9 @@ import (
 	"github.com/varflow/varflow/kvstore/modelstore/internal/directory"
 )
 
-// prune takes steps. It reads back the checkpoints before the one that has just been saved, until it has found so many
-// whole ones that keep remain, and removes those that are older still. Later iterations are not its business.
-func (p place) prune(saved directory.Entry, keep int) error {
+// prune is called by all ranks. They read back the checkpoints before the one that has just been saved, until they have
+// found so many whole ones that keep remain. Rank 0 removes those that are older still. Later iterations are left alone.
+func (p sharedFolder) prune(saved directory.Entry, keep int) error {
 	if keep <= 0 {
 		return nil
 	}
@@ -31,7 +31,8 @@ func (p place) prune(saved directory.Entry, keep int) error {
 		}
 		var fault error
 		if err := p.verifyShare(context.Background(), older[0]); err != nil {
-			fault = damage{err} // one of a newer format does not count either, since this program could not resume from it
+			// Unlike asDamage, this passes over a file whatever the cause. One that we cannot read is none to resume from.
+			fault = damage{err}
 		}
 		switch err := p.ranks.agree("checking "+older[0].Name, fault); {
 		case err == nil:
@@ -42,7 +43,7 @@ func (p place) prune(saved directory.Entry, keep int) error {
 		older = older[1:]
 	}
 	_, err = askFirstRank(p.ranks, "pruning", func() (nothing, error) {
-		return false, directory.Prune(p.dir, older, kept, p.inspect)
+		return false, directory.Prune(p.dir, older, kept, inspect)
 	})
 	return err
 }

@@ -11,30 +11,30 @@ import (
 	"github.com/varflow/varflow/kvstore/modelstore/internal/safetensors"
 )
 
-// saving is one rank's side of one save. Its steps are:
+// saving is one rank's side of one save. Its rounds are:
 //
 //  1. Each rank offers what it has. Rank 0 checks that the offers fit together, and makes an unfinished file.
 //  2. Each rank writes its rows, if any tensor is sharded. Once all have, rank 0 writes the other tensors and the list of
 //     the shards into that file, and gives it its name. From that rename on, the checkpoint exists.
 //  3. Together they check the checkpoints that are to remain, and rank 0 removes the older ones.
 type saving struct {
-	place
+	sharedFolder
 	keep      int
 	iteration int
 	metadata  map[string]string
 
-	rows []*safetensors.Tensor // this rank's blocks of the sharded tensors
-	// whole is the other tensors. Rank 0 writes them, and the other ranks only show that they hold the same.
-	whole        []*safetensors.Tensor
-	fingerprints map[string]fingerprint // of whole, on those ranks
+	rows []*safetensors.Tensor // this rank's rows of the sharded tensors
+	// replicated is the other tensors. Rank 0 writes them, and the other ranks only show that they hold the same.
+	replicated   []*safetensors.Tensor
+	fingerprints map[string]fingerprint // of replicated, on those ranks
 
 	// Only rank 0 has these.
 	draft  *directory.Draft // until it is published
 	shards *format.Shards
 }
 
-// take notes what c has, and copies no data.
-func (s *saving) take(c *Checkpoint, sharded shardedNames) error {
+// collect notes what c has, and copies no data.
+func (s *saving) collect(c *Checkpoint, sharded shardedNames) error {
 	if c == nil {
 		return errors.New("the checkpoint is nil")
 	}
@@ -50,18 +50,18 @@ func (s *saving) take(c *Checkpoint, sharded shardedNames) error {
 			return fmt.Errorf("the tensor %q: %w", name, err)
 		}
 		taken := &safetensors.Tensor{Name: name, Layout: safetensors.LayoutOf(t), Data: t.Buffer().Bytes()}
-		if s.ranks.size() > 1 && sharded.has(name, t) {
+		if sharded.splits(s.ranks, name, t) {
 			s.rows = append(s.rows, taken)
 		} else {
-			s.whole = append(s.whole, taken)
+			s.replicated = append(s.replicated, taken)
 		}
 	}
 	return nil
 }
 
-// run takes all steps. If this rank has a fault, it only tells the others.
+// run goes through all rounds. If this rank has a fault, it only tells the others.
 func (s *saving) run(fault error) (path string, err error) {
-	entry := directory.Named(s.iteration)
+	entry := directory.EntryFor(s.iteration)
 	path = entry.Path(s.dir)
 	if err := s.write(fault); err != nil {
 		return "", fmt.Errorf("modelstore: saving %s: %w", path, err)
@@ -78,7 +78,7 @@ func (s *saving) write(fault error) error {
 			s.draft.Discard()
 		}
 	}()
-	shardFolder, err := consult(s.ranks, fmt.Sprint("Save of iteration ", s.iteration), s.offer(), fault, s.begin)
+	shardFolder, err := gatherAndBroadcast(s.ranks, fmt.Sprint("Save of iteration ", s.iteration), s.offer(), fault, s.begin)
 	if err != nil {
 		return err
 	}
@@ -86,20 +86,20 @@ func (s *saving) write(fault error) error {
 	if shardFolder != "" {
 		shard, fault = s.writeShard(shardFolder)
 	}
-	_, err = consult(s.ranks, "the end of a save", shard, fault, s.publish)
+	_, err = gatherAndBroadcast(s.ranks, "the end of a save", shard, fault, s.publish)
 	return err
 }
 
 // begin runs on rank 0. It returns the name of the folder for the shards, or "" if there are none.
 func (s *saving) begin(offers []offer) (shardFolder string, err error) {
-	if err := checkReplicas(s.whole, offers); err != nil {
+	if err := checkReplicas(s.replicated, offers); err != nil {
 		return "", err
 	}
-	sharded, err := joinRows(offers)
+	sharded, err := shardedLayouts(offers)
 	if err != nil {
 		return "", err
 	}
-	if s.draft, err = directory.NewDraft(s.dir, s.iteration); err != nil || len(sharded) == 0 {
+	if s.draft, err = directory.NewDraft(s.dir, s.iteration, inspect); err != nil || len(sharded) == 0 {
 		return "", err
 	}
 	s.shards = &format.Shards{Tensors: sharded}
@@ -124,11 +124,11 @@ func (s *saving) publish(shards []format.Shard) (nothing, error) {
 	if s.shards != nil {
 		s.shards.Files = shards
 	}
-	contents := format.Contents{Iteration: s.iteration, Metadata: s.metadata, Tensors: s.whole, Shards: s.shards}
+	contents := format.Contents{Iteration: s.iteration, Metadata: s.metadata, Tensors: s.replicated, Shards: s.shards}
 	if _, err := format.Write(s.draft.File, contents); err != nil {
 		return false, err
 	}
 	draft := s.draft
 	s.draft = nil
-	return false, draft.Publish(s.inspect)
+	return false, draft.Publish()
 }

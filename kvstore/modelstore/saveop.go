@@ -25,7 +25,7 @@ type Saved struct {
 func (s *Saved) Path() string { return s.path }
 
 // Save pushes two ops. The first reads c's tensors, and holds them only while it copies them. The second writes the copy
-// in the background, as the function [Save] would. Its error reaches the result, [Folder.Wait], and the engine's WaitAll.
+// in the background, as the function [Save] would. Its error reaches the result and the engine's WaitAll.
 //
 // Nothing is saved if a tensor has failed, or a variable of step, or if ctx ends before the copy. A skipped update
 // leaves the weights good, so to save only a step that succeeded, give its outcome as step.
@@ -33,12 +33,12 @@ func (s *Saved) Path() string { return s.path }
 // With a Group, the ranks must hold the same bits in each tensor that is not sharded, and any but rank 0 may leave it
 // out. The metadata is rank 0's.
 func (f *Folder) Save(ctx context.Context, c *Checkpoint, step ...vars.Ref) *Saved {
-	s, result := &saving{place: f.place, keep: f.keep}, new(Saved)
-	invalid := cmp.Or(s.take(c, f.sharded), f.refusal())
-	name, turn := fmt.Sprint("checkpoint ", s.iteration), f.staging.nextTurn()
+	s, result := &saving{sharedFolder: f.sharedFolder, keep: f.keep}, new(Saved)
+	invalid := cmp.Or(s.collect(c, f.sharded), f.checkOpen())
+	name, slot := fmt.Sprint("checkpoint ", s.iteration), f.staging.nextSlot()
 	result.SetName(name)
 
-	access := []vars.Access{vars.Overwrite(result), vars.Overwrite(turn)}
+	access := []vars.Access{vars.Overwrite(result), vars.Overwrite(slot)}
 	if invalid == nil {
 		for _, t := range c.Tensors {
 			access = append(access, vars.Read(t))
@@ -54,14 +54,16 @@ func (f *Folder) Save(ctx context.Context, c *Checkpoint, step ...vars.Ref) *Sav
 	}}, access...)
 
 	// A copy that has been made is written, even if ctx ends, as it may at Ctrl-C or with each step.
-	f.pushSteps(uncancellable(ctx), stepsOp{
+	f.pushRounds(uncancellable(ctx), roundsOp{
 		name: "save " + name,
 		run: func(_ context.Context, fault error) (err error) {
+			f.awaitAbandoned()
 			result.path, err = s.run(fault)
 			return err
 		},
 		ended: func() { f.staging.giveBack(buffer) },
-	}, vars.Write(result), vars.Overwrite(turn))
+	}, vars.Write(result), vars.Overwrite(slot))
+	f.latestSave.Store(result)
 	return result
 }
 
@@ -77,10 +79,10 @@ func uncancellable(ctx context.Context) context.Context {
 // returns, and takes the fingerprints of the others.
 func (s *saving) detach(ctx context.Context, room *staging) []byte {
 	if s.ranks.rank() != 0 {
-		prints := make([]fingerprint, len(s.whole))
-		fanout.Do(ctx, "hash for a checkpoint", len(prints), func(i int) { prints[i] = fingerprintOf(s.whole[i]) })
+		prints := make([]fingerprint, len(s.replicated))
+		fanout.Do(ctx, "hash for a checkpoint", len(prints), func(i int) { prints[i] = fingerprintOf(s.replicated[i]) })
 		s.fingerprints = make(map[string]fingerprint, len(prints))
-		for i, t := range s.whole {
+		for i, t := range s.replicated {
 			s.fingerprints[t.Name] = prints[i]
 		}
 	}
@@ -94,7 +96,7 @@ func (s *saving) detach(ctx context.Context, room *staging) []byte {
 func (s *saving) written() (tensors []*safetensors.Tensor, bytes int) {
 	tensors = s.rows
 	if s.ranks.rank() == 0 {
-		tensors = slices.Concat(s.rows, s.whole)
+		tensors = slices.Concat(s.rows, s.replicated)
 	}
 	for _, t := range tensors {
 		bytes += len(t.Data)
@@ -105,8 +107,8 @@ func (s *saving) written() (tensors []*safetensors.Tensor, bytes int) {
 // Reserve allocates the memory for one copy of these tensors now, and blocks meanwhile. Without it, the first save holds
 // its tensors several times as long as the later ones, while the system supplies the pages.
 func (f *Folder) Reserve(tensors map[string]*tensor.Tensor) error {
-	s := &saving{place: f.place}
-	if err := cmp.Or(s.take(&Checkpoint{Tensors: tensors}, f.sharded), f.refusal()); err != nil {
+	s := &saving{sharedFolder: f.sharedFolder}
+	if err := cmp.Or(s.collect(&Checkpoint{Tensors: tensors}, f.sharded), f.checkOpen()); err != nil {
 		return fmt.Errorf("modelstore: Reserve: %w", err)
 	}
 	_, bytes := s.written()

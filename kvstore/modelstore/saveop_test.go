@@ -7,10 +7,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/varflow/varflow/engine"
@@ -66,7 +68,7 @@ func stopDisk(t *testing.T) (resume func()) {
 }
 
 func TestSavesReadInPushOrderAndEndInOrder(t *testing.T) {
-	ctx, r := startRun(t, modelstore.FolderConfig{Copies: 3})
+	ctx, r := startRun(t, modelstore.FolderConfig{MemoryCopies: 3})
 	var ended []string
 	onEachChange(t, func() {
 		for _, name := range namesIn(r.dir) {
@@ -95,7 +97,7 @@ func TestSavesReadInPushOrderAndEndInOrder(t *testing.T) {
 func TestTrainingGoesOnUntilAllCopiesAreInUse(t *testing.T) {
 	for copies, want := range map[int]int64{1: 2, 0: 3, 4: 5} {
 		synctest.Test(t, func(t *testing.T) {
-			ctx, r := startRun(t, modelstore.FolderConfig{Copies: copies})
+			ctx, r := startRun(t, modelstore.FolderConfig{MemoryCopies: copies})
 			resume := stopDisk(t)
 			var steps atomic.Int64
 			for iteration := range 8 {
@@ -137,7 +139,7 @@ func TestASaveCopiesTensorsOfAnySizesAndKeepsNoMapOfTheCallers(t *testing.T) {
 }
 
 func TestAFailedStepIsNeverSaved(t *testing.T) {
-	ctx, r := startRun(t, modelstore.FolderConfig{Keep: 1, Copies: 1})
+	ctx, r := startRun(t, modelstore.FolderConfig{Keep: 1, MemoryCopies: 1})
 	r.train(ctx, 1)
 	step := vars.New("step")
 	fail(ctx, r.e, step)
@@ -170,6 +172,39 @@ func TestAFailedWriteReachesWaitAllAndLeavesTrainingAlone(t *testing.T) {
 	require.NoError(t, r.Wait(ctx))
 }
 
+func TestWaitAndCloseTellWhetherTheLatestSaveIsOnTheDisk(t *testing.T) {
+	ctx, r := startRun(t, modelstore.FolderConfig{})
+	require.NoError(t, r.Wait(ctx))
+	r.train(ctx, 1)
+	fail(ctx, r.e, r.w)
+	r.save(ctx, 2)
+	r.LoadLatest(ctx, model{"w": r.w})
+	require.ErrorIs(t, r.Wait(ctx), errStep)
+	require.ErrorIs(t, r.Close(ctx), errStep)
+	require.ErrorIs(t, r.Wait(ctx), errStep)
+}
+
+func TestGoroutinesShareAFolder(t *testing.T) {
+	ctx, r := startRun(t, modelstore.FolderConfig{MemoryCopies: 1})
+	require.NoError(t, r.e.Wait(ctx, r.Save(ctx, trained(0))))
+	var callers sync.WaitGroup
+	for caller := range 4 {
+		callers.Go(func() {
+			for round := range 5 {
+				r.Save(ctx, trained(4*round+caller))
+				w := floats(-1)
+				loaded := r.LoadLatest(ctx, model{"w": w})
+				assert.NoError(t, r.e.Wait(ctx, loaded))
+				assert.EqualValues(t, loaded.Iteration(), tensor.Data[float32](w)[0])
+				assert.GreaterOrEqual(t, loaded.Iteration(), 4*round+caller)
+			}
+		})
+	}
+	callers.Wait()
+	require.NoError(t, r.e.WaitAll(ctx))
+	require.Len(t, namesIn(r.dir), 20)
+}
+
 func TestACopyIsWrittenThoughItsContextEnds(t *testing.T) {
 	ctx, r := startRun(t, modelstore.FolderConfig{})
 	resume := stopDisk(t)
@@ -190,7 +225,7 @@ func TestClosingWaitsForTheSaves(t *testing.T) {
 	require.NoError(t, r.Close(ctx))
 	requireOnly(t, r.dir, 1)
 	require.ErrorContains(t, r.e.Wait(ctx, r.save(ctx, 2)), "closed")
-	require.ErrorContains(t, r.e.Wait(ctx, r.Load(ctx, nil)), "closed")
+	require.ErrorContains(t, r.e.Wait(ctx, r.LoadLatest(ctx, nil)), "closed")
 
 	ctx, r = startRun(t, modelstore.FolderConfig{})
 	r.train(ctx, 1, 2, 3, 4)
@@ -208,5 +243,5 @@ func TestNewFolderRefusesBadSettings(t *testing.T) {
 	require.ErrorContains(t, refusal(nil, "dir", modelstore.FolderConfig{}), "needs an engine")
 	require.ErrorContains(t, refusal(e, "", modelstore.FolderConfig{}), `the folder is ""`)
 	require.ErrorContains(t, refusal(e, "dir", modelstore.FolderConfig{Keep: -1}), "Keep -1")
-	require.ErrorContains(t, refusal(e, "dir", modelstore.FolderConfig{Copies: -1}), "Copies -1")
+	require.ErrorContains(t, refusal(e, "dir", modelstore.FolderConfig{MemoryCopies: -1}), "MemoryCopies -1")
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -84,7 +85,7 @@ func saveSharded(t testing.TB, dir string, iterations ...int) {
 
 func (m member) assertLoads(ctx context.Context, t *testing.T, iteration int) *modelstore.Loaded {
 	live := zerosLike(m.part(0).Tensors)
-	loaded := m.Load(ctx, live)
+	loaded := m.LoadLatest(ctx, live)
 	assert.NoError(t, m.e.Wait(ctx, loaded))
 	assert.Equal(t, iteration, loaded.Iteration())
 	assert.Equal(t, whole(iteration).Metadata, loaded.Metadata())
@@ -159,6 +160,75 @@ func TestShardsGoWithTheirCheckpointAndStayWithARenamedOne(t *testing.T) {
 	require.Len(t, namesIn(dir), 5)
 	requireSame(t, whole(2), must(modelstore.Load(best)))
 	requireSame(t, whole(9), must(modelstore.Load(filepath.Join(dir, "abandoned-1-"+nameOf(9)))))
+}
+
+func TestShardsStayWhileAnyFileNamesThem(t *testing.T) {
+	dir := t.TempDir()
+	saveSharded(t, dir, 1, 2)
+	best := write(t, filepath.Join(dir, "best.ckpt"), must(os.ReadFile(filepath.Join(dir, nameOf(1)))))
+	abandoned := must(modelstore.Rewind(dir, 1))[0]
+	write(t, filepath.Join(dir, nameOf(2)), must(os.ReadFile(abandoned))) // which undoes the rewind
+	saveSharded(t, dir, 1)
+	save(t, dir, 3, 1)
+	require.Len(t, namesIn(dir), 5)
+	requireSame(t, whole(1), must(modelstore.Load(best)))
+	requireSame(t, whole(2), must(modelstore.Load(abandoned)))
+}
+
+func TestRanksLoadWhileAnotherJobReplacesTheCheckpoint(t *testing.T) {
+	dir := t.TempDir()
+	saveSharded(t, dir, 1)
+	var replaced atomic.Bool
+	go func() {
+		defer replaced.Store(true)
+		assert.NoError(t, job(dir, threeRanks, func(ctx context.Context, m member) {
+			for range 20 {
+				m.Save(ctx, m.part(1))
+			}
+		}))
+	}()
+	for !replaced.Load() {
+		assert.NoError(t, job(dir, threeRanks, func(ctx context.Context, m member) {
+			assert.Empty(t, m.assertLoads(ctx, t, 1).Damaged())
+		}))
+	}
+}
+
+func TestASliceThatHasFailedOnOneRankIsLoadedOnNone(t *testing.T) {
+	dir := t.TempDir()
+	saveSharded(t, dir, 1)
+	require.NoError(t, job(dir, threeRanks, func(ctx context.Context, m member) {
+		flat := floats(0, 0)
+		if m.g.Rank() == 1 {
+			fail(ctx, m.e, flat)
+		}
+		assert.ErrorContains(t, m.e.Wait(ctx, m.LoadLatest(ctx, model{"dense": flat.Slice(0, 1)})), errStep.Error())
+		assert.Equal(t, []float32{0, 0}, tensor.Data[float32](flat))
+	}))
+}
+
+func TestALoadGivesUpWaitingWhenItsContextEndsAndTheNextCallWorks(t *testing.T) {
+	for late := range 3 {
+		synctest.Test(t, func(t *testing.T) {
+			dir := t.TempDir()
+			saveSharded(t, dir, 1)
+			require.NoError(t, job(dir, threeRanks, func(ctx context.Context, m member) {
+				if m.g.Rank() == late {
+					time.Sleep(time.Minute)
+				}
+				live, start := zerosLike(m.part(0).Tensors), time.Now()
+				for range 2 {
+					brief, cancel := context.WithTimeout(ctx, time.Second)
+					assert.ErrorIs(t, m.e.Wait(ctx, m.LoadLatest(brief, live)), context.DeadlineExceeded)
+					cancel()
+				}
+				assert.LessOrEqual(t, time.Since(start), 2*time.Second) // of the test's own clock
+				assert.True(t, equalModels(zerosLike(live), live))
+				assert.NoError(t, m.save(ctx, 2))
+				m.assertLoads(ctx, t, 2)
+			}))
+		})
+	}
 }
 
 func TestOneRanksFaultFailsASaveOnAllAndTheNextWorks(t *testing.T) {
@@ -247,15 +317,15 @@ func TestALoadThatDoesNotFitOneRankChangesNone(t *testing.T) {
 	dir := t.TempDir()
 	saveSharded(t, dir, 1)
 	for want, change := range map[string]func(live model){
-		`"absent" is missing`:                   func(live model) { live["absent"] = floats(0) },
-		"the ranks' blocks make bfloat16[11 5]": func(live model) { live["table"] = live["table"].Slice(1, 4) },
+		`"absent" is missing`:                 func(live model) { live["absent"] = floats(0) },
+		"the ranks' rows make bfloat16[11 5]": func(live model) { live["table"] = live["table"].Slice(1, 4) },
 	} {
 		require.NoError(t, job(dir, threeRanks, func(ctx context.Context, m member) {
 			live := zerosLike(m.part(0).Tensors)
 			if m.g.Rank() == 2 {
 				change(live)
 			}
-			err := m.e.Wait(ctx, m.Load(ctx, live))
+			err := m.e.Wait(ctx, m.LoadLatest(ctx, live))
 			assert.ErrorIs(t, err, collective.ErrMismatch)
 			assert.ErrorContains(t, err, want)
 			assert.True(t, equalModels(zerosLike(live), live))
@@ -268,7 +338,7 @@ func TestRanksThatDisagreeOrLeaveFailAndDoNotHang(t *testing.T) {
 	dir := t.TempDir()
 	require.NoError(t, job(dir, threeRanks, func(ctx context.Context, m member) {
 		if m.g.Rank() == 1 {
-			assert.ErrorIs(t, m.e.Wait(ctx, m.Load(ctx, nil)), collective.ErrMismatch)
+			assert.ErrorIs(t, m.e.Wait(ctx, m.LoadLatest(ctx, nil)), collective.ErrMismatch)
 			assert.NoError(t, m.Close(ctx))
 			return
 		}

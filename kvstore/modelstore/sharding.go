@@ -13,14 +13,18 @@ import (
 	"github.com/varflow/varflow/tensor"
 )
 
-// This file says how the ranks' tensors make up those of a checkpoint. A sharded tensor is the ranks' blocks of rows, in
+// This file says how the ranks' tensors make up those of a checkpoint. A sharded tensor is the ranks' rows, in
 // rank order. Any other is the same on all ranks that have it.
 
 // shardedNames is FolderConfig.Sharded as a set.
 type shardedNames map[string]bool
 
-// has also holds for an optimizer's state of a sharded tensor, except for its scalars.
-func (s shardedNames) has(name string, t *tensor.Tensor) bool {
+// splits tells whether the ranks each hold some rows of a tensor. That goes for an optimizer's state of a sharded tensor
+// too, except for its scalars. One rank alone has all rows, and saves them as it does any tensor.
+func (s shardedNames) splits(r ranks, name string, t *tensor.Tensor) bool {
+	if r.size() == 1 {
+		return false
+	}
 	key, isState := stepper.StateKey(name)
 	return s[name] || (isState && s[key] && len(t.Shape()) > 0)
 }
@@ -85,48 +89,48 @@ func checkReplicas(own []*safetensors.Tensor, offers []offer) error {
 	return nil
 }
 
-// block is a rank's place in a sharded tensor.
-type block struct {
+// rowRange says where a rank's rows are in a sharded tensor.
+type rowRange struct {
 	Offset int // in bytes
-	Whole  safetensors.Layout
+	Global safetensors.Layout
 }
 
-// placeBlocks returns each rank's blocks.
-func placeBlocks(offers []offer) ([]map[string]block, error) {
-	blocks := make([]map[string]block, len(offers))
+// assignRows returns, for each rank, where its rows are in each sharded tensor.
+func assignRows(offers []offer) ([]map[string]rowRange, error) {
+	rowRanges := make([]map[string]rowRange, len(offers))
 	for rank, o := range offers {
-		blocks[rank] = map[string]block{}
+		rowRanges[rank] = map[string]rowRange{}
 		for name := range o.Rows {
 			if _, ok := offers[0].Rows[name]; !ok {
-				return nil, errNoBlock(name, 0)
+				return nil, errNoRows(name, 0)
 			}
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(offers[0].Rows)) {
-		whole, err := joinBlocks(name, offers)
+		global, err := globalLayout(name, offers)
 		if err != nil {
 			return nil, err
 		}
 		offset := 0
 		for rank, o := range offers {
-			blocks[rank][name] = block{offset, whole}
+			rowRanges[rank][name] = rowRange{offset, global}
 			offset += o.Rows[name].Bytes()
 		}
 	}
-	return blocks, nil
+	return rowRanges, nil
 }
 
-func errNoBlock(name string, rank int) error {
+func errNoRows(name string, rank int) error {
 	return fmt.Errorf("%w: rank %d lacks the sharded tensor %q: give it one, which may have no rows", collective.ErrMismatch, rank, name)
 }
 
-// joinBlocks returns the layout of a sharded tensor as a whole.
-func joinBlocks(name string, offers []offer) (safetensors.Layout, error) {
+// globalLayout returns the layout of a sharded tensor with the rows of all ranks.
+func globalLayout(name string, offers []offer) (safetensors.Layout, error) {
 	first, rows := offers[0].Rows[name], 0
 	for rank, o := range offers {
 		layout, ok := o.Rows[name]
 		if !ok {
-			return first, errNoBlock(name, rank)
+			return first, errNoRows(name, rank)
 		}
 		if !layout.WithRows(0).Equal(first.WithRows(0)) {
 			return first, fmt.Errorf("%w: the sharded tensor %q is %v on rank 0, and %v on rank %d", collective.ErrMismatch, name, first, layout, rank)
@@ -136,15 +140,15 @@ func joinBlocks(name string, offers []offer) (safetensors.Layout, error) {
 	return first.WithRows(rows), nil
 }
 
-// joinRows returns the sharded tensors as an index lists them.
-func joinRows(offers []offer) (map[string]safetensors.Spelling, error) {
-	blocks, err := placeBlocks(offers)
+// shardedLayouts returns the sharded tensors as an index lists them.
+func shardedLayouts(offers []offer) (map[string]safetensors.FileLayout, error) {
+	rowRanges, err := assignRows(offers)
 	if err != nil {
 		return nil, err
 	}
-	tensors := map[string]safetensors.Spelling{}
-	for name, b := range blocks[0] {
-		if tensors[name], err = b.Whole.Spelling(); err != nil {
+	tensors := map[string]safetensors.FileLayout{}
+	for name, b := range rowRanges[0] {
+		if tensors[name], err = b.Global.FileLayout(); err != nil {
 			return nil, fmt.Errorf("the tensor %q: %w", name, err)
 		}
 	}

@@ -13,30 +13,30 @@ import (
 // staging is the memory into which saves copy their tensors. Buffers are reused, because a copy into memory that has
 // never been touched takes several times as long.
 //
-// The engine bounds their number. A save overwrites one of a few turn variables, from its copy until it has been written,
-// so the save that gets the same variable next waits for that. A buffer belongs to no turn, so saves that never overlap
+// The engine bounds their number. A save overwrites one of a few slot variables, from its copy until it has been written,
+// so the save that gets the same variable next waits for that. A buffer belongs to no slot, so saves that never overlap
 // need only one.
 type staging struct {
 	copies int
 
 	mu    sync.Mutex
-	turns []*vars.Var
+	slots []*vars.Var
 	saves int
 	idle  [][]byte
 }
 
 func newStaging(copies int) *staging { return &staging{copies: copies} }
 
-// nextTurn returns the variable for the next save.
-func (s *staging) nextTurn() *vars.Var {
+// nextSlot returns the variable for the next save.
+func (s *staging) nextSlot() *vars.Var {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	i := s.saves % s.copies
 	s.saves++
-	if i == len(s.turns) {
-		s.turns = append(s.turns, vars.New("room for a checkpoint's copy"))
+	if i == len(s.slots) {
+		s.slots = append(s.slots, vars.New("room for a checkpoint's copy"))
 	}
-	return s.turns[i]
+	return s.slots[i]
 }
 
 // take returns a buffer of at least this size, and tells whether it is new.

@@ -159,9 +159,19 @@ func (s *Store) restore(iteration int) error {
 	return err
 }
 
-// Rewind is [Store.Restore] that also drops the later iterations, so that their numbers can be stored again. If it
-// fails, it drops nothing.
+// Rewind is [Store.Restore] that also drops the later iterations, so that their numbers can be stored again. If the
+// iteration is not kept, nothing changes and the model does not fail, as with [Folder.Rewind]. [Store.Wait] has the error.
 func (s *Store) Rewind(ctx context.Context, iteration int) {
+	isKept := vars.New(fmt.Sprint("iteration ", iteration))
+	s.engine.Push(ctx, ops.Op{Name: fmt.Sprint("find iteration ", iteration), Run: func(context.Context) error {
+		found, err := s.pin(iteration)
+		if err == nil {
+			s.unpin(found)
+		}
+		return err
+	}}, vars.Overwrite(isKept), vars.Overwrite(s.order))
+
+	replace, _ := replacing(s.model)
 	s.engine.Push(ctx, ops.Op{Name: fmt.Sprint("rewind to iteration ", iteration), Run: func(context.Context) error {
 		if err := s.restore(iteration); err != nil {
 			return err
@@ -174,7 +184,7 @@ func (s *Store) Rewind(ctx context.Context, iteration int) {
 			}
 		}
 		return nil
-	}}, s.accesses(vars.Overwrite)...)
+	}}, append(replace, vars.Read(isKept), vars.Overwrite(s.order))...)
 }
 
 // Reset pushes an op that makes the newest model iteration 0, and drops the others.

@@ -102,8 +102,10 @@ func TestRewindFreesTheLaterIterations(t *testing.T) {
 	f.train(100, 4000, 5000)
 	f.store.Rewind(ctx, 50)
 	require.ErrorIs(t, f.store.Wait(ctx), modelstore.ErrDropped)
+	require.NoError(t, f.e.Wait(ctx, f.w))
 	f.kept(100, 4000, 5000)
 
+	fail(ctx, f.e, f.w)
 	f.store.Rewind(ctx, 100)
 	require.NoError(t, f.e.Wait(ctx, f.w))
 	require.EqualValues(t, 100, tensor.Data[float32](f.w)[99])

@@ -16,17 +16,21 @@ type Draft struct {
 
 	dir, id string
 	entry   Entry
+	inspect Inspect
 }
 
 // NewDraft makes the folder if need be. First it removes what killed savers have left there, which may free the room.
-func NewDraft(dir string, iteration int) (*Draft, error) {
+func NewDraft(dir string, iteration int, inspect Inspect) (*Draft, error) {
+	if dir == "" {
+		return nil, errors.New("the name of the folder is empty")
+	}
 	if err := mkdir(dir); err != nil {
 		return nil, err
 	}
-	sweep(dir)
+	sweep(dir, inspect)
 
 	defer lockFolder(dir)() // so that no sweep finds the file before it is locked
-	d := &Draft{dir: dir, id: newID(iteration), entry: Named(iteration)}
+	d := &Draft{dir: dir, id: newID(iteration), entry: EntryFor(iteration), inspect: inspect}
 	var err error
 	if d.File, err = create(filepath.Join(dir, unfinishedPrefix+d.id)); err != nil {
 		return nil, err
@@ -58,12 +62,12 @@ func WriteShard(dir, shardFolder, name string, write func(io.WriterAt) error) er
 
 // Publish puts the draft on the disk, and then gives it the name of its iteration. A checkpoint of that name is
 // replaced, and any other file is set aside. If it fails before the rename, the draft is discarded.
-func (d *Draft) Publish(inspect Inspect) error {
+func (d *Draft) Publish() error {
 	if err := d.sync(); err != nil {
 		d.Discard()
 		return err
 	}
-	replacedID, err := d.takeName(inspect)
+	replacedID, err := d.claimName()
 	if err != nil {
 		d.Discard()
 		return err
@@ -73,7 +77,7 @@ func (d *Draft) Publish(inspect Inspect) error {
 		return err
 	}
 	if replacedID != "" {
-		removeShards(d.dir, replacedID)
+		_ = removeDiscarded(d.dir, []string{replacedID}, d.inspect) // or else the next sweep does
 	}
 	return nil
 }
@@ -89,19 +93,25 @@ func (d *Draft) sync() error {
 	return errors.Join(syncFolder(shards), syncFolder(d.dir))
 }
 
-// takeName returns the ID of the shards of the checkpoint that it has replaced, if that had any.
-func (d *Draft) takeName(inspect Inspect) (replacedID string, err error) {
+// claimName returns the ID of the shards of the checkpoint that it has replaced, if that had any.
+func (d *Draft) claimName() (replacedID string, err error) {
 	defer lockFolder(d.dir)()
 	if exists(d.entry.Path(d.dir)) {
-		switch old := inspect(d.entry); {
+		switch old := d.inspect(d.entry.Path(d.dir)); {
 		case old.Protected != nil:
 			return "", old.Protected
-		case old.Understood:
+		case old.isCheckpointOf(d.entry):
 			replacedID = old.shardID()
 		default:
 			if _, err := setAsideLocked(d.dir, "unreadable", []Entry{d.entry}); err != nil {
 				return "", err
 			}
+		}
+	}
+	if replacedID != "" {
+		// The rename leaves no discarded file from which a sweep would find the old shards, so an empty one stands in.
+		if standIn, err := create(filepath.Join(d.dir, discardedPrefix+replacedID)); err == nil {
+			_ = standIn.Close()
 		}
 	}
 	closeForRename(d.File)

@@ -7,8 +7,8 @@ import (
 	"sync"
 )
 
-// Windows cannot lock a folder, so only the goroutines of one process exclude each other. It needs no lock on an
-// unfinished file, because nobody can rename that while it is open.
+// These systems have no flock, so only the goroutines of one process exclude each other from a folder, and an unfinished
+// file has no lock. On Windows it is safe from a sweep all the same, because nobody can rename a file that is open.
 
 var folderMu sync.Mutex
 

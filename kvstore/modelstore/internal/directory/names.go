@@ -33,8 +33,8 @@ type Entry struct {
 	Iteration int
 }
 
-// Named returns the entry under which an iteration is saved.
-func Named(iteration int) Entry {
+// EntryFor returns the entry under which an iteration is saved.
+func EntryFor(iteration int) Entry {
 	return Entry{fmt.Sprintf("checkpoint-%08d.safetensors", iteration), iteration}
 }
 
@@ -58,7 +58,7 @@ func listLocked(dir string) (entries []Entry, err error) {
 	}
 	// Someone may have spelled a number with other zeros. Our own spelling is that of the latest save, and goes first.
 	spelling := func(e Entry) string {
-		if e == Named(e.Iteration) {
+		if e == EntryFor(e.Iteration) {
 			return ""
 		}
 		return e.Name
@@ -73,7 +73,10 @@ func listLocked(dir string) (entries []Entry, err error) {
 }
 
 func readNames(dir string) (names []string, err error) {
-	files, err := os.ReadDir(filepath.Clean(dir)) // which makes "" the working folder, as it is to Join
+	if dir == "" { // as from a flag that is not set; Clean would make it the working folder
+		return nil, nil
+	}
+	files, err := os.ReadDir(filepath.Clean(dir))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}

@@ -5,40 +5,21 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
-// Inspect looks at the header of an entry. It is called with the folder locked.
-type Inspect func(Entry) Verdict
-
-// Verdict says what may be done to an entry. The zero value allows only to rename it.
-type Verdict struct {
-	// Understood is true for a checkpoint of ours, which may be removed or replaced.
-	Understood bool
-	// ShardFolder is the name of the folder of its shards, if it has one.
-	ShardFolder string
-	// Protected, if set, is why a save may not even take its name.
-	Protected error
-}
-
-// shardID returns "" unless the folder has a name that we could have made.
-func (v Verdict) shardID() string {
-	if id, ok := strings.CutPrefix(v.ShardFolder, shardsPrefix); ok && validID.MatchString(id) {
-		return id
-	}
-	return ""
-}
-
-// Prune removes those of old that are understood, as long as all of kept are there.
+// Prune removes those of old that are checkpoints, as long as all of kept are there.
 func Prune(dir string, old, kept []Entry, inspect Inspect) (err error) {
+	var ids []string
 	for _, e := range old {
 		id, discardErr := discard(dir, e, kept, inspect)
 		if id != "" {
-			discardErr = removeDiscarded(dir, id)
+			ids = append(ids, id)
 		}
 		err = errors.Join(err, discardErr)
 	}
-	return err
+	return errors.Join(err, removeDiscarded(dir, ids, inspect))
 }
 
 // discard returns the ID under which it has discarded e, or "" if it has not.
@@ -49,11 +30,11 @@ func discard(dir string, e Entry, kept []Entry, inspect Inspect) (id string, err
 			return "", nil
 		}
 	}
-	verdict := inspect(e)
-	if !verdict.Understood {
+	header := inspect(e.Path(dir))
+	if !header.isCheckpointOf(e) {
 		return "", nil
 	}
-	id = cmp.Or(verdict.shardID(), newID(e.Iteration))
+	id = cmp.Or(header.shardID(), newID(e.Iteration))
 	if err := rename(dir, e.Name, discardedPrefix+id); err != nil {
 		if !exists(e.Path(dir)) { // another saver came first, where locks do not work
 			return "", nil
@@ -63,33 +44,51 @@ func discard(dir string, e Entry, kept []Entry, inspect Inspect) (id string, err
 	return id, nil
 }
 
-func removeDiscarded(dir, id string) error { return removeWithShards(dir, discardedPrefix+id, id) }
+// removeDiscarded removes the discarded files with these IDs, and the shards that no other file in the folder names.
+func removeDiscarded(dir string, ids []string, inspect Inspect) (err error) {
+	hasShards := func(id string) bool { return validID.MatchString(id) && exists(filepath.Join(dir, shardsPrefix+id)) }
+	var inUse map[string]bool
+	if slices.ContainsFunc(ids, hasShards) {
+		inUse, err = shardsInUse(dir, inspect)
+		// Without the sync, a loss of power could bring back an index whose shards have gone.
+		if err := errors.Join(err, syncFolder(dir)); err != nil {
+			return err
+		}
+	}
+	for _, id := range ids {
+		if hasShards(id) && !inUse[id] {
+			err = errors.Join(err, removeWithShards(dir, discardedPrefix+id, id))
+		} else {
+			err = errors.Join(err, removeAll(filepath.Join(dir, discardedPrefix+id)))
+		}
+	}
+	return err
+}
+
+// shardsInUse returns the IDs of the shards that files name, such as the user's copy of an index.
+func shardsInUse(dir string, inspect Inspect) (map[string]bool, error) {
+	defer lockFolder(dir)()
+	names, err := readNames(dir)
+	inUse := map[string]bool{}
+	for _, name := range names {
+		if !strings.HasPrefix(name, discardedPrefix) && !strings.HasPrefix(name, unfinishedPrefix) {
+			inUse[inspect(filepath.Join(dir, name)).shardID()] = true
+		}
+	}
+	return inUse, err
+}
 
 // removeWithShards removes the shards before the file, so that a kill between the two leaves a trace of them.
 func removeWithShards(dir, name, id string) error {
-	if validID.MatchString(id) {
-		if err := removeAll(filepath.Join(dir, shardsPrefix+id)); err != nil {
-			return err
-		}
+	if err := removeAll(filepath.Join(dir, shardsPrefix+id)); err != nil {
+		return err
 	}
 	return removeAll(filepath.Join(dir, name))
 }
 
-// removeShards is for shards whose file has been replaced. An empty discarded file stands in for that meanwhile.
-func removeShards(dir, id string) {
-	if standIn, err := create(filepath.Join(dir, discardedPrefix+id)); err == nil {
-		_ = standIn.Close()
-	}
-	_ = removeDiscarded(dir, id) // or else the next sweep does
-}
-
 // sweep removes the discarded files, and the unfinished ones whose savers are dead. They only waste room, so it reports
 // no error.
-func sweep(dir string) {
-	for _, id := range findGarbage(dir) {
-		_ = removeDiscarded(dir, id)
-	}
-}
+func sweep(dir string, inspect Inspect) { _ = removeDiscarded(dir, findGarbage(dir), inspect) }
 
 // findGarbage discards the unfinished files that nobody has locked, and returns the IDs of all discarded ones.
 func findGarbage(dir string) (ids []string) {

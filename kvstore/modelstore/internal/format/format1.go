@@ -30,11 +30,11 @@ func (f *file) verifyFormat1() error {
 	fmt.Fprintf(sum, "%d\n", f.iteration)
 	for _, name := range slices.Sorted(maps.Keys(f.entries)) {
 		e := f.entries[name]
-		spelling, err := e.Spelling()
+		inFile, err := e.FileLayout()
 		if err != nil {
 			return err
 		}
-		fmt.Fprintf(sum, "%d %s %s %v\n", len(name), name, spelling.DType, spelling.Shape)
+		fmt.Fprintf(sum, "%d %s %s %v\n", len(name), name, inFile.DType, inFile.Shape)
 		data := io.NewSectionReader(f.content, f.header.DataStart+e.Offset, int64(e.Bytes()))
 		if _, err := io.CopyBuffer(sum, data, buffer); err != nil {
 			return err

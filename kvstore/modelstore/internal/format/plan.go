@@ -17,8 +17,8 @@ const (
 	maxReaders = 16
 )
 
-// Want asks for some bytes of a tensor, which must have them.
-type Want struct {
+// Request asks for some bytes of a tensor, which must have them.
+type Request struct {
 	Name string
 	// Offset counts from the start of the whole tensor.
 	Offset int
@@ -56,10 +56,10 @@ func (s span) cut(n int64) (first, rest span) {
 func (s span) within(size int64) (first, rest span) { return s.cut(min(s.bytes, size-s.offset%size)) }
 
 // Plan plans to read what is wanted, and opens the shards that have any of it.
-func (r *Reader) Plan(wants []Want) (*Plan, error) {
+func (r *Reader) Plan(requests []Request) (*Plan, error) {
 	spans := map[*member][]span{}
-	inMain := make([]span, 0, len(wants))
-	for _, w := range wants {
+	inMain := make([]span, 0, len(requests))
+	for _, w := range requests {
 		if e, ok := r.mainEntries()[w.Name]; ok {
 			inMain = append(inMain, span{offset: e.Offset + int64(w.Offset), bytes: int64(len(w.Into)), into: w.Into})
 			continue

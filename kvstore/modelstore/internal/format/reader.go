@@ -2,11 +2,8 @@ package format
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"iter"
-	"maps"
-	"slices"
 
 	"github.com/varflow/varflow/kvstore/modelstore/internal/safetensors"
 )
@@ -57,9 +54,15 @@ type part struct {
 // Open reads and checks the header of a file, or those of the files that a JSON index names. It reads no data, except to
 // tell a newer format from damage. An error names the file.
 func Open(path string) (*Reader, error) {
-	if safetensors.IsIndex(path) {
+	r, err := OpenFile(path)
+	if err != nil && safetensors.IsIndex(path) {
 		return openIndex(path)
 	}
+	return r, err
+}
+
+// OpenFile is Open for a safetensors file, whatever its name.
+func OpenFile(path string) (*Reader, error) {
 	f, err := openFile(path)
 	if err != nil {
 		return nil, err
@@ -116,51 +119,6 @@ func (r *Reader) Layouts() iter.Seq2[string, safetensors.Layout] {
 			}
 		}
 	}
-}
-
-// openIndex opens a model of another tool that is in several files. The index decides which tensors it has.
-func openIndex(path string) (*Reader, error) {
-	opened, info, err := openRegular(path)
-	if err != nil {
-		return nil, err
-	}
-	files, err := safetensors.ReadIndex(opened, info.Size())
-	r := &Reader{elsewhere: map[string]stored{}}
-	if err = errors.Join(err, opened.Close()); err == nil {
-		err = r.addIndexed(path, files)
-	}
-	if err != nil {
-		r.Close()
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return r, nil
-}
-
-func (r *Reader) addIndexed(index string, files map[string]string) error {
-	members, metadata := map[string]*member{}, map[string]string{}
-	for _, fileName := range slices.Compact(slices.Sorted(maps.Values(files))) {
-		path, err := safetensors.Beside(index, fileName)
-		if err != nil {
-			return err
-		}
-		f, err := openFile(path)
-		if err != nil {
-			return fmt.Errorf("its file %q: %w", fileName, err)
-		}
-		members[fileName] = &member{file: f}
-		r.members = append(r.members, members[fileName])
-		maps.Copy(metadata, f.header.Metadata)
-	}
-	r.Metadata = usersMetadata(metadata)
-	for _, name := range slices.Sorted(maps.Keys(files)) {
-		m := members[files[name]]
-		e, ok := m.file.entries[name]
-		if !ok {
-			return fmt.Errorf("it has the tensor %.100q in the file %q, which lacks it", name, files[name])
-		}
-		r.elsewhere[name] = stored{e.Layout, []part{{m, e.Bytes()}}}
-	}
-	return nil
 }
 
 // OpenShards opens every shard, which checks its header and its size.

@@ -14,16 +14,16 @@ type Shards struct {
 	// Folder is beside the index.
 	Folder string `json:"folder"`
 	// Tensors has each sharded tensor as a whole.
-	Tensors map[string]safetensors.Spelling `json:"tensors"`
+	Tensors map[string]safetensors.FileLayout `json:"tensors"`
 	// Files are in the order of their rows.
 	Files []Shard `json:"files"`
 }
 
-// Shard is a file of format 2 with a block of rows of each sharded tensor.
+// Shard is a file of format 2 with one rank's rows of each sharded tensor.
 type Shard struct {
 	Name      string `json:"name"`
 	HeaderSum string `json:"header_sha256"`
-	// Bytes is the size of each block.
+	// Bytes is the size of its rows of each tensor.
 	Bytes map[string]int `json:"bytes"`
 }
 
@@ -35,8 +35,8 @@ func (r *Reader) addShards(index, list string) error {
 	}
 	r.ShardFolder = shards.Folder
 	lacking := map[string]int{} // the bytes of each tensor that no shard has had so far
-	for name, spelling := range shards.Tensors {
-		layout, err := spelling.Layout()
+	for name, inFile := range shards.Tensors {
+		layout, err := inFile.Layout()
 		if _, taken := r.Layout(name); err != nil || taken {
 			return fmt.Errorf("the tensor %.100q is malformed, or is there twice", name)
 		}

@@ -6,10 +6,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"maps"
 	"strconv"
-	"strings"
-	"unicode/utf8"
 
 	"github.com/varflow/varflow/kvstore/modelstore/internal/safetensors"
 )
@@ -36,7 +33,7 @@ const (
 	blockSumBytes = 8
 )
 
-// ErrNewer is wrapped by the error of a file that is not damaged, and so must not be passed over.
+// ErrNewer is wrapped by the error of a file that has a newer format. That is no damage, so it must not be passed over.
 var ErrNewer = errors.New("it was written by a newer varflow")
 
 var errHeaderSum = errors.New("corrupt, or rewritten by a tool that kept its metadata: the checksum of its header does not match")
@@ -50,8 +47,8 @@ type stamp struct {
 func blockCount(dataBytes int64) int64 { return (dataBytes + blockBytes - 1) / blockBytes }
 
 // headerSum returns what a header of format 2 must have after headerStart. It hashes the start that the header should
-// have, and not the one that it has. So the sum still holds if only the version is damaged, and not if a newer format has
-// been summed in the same way.
+// have, and not the one that it has. That tells two files apart whose version reads 3: in one of ours with a flipped bit
+// the sum still matches, and in a real one of format 3 it does not.
 func headerSum(header []byte) []byte {
 	sum := sha256.New()
 	sum.Write([]byte(headerStart))
@@ -93,27 +90,4 @@ func readStamp(h *safetensors.Header) (s stamp, err error) {
 		return s, errors.New("corrupt: it has no iteration")
 	}
 	return s, nil
-}
-
-// CheckMetadata returns an error unless a checkpoint can carry this metadata of the user's.
-func CheckMetadata(metadata map[string]string) error {
-	for key, value := range metadata {
-		switch {
-		case strings.HasPrefix(key, keyPrefix):
-			return fmt.Errorf("the metadata %.100q: keys that begin with %q are reserved", key, keyPrefix)
-		case !utf8.ValidString(key) || !utf8.ValidString(value):
-			return fmt.Errorf("the metadata %.100q is not UTF-8: encode bytes as text, or save them as a tensor", key)
-		}
-	}
-	return nil
-}
-
-// usersMetadata returns the metadata without the stamp, or nil if that leaves nothing.
-func usersMetadata(metadata map[string]string) map[string]string {
-	users := maps.Clone(metadata)
-	maps.DeleteFunc(users, func(key, _ string) bool { return strings.HasPrefix(key, keyPrefix) })
-	if len(users) == 0 {
-		return nil
-	}
-	return users
 }

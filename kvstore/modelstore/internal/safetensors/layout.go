@@ -39,8 +39,8 @@ func (l Layout) WithRows(rows int) Layout {
 
 func (l Layout) String() string { return fmt.Sprintf("%v%v", l.DType, l.Shape) }
 
-// Spelling is a layout in the terms of a file.
-type Spelling struct {
+// FileLayout is a layout in the terms of a file.
+type FileLayout struct {
 	DType string `json:"dtype"`
 	Shape []int  `json:"shape"`
 }
@@ -61,10 +61,10 @@ var dtypesByName = func() map[string]tensor.DType {
 	return byName
 }()
 
-// Spelling returns l as a file has it. A file counts 4-bit floats one by one, where a tensor counts pairs, so their last
+// FileLayout returns l as a file has it. A file counts 4-bit floats one by one, where a tensor counts pairs, so their last
 // dimension is doubled.
-func (l Layout) Spelling() (Spelling, error) {
-	s := Spelling{dtypeNames[l.DType], l.Shape}
+func (l Layout) FileLayout() (FileLayout, error) {
+	s := FileLayout{dtypeNames[l.DType], l.Shape}
 	switch {
 	case s.DType == "":
 		return s, fmt.Errorf("safetensors has no %v", l.DType)
@@ -79,8 +79,8 @@ func (l Layout) Spelling() (Spelling, error) {
 	return s, nil
 }
 
-// Layout is the inverse of [Layout.Spelling]. It fails unless a tensor can have that layout.
-func (s Spelling) Layout() (Layout, error) {
+// Layout is the inverse of [Layout.FileLayout]. It fails unless a tensor can have that layout.
+func (s FileLayout) Layout() (Layout, error) {
 	l := Layout{dtypesByName[s.DType], s.Shape}
 	if l.DType == 0 {
 		return l, fmt.Errorf("varflow has no dtype %.20q", s.DType)

@@ -34,7 +34,7 @@ type Header struct {
 	// DataStart is where the data begins in the file, and DataBytes how much follows.
 	DataStart, DataBytes int64
 
-	entries []spelledEntry
+	entries []rawEntry
 }
 
 // Entry is one tensor of a file.
@@ -44,10 +44,10 @@ type Entry struct {
 	Offset int64
 }
 
-// spelledEntry is an Entry as the header has it, unchecked.
-type spelledEntry struct {
+// rawEntry is an Entry as the header has it, unchecked.
+type rawEntry struct {
 	name string
-	Spelling
+	FileLayout
 	begin, end int64
 }
 
@@ -100,16 +100,11 @@ func (h *Header) parse() error {
 		return errors.New("it is not UTF-8")
 	}
 	decoder := jx.DecodeBytes(h.JSON)
-	err := decoder.Obj(func(d *jx.Decoder, name string) (err error) {
-		if name == MetadataKey {
-			err = h.parseMetadata(d)
-		} else {
-			err = h.parseEntry(d, name)
+	err := eachMember(decoder, func(name []byte) error {
+		if string(name) == MetadataKey {
+			return h.parseMetadata(decoder)
 		}
-		if err != nil {
-			return fmt.Errorf("%.100q: %w", name, err)
-		}
-		return nil
+		return h.parseEntry(decoder, string(name))
 	})
 	if err == nil && decoder.Skip() != io.EOF { //nolint:errorlint // only a bare EOF means that nothing but white space is left
 		err = errors.New("something follows its JSON")
@@ -117,21 +112,35 @@ func (h *Header) parse() error {
 	return err
 }
 
+// eachMember has parseValue read the value of each member of an object, and puts the key before its error.
+func eachMember(d *jx.Decoder, parseValue func(key []byte) error) error {
+	members, err := d.ObjIter()
+	if err != nil {
+		return err
+	}
+	for members.Next() {
+		if err := parseValue(members.Key()); err != nil {
+			return fmt.Errorf("%.100q: %w", members.Key(), err)
+		}
+	}
+	return members.Err()
+}
+
 func (h *Header) parseMetadata(d *jx.Decoder) error {
 	if d.Next() == jx.Null {
 		return d.Null()
 	}
-	return d.Obj(func(d *jx.Decoder, key string) (err error) {
-		h.Metadata[key], err = d.Str()
+	return eachMember(d, func(key []byte) (err error) {
+		h.Metadata[string(key)], err = d.Str()
 		return err
 	})
 }
 
 // parseEntry ignores keys that it does not know, as Python's library does.
 func (h *Header) parseEntry(d *jx.Decoder, name string) error {
-	e := spelledEntry{name: name}
+	e := rawEntry{name: name}
 	var offsets []int64
-	err := d.ObjBytes(func(d *jx.Decoder, key []byte) (err error) {
+	err := eachMember(d, func(key []byte) (err error) {
 		switch string(key) {
 		case "dtype":
 			e.DType, err = d.Str()
@@ -156,35 +165,47 @@ func (h *Header) parseEntry(d *jx.Decoder, name string) error {
 }
 
 func parseNumbers[T int | int64](d *jx.Decoder, limit int, parse func(*jx.Decoder) (T, error)) ([]T, error) {
+	elements, err := d.ArrIter()
+	if err != nil {
+		return nil, err
+	}
 	numbers := make([]T, 0, 2)
-	err := d.Arr(func(d *jx.Decoder) error {
+	for elements.Next() {
 		if len(numbers) == limit {
-			return fmt.Errorf("a list has more than %d numbers", limit)
+			return nil, fmt.Errorf("it has more than %d numbers", limit)
 		}
 		n, err := parse(d)
+		if err != nil {
+			return nil, err
+		}
 		numbers = append(numbers, n)
-		return err
-	})
-	return numbers, err
+	}
+	return numbers, elements.Err()
 }
 
-// Entries returns the tensors by name. It checks that they fill the file exactly.
+// Entries returns the tensors by name. It checks that they fill the file exactly. Of two with one name the last counts,
+// as in Python's library.
 func (h *Header) Entries() (map[string]Entry, error) {
-	slices.SortFunc(h.entries, func(a, b spelledEntry) int { return cmp.Or(cmp.Compare(a.begin, b.begin), cmp.Compare(a.end, b.end)) })
 	entries := make(map[string]Entry, len(h.entries))
-	var end int64
-	for i, e := range h.entries {
+	counted := make([]*rawEntry, 0, len(h.entries))
+	for i, e := range slices.Backward(h.entries) {
+		if _, hasLater := entries[e.name]; hasLater {
+			continue
+		}
 		layout, err := e.Layout()
 		if err != nil {
 			return nil, fmt.Errorf("tensor %.100q: %w", e.name, err)
 		}
-		if e.begin != end || e.end < end || e.end-end != int64(layout.Bytes()) {
-			return nil, fmt.Errorf("corrupt: tensor %.100q should be the %d bytes from %d on, and is from %d to %d",
-				e.name, layout.Bytes(), end, e.begin, e.end)
+		if e.begin < 0 || e.end < e.begin || e.end-e.begin != int64(layout.Bytes()) {
+			return nil, fmt.Errorf("corrupt: tensor %.100q has %d bytes, and is from %d to %d", e.name, layout.Bytes(), e.begin, e.end)
 		}
-		entries[e.name] = Entry{layout, end}
-		if len(entries) <= i {
-			return nil, fmt.Errorf("corrupt: tensor %.100q is there twice", e.name)
+		entries[e.name], counted = Entry{layout, e.begin}, append(counted, &h.entries[i])
+	}
+	slices.SortFunc(counted, func(a, b *rawEntry) int { return cmp.Or(cmp.Compare(a.begin, b.begin), cmp.Compare(a.end, b.end)) })
+	var end int64
+	for _, e := range counted {
+		if e.begin != end {
+			return nil, fmt.Errorf("corrupt: tensor %.100q should begin at %d, and is from %d to %d", e.name, end, e.begin, e.end)
 		}
 		end = e.end
 	}

@@ -42,12 +42,12 @@ func EncodeHeader(metadata []Field, tensors []*Tensor) ([]byte, error) {
 	e.ObjEnd()
 	var offset int64
 	for _, t := range tensors {
-		spelling, err := t.Spelling()
+		inFile, err := t.FileLayout()
 		if err != nil {
 			return nil, fmt.Errorf("tensor %q: %w", t.Name, err)
 		}
 		e.FieldStart(t.Name)
-		encodeEntry(&e, spelling, offset, offset+int64(len(t.Data)))
+		encodeEntry(&e, inFile, offset, offset+int64(len(t.Data)))
 		offset += int64(len(t.Data))
 	}
 	e.ObjEnd()
@@ -62,7 +62,7 @@ func EncodeHeader(metadata []Field, tensors []*Tensor) ([]byte, error) {
 	return text, nil
 }
 
-func encodeEntry(e *jx.Encoder, s Spelling, begin, end int64) {
+func encodeEntry(e *jx.Encoder, s FileLayout, begin, end int64) {
 	e.ObjStart()
 	e.FieldStart("dtype")
 	e.Str(s.DType)

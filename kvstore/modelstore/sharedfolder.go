@@ -7,15 +7,15 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"syscall"
 
 	"github.com/varflow/varflow/internal/sentinel"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/directory"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/format"
 )
 
-// place is a folder of checkpoints, and the ranks that use it. This file finds the checkpoints there that are whole.
-// All ranks call the methods that take steps, and get the same outcome.
-type place struct {
+// sharedFolder is a folder of checkpoints, and the ranks that use it. This file finds the checkpoints there that are whole.
+type sharedFolder struct {
 	dir   string
 	ranks ranks
 }
@@ -28,16 +28,20 @@ type damage struct{ error }
 
 func (d damage) Unwrap() []error { return []error{d.error, errDamaged} }
 
-// asDamage marks the failure to open or read a file as damage, unless the file is of a newer format.
+// notDamage are the failures that a whole file may meet. To pass over it would lose the steps since the one before.
+// An I/O error is not among them, since that is how a bad sector shows.
+var notDamage = []error{format.ErrNewer, fs.ErrPermission, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM}
+
+// asDamage marks the failure to open or read a file as damage, if that is what it is.
 func asDamage(err error) error {
-	if err == nil || errors.Is(err, format.ErrNewer) {
+	if err == nil || slices.ContainsFunc(notDamage, func(cause error) bool { return errors.Is(err, cause) }) {
 		return err
 	}
 	return damage{err}
 }
 
 // open opens an entry, and checks that it is what its name says.
-func (p place) open(e directory.Entry) (*format.Reader, error) {
+func (p sharedFolder) open(e directory.Entry) (*format.Reader, error) {
 	r, err := format.Open(e.Path(p.dir))
 	if err != nil || r.Iteration == e.Iteration {
 		return r, err
@@ -50,25 +54,25 @@ func (p place) open(e directory.Entry) (*format.Reader, error) {
 }
 
 // inspect is a [directory.Inspect].
-func (p place) inspect(e directory.Entry) directory.Verdict {
-	r, err := p.open(e)
+func inspect(path string) directory.Header {
+	r, err := format.OpenFile(path)
 	switch {
 	case errors.Is(err, format.ErrNewer):
-		return directory.Verdict{Protected: err}
+		return directory.Header{Protected: err}
 	case err != nil:
-		return directory.Verdict{}
+		return directory.Header{}
 	}
 	r.Close()
-	return directory.Verdict{Understood: r.IsCheckpoint, ShardFolder: r.ShardFolder}
+	return directory.Header{IsCheckpoint: r.IsCheckpoint, Iteration: r.Iteration, ShardFolder: r.ShardFolder}
 }
 
-// list is a step. It returns the entries that rank 0 sees, the newest first.
-func (p place) list() ([]directory.Entry, error) {
+// list is a round. It returns the entries that rank 0 sees, the newest first.
+func (p sharedFolder) list() ([]directory.Entry, error) {
 	return askFirstRank(p.ranks, "listing the folder", func() ([]directory.Entry, error) { return directory.List(p.dir) })
 }
 
 // verifyShare reads and checks this rank's share of an entry's files.
-func (p place) verifyShare(ctx context.Context, e directory.Entry) error {
+func (p sharedFolder) verifyShare(ctx context.Context, e directory.Entry) error {
 	r, err := p.open(e)
 	if err != nil {
 		return err
@@ -77,8 +81,8 @@ func (p place) verifyShare(ctx context.Context, e directory.Entry) error {
 	return r.Verify(ctx, p.ranks.rank(), p.ranks.size())
 }
 
-// findWhole takes steps. It returns the entry of an iteration, once it has checked every byte.
-func (p place) findWhole(ctx context.Context, iteration int) (directory.Entry, error) {
+// findWhole returns the entry of an iteration, once the ranks together have checked every byte.
+func (p sharedFolder) findWhole(ctx context.Context, iteration int) (directory.Entry, error) {
 	entries, err := p.list()
 	if err != nil {
 		return directory.Entry{}, err
@@ -97,9 +101,9 @@ func (p place) findWhole(ctx context.Context, iteration int) (directory.Entry, e
 // maxListings ends a race with a saver that removes each checkpoint sooner than we can read it.
 const maxListings = 100
 
-// tryNewestFirst takes steps. It calls try for each entry until one is not damaged, and returns the errors of those that
+// tryNewestFirst calls try, on all ranks, for each entry until one is not damaged, and returns the errors of those that
 // were. An entry that a saver removes or replaces meanwhile was not damaged, and then it begins again.
-func (p place) tryNewestFirst(try func(directory.Entry) error) (damaged []error, err error) {
+func (p sharedFolder) tryNewestFirst(try func(directory.Entry) error) (damaged []error, err error) {
 listing:
 	for range maxListings {
 		entries, err := p.list()
@@ -111,7 +115,13 @@ listing:
 		}
 		damaged = nil
 		for _, e := range entries {
-			changed := watch(e.Path(p.dir))
+			var changed func() bool // rank 0 begins to watch before any rank opens the file
+			if _, err := askFirstRank(p.ranks, "trying "+e.Name, func() (nothing, error) {
+				changed = watch(e.Path(p.dir))
+				return false, nil
+			}); err != nil {
+				return damaged, err
+			}
 			failure := try(e)
 			if !errors.Is(failure, errDamaged) {
 				return damaged, failure
