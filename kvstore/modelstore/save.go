@@ -125,7 +125,7 @@ func (s *saving) publish(shards []format.Shard) (nothing, error) {
 		s.shards.Files = shards
 	}
 	contents := format.Contents{Iteration: s.iteration, Metadata: s.metadata, Tensors: s.replicated, Shards: s.shards}
-	if _, err := format.Write(s.draft.File, contents); err != nil {
+	if _, err := format.Write(s.draft.Content(), contents); err != nil {
 		return false, err
 	}
 	draft := s.draft

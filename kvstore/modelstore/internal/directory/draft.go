@@ -11,9 +11,7 @@ import (
 
 // Draft is a checkpoint that is being written. It ends with [Draft.Publish] or [Draft.Discard].
 type Draft struct {
-	// File is to be filled by the caller.
-	File *os.File
-
+	file    *os.File
 	dir, id string
 	entry   Entry
 	inspect Inspect
@@ -32,12 +30,15 @@ func NewDraft(dir string, iteration int, inspect Inspect) (*Draft, error) {
 	defer lockFolder(dir)() // so that no sweep finds the file before it is locked
 	d := &Draft{dir: dir, id: newID(iteration), entry: EntryFor(iteration), inspect: inspect}
 	var err error
-	if d.File, err = create(filepath.Join(dir, unfinishedPrefix+d.id)); err != nil {
+	if d.file, err = create(filepath.Join(dir, unfinishedPrefix+d.id)); err != nil {
 		return nil, err
 	}
-	tryLock(d.File)
+	tryLock(d.file)
 	return d, nil
 }
+
+// Content returns the writer with which the caller fills the file.
+func (d *Draft) Content() io.WriterAt { return withEarlyWriteback(d.file) }
 
 // MakeShardFolder returns the name of a new folder for the draft's shards, beside it.
 func (d *Draft) MakeShardFolder() (name string, err error) {
@@ -54,7 +55,7 @@ func WriteShard(dir, shardFolder, name string, write func(io.WriterAt) error) er
 	if err != nil {
 		return err
 	}
-	if err = write(f); err == nil {
+	if err = write(withEarlyWriteback(f)); err == nil {
 		err = f.Sync()
 	}
 	return errors.Join(err, f.Close())
@@ -72,7 +73,7 @@ func (d *Draft) Publish() error {
 		d.Discard()
 		return err
 	}
-	_ = d.File.Close() // it has been synced
+	_ = d.file.Close() // it has been synced
 	if err := syncFolder(d.dir); err != nil {
 		return err
 	}
@@ -83,7 +84,7 @@ func (d *Draft) Publish() error {
 }
 
 func (d *Draft) sync() error {
-	if err := d.File.Sync(); err != nil {
+	if err := d.file.Sync(); err != nil {
 		return err
 	}
 	shards := filepath.Join(d.dir, shardsPrefix+d.id)
@@ -114,7 +115,7 @@ func (d *Draft) claimName() (replacedID string, err error) {
 			_ = standIn.Close()
 		}
 	}
-	closeForRename(d.File)
+	closeForRename(d.file)
 	err = rename(d.dir, unfinishedPrefix+d.id, d.entry.Name)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = fmt.Errorf("something else has removed the unfinished file, such as a saver that cannot see its lock: %w", err)
@@ -124,7 +125,7 @@ func (d *Draft) claimName() (replacedID string, err error) {
 
 // Discard removes the draft and its shards. What it cannot remove is left to the next sweep.
 func (d *Draft) Discard() {
-	_ = d.File.Close()
+	_ = d.file.Close()
 	// If the file has gone, a sweep has it, or NFS has reported the failure of a rename that worked.
 	if unfinished := unfinishedPrefix + d.id; exists(filepath.Join(d.dir, unfinished)) {
 		_ = removeWithShards(d.dir, unfinished, d.id)
