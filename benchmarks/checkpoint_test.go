@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"testing"
 	"time"
@@ -120,7 +121,7 @@ func BenchmarkCheckpointSave(b *testing.B) {
 	})
 }
 
-// The peer is os.ReadFile, which allocates too.
+// The peer is os.ReadFile, which allocates too. Both get their memory from the system, as a program that is starting does.
 func BenchmarkCheckpointLoad(b *testing.B) {
 	eachState(b, func(b *testing.B, s modelState) {
 		path := s.save(b)
@@ -128,7 +129,11 @@ func BenchmarkCheckpointLoad(b *testing.B) {
 			_, err := modelstore.Load(path)
 			return err
 		}
-		reportRatio(b, func() time.Duration { return timed(b, load) }, func() time.Duration {
+		reportRatio(b, func() time.Duration {
+			debug.FreeOSMemory()
+			return timed(b, load)
+		}, func() time.Duration {
+			debug.FreeOSMemory()
 			return timed(b, func() error {
 				_, err := os.ReadFile(path)
 				return err
@@ -195,6 +200,7 @@ func BenchmarkCheckpointHoldsTraining(b *testing.B) {
 	})
 }
 
+// Its B/op is all that the refusal of 8 GiB allocates. For a limit of 1 GiB, add -exec "prlimit --data=1073741824".
 func BenchmarkCheckpointRefusesJunk(b *testing.B) {
 	path := filepath.Join(b.TempDir(), "model.safetensors")
 	require.NoError(b, os.WriteFile(path, tensortest.Noise(1, tensor.U8, 4096).Buffer().Bytes(), 0o600))
