@@ -116,7 +116,8 @@ func (s *server) state(p *part, x *exchange) (err error) {
 	}
 
 	pieces, err := parseState(body)
-	switch hasRemainder := len(pieces) > 0 && pieces[len(pieces)-1].kind == pieceRemainder; {
+	hasRemainder := len(pieces) > 0 && pieces[len(pieces)-1].kind == pieceRemainder // it always comes last
+	switch {
 	case keepsRemainder && !hasRemainder: // the rounding of weights that had no masters has dropped nothing yet
 		pieces = append(pieces, pieceOf(tensor.New[float32](p.n), true))
 	case isOurs && !keepsRemainder && hasRemainder:

@@ -29,12 +29,13 @@ func RemainderName(key string) string { return remainderPrefix + key }
 // Named returns the tensors of a key under their stored names.
 func (k *Key) Named() map[string]*tensor.Tensor {
 	named := map[string]*tensor.Tensor{}
-	for i, t := range k.Tensors {
-		if i <= len(k.algorithmState) { // the count of steps comes first
-			named[StateName(k.name, i)] = t
-		} else {
-			named[RemainderName(k.name)] = t
-		}
+	numbered := k.Tensors
+	if last := len(numbered) - 1; k.remainder.DType() != 0 {
+		named[RemainderName(k.name)] = numbered[last]
+		numbered = numbered[:last]
+	}
+	for i, t := range numbered {
+		named[StateName(k.name, i)] = t
 	}
 	return named
 }

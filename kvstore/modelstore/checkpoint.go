@@ -83,9 +83,9 @@ func readAll(r *format.Reader) (*Checkpoint, error) {
 // If dir has no checkpoint, or does not exist, all three results are nil. If it has some and none loads, that is an error,
 // and so is one of a newer format.
 func Latest(dir string) (c *Checkpoint, damaged []error, err error) {
-	p := sharedFolder{dir: dir}
-	damaged, err = p.tryNewestFirst(func(e directory.Entry) error {
-		r, err := p.open(e)
+	f := sharedFolder{dir: dir}
+	damaged, err = f.tryNewestFirst(func(e directory.Entry) error {
+		r, err := f.open(e)
 		if err == nil {
 			defer r.Close()
 			c, err = readAll(r)
@@ -103,8 +103,8 @@ func Latest(dir string) (c *Checkpoint, damaged []error, err error) {
 //
 // If saves may be pending, use [Folder.Rewind], which comes after them.
 func Rewind(dir string, iteration int) (abandoned []string, err error) {
-	p := sharedFolder{dir: dir}
-	to, err := p.findWhole(context.Background(), iteration)
+	f := sharedFolder{dir: dir}
+	to, err := f.findWhole(context.Background(), iteration)
 	if err != nil {
 		return nil, err
 	}

@@ -93,7 +93,7 @@ func (f *Folder) checkOpen() error {
 // errors of other calls are left to their results, and to the engine's WaitAll.
 func (f *Folder) Wait(ctx context.Context) error {
 	latest := f.latestSave.Load()
-	err := f.engine.Do(ctx, func(context.Context) error { return nil }, vars.Overwrite(f.order))
+	err := f.engine.Do(ctx, doNothing, vars.Overwrite(f.order))
 	if errors.Is(err, engine.ErrClosed) { // Engine.Close has waited for the calls already
 		err = nil
 	}
@@ -103,13 +103,15 @@ func (f *Folder) Wait(ctx context.Context) error {
 	return f.engine.Wait(ctx, latest)
 }
 
-// Close is [Folder.Wait] that then frees the copies and leaves the group, even if ctx has ended. Later calls fail, and so
-// do those of the other ranks. A program that ends with its engine and its group need not call it.
+// Close is [Folder.Wait] that also frees the copies and leaves the group. Later calls fail, and so do those of the other
+// ranks. If ctx ends first, the pending saves go on, and it leaves after them. A program that closes its engine and then
+// its group need not call it.
 func (f *Folder) Close(ctx context.Context) error {
-	if f.closed.Swap(true) {
-		return nil
+	if !f.closed.Swap(true) {
+		f.whenIdle(func() {
+			f.staging.free()
+			_ = f.ranks.leave(errClosed) // nothing is left to send
+		})
 	}
-	err := f.Wait(ctx)
-	f.staging.free()
-	return errors.Join(err, f.ranks.leave(errClosed))
+	return f.Wait(ctx)
 }

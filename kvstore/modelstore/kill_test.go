@@ -49,7 +49,7 @@ var roles = map[string]func(ctx context.Context, dir string) error{
 	"one rank": func(ctx context.Context, dir string) error {
 		g := must(collective.Init(ctx, collective.Config{}))
 		m := must(join(ctx, g, dir, 2, threeRanks))
-		return errors.Join(m.save(ctx, 3), m.e.Close(ctx), g.Close())
+		return errors.Join(m.save(ctx, 3), m.Close(ctx), m.e.Close(ctx), g.Close())
 	},
 }
 

@@ -10,11 +10,11 @@ import (
 
 // prune is called by all ranks. They read back the checkpoints before the one that has just been saved, until they have
 // found so many whole ones that keep remain. Rank 0 removes those that are older still. Later iterations are left alone.
-func (p sharedFolder) prune(saved directory.Entry, keep int) error {
+func (f sharedFolder) prune(saved directory.Entry, keep int) error {
 	if keep <= 0 {
 		return nil
 	}
-	older, err := p.list()
+	older, err := f.list()
 	if err != nil {
 		return err
 	}
@@ -30,11 +30,11 @@ func (p sharedFolder) prune(saved directory.Entry, keep int) error {
 			break
 		}
 		var fault error
-		if err := p.verifyShare(context.Background(), older[0]); err != nil {
+		if err := f.verifyShare(context.Background(), older[0]); err != nil {
 			// Unlike asDamage, this passes over a file whatever the cause. One that we cannot read is none to resume from.
 			fault = damage{err}
 		}
-		switch err := p.ranks.agree("checking "+older[0].Name, fault); {
+		switch err := f.ranks.agree("checking "+older[0].Name, fault); {
 		case err == nil:
 			kept = append(kept, older[0])
 		case !errors.Is(err, errDamaged):
@@ -42,8 +42,8 @@ func (p sharedFolder) prune(saved directory.Entry, keep int) error {
 		}
 		older = older[1:]
 	}
-	_, err = askFirstRank(p.ranks, "pruning", func() (nothing, error) {
-		return false, directory.Prune(p.dir, older, kept, inspect)
+	_, err = askFirstRank(f.ranks, "pruning", func() (nothing, error) {
+		return false, directory.Prune(f.dir, older, kept, inspect)
 	})
 	return err
 }

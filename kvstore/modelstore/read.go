@@ -50,9 +50,16 @@ func (s *Store) Read(ctx context.Context, iteration int, read func(model map[str
 func (s *Store) pin(iteration int) (*slot, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	found, err := s.findLocked(iteration)
+	if err == nil {
+		found.readers++
+	}
+	return found, err
+}
+
+func (s *Store) findLocked(iteration int) (*slot, error) {
 	for _, one := range s.slots {
 		if one.iteration == iteration && iteration != empty {
-			one.readers++
 			return one, nil
 		}
 	}

@@ -55,14 +55,14 @@ func (f *Folder) Save(ctx context.Context, c *Checkpoint, step ...vars.Ref) *Sav
 
 	// A copy that has been made is written, even if ctx ends, as it may at Ctrl-C or with each step.
 	f.pushRounds(uncancellable(ctx), roundsOp{
-		name: "save " + name,
+		name: "save " + name, outcome: result,
 		run: func(_ context.Context, fault error) (err error) {
-			f.awaitAbandoned()
+			f.awaitGivenUp()
 			result.path, err = s.run(fault)
 			return err
 		},
 		ended: func() { f.staging.giveBack(buffer) },
-	}, vars.Write(result), vars.Overwrite(slot))
+	}, vars.Overwrite(slot))
 	f.latestSave.Store(result)
 	return result
 }

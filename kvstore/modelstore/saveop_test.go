@@ -181,6 +181,7 @@ func TestWaitAndCloseTellWhetherTheLatestSaveIsOnTheDisk(t *testing.T) {
 	r.LoadLatest(ctx, model{"w": r.w})
 	require.ErrorIs(t, r.Wait(ctx), errStep)
 	require.ErrorIs(t, r.Close(ctx), errStep)
+	require.ErrorIs(t, r.Close(ctx), errStep)
 	require.ErrorIs(t, r.Wait(ctx), errStep)
 }
 

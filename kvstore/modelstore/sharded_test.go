@@ -20,6 +20,7 @@ import (
 	"github.com/varflow/varflow/internal/tensortest"
 	"github.com/varflow/varflow/kvstore/modelstore"
 	"github.com/varflow/varflow/tensor"
+	"github.com/varflow/varflow/vars"
 )
 
 const tableRows, tableWidth = 12, 5
@@ -204,6 +205,40 @@ func TestASliceThatHasFailedOnOneRankIsLoadedOnNone(t *testing.T) {
 		}
 		assert.ErrorContains(t, m.e.Wait(ctx, m.LoadLatest(ctx, model{"dense": flat.Slice(0, 1)})), errStep.Error())
 		assert.Equal(t, []float32{0, 0}, tensor.Data[float32](flat))
+	}))
+}
+
+func TestAFreedVariableOnOneRankFailsTheCallOnAllAndChangesNothing(t *testing.T) {
+	dir := t.TempDir()
+	saveSharded(t, dir, 1, 2)
+	require.NoError(t, job(dir, threeRanks, func(ctx context.Context, m member) {
+		w := floats(0)
+		if m.g.Rank() == 1 {
+			m.e.Free(ctx, w, nil)
+		}
+		assert.ErrorContains(t, m.e.Wait(ctx, m.Rewind(ctx, 1, model{"dense": w})), "used after Free")
+		assert.ErrorContains(t, m.e.Wait(ctx, m.LoadFile(ctx, filepath.Join(dir, nameOf(1)), nil, w)), "used after Free")
+		assert.Zero(t, tensor.Data[float32](w)[0])
+		_ = m.e.WaitAll(ctx) // the engine has refused more than one op
+		m.assertLoads(ctx, t, 2)
+	}))
+}
+
+func TestClosingWithAnEndedContextLosesNoSave(t *testing.T) {
+	dir := t.TempDir()
+	var closed sync.WaitGroup
+	closed.Add(3)
+	onEachChange(t, closed.Wait)
+	require.NoError(t, job(dir, threeRanks, func(ctx context.Context, m member) {
+		interrupted, interrupt := context.WithCancel(ctx)
+		c := m.part(1)
+		m.Save(interrupted, c)
+		assert.NoError(t, m.e.Do(ctx, func(context.Context) error { return nil }, vars.Write(c.Tensors["dense"])))
+		interrupt()
+		assert.ErrorIs(t, m.Close(interrupted), context.Canceled)
+		closed.Done()
+		assert.NoError(t, m.Close(ctx))
+		assert.FileExists(t, filepath.Join(dir, nameOf(1)))
 	}))
 }
 

@@ -32,25 +32,29 @@ func (d damage) Unwrap() []error { return []error{d.error, errDamaged} }
 // An I/O error is not among them, since that is how a bad sector shows.
 var notDamage = []error{format.ErrNewer, fs.ErrPermission, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM}
 
+func isNotDamage(err error) bool {
+	return slices.ContainsFunc(notDamage, func(cause error) bool { return errors.Is(err, cause) })
+}
+
 // asDamage marks the failure to open or read a file as damage, if that is what it is.
 func asDamage(err error) error {
-	if err == nil || slices.ContainsFunc(notDamage, func(cause error) bool { return errors.Is(err, cause) }) {
+	if err == nil || isNotDamage(err) {
 		return err
 	}
 	return damage{err}
 }
 
 // open opens an entry, and checks that it is what its name says.
-func (p sharedFolder) open(e directory.Entry) (*format.Reader, error) {
-	r, err := format.Open(e.Path(p.dir))
+func (f sharedFolder) open(e directory.Entry) (*format.Reader, error) {
+	r, err := format.Open(e.Path(f.dir))
 	if err != nil || r.Iteration == e.Iteration {
 		return r, err
 	}
 	r.Close()
 	if !r.IsCheckpoint {
-		return nil, fmt.Errorf("%s: it is plain weights, and does not say which iteration it holds", e.Path(p.dir))
+		return nil, fmt.Errorf("%s: it is plain weights, and does not say which iteration it holds", e.Path(f.dir))
 	}
-	return nil, fmt.Errorf("%s: it holds iteration %d, unlike its name", e.Path(p.dir), r.Iteration)
+	return nil, fmt.Errorf("%s: it holds iteration %d, unlike its name", e.Path(f.dir), r.Iteration)
 }
 
 // inspect is a [directory.Inspect].
@@ -59,6 +63,8 @@ func inspect(path string) directory.Header {
 	switch {
 	case errors.Is(err, format.ErrNewer):
 		return directory.Header{Protected: err}
+	case isNotDamage(err) || errors.Is(err, syscall.EIO):
+		return directory.Header{Unreadable: err}
 	case err != nil:
 		return directory.Header{}
 	}
@@ -67,23 +73,23 @@ func inspect(path string) directory.Header {
 }
 
 // list is a round. It returns the entries that rank 0 sees, the newest first.
-func (p sharedFolder) list() ([]directory.Entry, error) {
-	return askFirstRank(p.ranks, "listing the folder", func() ([]directory.Entry, error) { return directory.List(p.dir) })
+func (f sharedFolder) list() ([]directory.Entry, error) {
+	return askFirstRank(f.ranks, "listing the folder", func() ([]directory.Entry, error) { return directory.List(f.dir) })
 }
 
 // verifyShare reads and checks this rank's share of an entry's files.
-func (p sharedFolder) verifyShare(ctx context.Context, e directory.Entry) error {
-	r, err := p.open(e)
+func (f sharedFolder) verifyShare(ctx context.Context, e directory.Entry) error {
+	r, err := f.open(e)
 	if err != nil {
 		return err
 	}
 	defer r.Close()
-	return r.Verify(ctx, p.ranks.rank(), p.ranks.size())
+	return r.Verify(ctx, f.ranks.rank(), f.ranks.size())
 }
 
 // findWhole returns the entry of an iteration, once the ranks together have checked every byte.
-func (p sharedFolder) findWhole(ctx context.Context, iteration int) (directory.Entry, error) {
-	entries, err := p.list()
+func (f sharedFolder) findWhole(ctx context.Context, iteration int) (directory.Entry, error) {
+	entries, err := f.list()
 	if err != nil {
 		return directory.Entry{}, err
 	}
@@ -93,9 +99,9 @@ func (p sharedFolder) findWhole(ctx context.Context, iteration int) (directory.E
 		for _, e := range slices.Backward(entries) {
 			there = append(there, e.Iteration)
 		}
-		return directory.Entry{}, fmt.Errorf("%w of iteration %d in %s, which has %v", ErrNoCheckpoint, iteration, p.dir, there)
+		return directory.Entry{}, fmt.Errorf("%w of iteration %d in %s, which has %v", ErrNoCheckpoint, iteration, f.dir, there)
 	}
-	return entries[i], p.ranks.agree("checking "+entries[i].Name, p.verifyShare(ctx, entries[i]))
+	return entries[i], f.ranks.agree("checking "+entries[i].Name, f.verifyShare(ctx, entries[i]))
 }
 
 // maxListings ends a race with a saver that removes each checkpoint sooner than we can read it.
@@ -103,21 +109,21 @@ const maxListings = 100
 
 // tryNewestFirst calls try, on all ranks, for each entry until one is not damaged, and returns the errors of those that
 // were. An entry that a saver removes or replaces meanwhile was not damaged, and then it begins again.
-func (p sharedFolder) tryNewestFirst(try func(directory.Entry) error) (damaged []error, err error) {
+func (f sharedFolder) tryNewestFirst(try func(directory.Entry) error) (damaged []error, err error) {
 listing:
 	for range maxListings {
-		entries, err := p.list()
+		entries, err := f.list()
 		if err != nil {
 			return nil, err
 		}
 		if len(entries) == 0 {
-			return nil, fmt.Errorf("%w in %s", ErrNoCheckpoint, p.dir)
+			return nil, fmt.Errorf("%w in %s", ErrNoCheckpoint, f.dir)
 		}
 		damaged = nil
 		for _, e := range entries {
 			var changed func() bool // rank 0 begins to watch before any rank opens the file
-			if _, err := askFirstRank(p.ranks, "trying "+e.Name, func() (nothing, error) {
-				changed = watch(e.Path(p.dir))
+			if _, err := askFirstRank(f.ranks, "trying "+e.Name, func() (nothing, error) {
+				changed = watch(e.Path(f.dir))
 				return false, nil
 			}); err != nil {
 				return damaged, err
@@ -126,7 +132,7 @@ listing:
 			if !errors.Is(failure, errDamaged) {
 				return damaged, failure
 			}
-			again, err := askFirstRank(p.ranks, "passing over "+e.Name, func() (bool, error) { return changed(), nil })
+			again, err := askFirstRank(f.ranks, "passing over "+e.Name, func() (bool, error) { return changed(), nil })
 			if err != nil {
 				return damaged, err
 			}
@@ -137,7 +143,7 @@ listing:
 		}
 		return damaged, errors.Join(damaged...)
 	}
-	return nil, fmt.Errorf("the checkpoints in %s are removed sooner than they can be read", p.dir)
+	return nil, fmt.Errorf("the checkpoints in %s are removed sooner than they can be read", f.dir)
 }
 
 // watch returns a function that tells whether a name has been removed, or given to another file, since now.

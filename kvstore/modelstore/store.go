@@ -36,9 +36,10 @@ type Config struct {
 // Store keeps copies of one model, by iteration. Its methods are safe for concurrent use, and take effect in the order
 // in which they are called.
 type Store struct {
-	engine *engine.Engine
-	model  map[string]*tensor.Tensor
-	order  *vars.Var // every op overwrites it, so that they run in order and no failure holds up the next
+	engine  *engine.Engine
+	model   map[string]*tensor.Tensor
+	covered coverage  // of model
+	order   *vars.Var // every op overwrites it, so that they run in order and no failure holds up the next
 
 	mu    sync.Mutex
 	slots []*slot
@@ -48,6 +49,7 @@ type slot struct {
 	tensors   map[string]*tensor.Tensor
 	iteration int // or empty
 	readers   int
+	rewinds   int    // those that have found the slot, and have yet to copy it
 	free      func() // called when the last reader leaves, if an op waits to reuse the slot
 }
 
@@ -69,6 +71,7 @@ func New(ctx context.Context, e *engine.Engine, model map[string]*tensor.Tensor,
 		}
 		s.slots = append(s.slots, next)
 	}
+	s.covered = coverageOf(model)
 	s.Snapshot(ctx, cfg.First)
 	return s, nil
 }
@@ -81,21 +84,13 @@ func (s *Store) ModelBytes() (bytes int) {
 	return bytes
 }
 
-func (s *Store) accesses(mode func(vars.Ref) vars.Access) []vars.Access {
-	access := []vars.Access{vars.Overwrite(s.order)}
-	for _, t := range s.model {
-		access = append(access, mode(t))
-	}
-	return access
-}
-
 // Snapshot pushes an op that copies the model. A full store drops its lowest iteration, once nobody is reading that.
 // If the op fails or is skipped, nothing is dropped.
 //
 // A skipped update leaves the weights good, so to store only a step that succeeded, name its results too, such as its
 // gradients, as step.
 func (s *Store) Snapshot(ctx context.Context, iteration int, step ...vars.Ref) {
-	access := s.accesses(vars.Read)
+	access := append(s.covered.read(), vars.Overwrite(s.order))
 	for _, v := range step {
 		access = append(access, vars.Read(v))
 	}
@@ -115,7 +110,7 @@ func (s *Store) evict(iteration int, done callback.Done) (victim *slot, busy boo
 	defer s.mu.Unlock()
 	// Of several empty slots, one that nobody is still reading will do without a wait.
 	victim = slices.MinFunc(s.slots, func(a, b *slot) int { return cmp.Or(byIteration(a, b), cmp.Compare(a.readers, b.readers)) })
-	if kept := s.iterations(); iteration < 0 || iteration < victim.iteration || slices.Contains(kept, iteration) {
+	if kept := s.iterations(); iteration < 0 || iteration < victim.iteration || victim.rewinds > 0 || slices.Contains(kept, iteration) {
 		return nil, false, fmt.Errorf("%w: the store has %v", ErrRefused, kept)
 	}
 	if victim.iteration = empty; victim.readers > 0 {
@@ -146,45 +141,43 @@ func copyModel(dst, src map[string]*tensor.Tensor) {
 // The later iterations stay. To train on from there, use [Store.Rewind].
 func (s *Store) Restore(ctx context.Context, iteration int) {
 	s.engine.Push(ctx, ops.Op{Name: fmt.Sprint("restore iteration ", iteration), Run: func(context.Context) error {
-		return s.restore(iteration)
-	}}, s.accesses(vars.Overwrite)...)
-}
-
-func (s *Store) restore(iteration int) error {
-	found, err := s.pin(iteration)
-	if err == nil {
-		copyModel(s.model, found.tensors)
-		s.unpin(found)
-	}
-	return err
+		found, err := s.pin(iteration)
+		if err == nil {
+			copyModel(s.model, found.tensors)
+			s.unpin(found)
+		}
+		return err
+	}}, append(s.covered.overwrite(), vars.Overwrite(s.order))...)
 }
 
 // Rewind is [Store.Restore] that also drops the later iterations, so that their numbers can be stored again. If the
 // iteration is not kept, nothing changes and the model does not fail, as with [Folder.Rewind]. [Store.Wait] has the error.
 func (s *Store) Rewind(ctx context.Context, iteration int) {
+	// An op that runs and fails also fails what it writes, so one op finds the slot and a second copies it. A Snapshot
+	// from another goroutine may come between them, and is refused if it needs that slot.
+	var found *slot
 	isKept := vars.New(fmt.Sprint("iteration ", iteration))
-	s.engine.Push(ctx, ops.Op{Name: fmt.Sprint("find iteration ", iteration), Run: func(context.Context) error {
-		found, err := s.pin(iteration)
-		if err == nil {
-			s.unpin(found)
-		}
-		return err
-	}}, vars.Overwrite(isKept), vars.Overwrite(s.order))
-
-	replace, _ := replacing(s.model)
-	s.engine.Push(ctx, ops.Op{Name: fmt.Sprint("rewind to iteration ", iteration), Run: func(context.Context) error {
-		if err := s.restore(iteration); err != nil {
-			return err
-		}
+	s.engine.Push(ctx, ops.Op{Name: fmt.Sprint("find iteration ", iteration), Run: func(context.Context) (err error) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
+		if found, err = s.findLocked(iteration); err == nil {
+			found.rewinds++
+		}
+		return err
+	}}, append(s.covered.readSlices(), vars.Overwrite(isKept), vars.Overwrite(s.order))...)
+
+	s.engine.Push(uncancellable(ctx), ops.Op{Name: fmt.Sprint("rewind to iteration ", iteration), Run: func(context.Context) error {
+		copyModel(s.model, found.tensors)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		found.rewinds--
 		for _, one := range s.slots {
 			if one.iteration > iteration {
 				one.iteration = empty
 			}
 		}
 		return nil
-	}}, append(replace, vars.Read(isKept), vars.Overwrite(s.order))...)
+	}}, append(s.covered.replace(), vars.Read(isKept), vars.Overwrite(s.order))...)
 }
 
 // Reset pushes an op that makes the newest model iteration 0, and drops the others.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 
@@ -113,6 +114,29 @@ func TestRewindFreesTheLaterIterations(t *testing.T) {
 	require.ErrorIs(t, f.read(5000, 0), modelstore.ErrNotYet)
 	f.train(200, 300, 4000)
 	f.kept(200, 300, 4000)
+}
+
+func TestRestoreHealsAModelThatHasATensorAndItsSlice(t *testing.T) {
+	ctx, e, flat := t.Context(), newEngine(t), floats(1, 2)
+	store := must(modelstore.New(ctx, e, model{"flat": flat, "tail": flat.Slice(1, 2)}, modelstore.Config{}))
+	fail(ctx, e, flat)
+	store.Restore(ctx, 0)
+	require.NoError(t, e.Wait(ctx, flat))
+}
+
+func TestASnapshotThatRacesARewindNeverFailsTheModel(t *testing.T) {
+	ctx, e, weights := t.Context(), newEngine(t), model{}
+	for i := range 2000 { // which leaves time between the two pushes of a rewind
+		weights[fmt.Sprint(i)] = floats(0)
+	}
+	for range 100 {
+		store := must(modelstore.New(ctx, e, weights, modelstore.Config{Keep: 1}))
+		var callers sync.WaitGroup
+		callers.Go(func() { store.Snapshot(ctx, 1) })
+		callers.Go(func() { store.Rewind(ctx, 0) })
+		callers.Wait()
+		require.NoError(t, e.Wait(ctx, weights["0"]))
+	}
 }
 
 func TestARewindLeavesALentModelAsItIs(t *testing.T) {

@@ -13,6 +13,8 @@ type Header struct {
 	ShardFolder string
 	// Protected, if set, is why a save may not even take the file's name.
 	Protected error
+	// Unreadable, if set, is why the system has not let us see what the file is.
+	Unreadable error
 }
 
 // isCheckpointOf tells whether the file is what its name says, and so may be removed or replaced.

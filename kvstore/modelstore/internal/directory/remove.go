@@ -3,6 +3,7 @@ package directory
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -65,15 +66,21 @@ func removeDiscarded(dir string, ids []string, inspect Inspect) (err error) {
 	return err
 }
 
-// shardsInUse returns the IDs of the shards that files name, such as the user's copy of an index.
+// shardsInUse returns the IDs of the shards that files name, such as the user's copy of an index. It fails
+// if it cannot read a file that may be one, going by its name, so that another user's log does not stop all pruning.
 func shardsInUse(dir string, inspect Inspect) (map[string]bool, error) {
 	defer lockFolder(dir)()
 	names, err := readNames(dir)
 	inUse := map[string]bool{}
 	for _, name := range names {
-		if !strings.HasPrefix(name, discardedPrefix) && !strings.HasPrefix(name, unfinishedPrefix) {
-			inUse[inspect(filepath.Join(dir, name)).shardID()] = true
+		if strings.HasPrefix(name, discardedPrefix) || strings.HasPrefix(name, unfinishedPrefix) {
+			continue
 		}
+		header := inspect(filepath.Join(dir, name))
+		if header.Unreadable != nil && strings.Contains(name, ".safetensors") {
+			return nil, fmt.Errorf("cannot tell which shards are in use: %w", header.Unreadable)
+		}
+		inUse[header.shardID()] = true
 	}
 	return inUse, err
 }

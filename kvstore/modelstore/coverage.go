@@ -1,0 +1,50 @@
+package modelstore
+
+import (
+	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/tensor"
+	"github.com/varflow/varflow/vars"
+)
+
+// coverage has the variables of some tensors, and tells for each whether one of those is all of it, and no mere slice.
+// Only then can an op that overwrites the tensors heal the variable.
+type coverage map[*dep.Var]bool
+
+func coverageOf(tensors map[string]*tensor.Tensor) coverage {
+	c := make(coverage, len(tensors))
+	for _, t := range tensors {
+		overwrite := dep.Access(vars.Overwrite(t)) // which is a Write for a slice
+		c[overwrite.Var()] = c[overwrite.Var()] || overwrite.Mode() == dep.Overwrite
+	}
+	return c
+}
+
+func (c coverage) accesses(ifWhole, ifSlices dep.Mode) []vars.Access {
+	access := make([]vars.Access, 0, len(c))
+	for v, isWhole := range c {
+		mode := ifSlices
+		if isWhole {
+			mode = ifWhole
+		}
+		access = append(access, vars.Access(dep.NewAccess(v, mode)))
+	}
+	return access
+}
+
+func (c coverage) read() []vars.Access { return c.accesses(dep.Read, dep.Read) }
+
+// overwrite returns the accesses of an op that overwrites the tensors, and fails them if it is skipped.
+func (c coverage) overwrite() []vars.Access { return c.accesses(dep.Overwrite, dep.Write) }
+
+// replace returns those of an op that overwrites them, and leaves them as they were, good or failed, if it is skipped.
+func (c coverage) replace() []vars.Access { return c.accesses(dep.Replace, dep.Update) }
+
+// readSlices returns the reads of the variables whose failure would skip either op.
+func (c coverage) readSlices() (access []vars.Access) {
+	for v, isWhole := range c {
+		if !isWhole {
+			access = append(access, vars.Access(dep.NewAccess(v, dep.Read)))
+		}
+	}
+	return access
+}

@@ -1,0 +1,35 @@
+package directory
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestShardsStayWhileAFileThatMayNameThemCannotBeRead(t *testing.T) {
+	dir, old := t.TempDir(), EntryFor(1)
+	shards := shardsPrefix + newID(1)
+	require.NoError(t, os.Mkdir(filepath.Join(dir, shards), 0o700))
+	for _, name := range []string{old.Name, "best.safetensors", "secret.log"} {
+		require.NoError(t, os.WriteFile(filepath.Join(dir, name), nil, 0o600))
+	}
+	headers := map[string]Header{
+		old.Name:           {IsCheckpoint: true, Iteration: 1, ShardFolder: shards},
+		"best.safetensors": {Unreadable: fs.ErrPermission},
+		"secret.log":       {Unreadable: fs.ErrPermission},
+	}
+	inspect := func(path string) Header { return headers[filepath.Base(path)] }
+
+	require.ErrorIs(t, Prune(dir, []Entry{old}, nil, inspect), fs.ErrPermission)
+	sweep(dir, inspect)
+	require.DirExists(t, filepath.Join(dir, shards))
+
+	delete(headers, "best.safetensors")
+	sweep(dir, inspect)
+	names, err := readNames(dir)
+	require.NoError(t, err)
+	require.Equal(t, []string{"best.safetensors", "secret.log"}, names)
+}
