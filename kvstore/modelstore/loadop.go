@@ -7,6 +7,7 @@ import (
 	"maps"
 
 	"github.com/varflow/varflow/callback"
+	"github.com/varflow/varflow/internal/ctxkey"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
@@ -100,7 +101,7 @@ func fileLoad(path string, tensors map[string]*tensor.Tensor, after []vars.Ref) 
 // pushLoad pushes three ops:
 //
 //  1. "begin" does nothing. It fails for whatever is wrong on this rank, so that all ranks learn of that before any has
-//     loaded, and before a rewind has renamed a file.
+//     loaded, and before a rewind has renamed a file. In those two cases the op of pushProbe comes before it.
 //  2. "check" chooses the file and checks it, while earlier ops may still use the tensors.
 //  3. "load" overwrites them. If another has failed it is skipped, which leaves them as they were.
 func (q *opQueue) pushLoad(ctx context.Context, call loadCall) *Loaded {
@@ -129,7 +130,7 @@ func (q *opQueue) pushLoad(ctx context.Context, call loadCall) *Loaded {
 	}})
 
 	// Once the ranks have agreed to load, the end of one's context must not leave it with the old values.
-	q.pusher.Push(uncancellable(ctx), ops.Op{
+	q.pusher.Push(ctxkey.Uncancellable(ctx), ops.Op{
 		Name:       "load " + call.subject,
 		Async:      func(_ context.Context, done callback.Done) { callback.Go(done, l.apply) },
 		OnComplete: func(error) { l.close() },

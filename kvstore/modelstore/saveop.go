@@ -54,7 +54,7 @@ func (f *Folder) Save(ctx context.Context, c *Checkpoint, step ...vars.Ref) *Sav
 	}}, access...)
 
 	// A copy that has been made is written, even if ctx ends, as it may at Ctrl-C or with each step.
-	f.pushRounds(uncancellable(ctx), roundsOp{
+	f.pushRounds(ctxkey.Uncancellable(ctx), roundsOp{
 		name: "save " + name, outcome: result,
 		run: func(_ context.Context, fault error) (err error) {
 			f.awaitGivenUp()
@@ -65,14 +65,6 @@ func (f *Folder) Save(ctx context.Context, c *Checkpoint, step ...vars.Ref) *Sav
 	}, vars.Overwrite(slot))
 	f.latestSave.Store(result)
 	return result
-}
-
-// uncancellable leaves a nil context for the engine to refuse.
-func uncancellable(ctx context.Context) context.Context {
-	if ctx == nil {
-		return nil
-	}
-	return ctxkey.Uncancellable(ctx)
 }
 
 // detach makes the save independent of the live tensors. It copies those that this rank writes into a buffer, which it

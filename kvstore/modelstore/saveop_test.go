@@ -235,6 +235,13 @@ func TestClosingWaitsForTheSaves(t *testing.T) {
 	require.NoError(t, r.Close(ctx))
 }
 
+func TestANilContextIsAnErrorAndNoPanic(t *testing.T) {
+	ctx, r := startRun(t, modelstore.FolderConfig{})
+	var none context.Context
+	require.ErrorContains(t, r.e.Wait(ctx, r.save(none, 1)), "context")
+	require.ErrorContains(t, r.e.Wait(ctx, r.LoadLatest(none, nil)), "context")
+}
+
 func TestNewFolderRefusesBadSettings(t *testing.T) {
 	e := newEngine(t)
 	refusal := func(e *engine.Engine, dir string, cfg modelstore.FolderConfig) error {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/internal/ctxkey"
 	"github.com/varflow/varflow/internal/sentinel"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
@@ -166,7 +167,7 @@ func (s *Store) Rewind(ctx context.Context, iteration int) {
 		return err
 	}}, append(s.covered.readSlices(), vars.Overwrite(isKept), vars.Overwrite(s.order))...)
 
-	s.engine.Push(uncancellable(ctx), ops.Op{Name: fmt.Sprint("rewind to iteration ", iteration), Run: func(context.Context) error {
+	s.engine.Push(ctxkey.Uncancellable(ctx), ops.Op{Name: fmt.Sprint("rewind to iteration ", iteration), Run: func(context.Context) error {
 		copyModel(s.model, found.tensors)
 		s.mu.Lock()
 		defer s.mu.Unlock()
