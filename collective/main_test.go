@@ -16,6 +16,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/collective/backend"
 	_ "github.com/varflow/varflow/collective/mpi"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/horovod"
@@ -88,6 +89,29 @@ var roles = map[string]func(ctx context.Context, g *collective.Group) error{
 		}
 		time.Sleep(time.Hour)
 		return ctx.Err()
+	},
+
+	// late-to-close has rank 1 abort, while rank 0 closes only when it has read a line.
+	"late-to-close": func(_ context.Context, g *collective.Group) error {
+		if g.Rank() == 1 {
+			g.Abort(errBoom)
+			return nil
+		}
+		_, err := fmt.Scanln()
+		return err
+	},
+
+	// late-to-call has rank 1 give up on a collective of MPI's own, which rank 0 enters only when it has read a line.
+	"late-to-call": func(ctx context.Context, g *collective.Group) error {
+		ctx, cancel := context.WithCancelCause(ctx)
+		defer cancel(nil)
+		if g.Rank() == 1 {
+			cancel(errBoom)
+		} else if _, err := fmt.Scanln(); err != nil {
+			return err
+		}
+		x := tensor.BufferOf(make([]float32, 1000))
+		return g.Backend().(backend.AllReducer).AllReduce(ctx, x, x, collective.Sum)
 	},
 
 	// huge moves more than 2 GiB in one call.

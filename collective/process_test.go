@@ -148,6 +148,19 @@ func TestMPIEndsAJobThatCannotRecover(t *testing.T) {
 	})
 }
 
+func TestMPIPrintsTheCauseWhileTheJobCanStillGoOn(t *testing.T) {
+	ranktest.EachMPI(t, func(t *testing.T, _ string, mpirun func(int, ...string) []string) {
+		t.Parallel()
+		for _, role := range []string{"late-to-close", "late-to-call"} {
+			job := ranktest.Start(t, role, nil, mpirun(2)...)
+			require.Contains(t, job.Expect("if it is still stuck in 5s, rank 1 ends the job"), "boom")
+			_, err := fmt.Fprintln(job.Stdin)
+			require.NoError(t, err)
+			job.Succeed()
+		}
+	})
+}
+
 func TestMoreThan2GiB(t *testing.T) {
 	if !*huge {
 		t.Skip("run with -huge")

@@ -5,9 +5,9 @@
 //
 // It picks the library that matches the launcher. VARFLOW_MPI_LIBRARY names another.
 //
-// MPI can neither cancel a collective nor survive a lost rank. A call that cannot end for such a reason prints the cause,
-// allows five seconds, and ends the job. Closing the group that Init returned closes its splits too, and waits for the
-// other ranks, because it finalizes MPI.
+// MPI can neither cancel a collective nor survive a lost rank. A call that is stuck for a second for such a reason
+// prints the cause, allows five seconds, and ends the job if it is still stuck. Closing the group that Init returned
+// closes its splits too, and waits for the other ranks, because it finalizes MPI.
 package mpi
 
 import (

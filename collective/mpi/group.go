@@ -12,7 +12,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 	"unsafe"
 
 	"github.com/varflow/varflow/collective/backend"
@@ -33,7 +32,7 @@ type group struct {
 	starting sync.Mutex
 	calls    atomic.Int32
 	native   atomic.Pointer[context.Context] // of the collective under way
-	stuck    time.Time                       // since when a call has had a reason to end; under process.mu
+	stuck    *countdown                      // runs while a call has a reason to end, and has not; under process.mu
 }
 
 type peer struct {
@@ -122,15 +121,11 @@ func (g *group) Close(cause error) error {
 	}
 
 	// A rank that has done its work waits for the others as long as they take. One that has failed does not.
-	var impatience <-chan time.Time
 	if !ownAccord(cause, g.self) {
-		impatience = time.After(grace)
+		countdown := g.endJobLater(cause)
+		defer countdown.stop()
 	}
-	select {
-	case <-g.finalized:
-	case <-impatience:
-		g.endJob(cause)
-	}
+	<-g.finalized
 	return g.failure
 }
 
@@ -159,20 +154,9 @@ func (g *group) tellAll(cause error, sent func(*peer) int64) {
 }
 
 // tend drops what is sent to a broken group, since its senders cannot cancel, and frees a group that all have left.
-// It fails if a call has been unable to end for too long. It needs process.mu.
+// It needs process.mu.
 func (g *group) tend() (finished bool, err error) {
-	reason := g.broken()
-	if ctx := g.native.Load(); ctx != nil {
-		reason = cmp.Or(reason, context.Cause(*ctx), g.failedLeaver())
-	}
-	switch {
-	case reason == nil || g.calls.Load() == 0:
-		g.stuck = time.Time{}
-	case g.stuck.IsZero():
-		g.stuck = time.Now()
-	case time.Since(g.stuck) > grace:
-		return false, reason
-	}
+	g.setStuckLocked(g.reasonToEndCalls())
 	if g.broken() == nil {
 		return false, nil
 	}
@@ -193,6 +177,28 @@ func (g *group) tend() (finished bool, err error) {
 		return false, nil
 	}
 	return true, g.call(g.commFree, uintptr(unsafe.Pointer(&g.comm)))
+}
+
+// reasonToEndCalls returns why the calls under way should end, or nil if there are none or they may go on.
+func (g *group) reasonToEndCalls() error {
+	if g.calls.Load() == 0 {
+		return nil
+	}
+	if ctx := g.native.Load(); ctx != nil {
+		return cmp.Or(g.broken(), context.Cause(*ctx), g.failedLeaver())
+	}
+	return g.broken()
+}
+
+// setStuckLocked starts the group's countdown if there is a reason, and stops it if there is none.
+func (g *group) setStuckLocked(reason error) {
+	switch {
+	case reason != nil && g.stuck == nil:
+		g.stuck = g.endJobLater(reason)
+	case reason == nil && g.stuck != nil:
+		g.stuck.stop()
+		g.stuck = nil
+	}
 }
 
 // failedLeaver returns the cause with which a rank left because of another. A rank that left of its own accord has done

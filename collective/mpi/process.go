@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -36,12 +35,8 @@ type process struct {
 	posting []*posting        // notices on their way out
 }
 
-const (
-	// pollPeriod is how soon a rank hears a notice. A poll takes a few microseconds.
-	pollPeriod = 5 * time.Millisecond
-	// grace lets the other ranks print their errors before the job is ended.
-	grace = 5 * time.Second
-)
+// pollPeriod is how soon a rank hears a notice. A poll takes a few microseconds.
+const pollPeriod = 5 * time.Millisecond
 
 var started atomic.Bool
 
@@ -141,17 +136,11 @@ func (p *process) poll() (busy bool, err error) {
 			return false, err
 		}
 		if finished {
+			g.setStuckLocked(nil) // Its last call may have ended only during tend.
 			delete(p.groups, id)
 		}
 	}
 	return len(p.groups)+len(p.posting) > 0, nil
-}
-
-// endJob does not return.
-func (p *process) endJob(cause error) {
-	fmt.Fprintf(os.Stderr, "varflow: rank %d ends the job, since MPI cannot recover from this: %v\n", p.rank, cause)
-	_ = p.call(p.abort, p.world, 1)
-	os.Exit(1)
 }
 
 // receiveAny takes a message that is waiting on comm, if there is one.
