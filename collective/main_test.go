@@ -83,8 +83,7 @@ var roles = map[string]func(ctx context.Context, g *collective.Group) error{
 
 	// desert has rank 0 abort, while rank 1 never calls or closes again.
 	"desert": func(ctx context.Context, g *collective.Group) error {
-		if g.Rank() == 0 {
-			g.Abort(errBoom)
+		if abortOnRank(ctx, g, 0) {
 			return nil
 		}
 		time.Sleep(time.Hour)
@@ -92,9 +91,8 @@ var roles = map[string]func(ctx context.Context, g *collective.Group) error{
 	},
 
 	// late-to-close has rank 1 abort, while rank 0 closes only when it has read a line.
-	"late-to-close": func(_ context.Context, g *collective.Group) error {
-		if g.Rank() == 1 {
-			g.Abort(errBoom)
+	"late-to-close": func(ctx context.Context, g *collective.Group) error {
+		if abortOnRank(ctx, g, 1) {
 			return nil
 		}
 		_, err := fmt.Scanln()
@@ -135,6 +133,19 @@ var roles = map[string]func(ctx context.Context, g *collective.Group) error{
 		}
 		return nil
 	},
+}
+
+// abortOnRank is called by all ranks. It has one of them abort the group, and tells whether that is this one.
+//
+// The barrier keeps the abort from reaching a rank that is still in Init, which would then fail. The abort may fail
+// another rank's barrier instead, and that does no harm.
+func abortOnRank(ctx context.Context, g *collective.Group, rank int) bool {
+	_ = g.Barrier(ctx)
+	if g.Rank() != rank {
+		return false
+	}
+	g.Abort(errBoom)
+	return true
 }
 
 func TestMain(m *testing.M) {
