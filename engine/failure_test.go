@@ -182,6 +182,31 @@ func TestReplaceHealsOnlyIfItsOpRuns(t *testing.T) {
 	require.Equal(t, []string{"check"}, failedOps(e.WaitAll(bg)))
 }
 
+func TestABodysRefusalLeavesWhatItWouldReplaceAsItWas(t *testing.T) {
+	e := start(t, engine.Config{})
+	good, failed, result := vars.New("good"), vars.New("failed"), vars.New("result")
+	replace := func(v *vars.Var) vars.Access { return vars.Access(dep.NewAccess((*dep.Var)(v), dep.Replace)) }
+	e.Push(bg, returning("step", errOther), vars.Write(failed))
+	e.Push(bg, returning("rewind", dep.Refusal{Cause: errBoom}), replace(good), replace(failed), vars.Overwrite(result))
+	requireFailure(t, e.Wait(bg, result), "rewind", errBoom)
+	requireFailure(t, e.Wait(bg, failed), "step", errOther)
+	require.NoError(t, e.Wait(bg, good))
+}
+
+func TestValidateSeesThatAVariableIsFreedAndNotThatItHasFailed(t *testing.T) {
+	e := start(t, engine.Config{})
+	v, result := vars.New("v"), vars.New("result")
+	validate := vars.Access(dep.NewAccess((*dep.Var)(v), dep.Validate))
+	e.Push(bg, returning("step", errBoom), vars.Write(v))
+	e.Push(bg, returning("validate", nil), validate, vars.Overwrite(result))
+	require.NoError(t, e.Wait(bg, result))
+	requireFailure(t, e.Wait(bg, v), "step", errBoom)
+
+	e.Free(bg, v, nil)
+	e.Push(bg, never(t, "validate"), validate, vars.Overwrite(result))
+	require.ErrorIs(t, e.Wait(bg, result), engine.ErrFreed)
+}
+
 func TestWrongPushes(t *testing.T) {
 	e, other := start(t, engine.Config{}), start(t, engine.Config{})
 	failed, freed, foreign := vars.New("failed"), vars.New("freed"), vars.New("foreign")

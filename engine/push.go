@@ -172,6 +172,9 @@ func (e *Engine) setAccesses(r *record, access []vars.Access) {
 			r.refuse(e.whyUnusable(v))
 			continue
 		}
+		if dep.Access(a).Mode() == dep.Validate {
+			continue
+		}
 		list = e.graph.Add(list, dep.Access(a))
 		if r.kind == kindFree && !r.has(flagWrong) {
 			v.Free()

@@ -5,7 +5,7 @@ import "context"
 // InputErr finds the reason why an Always op would have been skipped.
 type InputErr struct{}
 
-// Caller finds the context that one made by [Uncancellable] came from.
+// Caller finds the context whose end stops a push from waiting for room in the engine, if that is not the push's own.
 type Caller struct{}
 
 // Uncancellable returns a context for ops that have to run even if ctx ends. Unlike with context.WithoutCancel, a push
@@ -15,4 +15,11 @@ func Uncancellable(ctx context.Context) context.Context {
 		return ctx
 	}
 	return context.WithValue(context.WithoutCancel(ctx), Caller{}, ctx)
+}
+
+// OverLimit returns a context whose pushes do not wait for room in the engine, so that they can be made under a lock.
+func OverLimit(ctx context.Context) context.Context {
+	ended, end := context.WithCancel(context.Background())
+	end()
+	return context.WithValue(ctx, Caller{}, ended)
 }

@@ -15,6 +15,9 @@ const (
 	// Replace is for an op that replaces the whole value or does not touch it, as a load does. If the op runs, it is
 	// Overwrite. If not, it is Update: the variable stays as it was, good or failed.
 	Replace
+	// Validate only has the push refused if the op could not use the variable, as when it has been freed. The op gets no
+	// access to it, waits for nothing on it, and does not see its error.
+	Validate
 
 	modeMask = 7
 )
@@ -24,6 +27,12 @@ func (m Mode) IgnoresFailure() bool { return m == Overwrite || m == Replace }
 
 // OutlivesSkip tells whether the variable stays as it was when an op that would write it does not run.
 func (m Mode) OutlivesSkip() bool { return m == Update || m == Replace }
+
+// Refusal is what a body returns if it finds, before it has touched any variable, that it should not have been pushed.
+// Its op then counts as refused with Cause, and so leaves the variables of Update and Replace as they were.
+type Refusal struct{ Cause error }
+
+func (r Refusal) Error() string { return r.Cause.Error() }
 
 // merge gives the mode of a variable that an op names twice.
 func (m Mode) merge(other Mode) Mode {

@@ -30,7 +30,8 @@ func RemainderName(key string) string { return remainderPrefix + key }
 func (k *Key) Named() map[string]*tensor.Tensor {
 	named := map[string]*tensor.Tensor{}
 	numbered := k.Tensors
-	if last := len(numbered) - 1; k.remainder.DType() != 0 {
+	if hasRemainder := k.remainder.DType() != 0; hasRemainder {
+		last := len(numbered) - 1
 		named[RemainderName(k.name)] = numbered[last]
 		numbered = numbered[:last]
 	}

@@ -6,8 +6,8 @@ import (
 	"github.com/varflow/varflow/vars"
 )
 
-// coverage has the variables of some tensors, and tells for each whether one of those is all of it, and no mere slice.
-// Only then can an op that overwrites the tensors heal the variable.
+// coverage maps each variable of some tensors to whether one of the tensors covers it entirely. If they are only slices of
+// it, an op that overwrites them cannot heal it.
 type coverage map[*dep.Var]bool
 
 func coverageOf(tensors map[string]*tensor.Tensor) coverage {
@@ -39,12 +39,6 @@ func (c coverage) overwrite() []vars.Access { return c.accesses(dep.Overwrite, d
 // replace returns those of an op that overwrites them, and leaves them as they were, good or failed, if it is skipped.
 func (c coverage) replace() []vars.Access { return c.accesses(dep.Replace, dep.Update) }
 
-// readSlices returns the reads of the variables whose failure would skip either op.
-func (c coverage) readSlices() (access []vars.Access) {
-	for v, isWhole := range c {
-		if !isWhole {
-			access = append(access, vars.Access(dep.NewAccess(v, dep.Read)))
-		}
-	}
-	return access
-}
+// foresee returns those of an op that changes nothing, and that is refused or skipped if one with the accesses of replace
+// would be.
+func (c coverage) foresee() []vars.Access { return c.accesses(dep.Validate, dep.Read) }

@@ -20,8 +20,7 @@ type FolderConfig struct {
 	// Keep is the number of whole checkpoints that a save leaves, as in [Save]. 0 means all.
 	Keep int
 	// MemoryCopies is the number of saves that may hold a copy of their tensors at once. One more waits for the earliest
-	// to end, and holds its tensors meanwhile. 0 means 2. A copy takes memory only once it has been needed. Goroutines
-	// that call Save at the same moment may each add one.
+	// to end, and holds its tensors meanwhile. 0 means 2. A copy takes memory only once it has been needed.
 	MemoryCopies int
 
 	// Group, if set, has ranks that share the folder. They all make the same calls in the same order, and get the same
@@ -103,14 +102,14 @@ func (f *Folder) Wait(ctx context.Context) error {
 	return f.engine.Wait(ctx, latest)
 }
 
-// Close is [Folder.Wait] that also frees the copies and leaves the group. Later calls fail, and so do those of the other
-// ranks. If ctx ends first, the pending saves go on, and it leaves after them. A program that closes its engine and then
-// its group need not call it.
+// Close is [Folder.Wait] that also frees the copies. Later calls fail, and so do those of the other ranks. The Group of its
+// config stays open. If ctx ends first, the pending saves go on, and it closes after them. A program that closes its engine
+// and then its group need not call it.
 func (f *Folder) Close(ctx context.Context) error {
 	if !f.closed.Swap(true) {
 		f.whenIdle(func() {
 			f.staging.free()
-			_ = f.ranks.leave(errClosed) // nothing is left to send
+			_ = f.ranks.leave(errClosed) // All calls have their outcomes by now, so a failure here loses nothing.
 		})
 	}
 	return f.Wait(ctx)

@@ -75,7 +75,7 @@ func (f *Folder) LoadFile(ctx context.Context, path string, tensors map[string]*
 func (f *Folder) Rewind(ctx context.Context, iteration int, tensors map[string]*tensor.Tensor) *Loaded {
 	return f.pushLoad(ctx, loadCall{
 		method: fmt.Sprint("Rewind to iteration ", iteration), subject: fmt.Sprint("checkpoint ", iteration),
-		tensors: tensors, invalid: f.checkOpen(), renames: true,
+		tensors: tensors, invalid: f.checkOpen(),
 		choose: func(ctx context.Context, l *loading) error { return l.chooseByRewinding(ctx, iteration) },
 	})
 }
@@ -87,7 +87,6 @@ type loadCall struct {
 	tensors map[string]*tensor.Tensor
 	after   []vars.Ref
 	invalid error
-	renames bool
 	choose  func(context.Context, *loading) error
 }
 
@@ -101,28 +100,28 @@ func fileLoad(path string, tensors map[string]*tensor.Tensor, after []vars.Ref) 
 // pushLoad pushes three ops:
 //
 //  1. "begin" does nothing. It fails for whatever is wrong on this rank, so that all ranks learn of that before any has
-//     loaded, and before a rewind has renamed a file. In those two cases the op of pushProbe comes before it.
+//     loaded, and before a rewind has renamed a file.
 //  2. "check" chooses the file and checks it, while earlier ops may still use the tensors.
 //  3. "load" overwrites them. If another has failed it is skipped, which leaves them as they were.
 func (q *opQueue) pushLoad(ctx context.Context, call loadCall) *Loaded {
 	l := &loading{sharedFolder: q.sharedFolder, result: new(Loaded)}
 	l.result.SetName("load of " + call.subject)
-	invalid := cmp.Or(q.sharded.check(call.tensors), call.invalid)
+	ctx, invalid := orBackground(ctx)
+	invalid = cmp.Or(invalid, q.sharded.check(call.tensors), call.invalid)
 	if invalid == nil {
 		l.tensors = maps.Clone(call.tensors)
 	}
 	covered := coverageOf(l.tensors)
 
-	access := append(covered.readSlices(), vars.Overwrite(l.result))
+	access := append(covered.foresee(), vars.Overwrite(l.result))
 	for _, v := range call.after {
 		access = append(access, vars.Read(v))
 	}
-	if call.renames || q.ranks.size() > 1 {
-		access = append(access, vars.Read(q.pushProbe(ctx, covered)))
-	}
-	q.pusher.Push(ctx, ops.Op{Name: "begin to load " + call.subject, Invalid: invalid, Run: doNothing}, access...)
 
-	q.pushRounds(ctx, roundsOp{name: "check " + call.subject, outcome: l.result, run: func(ctx context.Context, fault error) error {
+	defer q.lockPushes(ctx, call.subject)()
+	q.pushLocked(ctx, ops.Op{Name: "begin to load " + call.subject, Invalid: invalid, Run: doNothing}, access...)
+
+	q.pushRoundsLocked(ctx, roundsOp{name: "check " + call.subject, outcome: l.result, run: func(ctx context.Context, fault error) error {
 		if err := q.meet(ctx, call.method, fault, func(fault error) error { return l.findRows(q.sharded, fault) }); err != nil {
 			return err
 		}
@@ -130,21 +129,10 @@ func (q *opQueue) pushLoad(ctx context.Context, call loadCall) *Loaded {
 	}})
 
 	// Once the ranks have agreed to load, the end of one's context must not leave it with the old values.
-	q.pusher.Push(ctxkey.Uncancellable(ctx), ops.Op{
+	q.pushLocked(ctxkey.Uncancellable(ctx), ops.Op{
 		Name:       "load " + call.subject,
 		Async:      func(_ context.Context, done callback.Done) { callback.Go(done, l.apply) },
 		OnComplete: func(error) { l.close() },
 	}, append(covered.replace(), vars.Write(l.result), vars.Overwrite(q.order))...)
 	return l.result
 }
-
-// pushProbe returns a variable that fails if the engine refuses ops on the tensors, as on one that has been freed. It does
-// not matter if they hold errors.
-func (q *opQueue) pushProbe(ctx context.Context, covered coverage) *vars.Var {
-	usable := vars.New("the tensors of a load")
-	probe := ops.Op{Name: "probe the tensors of a load", Always: true, Run: doNothing}
-	q.pusher.Push(ctx, probe, append(covered.read(), vars.Overwrite(usable))...)
-	return usable
-}
-
-func doNothing(context.Context) error { return nil }

@@ -2,9 +2,11 @@ package modelstore
 
 import (
 	"context"
+	"errors"
 	"sync"
 
 	"github.com/varflow/varflow/callback"
+	"github.com/varflow/varflow/internal/ctxkey"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
 )
@@ -17,13 +19,42 @@ type opQueue struct {
 	sharded shardedNames
 	order   *vars.Var // every op overwrites it, so that they run in order and no failure holds up the next
 
-	// givenUp, if set, is closed when the rounds of the last op that gave up waiting are over. order guards it.
-	givenUp chan struct{}
+	// pushMu is held while the ops of one call are pushed, so that those of another goroutine's cannot come between them.
+	pushMu sync.Mutex
 
-	mu      sync.Mutex
-	pending int    // the ops of pushRounds that have not ended
-	onIdle  func() // called when there are none
+	// backgroundDone is set by an op that gives up waiting for the other ranks, and is closed when the rounds that it has
+	// left running are over. order guards it.
+	backgroundDone chan struct{}
+
+	pendingMu sync.Mutex
+	pending   int    // the ops of pushRoundsLocked that have not ended
+	onIdle    func() // called when there are none
 }
+
+var errNilContext = errors.New("the context is nil")
+
+// orBackground makes a nil context a fault like any other, of which the other ranks are told. The engine would refuse
+// the op that tells them.
+func orBackground(ctx context.Context) (context.Context, error) {
+	if ctx == nil {
+		return context.Background(), errNilContext
+	}
+	return ctx, nil
+}
+
+// lockPushes comes before the pushes of a call. It waits for room in the engine first, with an op that does nothing.
+// The pushes under the lock then never wait, so they cannot block an op that makes a call of its own.
+func (q *opQueue) lockPushes(ctx context.Context, subject string) (unlock func()) {
+	q.pusher.Push(ctxkey.Uncancellable(ctx), ops.Op{Name: "wait for room for " + subject, Run: doNothing})
+	q.pushMu.Lock()
+	return q.pushMu.Unlock
+}
+
+func (q *opQueue) pushLocked(ctx context.Context, op ops.Op, access ...vars.Access) {
+	q.pusher.Push(ctxkey.OverLimit(ctx), op, access...)
+}
+
+func doNothing(context.Context) error { return nil }
 
 // roundsOp is an op in which the ranks go through rounds together.
 type roundsOp struct {
@@ -36,12 +67,12 @@ type roundsOp struct {
 	ended func()
 }
 
-// pushRounds pushes an Always op, because the other ranks wait for this one even if its input has failed. It names none
-// of the user's variables, for which the engine might refuse it.
-func (q *opQueue) pushRounds(ctx context.Context, op roundsOp, access ...vars.Access) {
-	q.count(1)
+// pushRoundsLocked pushes an Always op, because the other ranks wait for this one even if its input has failed. It names
+// none of the user's variables, for which the engine might refuse it.
+func (q *opQueue) pushRoundsLocked(ctx context.Context, op roundsOp, access ...vars.Access) {
+	q.addPending(1)
 	started := false
-	q.pusher.Push(ctx, ops.Op{
+	q.pushLocked(ctx, ops.Op{
 		Name:   op.name,
 		Always: true,
 		Async: func(ctx context.Context, done callback.Done) {
@@ -62,37 +93,41 @@ func (q *opQueue) pushRounds(ctx context.Context, op roundsOp, access ...vars.Ac
 			if op.ended != nil {
 				op.ended()
 			}
-			q.count(-1)
+			q.addPending(-1)
 		},
 	}, append(access, vars.Write(op.outcome), vars.Overwrite(q.order))...)
 }
 
-// whenIdle calls do once the ops of pushRounds have ended, which may be now.
+// whenIdle calls do once the ops of pushRoundsLocked have ended, which may be now. It may be called only once.
 func (q *opQueue) whenIdle(do func()) {
-	q.mu.Lock()
-	q.onIdle = do
-	q.mu.Unlock()
-	q.count(0)
+	q.pendingMu.Lock()
+	isIdle := q.pending == 0
+	if !isIdle {
+		q.onIdle = do
+	}
+	q.pendingMu.Unlock()
+	if isIdle {
+		do()
+	}
 }
 
-// count adds to the number of pending ops.
-func (q *opQueue) count(change int) {
+func (q *opQueue) addPending(change int) {
 	var onIdle func()
-	q.mu.Lock()
+	q.pendingMu.Lock()
 	q.pending += change
 	if q.pending == 0 {
 		onIdle, q.onIdle = q.onIdle, nil
 	}
-	q.mu.Unlock()
+	q.pendingMu.Unlock()
 	if onIdle != nil {
 		onIdle()
 	}
 }
 
-// awaitGivenUp comes before the first round of an op that does not begin with meet.
-func (q *opQueue) awaitGivenUp() {
-	if q.givenUp != nil {
-		<-q.givenUp
+// awaitBackground comes before the first round of an op that does not begin with meet.
+func (q *opQueue) awaitBackground() {
+	if q.backgroundDone != nil {
+		<-q.backgroundDone
 	}
 }
 
@@ -104,7 +139,7 @@ func (q *opQueue) meet(ctx context.Context, call string, fault error, next func(
 	if q.ranks.size() == 1 {
 		return next(fault)
 	}
-	earlier, roundsOver := q.givenUp, make(chan struct{})
+	earlier, roundsOver := q.backgroundDone, make(chan struct{})
 	allCame, gaveUp := make(chan error), make(chan struct{})
 	go func() {
 		defer close(roundsOver)
@@ -127,7 +162,7 @@ func (q *opQueue) meet(ctx context.Context, call string, fault error, next func(
 		}
 		return next(nil)
 	case <-ctx.Done():
-		q.givenUp = roundsOver
+		q.backgroundDone = roundsOver
 		close(gaveUp)
 		return context.Cause(ctx)
 	}

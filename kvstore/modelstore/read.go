@@ -15,14 +15,13 @@ func (s *Store) Iterations(ctx context.Context) (kept []int, err error) {
 	err = s.engine.Do(ctx, func(context.Context) error {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		kept = s.iterations()
+		kept = s.iterationsLocked()
 		return nil
 	}, vars.Overwrite(s.order))
 	return kept, err
 }
 
-// iterations needs mu.
-func (s *Store) iterations() (kept []int) {
+func (s *Store) iterationsLocked() (kept []int) {
 	for _, one := range s.slots {
 		if one.iteration != empty {
 			kept = append(kept, one.iteration)
@@ -47,19 +46,13 @@ func (s *Store) Read(ctx context.Context, iteration int, read func(model map[str
 	return read(maps.Clone(found.tensors))
 }
 
+// pin finds an iteration's slot, and keeps its memory from being reused until unpin.
 func (s *Store) pin(iteration int) (*slot, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	found, err := s.findLocked(iteration)
-	if err == nil {
-		found.readers++
-	}
-	return found, err
-}
-
-func (s *Store) findLocked(iteration int) (*slot, error) {
 	for _, one := range s.slots {
 		if one.iteration == iteration && iteration != empty {
+			one.readers++
 			return one, nil
 		}
 	}
@@ -67,17 +60,18 @@ func (s *Store) findLocked(iteration int) (*slot, error) {
 	if iteration > slices.MaxFunc(s.slots, byIteration).iteration {
 		reason = ErrNotYet
 	}
-	return nil, fmt.Errorf("iteration %d: %w: the store has %v", iteration, reason, s.iterations())
+	return nil, fmt.Errorf("iteration %d: %w: the store has %v", iteration, reason, s.iterationsLocked())
 }
 
 func (s *Store) unpin(one *slot) {
-	var free func()
+	var onLastReader func()
 	s.mu.Lock()
-	if one.readers--; one.readers == 0 {
-		free, one.free = one.free, nil
+	one.readers--
+	if one.readers == 0 {
+		onLastReader, one.onLastReader = one.onLastReader, nil
 	}
 	s.mu.Unlock()
-	if free != nil {
-		free()
+	if onLastReader != nil {
+		onLastReader()
 	}
 }

@@ -24,7 +24,7 @@ type Saved struct {
 // or after a wait for s.
 func (s *Saved) Path() string { return s.path }
 
-// Save pushes two ops. The first reads c's tensors, and holds them only while it copies them. The second writes the copy
+// Save pushes an op that reads c's tensors, and holds them only while it copies them. A second op writes the copy
 // in the background, as the function [Save] would. Its error reaches the result and the engine's WaitAll.
 //
 // Nothing is saved if a tensor has failed, or a variable of step, or if ctx ends before the copy. A skipped update
@@ -34,10 +34,13 @@ func (s *Saved) Path() string { return s.path }
 // out. The metadata is rank 0's.
 func (f *Folder) Save(ctx context.Context, c *Checkpoint, step ...vars.Ref) *Saved {
 	s, result := &saving{sharedFolder: f.sharedFolder, keep: f.keep}, new(Saved)
-	invalid := cmp.Or(s.collect(c, f.sharded), f.checkOpen())
-	name, slot := fmt.Sprint("checkpoint ", s.iteration), f.staging.nextSlot()
+	ctx, invalid := orBackground(ctx)
+	invalid = cmp.Or(invalid, s.collect(c, f.sharded), f.checkOpen())
+	name := fmt.Sprint("checkpoint ", s.iteration)
 	result.SetName(name)
 
+	defer f.lockPushes(ctx, name)()
+	slot := f.staging.nextSlot()
 	access := []vars.Access{vars.Overwrite(result), vars.Overwrite(slot)}
 	if invalid == nil {
 		for _, t := range c.Tensors {
@@ -48,16 +51,16 @@ func (f *Folder) Save(ctx context.Context, c *Checkpoint, step ...vars.Ref) *Sav
 		access = append(access, vars.Read(v))
 	}
 	var buffer []byte
-	f.engine.Push(ctx, ops.Op{Name: "copy " + name, Invalid: invalid, Run: func(ctx context.Context) error {
+	f.pushLocked(ctx, ops.Op{Name: "copy " + name, Invalid: invalid, Run: func(ctx context.Context) error {
 		buffer = s.detach(ctx, f.staging)
 		return nil
 	}}, access...)
 
 	// A copy that has been made is written, even if ctx ends, as it may at Ctrl-C or with each step.
-	f.pushRounds(ctxkey.Uncancellable(ctx), roundsOp{
+	f.pushRoundsLocked(ctxkey.Uncancellable(ctx), roundsOp{
 		name: "save " + name, outcome: result,
 		run: func(_ context.Context, fault error) (err error) {
-			f.awaitGivenUp()
+			f.awaitBackground()
 			result.path, err = s.run(fault)
 			return err
 		},

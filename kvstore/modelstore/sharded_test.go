@@ -208,6 +208,47 @@ func TestASliceThatHasFailedOnOneRankIsLoadedOnNone(t *testing.T) {
 	}))
 }
 
+func TestEveryLoadHealsATensorThatHasFailedOnOneRank(t *testing.T) {
+	dir := t.TempDir()
+	saveSharded(t, dir, 7)
+	path := filepath.Join(dir, nameOf(7))
+	for name, load := range map[string]func(context.Context, member, model) *modelstore.Loaded{
+		"LoadInto": func(ctx context.Context, m member, w model) *modelstore.Loaded {
+			return modelstore.LoadInto(ctx, m.e, path, w)
+		},
+		"LoadFile":   func(ctx context.Context, m member, w model) *modelstore.Loaded { return m.LoadFile(ctx, path, w) },
+		"LoadLatest": func(ctx context.Context, m member, w model) *modelstore.Loaded { return m.LoadLatest(ctx, w) },
+		"Rewind":     func(ctx context.Context, m member, w model) *modelstore.Loaded { return m.Rewind(ctx, 7, w) },
+	} {
+		for _, bounds := range [][]int{{0, tableRows}, threeRanks} {
+			require.NoError(t, job(dir, bounds, func(ctx context.Context, m member) {
+				w := floats(0)
+				if m.g.Rank() == m.g.Size()-1 {
+					fail(ctx, m.e, w)
+					assert.ErrorIs(t, m.e.Wait(ctx, w), errStep)
+				}
+				scoped, scope := m.e.Scope(ctx)
+				load(scoped, m, model{"dense": w})
+				assert.NoError(t, errors.Join(scope.Wait(ctx), m.e.Wait(ctx, w)), name)
+				assert.EqualValues(t, 7, tensor.Data[float32](w)[0], name)
+			}))
+		}
+	}
+}
+
+func TestANilContextOnOneRankFailsTheCallOnAllAndTheNextWorks(t *testing.T) {
+	require.NoError(t, job(t.TempDir(), threeRanks, func(ctx context.Context, m member) {
+		given := ctx
+		if m.g.Rank() == 1 {
+			given = nil
+		}
+		assert.ErrorContains(t, m.e.Wait(ctx, m.Save(given, m.part(1))), "the context is nil")
+		assert.ErrorContains(t, m.e.Wait(ctx, m.LoadLatest(given, nil)), "the context is nil")
+		assert.NoError(t, m.save(ctx, 2))
+		m.assertLoads(ctx, t, 2)
+	}))
+}
+
 func TestAFreedVariableOnOneRankFailsTheCallOnAllAndChangesNothing(t *testing.T) {
 	dir := t.TempDir()
 	saveSharded(t, dir, 1, 2)

@@ -28,17 +28,17 @@ type damage struct{ error }
 
 func (d damage) Unwrap() []error { return []error{d.error, errDamaged} }
 
-// notDamage are the failures that a whole file may meet. To pass over it would lose the steps since the one before.
+// causesBesidesDamage are the failures that a whole file may meet. To pass over it would lose the steps since the one before.
 // An I/O error is not among them, since that is how a bad sector shows.
-var notDamage = []error{format.ErrNewer, fs.ErrPermission, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM}
+var causesBesidesDamage = []error{format.ErrNewer, fs.ErrPermission, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM}
 
-func isNotDamage(err error) bool {
-	return slices.ContainsFunc(notDamage, func(cause error) bool { return errors.Is(err, cause) })
+func mayBeWhole(err error) bool {
+	return slices.ContainsFunc(causesBesidesDamage, func(cause error) bool { return errors.Is(err, cause) })
 }
 
 // asDamage marks the failure to open or read a file as damage, if that is what it is.
 func asDamage(err error) error {
-	if err == nil || isNotDamage(err) {
+	if err == nil || mayBeWhole(err) {
 		return err
 	}
 	return damage{err}
@@ -63,7 +63,7 @@ func inspect(path string) directory.Header {
 	switch {
 	case errors.Is(err, format.ErrNewer):
 		return directory.Header{Protected: err}
-	case isNotDamage(err) || errors.Is(err, syscall.EIO):
+	case mayBeWhole(err), errors.Is(err, syscall.EIO): // An I/O error may pass, and the file then needs its shards.
 		return directory.Header{Unreadable: err}
 	case err != nil:
 		return directory.Header{}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/ctxkey"
+	"github.com/varflow/varflow/internal/dep"
 	"github.com/varflow/varflow/internal/sentinel"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
@@ -50,8 +50,8 @@ type slot struct {
 	tensors   map[string]*tensor.Tensor
 	iteration int // or empty
 	readers   int
-	rewinds   int    // those that have found the slot, and have yet to copy it
-	free      func() // called when the last reader leaves, if an op waits to reuse the slot
+	// onLastReader is set while a Snapshot waits to reuse the slot. The last reader calls it as it leaves.
+	onLastReader func()
 }
 
 const empty = -1
@@ -111,11 +111,12 @@ func (s *Store) evict(iteration int, done callback.Done) (victim *slot, busy boo
 	defer s.mu.Unlock()
 	// Of several empty slots, one that nobody is still reading will do without a wait.
 	victim = slices.MinFunc(s.slots, func(a, b *slot) int { return cmp.Or(byIteration(a, b), cmp.Compare(a.readers, b.readers)) })
-	if kept := s.iterations(); iteration < 0 || iteration < victim.iteration || victim.rewinds > 0 || slices.Contains(kept, iteration) {
+	if kept := s.iterationsLocked(); iteration < 0 || iteration < victim.iteration || slices.Contains(kept, iteration) {
 		return nil, false, fmt.Errorf("%w: the store has %v", ErrRefused, kept)
 	}
-	if victim.iteration = empty; victim.readers > 0 {
-		victim.free = func() { s.fill(victim, iteration, done) }
+	victim.iteration = empty
+	if victim.readers > 0 {
+		victim.onLastReader = func() { s.fill(victim, iteration, done) }
 	}
 	return victim, victim.readers > 0, nil
 }
@@ -142,43 +143,37 @@ func copyModel(dst, src map[string]*tensor.Tensor) {
 // The later iterations stay. To train on from there, use [Store.Rewind].
 func (s *Store) Restore(ctx context.Context, iteration int) {
 	s.engine.Push(ctx, ops.Op{Name: fmt.Sprint("restore iteration ", iteration), Run: func(context.Context) error {
-		found, err := s.pin(iteration)
-		if err == nil {
-			copyModel(s.model, found.tensors)
-			s.unpin(found)
-		}
-		return err
+		return s.restore(iteration)
 	}}, append(s.covered.overwrite(), vars.Overwrite(s.order))...)
+}
+
+// restore changes nothing if it fails.
+func (s *Store) restore(iteration int) error {
+	found, err := s.pin(iteration)
+	if err != nil {
+		return err
+	}
+	defer s.unpin(found)
+	copyModel(s.model, found.tensors)
+	return nil
 }
 
 // Rewind is [Store.Restore] that also drops the later iterations, so that their numbers can be stored again. If the
 // iteration is not kept, nothing changes and the model does not fail, as with [Folder.Rewind]. [Store.Wait] has the error.
 func (s *Store) Rewind(ctx context.Context, iteration int) {
-	// An op that runs and fails also fails what it writes, so one op finds the slot and a second copies it. A Snapshot
-	// from another goroutine may come between them, and is refused if it needs that slot.
-	var found *slot
-	isKept := vars.New(fmt.Sprint("iteration ", iteration))
-	s.engine.Push(ctx, ops.Op{Name: fmt.Sprint("find iteration ", iteration), Run: func(context.Context) (err error) {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if found, err = s.findLocked(iteration); err == nil {
-			found.rewinds++
+	s.engine.Push(ctx, ops.Op{Name: fmt.Sprint("rewind to iteration ", iteration), Run: func(context.Context) error {
+		if err := s.restore(iteration); err != nil {
+			return dep.Refusal{Cause: err}
 		}
-		return err
-	}}, append(s.covered.readSlices(), vars.Overwrite(isKept), vars.Overwrite(s.order))...)
-
-	s.engine.Push(ctxkey.Uncancellable(ctx), ops.Op{Name: fmt.Sprint("rewind to iteration ", iteration), Run: func(context.Context) error {
-		copyModel(s.model, found.tensors)
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		found.rewinds--
 		for _, one := range s.slots {
 			if one.iteration > iteration {
 				one.iteration = empty
 			}
 		}
 		return nil
-	}}, append(s.covered.replace(), vars.Read(isKept), vars.Overwrite(s.order))...)
+	}}, append(s.covered.replace(), vars.Overwrite(s.order))...)
 }
 
 // Reset pushes an op that makes the newest model iteration 0, and drops the others.

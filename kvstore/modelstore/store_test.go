@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"sync"
 	"testing"
 	"testing/synctest"
 
@@ -122,21 +121,6 @@ func TestRestoreHealsAModelThatHasATensorAndItsSlice(t *testing.T) {
 	fail(ctx, e, flat)
 	store.Restore(ctx, 0)
 	require.NoError(t, e.Wait(ctx, flat))
-}
-
-func TestASnapshotThatRacesARewindNeverFailsTheModel(t *testing.T) {
-	ctx, e, weights := t.Context(), newEngine(t), model{}
-	for i := range 2000 { // which leaves time between the two pushes of a rewind
-		weights[fmt.Sprint(i)] = floats(0)
-	}
-	for range 100 {
-		store := must(modelstore.New(ctx, e, weights, modelstore.Config{Keep: 1}))
-		var callers sync.WaitGroup
-		callers.Go(func() { store.Snapshot(ctx, 1) })
-		callers.Go(func() { store.Rewind(ctx, 0) })
-		callers.Wait()
-		require.NoError(t, e.Wait(ctx, weights["0"]))
-	}
 }
 
 func TestARewindLeavesALentModelAsItIs(t *testing.T) {

@@ -66,8 +66,8 @@ func removeDiscarded(dir string, ids []string, inspect Inspect) (err error) {
 	return err
 }
 
-// shardsInUse returns the IDs of the shards that files name, such as the user's copy of an index. It fails
-// if it cannot read a file that may be one, going by its name, so that another user's log does not stop all pruning.
+// shardsInUse returns the IDs of the shards that files name, such as the user's copy of an index. It fails if it cannot
+// read a *.safetensors file. Other files that it cannot read, such as another user's log, are ignored.
 func shardsInUse(dir string, inspect Inspect) (map[string]bool, error) {
 	defer lockFolder(dir)()
 	names, err := readNames(dir)
@@ -77,7 +77,7 @@ func shardsInUse(dir string, inspect Inspect) (map[string]bool, error) {
 			continue
 		}
 		header := inspect(filepath.Join(dir, name))
-		if header.Unreadable != nil && strings.Contains(name, ".safetensors") {
+		if header.Unreadable != nil && strings.HasSuffix(name, ".safetensors") {
 			return nil, fmt.Errorf("cannot tell which shards are in use: %w", header.Unreadable)
 		}
 		inUse[header.shardID()] = true

@@ -13,13 +13,13 @@ func TestShardsStayWhileAFileThatMayNameThemCannotBeRead(t *testing.T) {
 	dir, old := t.TempDir(), EntryFor(1)
 	shards := shardsPrefix + newID(1)
 	require.NoError(t, os.Mkdir(filepath.Join(dir, shards), 0o700))
-	for _, name := range []string{old.Name, "best.safetensors", "secret.log"} {
+	for _, name := range []string{old.Name, "best.safetensors", "other.safetensors.lock"} {
 		require.NoError(t, os.WriteFile(filepath.Join(dir, name), nil, 0o600))
 	}
 	headers := map[string]Header{
-		old.Name:           {IsCheckpoint: true, Iteration: 1, ShardFolder: shards},
-		"best.safetensors": {Unreadable: fs.ErrPermission},
-		"secret.log":       {Unreadable: fs.ErrPermission},
+		old.Name:                 {IsCheckpoint: true, Iteration: 1, ShardFolder: shards},
+		"best.safetensors":       {Unreadable: fs.ErrPermission},
+		"other.safetensors.lock": {Unreadable: fs.ErrPermission},
 	}
 	inspect := func(path string) Header { return headers[filepath.Base(path)] }
 
@@ -31,5 +31,5 @@ func TestShardsStayWhileAFileThatMayNameThemCannotBeRead(t *testing.T) {
 	sweep(dir, inspect)
 	names, err := readNames(dir)
 	require.NoError(t, err)
-	require.Equal(t, []string{"best.safetensors", "secret.log"}, names)
+	require.Equal(t, []string{"best.safetensors", "other.safetensors.lock"}, names)
 }
