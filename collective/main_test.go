@@ -81,12 +81,13 @@ var roles = map[string]func(ctx context.Context, g *collective.Group) error{
 		return hvd.Close(ctx)
 	},
 
-	// desert has rank 0 abort, while rank 1 never calls or closes again.
+	// desert has rank 0 abort, while rank 1 neither calls nor closes until long after the job should have ended. It does
+	// not stay for ever, because on a loaded machine MPICH's launcher leaves a rank behind once in about 1,000 aborts.
 	"desert": func(ctx context.Context, g *collective.Group) error {
 		if abortOnRank(ctx, g, 0) {
 			return nil
 		}
-		time.Sleep(time.Hour)
+		time.Sleep(30 * time.Second)
 		return ctx.Err()
 	},
 

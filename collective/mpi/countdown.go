@@ -56,13 +56,24 @@ func (p *process) endJobLater(cause error) *countdown {
 			gracePeriod, p.rank, cause)
 	}
 	return startCountdown(warn, func() {
-		_ = p.call(p.abort, p.world, 1)
-		os.Exit(1)
+		p.printEnd(cause)
+		p.abortJob()
 	})
 }
 
 // endJob is for a failure of MPI itself, which nothing can mend. It does not return.
 func (p *process) endJob(cause error) {
-	p.endJobLater(cause)
-	select {}
+	p.printEnd(cause)
+	time.Sleep(gracePeriod)
+	p.abortJob()
+}
+
+func (p *process) printEnd(cause error) {
+	fmt.Fprintf(os.Stderr, "varflow: rank %d ends the job, since MPI cannot recover from this: %v\n", p.rank, cause)
+}
+
+// abortJob does not return.
+func (p *process) abortJob() {
+	_ = p.call(p.abort, p.world, 1)
+	os.Exit(1)
 }

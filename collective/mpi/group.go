@@ -32,7 +32,7 @@ type group struct {
 	starting sync.Mutex
 	calls    atomic.Int32
 	native   atomic.Pointer[context.Context] // of the collective under way
-	stuck    *countdown                      // runs while a call has a reason to end, and has not; under process.mu
+	stuck    *countdown                      // runs while a call should have ended, but is still in MPI; under process.mu
 }
 
 type peer struct {
@@ -112,7 +112,7 @@ func (g *group) Close(cause error) error {
 	g.mu.Lock()
 	for _, other := range g.groups {
 		if other == g || g.id == worldID {
-			other.leave(cause)
+			other.leaveLocked(cause)
 		}
 	}
 	g.mu.Unlock()
@@ -129,8 +129,7 @@ func (g *group) Close(cause error) error {
 	return g.failure
 }
 
-// leave needs process.mu.
-func (g *group) leave(cause error) {
+func (g *group) leaveLocked(cause error) {
 	g.starting.Lock()
 	defer g.starting.Unlock()
 	if g.closed.CompareAndSwap(nil, &cause) {
@@ -153,9 +152,8 @@ func (g *group) tellAll(cause error, sent func(*peer) int64) {
 	}
 }
 
-// tend drops what is sent to a broken group, since its senders cannot cancel, and frees a group that all have left.
-// It needs process.mu.
-func (g *group) tend() (finished bool, err error) {
+// tendLocked drops what is sent to a broken group, since its senders cannot cancel, and frees a group that all have left.
+func (g *group) tendLocked() (finished bool, err error) {
 	g.setStuckLocked(g.reasonToEndCalls())
 	if g.broken() == nil {
 		return false, nil

@@ -131,12 +131,12 @@ func (p *process) poll() (busy bool, err error) {
 		return false, err
 	}
 	for id, g := range p.groups {
-		finished, err := g.tend()
+		finished, err := g.tendLocked()
 		if err != nil {
 			return false, err
 		}
 		if finished {
-			g.setStuckLocked(nil) // Its last call may have ended only during tend.
+			g.setStuckLocked(nil) // Its last call may have ended only during tendLocked.
 			delete(p.groups, id)
 		}
 	}
