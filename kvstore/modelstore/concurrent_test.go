@@ -16,16 +16,17 @@ import (
 	"github.com/varflow/varflow/vars"
 )
 
-// crampedRun is a run whose engine has room for one op.
-func crampedRun(t *testing.T) (context.Context, run) {
-	r := run{e: must(engine.New(engine.Config{Workers: 2, MaxPending: 1})), dir: t.TempDir(), w: floats(0)}
+// crampedRun is a run whose engine has room for only a few ops.
+func crampedRun(t *testing.T, maxPending int) (context.Context, run) {
+	r := run{e: must(engine.New(engine.Config{Workers: 2, MaxPending: maxPending})), dir: t.TempDir(), w: floats(0)}
 	t.Cleanup(func() { _ = r.e.Close(context.Background()) })
 	r.Folder = must(modelstore.NewFolder(t.Context(), r.e, r.dir, modelstore.FolderConfig{}))
 	return t.Context(), r
 }
 
 // race has the calls queue for room in the engine, each on a goroutine, and then lets them in. The engine takes their
-// pushes in turn, so the ops of calls that make several are interleaved unless those prevent it. It needs synctest.
+// pushes in turn, so the ops of calls that make several are interleaved unless those prevent it. It needs synctest,
+// and room for only one op.
 func (r run) race(ctx context.Context, calls ...func()) {
 	_ = r.e.WaitAll(ctx)
 	release := hold(ctx, r.e, vars.New("obstacle"))
@@ -43,7 +44,7 @@ func (r run) race(ctx context.Context, calls ...func()) {
 func TestRacingRewindsOfAStoreTakeEffectOneAfterTheOther(t *testing.T) {
 	for first := range 2 {
 		synctest.Test(t, func(t *testing.T) {
-			ctx, r := crampedRun(t)
+			ctx, r := crampedRun(t, 1)
 			store := must(modelstore.New(ctx, r.e, model{"w": r.w}, modelstore.Config{}))
 			linalg.Fill(ctx, r.e, r.w, 1)
 			store.Snapshot(ctx, 1)
@@ -57,7 +58,7 @@ func TestRacingRewindsOfAStoreTakeEffectOneAfterTheOther(t *testing.T) {
 // In either order, the store ends with the new iteration alone.
 func TestASnapshotThatRacesARewindIsStored(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		ctx, r := crampedRun(t)
+		ctx, r := crampedRun(t, 1)
 		store := must(modelstore.New(ctx, r.e, model{"w": r.w}, modelstore.Config{Keep: 1}))
 		r.race(ctx, func() { store.Rewind(ctx, 0) }, func() { store.Snapshot(ctx, 1) })
 		require.Zero(t, r.weight(t))
@@ -69,7 +70,7 @@ func TestASnapshotThatRacesARewindIsStored(t *testing.T) {
 func TestASaveThatRacesARewindNeverBringsAbandonedWeightsBack(t *testing.T) {
 	for first := range 2 {
 		synctest.Test(t, func(t *testing.T) {
-			ctx, r := crampedRun(t)
+			ctx, r := crampedRun(t, 1)
 			r.train(ctx, 1, 2)
 			calls := []func(){func() { r.Rewind(ctx, 1, model{"w": r.w}) }, func() { r.save(ctx, 3) }}
 			r.race(ctx, calls[first], calls[1-first])
@@ -82,27 +83,31 @@ func TestASaveThatRacesARewindNeverBringsAbandonedWeightsBack(t *testing.T) {
 }
 
 func TestASaveThatWaitsForRoomDoesNotBlockOneFromInsideAnOp(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		ctx, r := crampedRun(t)
-		proceed, returned := make(chan struct{}), make(chan struct{})
-		r.e.Push(ctx, ops.Op{Run: func(ctx context.Context) error {
-			<-proceed
-			r.save(ctx, 1)
-			return nil
-		}})
-		go func() {
-			defer close(returned)
-			r.save(ctx, 2)
-		}()
-		synctest.Wait()
-		select {
-		case <-returned:
-			t.Error("Save has not waited for room")
-		default:
-		}
-		close(proceed)
-		<-returned
-		require.NoError(t, r.e.WaitAll(ctx))
-		requireOnly(t, r.dir, 1, 2)
-	})
+	for maxPending := 1; maxPending <= 5; maxPending++ { // so that the engine fills up at each push of a save
+		synctest.Test(t, func(t *testing.T) {
+			ctx, r := crampedRun(t, maxPending)
+			proceed, returned := make(chan struct{}), make(chan struct{})
+			r.e.Push(ctx, ops.Op{Run: func(ctx context.Context) error {
+				<-proceed
+				r.save(ctx, 1)
+				return nil
+			}}, vars.Write(r.w))
+			go func() {
+				defer close(returned)
+				for iteration := 2; iteration <= 5; iteration++ {
+					r.save(ctx, iteration)
+				}
+			}()
+			synctest.Wait()
+			select {
+			case <-returned:
+				t.Error("Save has not waited for room")
+			default:
+			}
+			close(proceed)
+			<-returned
+			require.NoError(t, r.e.WaitAll(ctx))
+			requireOnly(t, r.dir, 1, 2, 3, 4, 5)
+		})
+	}
 }
