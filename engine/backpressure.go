@@ -41,8 +41,8 @@ func (e *Engine) awaitRoom(ctx context.Context) {
 	}
 	e.graph.Unlock()
 	e.shuffle.flush()
-	if caller, ok := ctx.Value(ctxkey.Caller{}).(context.Context); ok {
-		ctx = caller
+	if stop, ok := ctx.Value(ctxkey.StopWaiting{}).(context.Context); ok {
+		ctx = stop
 	}
 	select {
 	case e.turnstile <- struct{}{}:

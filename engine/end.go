@@ -3,7 +3,6 @@ package engine
 import (
 	"fmt"
 
-	"github.com/varflow/varflow/internal/dep"
 	"github.com/varflow/varflow/internal/guard"
 )
 
@@ -63,7 +62,7 @@ func (x *runner) listenerCrashed(r *record, listener int, err error) {
 func (x *runner) release(r *record, o outcome) (next *record) {
 	for _, a := range r.accesses() {
 		switch v := a.Var(); {
-		case a.Mode() == dep.Read:
+		case !a.Mode().Writes():
 		case a.Mode().OutlivesSkip() && (o.Outcome == Skipped || o.Outcome == Refused):
 			v.Written(v.Failure())
 		default:

@@ -7,6 +7,8 @@ import (
 	"runtime"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -193,18 +195,25 @@ func TestABodysRefusalLeavesWhatItWouldReplaceAsItWas(t *testing.T) {
 	require.NoError(t, e.Wait(bg, good))
 }
 
-func TestValidateSeesThatAVariableIsFreedAndNotThatItHasFailed(t *testing.T) {
-	e := start(t, engine.Config{})
-	v, result := vars.New("v"), vars.New("result")
-	validate := vars.Access(dep.NewAccess((*dep.Var)(v), dep.Validate))
-	e.Push(bg, returning("step", errBoom), vars.Write(v))
-	e.Push(bg, returning("validate", nil), validate, vars.Overwrite(result))
-	require.NoError(t, e.Wait(bg, result))
-	requireFailure(t, e.Wait(bg, v), "step", errBoom)
+func TestPeekWaitsForAWriterAndIgnoresItsFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := start(t, engine.Config{})
+		v, result := vars.New("v"), vars.New("result")
+		peek := vars.Access(dep.NewAccess((*dep.Var)(v), dep.Peek))
+		var writerEnded atomic.Bool
+		e.Push(bg, ops.Op{Name: "step", Async: func(_ context.Context, done callback.Done) {
+			time.AfterFunc(time.Second, func() {
+				writerEnded.Store(true)
+				done(errBoom)
+			})
+		}}, vars.Write(v))
+		e.Push(bg, returning("peek", nil), peek, vars.Overwrite(result))
+		require.NoError(t, e.Wait(bg, result))
+		require.True(t, writerEnded.Load())
 
-	e.Free(bg, v, nil)
-	e.Push(bg, never(t, "validate"), validate, vars.Overwrite(result))
-	require.ErrorIs(t, e.Wait(bg, result), engine.ErrFreed)
+		e.Push(bg, never(t, "reads it too"), peek, vars.Read(v), peek, vars.Overwrite(result))
+		requireFailure(t, e.Wait(bg, result), "step", errBoom)
+	})
 }
 
 func TestWrongPushes(t *testing.T) {

@@ -16,7 +16,8 @@ const (
 	Failed
 	// Skipped is an op that handed on the error of an input. If it is an Always op, it ran first.
 	Skipped
-	// Refused is a wrong push, or an op whose context had ended or whose engine had closed by its turn.
+	// Refused is a wrong push, or an op whose context had ended or whose engine had closed by its turn. So is a
+	// model store's rewind to an iteration that is not kept.
 	Refused
 
 	outcomes = iota

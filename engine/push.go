@@ -172,9 +172,6 @@ func (e *Engine) setAccesses(r *record, access []vars.Access) {
 			r.refuse(e.whyUnusable(v))
 			continue
 		}
-		if dep.Access(a).Mode() == dep.Validate {
-			continue
-		}
 		list = e.graph.Add(list, dep.Access(a))
 		if r.kind == kindFree && !r.has(flagWrong) {
 			v.Free()

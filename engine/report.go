@@ -96,7 +96,7 @@ func (s *snapshot) describeWait(op *pendingOp) string {
 		held[a.Var()] = a.Mode()
 	}
 	for _, a := range s.accesses(op) {
-		if mode, ok := held[a.Var()]; ok && (mode != dep.Read || a.Mode() != dep.Read) {
+		if mode, ok := held[a.Var()]; ok && (mode.Writes() || a.Mode().Writes()) {
 			return fmt.Sprintf("%v waits for %v on %v", op, blocker, a.Var())
 		}
 	}

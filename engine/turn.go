@@ -63,7 +63,7 @@ func (o outcome) err() error {
 
 // conclude gives the outcome of an op that met o, and whose body, if it ran, ended with err.
 func (e *Engine) conclude(r *record, o obstacle, err error) outcome {
-	if refusal, ok := err.(dep.Refusal); ok { //nolint:errorlint // one that is wrapped has come from another op
+	if refusal, ok := err.(dep.Refusal); ok { //nolint:errorlint // only a body's own Refusal counts, which is not wrapped
 		o, err = obstacle{cause: refusal.Cause}, nil
 	}
 	switch {

@@ -5,8 +5,8 @@ import "context"
 // InputErr finds the reason why an Always op would have been skipped.
 type InputErr struct{}
 
-// Caller finds the context whose end stops a push from waiting for room in the engine, if that is not the push's own.
-type Caller struct{}
+// StopWaiting finds the context whose end stops a push from waiting for room in the engine, if that is not the push's own.
+type StopWaiting struct{}
 
 // Uncancellable returns a context for ops that have to run even if ctx ends. Unlike with context.WithoutCancel, a push
 // that waits for room in the engine still stops waiting when ctx ends. A nil ctx stays nil, for the engine to refuse.
@@ -14,12 +14,13 @@ func Uncancellable(ctx context.Context) context.Context {
 	if ctx == nil || ctx.Done() == nil {
 		return ctx
 	}
-	return context.WithValue(context.WithoutCancel(ctx), Caller{}, ctx)
+	return context.WithValue(context.WithoutCancel(ctx), StopWaiting{}, ctx)
 }
 
 // OverLimit returns a context whose pushes do not wait for room in the engine, so that they can be made under a lock.
+// It has them wait only until a context ends that has ended already.
 func OverLimit(ctx context.Context) context.Context {
 	ended, end := context.WithCancel(context.Background())
 	end()
-	return context.WithValue(ctx, Caller{}, ended)
+	return context.WithValue(ctx, StopWaiting{}, ended)
 }

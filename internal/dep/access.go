@@ -6,24 +6,26 @@ import "unsafe"
 type Mode uint8
 
 // The modes. They fit the three low bits of a pointer to a Var, which its atomic.Uint64 aligns to 8 bytes.
-// Package vars explains the first four.
+// Package vars explains all but Peek and Replace.
 const (
 	Read Mode = iota
+	// Peek takes its turn as Read does, but the op runs even if the variable holds an error, and does not hand that on.
+	Peek
 	Write
 	Overwrite
 	Update
 	// Replace is for an op that replaces the whole value or does not touch it, as a load does. If the op runs, it is
 	// Overwrite. If not, it is Update: the variable stays as it was, good or failed.
 	Replace
-	// Validate only has the push refused if the op could not use the variable, as when it has been freed. The op gets no
-	// access to it, waits for nothing on it, and does not see its error.
-	Validate
 
 	modeMask = 7
 )
 
+// Writes tells whether an op has the variable to itself.
+func (m Mode) Writes() bool { return m >= Write }
+
 // IgnoresFailure tells whether an op runs although the variable holds an error.
-func (m Mode) IgnoresFailure() bool { return m == Overwrite || m == Replace }
+func (m Mode) IgnoresFailure() bool { return m == Overwrite || m == Replace || m == Peek }
 
 // OutlivesSkip tells whether the variable stays as it was when an op that would write it does not run.
 func (m Mode) OutlivesSkip() bool { return m == Update || m == Replace }
@@ -37,8 +39,10 @@ func (r Refusal) Error() string { return r.Cause.Error() }
 // merge gives the mode of a variable that an op names twice.
 func (m Mode) merge(other Mode) Mode {
 	switch {
-	case m == other:
+	case m == other || other == Peek:
 		return m
+	case m == Peek:
+		return other
 	case (m == Read || m.OutlivesSkip()) && (other == Read || other.OutlivesSkip()):
 		return Update
 	default:

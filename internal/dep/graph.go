@@ -69,7 +69,7 @@ func (g *Graph) Predecessors(list []Access) []uint64 {
 		if v.writer.Node != nil {
 			seqs = append(seqs, v.writer.Seq)
 		}
-		if a.Mode() != Read {
+		if a.Mode().Writes() {
 			for _, h := range v.readers {
 				seqs = append(seqs, h.Seq)
 			}
@@ -87,10 +87,10 @@ func (g *Graph) Join(n *Node, list []Access) (ready bool) {
 	preds := g.preds[:0]
 	for i, a := range list {
 		v := a.Var()
-		if (a.Mode() == Read || len(v.readers) == 0) && v.writer.Live() {
+		if (!a.Mode().Writes() || len(v.readers) == 0) && v.writer.Live() {
 			preds = append(preds, v.writer.Node)
 		}
-		if a.Mode() == Read {
+		if !a.Mode().Writes() {
 			if len(v.readers) == cap(v.readers) {
 				v.makeRoom(g.KeepReaders)
 			}

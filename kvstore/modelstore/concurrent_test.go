@@ -111,3 +111,15 @@ func TestASaveThatWaitsForRoomDoesNotBlockOneFromInsideAnOp(t *testing.T) {
 		})
 	}
 }
+
+func TestASaveThatCloseOvertakesFails(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, r := crampedRun(t, 1)
+		interrupted, interrupt := context.WithCancel(ctx)
+		interrupt()
+		var saved *modelstore.Saved
+		r.race(ctx, func() { saved = r.save(ctx, 1) }, func() { _ = r.Close(interrupted) })
+		require.ErrorContains(t, r.e.Wait(ctx, saved), "the Folder is closed")
+		requireOnly(t, r.dir)
+	})
+}

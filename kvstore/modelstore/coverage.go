@@ -36,9 +36,19 @@ func (c coverage) read() []vars.Access { return c.accesses(dep.Read, dep.Read) }
 // overwrite returns the accesses of an op that overwrites the tensors, and fails them if it is skipped.
 func (c coverage) overwrite() []vars.Access { return c.accesses(dep.Overwrite, dep.Write) }
 
-// replace returns those of an op that overwrites them, and leaves them as they were, good or failed, if it is skipped.
+// replace returns the accesses of an op that overwrites them, and leaves them as they were, good or failed, if it is skipped.
 func (c coverage) replace() []vars.Access { return c.accesses(dep.Replace, dep.Update) }
 
-// foresee returns those of an op that changes nothing, and that is refused or skipped if one with the accesses of replace
-// would be.
-func (c coverage) foresee() []vars.Access { return c.accesses(dep.Validate, dep.Read) }
+// precede returns the accesses of an op that changes nothing. It waits for the earlier writes to the tensors, and is refused
+// or skipped if an op with the accesses of replace would be.
+func (c coverage) precede() []vars.Access { return c.accesses(dep.Peek, dep.Read) }
+
+// readSlices is precede for only the variables of slices, whose failure would skip that op.
+func (c coverage) readSlices() (access []vars.Access) {
+	for v, isWhole := range c {
+		if !isWhole {
+			access = append(access, vars.Access(dep.NewAccess(v, dep.Read)))
+		}
+	}
+	return access
+}

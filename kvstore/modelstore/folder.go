@@ -42,11 +42,8 @@ type Folder struct {
 	keep    int
 	staging *staging
 
-	closed     atomic.Bool
 	latestSave atomic.Pointer[Saved]
 }
-
-var errClosed = errors.New("the Folder is closed")
 
 // NewFolder returns the Folder for dir, which the first save makes if need be. With a Group, all ranks call it, and it
 // waits for them. The Folder does not use that group afterwards, but ends if it is closed or aborted.
@@ -81,13 +78,6 @@ func newRanks(ctx context.Context, cfg FolderConfig) (ranks, error) {
 	return ranks{private, cmp.Or(cfg.StallTimeout, 30*time.Minute)}, err
 }
 
-func (f *Folder) checkOpen() error {
-	if f.closed.Load() {
-		return errClosed
-	}
-	return nil
-}
-
 // Wait waits for the calls so far, and returns the error of the latest save, so nil means that it is on the disk. The
 // errors of other calls are left to their results, and to the engine's WaitAll.
 func (f *Folder) Wait(ctx context.Context) error {
@@ -106,7 +96,10 @@ func (f *Folder) Wait(ctx context.Context) error {
 // config stays open. If ctx ends first, the pending saves go on, and it closes after them. A program that closes its engine
 // and then its group need not call it.
 func (f *Folder) Close(ctx context.Context) error {
-	if !f.closed.Swap(true) {
+	f.pushMu.Lock()
+	wasClosed := f.isClosed.Swap(true)
+	f.pushMu.Unlock()
+	if !wasClosed {
 		f.whenIdle(func() {
 			f.staging.free()
 			_ = f.ranks.leave(errClosed) // All calls have their outcomes by now, so a failure here loses nothing.

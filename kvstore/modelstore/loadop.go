@@ -58,16 +58,14 @@ func LoadInto(ctx context.Context, p ops.Pusher, path string, tensors map[string
 // however many ranks saved it.
 func (f *Folder) LoadLatest(ctx context.Context, tensors map[string]*tensor.Tensor) *Loaded {
 	return f.pushLoad(ctx, loadCall{
-		method: "LoadLatest", subject: "the latest checkpoint", tensors: tensors, invalid: f.checkOpen(),
+		method: "LoadLatest", subject: "the latest checkpoint", tensors: tensors,
 		choose: func(ctx context.Context, l *loading) error { return l.chooseLatest(ctx) },
 	})
 }
 
 // LoadFile is [Folder.LoadLatest] of one file, which may be anywhere, and from another tool.
 func (f *Folder) LoadFile(ctx context.Context, path string, tensors map[string]*tensor.Tensor, after ...vars.Ref) *Loaded {
-	call := fileLoad(path, tensors, after)
-	call.invalid = f.checkOpen()
-	return f.pushLoad(ctx, call)
+	return f.pushLoad(ctx, fileLoad(path, tensors, after))
 }
 
 // Rewind goes back to an iteration: it loads that checkpoint into tensors, which may be nil, and sets the later ones
@@ -75,19 +73,19 @@ func (f *Folder) LoadFile(ctx context.Context, path string, tensors map[string]*
 func (f *Folder) Rewind(ctx context.Context, iteration int, tensors map[string]*tensor.Tensor) *Loaded {
 	return f.pushLoad(ctx, loadCall{
 		method: fmt.Sprint("Rewind to iteration ", iteration), subject: fmt.Sprint("checkpoint ", iteration),
-		tensors: tensors, invalid: f.checkOpen(),
+		tensors: tensors, isRewind: true,
 		choose: func(ctx context.Context, l *loading) error { return l.chooseByRewinding(ctx, iteration) },
 	})
 }
 
 // loadCall is what a caller asks for.
 type loadCall struct {
-	method  string // must be the same on all ranks
-	subject string // for the names of the ops
-	tensors map[string]*tensor.Tensor
-	after   []vars.Ref
-	invalid error
-	choose  func(context.Context, *loading) error
+	method   string // must be the same on all ranks
+	subject  string // for the names of the ops
+	tensors  map[string]*tensor.Tensor
+	after    []vars.Ref
+	isRewind bool
+	choose   func(context.Context, *loading) error
 }
 
 func fileLoad(path string, tensors map[string]*tensor.Tensor, after []vars.Ref) loadCall {
@@ -97,7 +95,7 @@ func fileLoad(path string, tensors map[string]*tensor.Tensor, after []vars.Ref) 
 	}
 }
 
-// pushLoad pushes three ops:
+// pushLoad pushes three ops, after that of awaitRoom:
 //
 //  1. "begin" does nothing. It fails for whatever is wrong on this rank, so that all ranks learn of that before any has
 //     loaded, and before a rewind has renamed a file.
@@ -107,18 +105,27 @@ func (q *opQueue) pushLoad(ctx context.Context, call loadCall) *Loaded {
 	l := &loading{sharedFolder: q.sharedFolder, result: new(Loaded)}
 	l.result.SetName("load of " + call.subject)
 	ctx, invalid := orBackground(ctx)
-	invalid = cmp.Or(invalid, q.sharded.check(call.tensors), call.invalid)
+	invalid = cmp.Or(invalid, q.sharded.check(call.tensors))
 	if invalid == nil {
 		l.tensors = maps.Clone(call.tensors)
 	}
 	covered := coverageOf(l.tensors)
 
-	access := append(covered.foresee(), vars.Overwrite(l.result))
+	// One rank's load may check its file while earlier ops still write the tensors. A rewind must not rename files that
+	// those may need, and several ranks must know beforehand if the engine will refuse the last op on one of them.
+	access := covered.readSlices()
+	if call.isRewind || q.ranks.size() > 1 {
+		access = covered.precede()
+	}
+	access = append(access, vars.Overwrite(l.result))
 	for _, v := range call.after {
 		access = append(access, vars.Read(v))
 	}
 
-	defer q.lockPushes(ctx, call.subject)()
+	q.awaitRoom(ctx, call.subject)
+	q.pushMu.Lock()
+	defer q.pushMu.Unlock()
+	invalid = cmp.Or(invalid, q.checkOpen())
 	q.pushLocked(ctx, ops.Op{Name: "begin to load " + call.subject, Invalid: invalid, Run: doNothing}, access...)
 
 	q.pushRoundsLocked(ctx, roundsOp{name: "check " + call.subject, outcome: l.result, run: func(ctx context.Context, fault error) error {

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/varflow/varflow/collective"
@@ -128,6 +129,23 @@ func TestALoadWaitsForItsDownloadAndNotForASaver(t *testing.T) {
 		must(modelstore.Save(r.dir, trained(2), 1))
 		requireOnly(t, r.dir, 2)
 		lastRequestEnds()
+		require.EqualValues(t, 1, r.weight(t))
+	})
+}
+
+func TestARewindRenamesNothingBeforeTheEarlierWritesToItsTensorsHaveEnded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, r := startRun(t, modelstore.FolderConfig{})
+		r.train(ctx, 1, 2)
+		require.NoError(t, r.Wait(ctx))
+		gate := vars.New("gate")
+		release := hold(ctx, r.e, gate)
+		modelstore.LoadInto(ctx, r.e, filepath.Join(r.dir, nameOf(2)), model{"w": r.w}, gate)
+		r.Rewind(ctx, 1, model{"w": r.w})
+		synctest.Wait()
+		assert.Equal(t, []string{nameOf(1), nameOf(2)}, namesIn(r.dir))
+		release()
+		require.NoError(t, r.e.WaitAll(ctx))
 		require.EqualValues(t, 1, r.weight(t))
 	})
 }

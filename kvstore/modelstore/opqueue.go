@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/internal/ctxkey"
@@ -21,6 +22,8 @@ type opQueue struct {
 
 	// pushMu is held while the ops of one call are pushed, so that those of another goroutine's cannot come between them.
 	pushMu sync.Mutex
+	// isClosed is set under pushMu, so a call is either refused or among those that Close waits for.
+	isClosed atomic.Bool
 
 	// backgroundDone is set by an op that gives up waiting for the other ranks, and is closed when the rounds that it has
 	// left running are over. order guards it.
@@ -31,7 +34,17 @@ type opQueue struct {
 	onIdle    func() // called when there are none
 }
 
-var errNilContext = errors.New("the context is nil")
+var (
+	errClosed     = errors.New("the Folder is closed")
+	errNilContext = errors.New("the context is nil")
+)
+
+func (q *opQueue) checkOpen() error {
+	if q.isClosed.Load() {
+		return errClosed
+	}
+	return nil
+}
 
 // orBackground makes a nil context a fault like any other, of which the other ranks are told. The engine would refuse
 // the op that tells them.
@@ -42,14 +55,12 @@ func orBackground(ctx context.Context) (context.Context, error) {
 	return ctx, nil
 }
 
-// lockPushes comes before the pushes of a call. It waits for room in the engine first, with an op that does nothing.
-// The pushes under the lock then never wait, so they cannot block an op that makes a call of its own.
-func (q *opQueue) lockPushes(ctx context.Context, subject string) (unlock func()) {
-	q.pusher.Push(ctxkey.Uncancellable(ctx), ops.Op{Name: "wait for room for " + subject, Run: doNothing})
-	q.pushMu.Lock()
-	return q.pushMu.Unlock
+// awaitRoom blocks while the engine is full, by pushing an op that does nothing. A call does that before it takes pushMu.
+func (q *opQueue) awaitRoom(ctx context.Context, subject string) {
+	q.pusher.Push(ctxkey.Uncancellable(ctx), ops.Op{Name: "admit " + subject, Run: doNothing})
 }
 
+// pushLocked never waits for room, for that would block an op that makes a call of its own, and so needs pushMu.
 func (q *opQueue) pushLocked(ctx context.Context, op ops.Op, access ...vars.Access) {
 	q.pusher.Push(ctxkey.OverLimit(ctx), op, access...)
 }

@@ -35,11 +35,14 @@ func (s *Saved) Path() string { return s.path }
 func (f *Folder) Save(ctx context.Context, c *Checkpoint, step ...vars.Ref) *Saved {
 	s, result := &saving{sharedFolder: f.sharedFolder, keep: f.keep}, new(Saved)
 	ctx, invalid := orBackground(ctx)
-	invalid = cmp.Or(invalid, s.collect(c, f.sharded), f.checkOpen())
+	invalid = cmp.Or(invalid, s.collect(c, f.sharded))
 	name := fmt.Sprint("checkpoint ", s.iteration)
 	result.SetName(name)
 
-	defer f.lockPushes(ctx, name)()
+	f.awaitRoom(ctx, name)
+	f.pushMu.Lock()
+	defer f.pushMu.Unlock()
+	invalid = cmp.Or(invalid, f.checkOpen())
 	slot := f.staging.nextSlot()
 	access := []vars.Access{vars.Overwrite(result), vars.Overwrite(slot)}
 	if invalid == nil {

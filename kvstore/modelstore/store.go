@@ -163,7 +163,7 @@ func (s *Store) restore(iteration int) error {
 func (s *Store) Rewind(ctx context.Context, iteration int) {
 	s.engine.Push(ctx, ops.Op{Name: fmt.Sprint("rewind to iteration ", iteration), Run: func(context.Context) error {
 		if err := s.restore(iteration); err != nil {
-			return dep.Refusal{Cause: err}
+			return dep.Refusal{Cause: err} // A plain error would fail the model's tensors.
 		}
 		s.mu.Lock()
 		defer s.mu.Unlock()

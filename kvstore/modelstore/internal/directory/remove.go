@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -67,7 +68,7 @@ func removeDiscarded(dir string, ids []string, inspect Inspect) (err error) {
 }
 
 // shardsInUse returns the IDs of the shards that files name, such as the user's copy of an index. It fails if it cannot
-// read a *.safetensors file. Other files that it cannot read, such as another user's log, are ignored.
+// read a file. But it ignores one that is forbidden to us and is not named *.safetensors, such as another user's log.
 func shardsInUse(dir string, inspect Inspect) (map[string]bool, error) {
 	defer lockFolder(dir)()
 	names, err := readNames(dir)
@@ -77,7 +78,8 @@ func shardsInUse(dir string, inspect Inspect) (map[string]bool, error) {
 			continue
 		}
 		header := inspect(filepath.Join(dir, name))
-		if header.Unreadable != nil && strings.HasSuffix(name, ".safetensors") {
+		isForeign := errors.Is(header.Unreadable, fs.ErrPermission) && !strings.HasSuffix(name, ".safetensors")
+		if header.Unreadable != nil && !isForeign {
 			return nil, fmt.Errorf("cannot tell which shards are in use: %w", header.Unreadable)
 		}
 		inUse[header.shardID()] = true

@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -28,6 +29,11 @@ func TestShardsStayWhileAFileThatMayNameThemCannotBeRead(t *testing.T) {
 	require.DirExists(t, filepath.Join(dir, shards))
 
 	delete(headers, "best.safetensors")
+	headers["other.safetensors.lock"] = Header{Unreadable: syscall.EIO}
+	sweep(dir, inspect)
+	require.DirExists(t, filepath.Join(dir, shards))
+
+	headers["other.safetensors.lock"] = Header{Unreadable: fs.ErrPermission}
 	sweep(dir, inspect)
 	names, err := readNames(dir)
 	require.NoError(t, err)
