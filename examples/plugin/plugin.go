@@ -153,9 +153,12 @@ func (e *end) Exchange(ctx context.Context, sends, recvs []backend.Message) erro
 // move needs no framing, since both ends know each message's length.
 func (e *end) move(ctx context.Context, l lane, buffers [][]byte) (err error) {
 	for i := 0; i < len(buffers) && err == nil; i++ {
-		if l.sending {
+		switch {
+		case len(buffers[i]) == 0:
+			// The peer does not wait for an empty message, and so may have left. Even a write of no bytes would then fail.
+		case l.sending:
 			_, err = e.data[l.peer].Write(buffers[i])
-		} else {
+		default:
 			_, err = io.ReadFull(e.data[l.peer], buffers[i])
 		}
 	}
