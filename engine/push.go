@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/varflow/varflow/internal/ctxkey"
 	"github.com/varflow/varflow/internal/dep"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
@@ -50,11 +51,9 @@ func (e *Engine) Free(ctx context.Context, v vars.Ref, release func()) {
 	e.push(ctx, &op, kindFree, nil, []vars.Access{vars.Overwrite(vars.Of(v))})
 }
 
-// pushAssignment pushes a Clear that also runs write. Its context has ended, which Clear ignores, so that it never
-// waits for room.
+// pushAssignment pushes a Clear that also runs write. It never waits for room.
 func (e *Engine) pushAssignment(name string, v *dep.Var, write func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	cancel()
+	ctx := ctxkey.OverLimit(context.Background())
 	op := ops.Op{Name: name, Run: func(context.Context) error {
 		write()
 		return nil

@@ -113,9 +113,11 @@ func (q *opQueue) pushLoad(ctx context.Context, call loadCall) *Loaded {
 
 	// One rank's load may check its file while earlier ops still write the tensors. A rewind must not rename files that
 	// those may need, and several ranks must know beforehand if the engine will refuse the last op on one of them.
-	access := covered.readSlices()
+	var access []vars.Access
 	if call.isRewind || q.ranks.size() > 1 {
 		access = covered.precede()
+	} else {
+		access = covered.readSlices()
 	}
 	access = append(access, vars.Overwrite(l.result))
 	for _, v := range call.after {

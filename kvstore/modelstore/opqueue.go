@@ -60,7 +60,7 @@ func (q *opQueue) awaitRoom(ctx context.Context, subject string) {
 	q.pusher.Push(ctxkey.Uncancellable(ctx), ops.Op{Name: "admit " + subject, Run: doNothing})
 }
 
-// pushLocked never waits for room, for that would block an op that makes a call of its own, and so needs pushMu.
+// pushLocked never waits for room. Waiting under pushMu would block any op that makes a call of its own.
 func (q *opQueue) pushLocked(ctx context.Context, op ops.Op, access ...vars.Access) {
 	q.pusher.Push(ctxkey.OverLimit(ctx), op, access...)
 }
