@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime"
 
+	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/internal/runq"
 )
 
@@ -14,6 +15,9 @@ import (
 // If ctx ends first, the ops not yet started fail with [ErrClosed], waits are released, and the error names the ops
 // still running. Calling Close again waits for those. Inside an op, Close returns [ErrDeadlock].
 func (e *Engine) Close(ctx context.Context) error {
+	if err := recording.Refuse(ctx, "Close"); err != nil {
+		return err
+	}
 	if e.frameOf(ctx).inside {
 		return fmt.Errorf("Close: %w", ErrDeadlock)
 	}

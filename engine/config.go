@@ -21,6 +21,10 @@ type Config struct {
 	// MaxPending is the number of unfinished ops at which Push blocks. 0 means 65536, and a negative value no limit.
 	MaxPending int
 
+	// MaxPendingBytes is a budget for the Bytes that ops state. Push blocks until its op's fit, or nothing else counts.
+	// 0 or a negative value means no limit.
+	MaxPendingBytes int64
+
 	// Logger receives panics, stall reports and misused callbacks. nil sends them to standard error.
 	Logger *zap.Logger
 

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
 )
@@ -19,6 +20,9 @@ type doCall struct {
 //
 // If ctx ends before its turn, Do returns, and the op fails in its turn like any whose context has ended.
 func (e *Engine) Do(ctx context.Context, fn func(ctx context.Context) error, access ...vars.Access) error {
+	if err := recording.Refuse(ctx, "Do"); err != nil {
+		return err
+	}
 	w := e.newWaiter()
 	defer e.putWaiter(w)
 	op := ops.Op{Name: "do", Run: fn}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/varflow/varflow/internal/ctxkey"
 	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
 )
@@ -41,6 +42,9 @@ func (e *Engine) Clear(ctx context.Context, v ...vars.Ref) {
 // Free calls release, which may be nil, after all earlier uses of v, failed or not. Any later use of v is a wrong push
 // that fails with [ErrFreed]. Free ignores cancellation, and works after Close. release must not push or wait.
 func (e *Engine) Free(ctx context.Context, v vars.Ref, release func()) {
+	if recording.Refuse(ctx, "Free") != nil {
+		return
+	}
 	op := ops.Op{Name: "free"}
 	if release != nil {
 		op.Run = func(context.Context) error {
@@ -65,6 +69,9 @@ func (e *Engine) pushAssignment(name string, v *dep.Var, write func()) {
 func (e *Engine) push(ctx context.Context, op *ops.Op, k kind, caller *waiter, access []vars.Access) (*record, uint64) {
 	if ctx == nil {
 		ctx, op.Invalid = context.Background(), errNilContext
+	}
+	if recording.Of(ctx) != nil && e.keep(ctx, *op, k, access) {
+		return nil, 0
 	}
 	ctx, from := e.enter(ctx)
 	var where *site

@@ -9,6 +9,7 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/recording"
 )
 
 // Scope is a group of ops that can be awaited apart from the rest, such as those of one request.
@@ -36,6 +37,9 @@ func (e *Engine) Scope(ctx context.Context) (context.Context, *Scope) {
 // If ctx ends first, the error wraps that of ctx and names the ops that hold the wait up. Inside one of the scope's own
 // ops, Wait returns [ErrDeadlock].
 func (s *Scope) Wait(ctx context.Context) error {
+	if err := recording.Refuse(ctx, "Scope.Wait"); err != nil {
+		return err
+	}
 	e := s.engine
 	b := blockage{from: e.frameOf(ctx), abort: e.abandoned, awaited: goal{scope: s}}
 	if s.contains(b.from.own) {

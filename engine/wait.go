@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/vars"
 )
 
@@ -25,6 +26,9 @@ type watch struct {
 //
 // If ctx ends first, the error wraps that of ctx and names the ops that hold the wait up.
 func (e *Engine) Wait(ctx context.Context, v ...vars.Ref) error {
+	if err := recording.Refuse(ctx, "Wait"); err != nil {
+		return err
+	}
 	w := e.newWaiter()
 	defer e.putWaiter(w)
 	for _, ref := range v {

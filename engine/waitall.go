@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/varflow/varflow/internal/cpu"
+	"github.com/varflow/varflow/internal/recording"
 )
 
 // WaitAll blocks until nothing is pending. It returns, joined in push order, the failures that no wait has returned
@@ -13,6 +14,9 @@ import (
 // If ctx ends first, the error wraps that of ctx and names the ops that hold the wait up, and the failures are kept
 // for a later wait. Inside an op, WaitAll returns [ErrDeadlock].
 func (e *Engine) WaitAll(ctx context.Context) error {
+	if err := recording.Refuse(ctx, "WaitAll"); err != nil {
+		return err
+	}
 	if e.frameOf(ctx).inside {
 		return fmt.Errorf("WaitAll: %w", ErrDeadlock)
 	}

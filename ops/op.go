@@ -34,6 +34,10 @@ type Op struct {
 	// Pool names the workers that run the op. "" is the default pool.
 	Pool string
 
+	// Bytes is the memory that the op takes for what it writes. It counts against the engine's MaxPendingBytes while
+	// the op is pending, and while a Free of a variable that it wrote is.
+	Bytes int64
+
 	// Always makes the op run even if an input failed or its context is done, like a deferred call. See [InputErr].
 	Always bool
 
