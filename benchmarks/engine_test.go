@@ -205,20 +205,14 @@ func BenchmarkGrowth(b *testing.B) {
 // BenchmarkPendingMemory gives the heap taken by each op that waits, with four accesses.
 func BenchmarkPendingMemory(b *testing.B) {
 	const n = 500_000
-	heap := func() float64 {
-		var m runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&m)
-		return float64(m.HeapAlloc)
-	}
 	onEngine(b, engine.Config{MaxPending: -1}, func(e *engine.Engine) {
 		var v [4]vars.Var
 		require.NoError(b, e.Do(ctx, func(ctx context.Context) error {
-			before := heap()
+			before := liveHeap()
 			for range n {
 				e.Push(ctx, empty, vars.Read(&v[0]), vars.Read(&v[1]), vars.Read(&v[2]), vars.Write(&v[3]))
 			}
-			b.ReportMetric((heap()-before)/n, "B/pending-op")
+			b.ReportMetric((liveHeap()-before)/n, "B/pending-op")
 			return nil
 		}, vars.Write(&v[0])))
 	})
