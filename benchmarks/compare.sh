@@ -18,8 +18,10 @@ build() {
 
 cxx=("${CXX:-g++}" -std=c++20 -O3 -DNDEBUG -pthread)
 read -ra starpu <<<"$(pkg-config --cflags --libs starpu-1.4 2>/dev/null || pkg-config --cflags --libs starpu-1.3 2>/dev/null || true)"
-build taskflow "install conda-forge's taskflow, and set TASKFLOW to its prefix" \
-	"${cxx[@]}" -I"${TASKFLOW:-${CONDA_PREFIX:-/usr}}/include" peers/taskflow.cc
+for name in taskflow taskflow_graph; do
+	build "$name" "install conda-forge's taskflow, and set TASKFLOW to its prefix" \
+		"${cxx[@]}" -I"${TASKFLOW:-${CONDA_PREFIX:-/usr}}/include" "peers/$name.cc"
+done
 build openmp "install g++" "${cxx[@]}" -fopenmp peers/openmp.cc
 build tbb "install libtbb-dev" "${cxx[@]}" peers/tbb.cc -ltbb
 build starpu "install libstarpu-dev and pkg-config" "${cxx[@]}" peers/starpu.cc "${starpu[@]}"

@@ -45,6 +45,11 @@ func TestCheckOrderCanFail(t *testing.T) {
 	require.ErrorContains(t, CheckOrder(s, Fan(), 1, 3), `op 1 of workload "fan" ran out of order`)
 }
 
+func TestCheckOrderSeesAnOpThatRunsTwice(t *testing.T) {
+	s := Scheduler{"twice", func(w Workload, _ int) (Runner, error) { return &backwards{ops: w.Ops, pushed: []int{0}}, nil }}
+	require.ErrorContains(t, CheckOrder(s, Chain(), 1, 1), "ran more often than it was pushed")
+}
+
 func TestMeasureRunsEveryOp(t *testing.T) {
 	var ran atomic.Int64
 	result, err := Measure(GoroutinePerOp(), Stencil().Doing(func() { ran.Add(1) }), 2, 1000)

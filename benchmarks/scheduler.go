@@ -31,32 +31,39 @@ func Schedulers() []Scheduler {
 // Engine is varflow's engine. The number of workers replaces that of cfg.
 func Engine(cfg engine.Config) Scheduler {
 	return Scheduler{"varflow", func(w Workload, workers int) (Runner, error) {
-		cfg := cfg
-		cfg.Workers = workers
-		e, err := engine.New(cfg)
+		r, err := startEngine(cfg, w, workers)
 		if err != nil {
 			return nil, err
 		}
-		r := &engineRunner{engine: e, ctx: context.Background()}
-		variables := make([]vars.Var, w.Vars())
-		for _, op := range w.Ops {
-			p := push{run: func(context.Context) error { return nil }}
-			if run := op.Run; run != nil {
-				p.run = func(context.Context) error {
-					run()
-					return nil
-				}
-			}
-			for _, v := range op.Reads {
-				p.access = append(p.access, vars.Read(&variables[v]))
-			}
-			for _, v := range op.Writes {
-				p.access = append(p.access, vars.Write(&variables[v]))
-			}
-			r.pushes = append(r.pushes, p)
-		}
 		return r, nil
 	}}
+}
+
+func startEngine(cfg engine.Config, w Workload, workers int) (*engineRunner, error) {
+	cfg.Workers = workers
+	e, err := engine.New(cfg)
+	if err != nil {
+		return nil, err
+	}
+	r := &engineRunner{engine: e, ctx: context.Background()}
+	variables := make([]vars.Var, w.Vars())
+	for _, op := range w.Ops {
+		p := push{run: func(context.Context) error { return nil }}
+		if run := op.Run; run != nil {
+			p.run = func(context.Context) error {
+				run()
+				return nil
+			}
+		}
+		for _, v := range op.Reads {
+			p.access = append(p.access, vars.Read(&variables[v]))
+		}
+		for _, v := range op.Writes {
+			p.access = append(p.access, vars.Write(&variables[v]))
+		}
+		r.pushes = append(r.pushes, p)
+	}
+	return r, nil
 }
 
 type engineRunner struct {

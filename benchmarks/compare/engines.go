@@ -23,6 +23,8 @@ type side struct {
 }
 
 const (
+	varflowRow = "varflow"
+	metgColumn = "METG, µs"
 	taskflow   = "Taskflow"
 	checkedOps = 20_000
 	// A trip costs several times what an op in a stream does.
@@ -86,19 +88,29 @@ func compareEngines(ctx context.Context, o options) error {
 				t.add(s.name, w.Name, ns)
 			}
 		}
-		for _, s := range sides {
-			metg, err := s.metg(o.workers)
-			if err != nil {
-				return fmt.Errorf("%s: %w", s.name, err)
-			}
-			t.add(s.name, "METG, µs", metg)
+		if err := addMETG(t, sides, o.workers); err != nil {
+			return err
 		}
 	}
 	if err := t.write(filepath.Join(o.out, "engine")); err != nil {
 		return err
 	}
-	if ratio := meanRatio(t, taskflow, "varflow"); !math.IsNaN(ratio) {
-		fmt.Printf("Over the five throughput workloads, varflow is %.2f times as fast as Taskflow (geometric mean).\n\n", ratio)
+	if ratios := throughputRatios(t, taskflow, varflowRow); !slices.ContainsFunc(ratios, math.IsNaN) {
+		least := slices.Min(ratios)
+		fmt.Printf("Over the five throughput workloads, varflow is %.2f times as fast as Taskflow (geometric mean).\n", stat.GeometricMean(ratios, nil))
+		fmt.Printf("The least ratio is %.2f, on %s.\n\n", least, throughputWorkloads()[slices.Index(ratios, least)].Name)
+	}
+	return nil
+}
+
+// addMETG adds one sample of each side's METG to t.
+func addMETG(t *table, sides []side, workers int) error {
+	for _, s := range sides {
+		metg, err := s.metg(workers)
+		if err != nil {
+			return fmt.Errorf("%s: %w", s.name, err)
+		}
+		t.add(s.name, metgColumn, metg)
 	}
 	return nil
 }
@@ -122,12 +134,16 @@ func (s side) metg(workers int) (float64, error) {
 	return float64(metg) / float64(time.Microsecond), err
 }
 
-func meanRatio(t *table, slower, faster string) float64 {
-	var ratios []float64
-	for _, w := range benchmarks.Standard() {
-		if !w.Trip {
-			ratios = append(ratios, t.median(slower, w.Name)/t.median(faster, w.Name))
-		}
+// throughputWorkloads returns the five standard workloads that wait only at the end.
+func throughputWorkloads() []benchmarks.Workload {
+	return slices.DeleteFunc(benchmarks.Standard(), func(w benchmarks.Workload) bool { return w.Trip })
+}
+
+// throughputRatios returns one row's medians over another's, for each throughput workload. They are NaN if a row is
+// missing.
+func throughputRatios(t *table, slower, faster string) (ratios []float64) {
+	for _, w := range throughputWorkloads() {
+		ratios = append(ratios, t.median(slower, w.Name)/t.median(faster, w.Name))
 	}
-	return stat.GeometricMean(ratios, nil)
+	return ratios
 }

@@ -1,4 +1,5 @@
-// What the C++ drivers share. Each defines a class with push and wait, and passes it to drive.
+// What the C++ drivers share. Each defines a class with push and wait, and passes it to drive, or passes a whole run
+// to report.
 //
 // Standard input holds: workers, ops to run, length of an op in ns, check (0 or 1), trip (0 or 1), variables, and the
 // number of distinct ops; then for each op its reads and its writes, each as a count and that many variables.
@@ -82,26 +83,32 @@ inline void read_job() {
 	job.steps = job.length * steps / best;
 }
 
-// drive runs the job twice, and reports the second time.
-template <class Runner> void drive(Runner& runner) {
+// report calls run, which runs the whole job, twice, and reports the second time.
+template <class F> void report(F run) {
 	double elapsed = 0;
-	for (int run = 0; run < 2; run++) {
+	for (int i = 0; i < 2; i++) {
 		std::fill(job.values.begin(), job.values.end(), 0);
-		elapsed = nanoseconds([&] {
-			size_t next = 0;
-			for (long id = 0; id < job.count; id++) {
-				runner.push(id, job.ops[next]);
-				if (++next == job.ops.size()) next = 0;
-				if (job.trip) runner.wait();
-			}
-			runner.wait();
-		});
+		std::fill(job.seen.begin(), job.seen.end(), 0);
+		elapsed = nanoseconds(run);
 	}
 	if (job.check) {
 		std::cout << std::accumulate(job.seen.begin(), job.seen.end(), uint64_t{0}) << "\n";
 	} else {
 		std::cout << elapsed / job.count << "\n";
 	}
+}
+
+// drive reports on a runner that is pushed the job's ops one by one.
+template <class Runner> void drive(Runner& runner) {
+	report([&] {
+		size_t next = 0;
+		for (long id = 0; id < job.count; id++) {
+			runner.push(id, job.ops[next]);
+			if (++next == job.ops.size()) next = 0;
+			if (job.trip) runner.wait();
+		}
+		runner.wait();
+	});
 }
 
 // Tracker finds each op's predecessors, for the peers that take tasks and not variables.

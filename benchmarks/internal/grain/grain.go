@@ -3,6 +3,7 @@ package grain
 import (
 	"math"
 	"runtime"
+	"slices"
 	"time"
 )
 
@@ -74,4 +75,9 @@ func Mix(id int, values []uint64, reads, writes []int) uint64 {
 		values[v] = h
 	}
 	return h
+}
+
+// Cycle returns ops, which must not be empty, cut or repeated to a length of n.
+func Cycle[Op any](ops []Op, n int) []Op {
+	return slices.Repeat(ops, (n+len(ops)-1)/len(ops))[:n]
 }
