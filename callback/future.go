@@ -3,6 +3,8 @@ package callback
 import (
 	"context"
 	"sync"
+
+	"github.com/varflow/varflow/internal/recording"
 )
 
 // Future is a [Done] that can be awaited: pass its Done method as the callback, and call Wait.
@@ -24,6 +26,9 @@ func (f *Future) Done(err error) {
 
 // Wait returns the outcome once it is known, or the cause of ctx if that ends first.
 func (f *Future) Wait(ctx context.Context) error {
+	if err := recording.Refuse(ctx, "Future.Wait"); err != nil {
+		return err
+	}
 	select {
 	case <-f.channel():
 	case <-ctx.Done():

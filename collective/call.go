@@ -4,10 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+
+	"github.com/varflow/varflow/internal/recording"
 )
 
-// do runs one collective.
-func (g *Group) do(ctx context.Context, call func() error) error {
+// do runs one collective, for the method with this name.
+func (g *Group) do(ctx context.Context, method string, call func() error) error {
+	if err := recording.Refuse(ctx, method); err != nil {
+		return err
+	}
 	if !g.users.CompareAndSwap(0, inCollective) {
 		return errOverlap
 	}

@@ -11,7 +11,7 @@ import (
 // AllGather joins the ranks' src, in rank order, in every rank's dst. The parts may differ in length and be empty, and
 // add up to the length of dst. In place, src is this rank's part of dst.
 func (g *Group) AllGather(ctx context.Context, dst, src tensor.Buffer) error {
-	return g.do(ctx, func() error {
+	return g.do(ctx, "Group.AllGather", func() error {
 		h := describe(kindAllGather, dst, src, Sum)
 		if err := g.agree(ctx, h, src.Bytes()); err != nil {
 			return err

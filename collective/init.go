@@ -13,6 +13,7 @@ import (
 	"github.com/varflow/varflow/collective/local"
 	_ "github.com/varflow/varflow/collective/shm" // registers itself
 	"github.com/varflow/varflow/internal/launcher"
+	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -21,6 +22,9 @@ import (
 //
 // A process calls it once, and closes the group before it exits.
 func Init(ctx context.Context, cfg Config) (*Group, error) {
+	if err := recording.Refuse(ctx, "collective.Init"); err != nil {
+		return nil, err
+	}
 	g, err := join(ctx, cfg)
 	if err != nil {
 		return nil, fmt.Errorf("collective: %w", err)

@@ -20,7 +20,7 @@ const (
 // AllReduce combines the ranks' src element by element, and leaves the result in every rank's dst, which may be src.
 // It fails with [ErrMismatch] if the dtype has no arithmetic.
 func (g *Group) AllReduce(ctx context.Context, dst, src tensor.Buffer, op ReduceOp) error {
-	return g.do(ctx, func() error {
+	return g.do(ctx, "Group.AllReduce", func() error {
 		if kernel.Shifted(dst.Bytes(), src.Bytes()) {
 			src = clone(src)
 		}
@@ -50,7 +50,7 @@ func (g *Group) AllReduce(ctx context.Context, dst, src tensor.Buffer, op Reduce
 // The length of dst is that of this rank's part. Parts may differ and be empty, and add up to the length of src.
 // In place, dst is this rank's part of src.
 func (g *Group) ReduceScatter(ctx context.Context, dst, src tensor.Buffer, op ReduceOp) error {
-	return g.do(ctx, func() error {
+	return g.do(ctx, "Group.ReduceScatter", func() error {
 		h := describe(kindReduceScatter, dst, src, op)
 		if err := g.agree(ctx, h, src.Bytes()); err != nil {
 			return err

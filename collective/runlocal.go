@@ -10,6 +10,7 @@ import (
 
 	"github.com/varflow/varflow/collective/local"
 	"github.com/varflow/varflow/internal/guard"
+	"github.com/varflow/varflow/internal/recording"
 )
 
 // maxLocalRanks bounds the n² lanes of a group in one process.
@@ -20,6 +21,9 @@ const maxLocalRanks = 4096
 // When a rank returns or panics, its group and all that were split from it are closed, so the others cannot hang
 // waiting for it. The result joins the ranks' errors, those that began on a rank before those that it heard from others.
 func RunLocal(ctx context.Context, n int, rank func(ctx context.Context, g *Group) error) error {
+	if err := recording.Refuse(ctx, "collective.RunLocal"); err != nil {
+		return err
+	}
 	if n < 1 || n > maxLocalRanks {
 		return fmt.Errorf("collective: %d ranks: want 1 to %d", n, maxLocalRanks)
 	}

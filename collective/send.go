@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -21,6 +22,9 @@ const sendPieceBytes = 4 << 20
 // Calls of Send and Recv may overlap each other, one in each direction for each peer, but not a collective, and a
 // message must be received before its receiver's next collective. A lost peer fails only the calls that name it.
 func (g *Group) Send(ctx context.Context, buf tensor.Buffer, to int) error {
+	if err := recording.Refuse(ctx, "Group.Send"); err != nil {
+		return err
+	}
 	return g.onLane(ctx, to, 0, func(e *envelope) error {
 		h := header{kind: kindSend, dtype: buf.DType(), src: buf.Len()}
 		h.put(e.header[:])
@@ -37,12 +41,22 @@ func (g *Group) Send(ctx context.Context, buf tensor.Buffer, to int) error {
 // Recv fills buf with the next message from another rank. A message of another dtype or length is dropped, and Recv
 // fails with [ErrMismatch].
 func (g *Group) Recv(ctx context.Context, buf tensor.Buffer, from int) error {
-	return g.RecvFunc(ctx, from, func(tensor.DType, int) (tensor.Buffer, error) { return buf, nil })
+	if err := recording.Refuse(ctx, "Group.Recv"); err != nil {
+		return err
+	}
+	return g.recvFunc(ctx, from, func(tensor.DType, int) (tensor.Buffer, error) { return buf, nil })
 }
 
 // RecvFunc is Recv for a message whose size is not known. Once the message has come, place is told its dtype and
 // length, and returns the buffer for it. If place fails, the message is dropped and RecvFunc returns that error.
 func (g *Group) RecvFunc(ctx context.Context, from int, place func(dtype tensor.DType, n int) (tensor.Buffer, error)) error {
+	if err := recording.Refuse(ctx, "Group.RecvFunc"); err != nil {
+		return err
+	}
+	return g.recvFunc(ctx, from, place)
+}
+
+func (g *Group) recvFunc(ctx context.Context, from int, place func(dtype tensor.DType, n int) (tensor.Buffer, error)) error {
 	return g.onLane(ctx, from, 1, func(e *envelope) error {
 		e.messages = append(e.messages, backend.Message{Peer: from, Data: e.header[:]})
 		if err := g.backend.Exchange(ctx, nil, e.messages); err != nil {

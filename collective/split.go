@@ -16,20 +16,20 @@ import (
 // then of their ranks. A negative key stands for the caller's rank. A rank with a negative color joins no group, and
 // gets nil. All ranks call it, and each closes the group that it gets.
 func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
-	return g.split(ctx, kindSplit, color, key)
+	return g.split(ctx, "Group.Split", kindSplit, color, key)
 }
 
 // Duplicate returns a group of the same ranks whose calls are independent of this one's, for a library to use in
 // private. It is aborted and closed with this group. All ranks call it.
 func (g *Group) Duplicate(ctx context.Context) (*Group, error) {
-	return g.split(ctx, kindDuplicate, 0, -1)
+	return g.split(ctx, "Group.Duplicate", kindDuplicate, 0, -1)
 }
 
-func (g *Group) split(ctx context.Context, k kind, color, key int) (child *Group, err error) {
-	if key < 0 {
-		key = g.rank
-	}
-	err = g.do(ctx, func() error {
+func (g *Group) split(ctx context.Context, method string, k kind, color, key int) (child *Group, err error) {
+	err = g.do(ctx, method, func() error {
+		if key < 0 {
+			key = g.rank
+		}
 		host := binary.LittleEndian.AppendUint64(nil, g.host)
 		if err := g.agree(ctx, header{kind: k, src: color, dst: key}, host); err != nil {
 			return err

@@ -7,11 +7,16 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+
+	"github.com/varflow/varflow/internal/recording"
 )
 
 // Reconnect implements Split for a transport that has none. It opens the new group from nothing, as the first was
 // opened, with the start-up bytes going through parent. It keeps job's settings, and fills in Rank, Size and Swap.
 func Reconnect(ctx context.Context, parent Backend, ranks []int, job Job, open Factory) (Backend, error) {
+	if err := recording.Refuse(ctx, "backend.Reconnect"); err != nil {
+		return nil, err
+	}
 	if len(ranks) == 0 {
 		return nil, nil
 	}
@@ -80,6 +85,9 @@ func swapAmong(b Backend, ranks []int) func(context.Context, []byte) ([][]byte, 
 		return b.Exchange(ctx, sends, recvs)
 	}
 	return func(ctx context.Context, mine []byte) ([][]byte, error) {
+		if err := recording.Refuse(ctx, "Job.Swap"); err != nil {
+			return nil, err
+		}
 		all := slices.Collect(slices.Chunk(make([]byte, 8*len(ranks)), 8))
 		if err := exchange(ctx, binary.LittleEndian.AppendUint64(nil, uint64(len(mine))), all); err != nil {
 			return nil, err

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/recording"
 )
 
 // opening holds the ends of the groups that are being opened, by number.
@@ -19,6 +20,9 @@ var (
 
 // Open is a backend.Factory, for code that takes one. Its ranks must be goroutines of this process.
 func Open(ctx context.Context, job backend.Job) (backend.Backend, error) {
+	if err := recording.Refuse(ctx, "local.Open"); err != nil {
+		return nil, err
+	}
 	var name string
 	if job.Rank == 0 {
 		name = fmt.Sprint(os.Getpid(), " ", opened.Add(1))

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/recording"
 )
 
 // card is what a rank tells the others at the start.
@@ -25,6 +26,9 @@ type card struct {
 
 // Open is the back end's factory. It fails on all ranks or on none, so that they can fall back on another together.
 func Open(ctx context.Context, job backend.Job) (backend.Backend, error) {
+	if err := recording.Refuse(ctx, "shm.Open"); err != nil {
+		return nil, err
+	}
 	return open(ctx, job, false)
 }
 

@@ -8,9 +8,15 @@ import (
 	"fmt"
 
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/recording"
 )
 
 // Open is the back end's factory. It fails on this system.
-func Open(context.Context, backend.Job) (backend.Backend, error) { return nil, probe() }
+func Open(ctx context.Context, _ backend.Job) (backend.Backend, error) {
+	if err := recording.Refuse(ctx, "shm.Open"); err != nil {
+		return nil, err
+	}
+	return nil, probe()
+}
 
 func probe() error { return fmt.Errorf("shm needs Linux: %w", errors.ErrUnsupported) }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/recording"
 )
 
 // Meeting is the ranks of a job, connected to rank 0 while they start.
@@ -23,6 +24,9 @@ const rosterDelay = 50 * time.Millisecond
 // Meet has rank 0 listen at address, a host and a port, and the others connect to it. They may start in any order.
 // It returns when all have come. If ctx ends first, the error lists the absent ranks. It ignores job.Swap.
 func Meet(ctx context.Context, address string, job backend.Job) (*Meeting, error) {
+	if err := recording.Refuse(ctx, "tcp.Meet"); err != nil {
+		return nil, err
+	}
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {
 		return nil, fmt.Errorf("the meeting point: %w", err)
@@ -112,6 +116,9 @@ func (m *Meeting) Host() string { return m.host }
 
 // Swap is a Job.Swap.
 func (m *Meeting) Swap(ctx context.Context, mine []byte) (all [][]byte, err error) {
+	if err := recording.Refuse(ctx, "Meeting.Swap"); err != nil {
+		return nil, err
+	}
 	if len(mine) > backend.MaxSwapBytes {
 		return nil, m.fail(fmt.Errorf("rank %d has %d bytes of start-up data: the limit is %d", m.rank, len(mine), backend.MaxSwapBytes))
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/recording"
 )
 
 func init() { backend.Register("tcp", backend.Driver{Open: Open}) }
@@ -23,6 +24,9 @@ const (
 
 // Open is the back end's factory. Each rank listens at job.Host on a free port, and connects to the ranks below it.
 func Open(ctx context.Context, job backend.Job) (backend.Backend, error) {
+	if err := recording.Refuse(ctx, "tcp.Open"); err != nil {
+		return nil, err
+	}
 	job.PeerTimeout = cmp.Or(job.PeerTimeout, backend.DefaultPeerTimeout)
 	if err := needSecret(job.Network, job.Host); err != nil {
 		return nil, err

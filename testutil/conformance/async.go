@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/varflow/varflow/callback"
+	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
@@ -47,6 +48,9 @@ func AsyncCases() []AsyncCase {
 
 // Run runs the case, and then looks for leaks.
 func (a AsyncCase) Run(ctx context.Context, op AsyncOp, opts Options) error {
+	if err := recording.Refuse(ctx, "AsyncCase.Run"); err != nil {
+		return err
+	}
 	c := &check{Options: opts, name: "async/" + a.Name, ctx: ctx, rank: -1}
 	return Case{Name: c.name}.withoutLeaks(opts, func() error { return c.watch(func() { a.run(c, op) }) })
 }

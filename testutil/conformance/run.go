@@ -13,11 +13,15 @@ import (
 
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/collective/local"
+	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/testutil/internal/blame"
 )
 
 // RunRank runs the case as one rank of a new group, which it opens with open and closes. All ranks call it.
 func (c Case) RunRank(ctx context.Context, open backend.Factory, job backend.Job, opts Options) error {
+	if err := recording.Refuse(ctx, "Case.RunRank"); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	k := &check{Options: opts, name: c.Name, ctx: ctx, rank: job.Rank, size: job.Size}
@@ -44,6 +48,9 @@ func (c Case) RunRank(ctx context.Context, open backend.Factory, job backend.Job
 // Run runs the case on size goroutines, and then looks for leaks. Nothing else in the process may start goroutines or
 // open files meanwhile.
 func (c Case) Run(ctx context.Context, open backend.Factory, size int, opts Options) error {
+	if err := recording.Refuse(ctx, "Case.Run"); err != nil {
+		return err
+	}
 	return c.withoutLeaks(opts, func() error {
 		errs := make([]error, size)
 		var ranks sync.WaitGroup
@@ -60,6 +67,9 @@ func (c Case) Run(ctx context.Context, open backend.Factory, size int, opts Opti
 
 // RunIn runs the case on a split of a job that is already running. All ranks call it, and all get the same result.
 func (c Case) RunIn(ctx context.Context, world backend.Backend, opts Options) error {
+	if err := recording.Refuse(ctx, "Case.RunIn"); err != nil {
+		return err
+	}
 	split := func(ctx context.Context, job backend.Job) (backend.Backend, error) {
 		return world.Split(ctx, everyone(job.Size))
 	}

@@ -1,0 +1,2 @@
+// Package replaytest helps tests show that replaying a call is the same as making it again.
+package replaytest
