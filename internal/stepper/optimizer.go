@@ -67,21 +67,42 @@ func New(algorithm Algorithm, settings Settings) Handle {
 
 // Key returns the state of a key, and makes it to fit weights if there is none.
 func (o *Optimizer) Key(name string, weights *tensor.Tensor) (*Key, error) {
+	k, settings, err := o.find(name, weights)
+	if err != nil {
+		return nil, err
+	}
+	if k == nil {
+		k = o.addKey(name, settings, weights)
+	}
+	return k, o.checkFit(k, weights)
+}
+
+// CheckKey returns the error that Key would, and makes no state.
+func (o *Optimizer) CheckKey(name string, weights *tensor.Tensor) error {
+	k, _, err := o.find(name, weights)
+	if k == nil {
+		return err
+	}
+	return o.checkFit(k, weights)
+}
+
+// find returns the state of a key, or if there is none, the settings to make it with.
+func (o *Optimizer) find(name string, weights *tensor.Tensor) (*Key, KeySettings, error) {
 	if weights == nil || !weights.DType().IsFloat() {
-		return nil, fmt.Errorf("key %q: the weights are %v: want floats of 16, 32 or 64 bits", name, weights)
+		return nil, KeySettings{}, fmt.Errorf("key %q: the weights are %v: want floats of 16, 32 or 64 bits", name, weights)
 	}
 	o.mu.Lock()
 	k := o.keys[name]
 	o.mu.Unlock()
-	if k == nil {
-		// The user's ForKey is called without the lock.
-		settings, err := o.ForKey(name)
-		if err != nil {
-			return nil, fmt.Errorf("key %q: %w", name, err)
-		}
-		k = o.addKey(name, settings, weights)
+	if k != nil {
+		return k, k.KeySettings, nil
 	}
-	return k, o.checkFit(k, weights)
+	// The user's ForKey is called without the lock.
+	settings, err := o.ForKey(name)
+	if err != nil {
+		return nil, KeySettings{}, fmt.Errorf("key %q: %w", name, err)
+	}
+	return nil, settings, nil
 }
 
 func (o *Optimizer) addKey(name string, settings KeySettings, weights *tensor.Tensor) *Key {

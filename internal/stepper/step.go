@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
@@ -33,6 +34,10 @@ type Step struct {
 
 // Step pushes an op that reads grad, and updates weights and the state of key.
 func (o *Optimizer) Step(ctx context.Context, p ops.Pusher, key string, weights, grad *tensor.Tensor) {
+	// The rate and the key's state are those of the moment. The first test saves an ordinary step an allocation.
+	if recording.Of(ctx) != nil && ops.AtReplay(ctx, func(ctx context.Context) { o.Step(ctx, p, key, weights, grad) }) {
+		return
+	}
 	k, invalid := o.keyToStep(key, weights, grad)
 	access := append(make([]vars.Access, 0, 8), vars.Read(grad), vars.Update(weights))
 	access, rate := o.Rate.ForOp(access)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/internal/stepper"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
@@ -56,14 +57,19 @@ func (o *Optimizer) Step(ctx context.Context, p ops.Pusher, key string, weights,
 
 // Update takes one step at once, which makes an Optimizer a kvstore.Updater. The caller must have the use of both
 // tensors, and no other step of key may be under way or pending. The gradient comes first here, as an
-// Updater has it, and last in Step.
+// Updater has it, and last in Step. It pushes nothing, so it cannot be recorded.
 func (o *Optimizer) Update(ctx context.Context, key string, grad, weights *tensor.Tensor) error {
+	if err := recording.Refuse(ctx, "Optimizer.Update"); err != nil {
+		return err
+	}
 	return stepper.Of(o).Update(ctx, key, weights, grad)
 }
 
 // SetLearningRate changes the rate for the calls of Step and Update that follow. The rate is then part of the state:
 // it is in horovod.State and in a kvstore's snapshot, and BroadcastState sends it. Restoring it counts as setting it,
 // at that place in push order.
+//
+// A recorded Step takes the rate that holds when it is replayed. SetLearningRate itself is never recorded.
 func (o *Optimizer) SetLearningRate(rate float64) error {
 	if err := stepper.CheckRate(rate); err != nil {
 		return err
