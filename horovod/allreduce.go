@@ -6,6 +6,7 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )
@@ -34,6 +35,9 @@ func (s *Session) GroupedAllReduce(ctx context.Context, name string, dsts, srcs 
 //
 // If ctx has ended, the use fails on all ranks. Once this rank has contributed, ctx no longer matters.
 func (s *Session) AllReduceBuffers(ctx context.Context, name string, buffers []tensor.Buffer, op collective.ReduceOp, opts ...Option) error {
+	if err := recording.Refuse(ctx, "Session.AllReduceBuffers"); err != nil {
+		return err
+	}
 	v := vars.New(name)
 	tensors := make([]*tensor.Tensor, len(buffers))
 	for i, b := range buffers {

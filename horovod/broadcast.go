@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/gob"
 
+	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -32,6 +33,10 @@ func (s *Session) setRoot(r *request, root int) bool {
 // exported fields arrive, and a value that gob refuses fails the call on all ranks.
 func BroadcastValue[T any](ctx context.Context, s *Session, name string, value T, root int) (T, error) {
 	type box struct{ Value T } // so that a nil pointer or map can travel
+	var got box
+	if err := recording.Refuse(ctx, "horovod.BroadcastValue"); err != nil {
+		return got.Value, err
+	}
 	var encoded bytes.Buffer
 	r := newRequest(newSignature(kindValue, tensor.New[uint8](0)), nil)
 	if s.setRoot(r, root) {
@@ -40,7 +45,6 @@ func BroadcastValue[T any](ctx context.Context, s *Session, name string, value T
 	r.output, r.srcs = new(Output), []*tensor.Tensor{tensor.Wrap(encoded.Bytes())}
 	s.push(ctx, name, r)
 
-	var got box
 	err := s.engine.Wait(ctx, r.output)
 	if err == nil {
 		err = gob.NewDecoder(bytes.NewReader(r.output.Tensor().Buffer().Bytes())).Decode(&got)

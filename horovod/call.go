@@ -10,6 +10,7 @@ import (
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/horovod/internal/match"
+	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
@@ -71,6 +72,9 @@ func shownName(name string) string { return strings.TrimPrefix(name, internalMar
 // push pushes the op of a request. The op is an Always op, so that it can tell the other ranks of a failed input, and
 // has an OnComplete to tell them if the engine refuses it.
 func (s *Session) push(ctx context.Context, name string, r *request) {
+	if recording.Of(ctx) != nil && s.pushAtReplay(ctx, name, r) {
+		return
+	}
 	op := ops.Op{Name: r.kind.String() + " " + shownName(name), Always: true, Priority: r.priority, OnComplete: r.ended}
 	var c *call
 	if len(name) > maxNameBytes || name == match.JoinName {
@@ -104,6 +108,16 @@ func (s *Session) push(ctx context.Context, name string, r *request) {
 		access = append(access, vars.Read(v))
 	}
 	s.engine.Push(ctx, op, access...)
+}
+
+// pushAtReplay records a request, so that each replay is a new use of the name. A request holds its own copies of the
+// caller's slices, and nothing changes those, so the replays can share them. The requests that have callbacks never come
+// here: they belong to calls that block, and to an Optimizer, which makes new ones at each replay.
+func (s *Session) pushAtReplay(ctx context.Context, name string, r *request) bool {
+	return ops.AtReplay(ctx, func(ctx context.Context) {
+		use := *r
+		s.push(ctx, name, &use)
+	})
 }
 
 // reporting returns a callback that gives the outcome to the request's report, if it has one, and otherwise to done.

@@ -13,6 +13,7 @@ import (
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/horovod/internal/match"
 	"github.com/varflow/varflow/internal/ctxkey"
+	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -46,6 +47,9 @@ type progress struct{ updates, calls int64 }
 // A join never times out. If ctx ends first, the rank stays joined, and Join may be called again, before any other call
 // of the session, to get the result of that same join.
 func (s *Session) Join(ctx context.Context) (newest int, err error) {
+	if err := recording.Refuse(ctx, "Session.Join"); err != nil {
+		return 0, err
+	}
 	for _, o := range s.optimizersToFlush() {
 		o.Flush(ctxkey.Uncancellable(ctx))
 	}

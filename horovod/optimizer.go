@@ -12,7 +12,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/internal/stepper"
+	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/ops/optim"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
@@ -136,6 +138,9 @@ func (o *Optimizer) steps(name string) bool {
 //
 // If ctx ends before this rank has contributed every gradient, the step fails on all ranks. After that it completes.
 func (o *Optimizer) Step(ctx context.Context) {
+	if ops.AtReplay(ctx, o.Step) {
+		return
+	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.waiting == nil {
@@ -178,6 +183,9 @@ func (o *Optimizer) warnOfUnwritten() {
 // Flush steps now on the passes that wait for more, as at the end of an epoch. It does nothing if none does.
 // The next call of Step begins a new count of Passes. [Session.Join] flushes too.
 func (o *Optimizer) Flush(ctx context.Context) {
+	if ops.AtReplay(ctx, o.Flush) {
+		return
+	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.waiting != nil {
@@ -196,6 +204,9 @@ func (o *Optimizer) flushLocked(ctx context.Context) {
 // Wait waits for the latest update, and returns the reasons why it failed, if it did. Each cause is given once, with
 // the number of gradients that it hit. The failures of earlier updates are left to the engine's WaitAll.
 func (o *Optimizer) Wait(ctx context.Context) error {
+	if err := recording.Refuse(ctx, "Optimizer.Wait"); err != nil {
+		return err
+	}
 	refs := []vars.Ref{o.outcome, o.scale}
 	for _, s := range o.slots {
 		refs = append(refs, s.value)

@@ -14,6 +14,7 @@ import (
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/horovod/internal/match"
+	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -58,6 +59,9 @@ const protocol = 2
 // New starts a session. All ranks of g call it. The session does not use g afterwards, but ends if g is closed or
 // aborted.
 func New(ctx context.Context, e *engine.Engine, g *collective.Group, cfg Config) (*Session, error) {
+	if err := recording.Refuse(ctx, "horovod.New"); err != nil {
+		return nil, err
+	}
 	if e == nil || g == nil {
 		return nil, errors.New("horovod: New needs an engine and a group")
 	}
@@ -149,6 +153,9 @@ func (s *Session) Err() error {
 //
 // If ctx ends first, the calls that are left fail, and the error names them.
 func (s *Session) Close(ctx context.Context) error {
+	if err := recording.Refuse(ctx, "Session.Close"); err != nil {
+		return err
+	}
 	err := s.leave(ctx)
 	return errors.Join(err, s.timeline.close(ctx))
 }

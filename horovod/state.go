@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 
 	"github.com/varflow/varflow/internal/ctxkey"
+	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/internal/stepper"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/ops/optim"
@@ -87,9 +89,17 @@ func (s *Session) BroadcastParameters(ctx context.Context, params []Parameter, r
 //
 // It makes the state that o lacks, except for the parameters that [NewOptimizer] has found to be frozen or tied to
 // another, and that still are. So with those, all ranks call it after NewOptimizer, or all before.
+//
+// When it is recorded, it returns what is wrong with its arguments then. An error that only a replay finds goes to the
+// engine's WaitAll.
 func (s *Session) BroadcastState(ctx context.Context, o *optim.Optimizer, params []Parameter, root int) error {
 	if o == nil {
 		return fmt.Errorf("horovod: BroadcastState: %w", errNoOptimizer)
+	}
+	if recording.Of(ctx) != nil {
+		if err := checkState(stepper.Of(o), params); err != nil || s.broadcastStateAtReplay(ctx, o, params, root) {
+			return err
+		}
 	}
 	params = withState(stepper.Of(o), params)
 	states := make([][]*tensor.Tensor, len(params))
@@ -108,6 +118,26 @@ func (s *Session) BroadcastState(ctx context.Context, o *optim.Optimizer, params
 		s.broadcastShared(ctx, stepper.Of(o), params, root)
 	}
 	return nil
+}
+
+// checkState returns the error of BroadcastState, and makes no state.
+func checkState(local *stepper.Optimizer, params []Parameter) error {
+	for _, p := range withState(local, params) {
+		if err := local.CheckKey(p.Name, p.Value); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// broadcastStateAtReplay has each replay look the state up again, since a Reset gives a parameter new tensors.
+func (s *Session) broadcastStateAtReplay(ctx context.Context, o *optim.Optimizer, params []Parameter, root int) bool {
+	kept := slices.Clone(params)
+	return ops.AtReplay(ctx, func(ctx context.Context) {
+		if err := s.BroadcastState(ctx, o, kept, root); err != nil {
+			s.engine.Push(ctx, ops.Op{Name: "broadcast state", Invalid: err})
+		}
+	})
 }
 
 // withState returns the parameters whose state is broadcast, sorted by name. Having no Grad is not enough to be left out,
