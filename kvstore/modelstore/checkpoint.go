@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 
 	"github.com/varflow/varflow/internal/sentinel"
@@ -22,6 +23,14 @@ type Checkpoint struct {
 	Tensors   map[string]*tensor.Tensor
 	// Metadata is yours, such as the place in the data set. It is UTF-8, and no key begins with "varflow.".
 	Metadata map[string]string
+}
+
+// clone copies the maps and not the tensors. c may be nil.
+func (c *Checkpoint) clone() *Checkpoint {
+	if c == nil {
+		return nil
+	}
+	return &Checkpoint{Iteration: c.Iteration, Tensors: maps.Clone(c.Tensors), Metadata: maps.Clone(c.Metadata)}
 }
 
 // Save writes c into dir, which it makes if need be, and returns the file's path. Nothing may be pending on c's tensors.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/vars"
 )
 
@@ -48,6 +49,9 @@ type Folder struct {
 // NewFolder returns the Folder for dir, which the first save makes if need be. With a Group, all ranks call it, and it
 // waits for them. The Folder does not use that group afterwards, but ends if it is closed or aborted.
 func NewFolder(ctx context.Context, e *engine.Engine, dir string, cfg FolderConfig) (*Folder, error) {
+	if err := recording.Refuse(ctx, "modelstore.NewFolder"); err != nil {
+		return nil, err
+	}
 	var invalid error
 	if e == nil || dir == "" || cfg.Keep < 0 || cfg.MemoryCopies < 0 {
 		invalid = fmt.Errorf("it needs an engine, a folder, and settings that are not negative: the folder is %q, Keep %d and MemoryCopies %d",
@@ -81,6 +85,9 @@ func newRanks(ctx context.Context, cfg FolderConfig) (ranks, error) {
 // Wait waits for the calls so far, and returns the error of the latest save, so nil means that it is on the disk. The
 // errors of other calls are left to their results, and to the engine's WaitAll.
 func (f *Folder) Wait(ctx context.Context) error {
+	if err := recording.Refuse(ctx, "Folder.Wait"); err != nil {
+		return err
+	}
 	latest := f.latestSave.Load()
 	err := f.engine.Do(ctx, doNothing, vars.Overwrite(f.order))
 	if errors.Is(err, engine.ErrClosed) { // Engine.Close has waited for the calls already
@@ -96,6 +103,9 @@ func (f *Folder) Wait(ctx context.Context) error {
 // config stays open. If ctx ends first, the pending saves go on, and it closes after them. A program that closes its engine
 // and then its group need not call it.
 func (f *Folder) Close(ctx context.Context) error {
+	if err := recording.Refuse(ctx, "Folder.Close"); err != nil {
+		return err
+	}
 	f.pushMu.Lock()
 	wasClosed := f.isClosed.Swap(true)
 	f.pushMu.Unlock()

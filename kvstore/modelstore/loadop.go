@@ -5,16 +5,18 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/internal/ctxkey"
+	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )
 
 // Loaded is a variable that holds the outcome of one load. Call its methods inside an op that declares it, in Engine.Do,
-// or after a wait for it.
+// or after a wait for it. If the load was recorded, each replay overwrites it.
 type Loaded struct {
 	vars.Var
 	path      string
@@ -35,6 +37,10 @@ func (l *Loaded) Metadata() map[string]string { return l.metadata }
 // Damaged returns the error of each newer checkpoint that [Folder.LoadLatest] has passed over.
 func (l *Loaded) Damaged() []error { return l.damaged }
 
+func (l *Loaded) copyFrom(other *Loaded) {
+	l.path, l.iteration, l.metadata, l.damaged = other.path, other.iteration, other.metadata, other.damaged
+}
+
 // LoadInto pushes ops that overwrite tensors with those of the same names in a file, which is any that [Load] reads, if
 // it is no pipe. The ops pushed before see the old values, and those pushed after the new. The file may have more
 // tensors. It is opened at once, or when the variables of after have been written, such as by a download. Later ops
@@ -47,8 +53,11 @@ func (l *Loaded) Damaged() []error { return l.damaged }
 //
 // For the tensors of horovod.State, a rate, a loss scale or master weights that the file lacks become zeros.
 func LoadInto(ctx context.Context, p ops.Pusher, path string, tensors map[string]*tensor.Tensor, after ...vars.Ref) *Loaded {
-	alone := &opQueue{pusher: p, order: new(vars.Var)}
-	return alone.pushLoad(ctx, fileLoad(path, tensors, after))
+	// Each replay gets a queue of its own, as each call does, so that it does not wait for the one before.
+	return loadOrRecord(ctx, fileLoad(path, tensors, after), func(ctx context.Context, call loadCall, recorded *Loaded) *Loaded {
+		alone := &opQueue{pusher: p, order: new(vars.Var)}
+		return alone.pushLoad(ctx, call, recorded)
+	})
 }
 
 // LoadLatest is [LoadInto] of the newest checkpoint in the folder that is whole, after the calls so far. If there is none
@@ -57,7 +66,7 @@ func LoadInto(ctx context.Context, p ops.Pusher, path string, tensors map[string
 // With a Group, all ranks load the same checkpoint, or none does. Each reads only its own rows of a sharded tensor,
 // however many ranks saved it.
 func (f *Folder) LoadLatest(ctx context.Context, tensors map[string]*tensor.Tensor) *Loaded {
-	return f.pushLoad(ctx, loadCall{
+	return f.load(ctx, loadCall{
 		method: "LoadLatest", subject: "the latest checkpoint", tensors: tensors,
 		choose: func(ctx context.Context, l *loading) error { return l.chooseLatest(ctx) },
 	})
@@ -65,13 +74,13 @@ func (f *Folder) LoadLatest(ctx context.Context, tensors map[string]*tensor.Tens
 
 // LoadFile is [Folder.LoadLatest] of one file, which may be anywhere, and from another tool.
 func (f *Folder) LoadFile(ctx context.Context, path string, tensors map[string]*tensor.Tensor, after ...vars.Ref) *Loaded {
-	return f.pushLoad(ctx, fileLoad(path, tensors, after))
+	return f.load(ctx, fileLoad(path, tensors, after))
 }
 
 // Rewind goes back to an iteration: it loads that checkpoint into tensors, which may be nil, and sets the later ones
 // aside as the function [Rewind] does. If the checkpoint is not there, is damaged or does not fit, nothing changes.
 func (f *Folder) Rewind(ctx context.Context, iteration int, tensors map[string]*tensor.Tensor) *Loaded {
-	return f.pushLoad(ctx, loadCall{
+	return f.load(ctx, loadCall{
 		method: fmt.Sprint("Rewind to iteration ", iteration), subject: fmt.Sprint("checkpoint ", iteration),
 		tensors: tensors, isRewind: true,
 		choose: func(ctx context.Context, l *loading) error { return l.chooseByRewinding(ctx, iteration) },
@@ -95,13 +104,33 @@ func fileLoad(path string, tensors map[string]*tensor.Tensor, after []vars.Ref) 
 	}
 }
 
+func (f *Folder) load(ctx context.Context, call loadCall) *Loaded {
+	return loadOrRecord(ctx, call, f.pushLoad)
+}
+
+// loadOrRecord calls push, which is a queue's pushLoad, now or at each replay.
+func loadOrRecord(ctx context.Context, call loadCall, push func(context.Context, loadCall, *Loaded) *Loaded) *Loaded {
+	if recording.Of(ctx) != nil {
+		call.tensors, call.after = maps.Clone(call.tensors), slices.Clone(call.after)
+		recorded := new(Loaded)
+		recorded.SetName("load of " + call.subject)
+		if ops.AtReplay(ctx, func(ctx context.Context) { push(ctx, call, recorded) }) {
+			return recorded
+		}
+	}
+	return push(ctx, call, nil)
+}
+
 // pushLoad pushes three ops, after that of awaitRoom:
 //
 //  1. "begin" does nothing. It fails for whatever is wrong on this rank, so that all ranks learn of that before any has
 //     loaded, and before a rewind has renamed a file.
 //  2. "check" chooses the file and checks it, while earlier ops may still use the tensors.
 //  3. "load" overwrites them. If another has failed it is skipped, which leaves them as they were.
-func (q *opQueue) pushLoad(ctx context.Context, call loadCall) *Loaded {
+//
+// recorded is the result of a recorded load, or nil. A replay still has a result of its own, and only its last op
+// overwrites the recorded one, so its check does not wait for those who read the outcome of the replay before.
+func (q *opQueue) pushLoad(ctx context.Context, call loadCall, recorded *Loaded) *Loaded {
 	l := &loading{sharedFolder: q.sharedFolder, result: new(Loaded)}
 	l.result.SetName("load of " + call.subject)
 	ctx, invalid := orBackground(ctx)
@@ -137,11 +166,20 @@ func (q *opQueue) pushLoad(ctx context.Context, call loadCall) *Loaded {
 		return call.choose(ctx, l)
 	}})
 
+	access = append(covered.replace(), vars.Write(l.result), vars.Overwrite(q.order))
+	if recorded != nil {
+		access = append(access, vars.Overwrite(recorded))
+	}
 	// Once the ranks have agreed to load, the end of one's context must not leave it with the old values.
 	q.pushLocked(ctxkey.Uncancellable(ctx), ops.Op{
-		Name:       "load " + call.subject,
-		Async:      func(_ context.Context, done callback.Done) { callback.Go(done, l.apply) },
-		OnComplete: func(error) { l.close() },
-	}, append(covered.replace(), vars.Write(l.result), vars.Overwrite(q.order))...)
+		Name:  "load " + call.subject,
+		Async: func(_ context.Context, done callback.Done) { callback.Go(done, l.apply) },
+		OnComplete: func(error) {
+			l.close()
+			if recorded != nil {
+				recorded.copyFrom(l.result)
+			}
+		},
+	}, access...)
 	return l.result
 }

@@ -6,12 +6,16 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )
 
 // Iterations lists the iterations kept after the calls so far, in order.
 func (s *Store) Iterations(ctx context.Context) (kept []int, err error) {
+	if err := recording.Refuse(ctx, "Store.Iterations"); err != nil {
+		return nil, err
+	}
 	err = s.engine.Do(ctx, func(context.Context) error {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -34,6 +38,9 @@ func (s *Store) iterationsLocked() (kept []int) {
 // Read waits for the calls so far, and lends an iteration's model to read, which must not change or keep it.
 // Training goes on meanwhile, until a Snapshot needs that model's memory: that one waits for read to return.
 func (s *Store) Read(ctx context.Context, iteration int, read func(model map[string]*tensor.Tensor) error) error {
+	if err := recording.Refuse(ctx, "Store.Read"); err != nil {
+		return err
+	}
 	var found *slot
 	err := s.engine.Do(ctx, func(context.Context) (err error) {
 		found, err = s.pin(iteration)

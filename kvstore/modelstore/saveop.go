@@ -8,6 +8,7 @@ import (
 
 	"github.com/varflow/varflow/internal/ctxkey"
 	"github.com/varflow/varflow/internal/fanout"
+	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/safetensors"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
@@ -32,7 +33,22 @@ func (s *Saved) Path() string { return s.path }
 //
 // With a Group, the ranks must hold the same bits in each tensor that is not sharded, and any but rank 0 may leave it
 // out. The metadata is rank 0's.
+//
+// If it is recorded, each replay saves under the iteration and the metadata that c has now, and overwrites the result.
 func (f *Folder) Save(ctx context.Context, c *Checkpoint, step ...vars.Ref) *Saved {
+	if recording.Of(ctx) != nil {
+		c, step, recorded := c.clone(), slices.Clone(step), new(Saved)
+		recorded.SetName("recorded checkpoint")
+		if ops.AtReplay(ctx, func(ctx context.Context) { f.pushSave(ctx, c, step, recorded) }) {
+			return recorded
+		}
+	}
+	return f.pushSave(ctx, c, step, nil)
+}
+
+// pushSave is given the result of a recorded Save, or nil. A replay still has a result of its own, and only its last op
+// overwrites the recorded one. Otherwise its copy would wait until the save of the replay before is on the disk.
+func (f *Folder) pushSave(ctx context.Context, c *Checkpoint, step []vars.Ref, recorded *Saved) *Saved {
 	s, result := &saving{sharedFolder: f.sharedFolder, keep: f.keep}, new(Saved)
 	ctx, invalid := orBackground(ctx)
 	invalid = cmp.Or(invalid, s.collect(c, f.sharded))
@@ -59,6 +75,10 @@ func (f *Folder) Save(ctx context.Context, c *Checkpoint, step ...vars.Ref) *Sav
 		return nil
 	}}, access...)
 
+	access = []vars.Access{vars.Overwrite(slot)}
+	if recorded != nil {
+		access = append(access, vars.Overwrite(recorded))
+	}
 	// A copy that has been made is written, even if ctx ends, as it may at Ctrl-C or with each step.
 	f.pushRoundsLocked(ctxkey.Uncancellable(ctx), roundsOp{
 		name: "save " + name, outcome: result,
@@ -67,8 +87,13 @@ func (f *Folder) Save(ctx context.Context, c *Checkpoint, step ...vars.Ref) *Sav
 			result.path, err = s.run(fault)
 			return err
 		},
-		ended: func() { f.staging.giveBack(buffer) },
-	}, vars.Overwrite(slot))
+		ended: func() {
+			f.staging.giveBack(buffer)
+			if recorded != nil {
+				recorded.path = result.path
+			}
+		},
+	}, access...)
 	f.latestSave.Store(result)
 	return result
 }

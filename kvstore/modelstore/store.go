@@ -10,7 +10,9 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/internal/ctxkey"
 	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/internal/sentinel"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
@@ -57,6 +59,7 @@ type slot struct {
 const empty = -1
 
 // New allocates all of the store's memory, and pushes an op that stores the model as iteration cfg.First.
+// If it is recorded, each replay begins the store anew.
 func New(ctx context.Context, e *engine.Engine, model map[string]*tensor.Tensor, cfg Config) (*Store, error) {
 	if e == nil || cfg.Keep < 0 || cfg.First < 0 {
 		return nil, fmt.Errorf("modelstore: New needs an engine, and settings that are not negative: %+v", cfg)
@@ -73,8 +76,21 @@ func New(ctx context.Context, e *engine.Engine, model map[string]*tensor.Tensor,
 		s.slots = append(s.slots, next)
 	}
 	s.covered = coverageOf(model)
+	ops.AtReplay(ctx, s.dropAll)
 	s.Snapshot(ctx, cfg.First)
 	return s, nil
+}
+
+// dropAll pushes an op that leaves the store as empty as a new one.
+func (s *Store) dropAll(ctx context.Context) {
+	s.engine.Push(ctxkey.Uncancellable(ctx), ops.Op{Name: "empty model store", Run: func(context.Context) error {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		for _, one := range s.slots {
+			one.iteration = empty
+		}
+		return nil
+	}}, vars.Overwrite(s.order))
 }
 
 // ModelBytes returns the size of one model.
@@ -193,4 +209,9 @@ func (s *Store) Reset(ctx context.Context) {
 }
 
 // Wait waits for the calls so far, and returns the error of the latest.
-func (s *Store) Wait(ctx context.Context) error { return s.engine.Wait(ctx, s.order) }
+func (s *Store) Wait(ctx context.Context) error {
+	if err := recording.Refuse(ctx, "Store.Wait"); err != nil {
+		return err
+	}
+	return s.engine.Wait(ctx, s.order)
+}
