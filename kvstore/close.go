@@ -9,12 +9,16 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
 )
 
 // Barrier waits for this worker's calls so far, and then for all other workers to have done the same.
 func (s *Store) Barrier(ctx context.Context) error {
+	if err := recording.Refuse(ctx, "Store.Barrier"); err != nil {
+		return err
+	}
 	if !s.IsWorker() {
 		return fmt.Errorf("kvstore: %w", errServer)
 	}
@@ -39,6 +43,9 @@ func (c *core) settle(ctx context.Context) error {
 //
 // If ctx ends first, the rank leaves at once, and the keys that it holds are lost to the others.
 func (s *Store) Close(ctx context.Context) error {
+	if err := recording.Refuse(ctx, "Store.Close"); err != nil {
+		return err
+	}
 	s.mu.Lock()
 	again := s.closed
 	s.closed, s.entries = true, nil

@@ -10,11 +10,15 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/internal/recording"
 )
 
 // Command waits for this worker's calls so far, and then runs the entry of Config.Commands with this name on every
 // server. It returns their answers in rank order, and their errors joined. In AllReduce mode the only server is this rank.
 func (s *Store) Command(ctx context.Context, name string, body []byte) ([][]byte, error) {
+	if err := recording.Refuse(ctx, "Store.Command"); err != nil {
+		return nil, err
+	}
 	return s.command(ctx, kindCommand, name, body)
 }
 
@@ -28,23 +32,34 @@ type ProfilerConfig struct {
 
 // ConfigureProfiler replaces the settings of the servers' profilers.
 func (s *Store) ConfigureProfiler(ctx context.Context, cfg ProfilerConfig) error {
-	return s.builtIn(ctx, "configure", builtIn{ProfilerConfig: cfg})
+	return s.builtIn(ctx, "Store.ConfigureProfiler", "configure", builtIn{ProfilerConfig: cfg})
 }
 
 // StartProfiler has the servers' profilers begin anew. They record the engine's ops and each key's updates.
-func (s *Store) StartProfiler(ctx context.Context) error { return s.builtIn(ctx, "start", builtIn{}) }
+func (s *Store) StartProfiler(ctx context.Context) error {
+	return s.builtIn(ctx, "Store.StartProfiler", "start", builtIn{})
+}
 
 // StopProfiler ends the servers' recordings, and keeps them.
-func (s *Store) StopProfiler(ctx context.Context) error { return s.builtIn(ctx, "stop", builtIn{}) }
+func (s *Store) StopProfiler(ctx context.Context) error {
+	return s.builtIn(ctx, "Store.StopProfiler", "stop", builtIn{})
+}
 
 // PauseProfiler has the servers' profilers leave out what follows, until ResumeProfiler.
-func (s *Store) PauseProfiler(ctx context.Context) error { return s.builtIn(ctx, "pause", builtIn{}) }
+func (s *Store) PauseProfiler(ctx context.Context) error {
+	return s.builtIn(ctx, "Store.PauseProfiler", "pause", builtIn{})
+}
 
 // ResumeProfiler ends a pause.
-func (s *Store) ResumeProfiler(ctx context.Context) error { return s.builtIn(ctx, "resume", builtIn{}) }
+func (s *Store) ResumeProfiler(ctx context.Context) error {
+	return s.builtIn(ctx, "Store.ResumeProfiler", "resume", builtIn{})
+}
 
 // DumpProfiler has each server write its trace, and returns the files' paths on the servers.
 func (s *Store) DumpProfiler(ctx context.Context) (paths []string, err error) {
+	if err := recording.Refuse(ctx, "Store.DumpProfiler"); err != nil {
+		return nil, err
+	}
 	answers, err := s.command(ctx, kindBuiltIn, "dump", []byte("{}"))
 	for _, answer := range answers {
 		paths = append(paths, string(answer))
@@ -58,7 +73,11 @@ type builtIn struct {
 	Rate string
 }
 
-func (s *Store) builtIn(ctx context.Context, name string, b builtIn) error {
+// builtIn sends the command with this name, on behalf of a method.
+func (s *Store) builtIn(ctx context.Context, method, name string, b builtIn) error {
+	if err := recording.Refuse(ctx, method); err != nil {
+		return err
+	}
 	body, err := json.Marshal(b)
 	if err == nil {
 		_, err = s.command(ctx, kindBuiltIn, name, body)

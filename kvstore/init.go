@@ -17,6 +17,9 @@ import (
 // and shape, and workers may init their keys in any order. It heals a key that has failed. If it fails, so does the key,
 // until the next Init.
 func (s *Store) Init(ctx context.Context, key string, value *tensor.Tensor) {
+	if ops.AtReplay(ctx, func(ctx context.Context) { s.Init(ctx, key, value) }) {
+		return
+	}
 	e, invalid := s.create(key, value)
 	e.calling.Lock()
 	defer e.calling.Unlock()

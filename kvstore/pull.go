@@ -2,8 +2,10 @@ package kvstore
 
 import (
 	"context"
+	"slices"
 
 	"github.com/varflow/varflow/callback"
+	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
@@ -11,6 +13,12 @@ import (
 
 // Pull pushes an op that overwrites each of outs with the value of key, as of this worker's latest push.
 func (s *Store) Pull(ctx context.Context, key string, outs ...*tensor.Tensor) {
+	if recording.Of(ctx) != nil {
+		kept := slices.Clone(outs)
+		if ops.AtReplay(ctx, func(ctx context.Context) { s.Pull(ctx, key, kept...) }) {
+			return
+		}
+	}
 	e, invalid := s.find(key, outs...)
 	access, targets := declare(vars.Overwrite, outs)
 	s.pull(ctx, e, invalid, access, func(clock int, done callback.Done) {

@@ -12,6 +12,7 @@ import (
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/horovod"
 	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
@@ -36,6 +37,12 @@ type contribution struct {
 // A push is a sum, so it fails if the key's dtype has no arithmetic. Since no later round can succeed, the pulls of that
 // key then fail until its next Init or Restore.
 func (s *Store) Push(ctx context.Context, key string, values ...*tensor.Tensor) {
+	if recording.Of(ctx) != nil {
+		kept := slices.Clone(values)
+		if ops.AtReplay(ctx, func(ctx context.Context) { s.Push(ctx, key, kept...) }) {
+			return
+		}
+	}
 	e, invalid := s.find(key, values...)
 	if invalid == nil && len(values) == 0 {
 		invalid = fmt.Errorf("key %q: no values to push", key)

@@ -14,7 +14,7 @@ import (
 // SetLearningRate changes the rate of the servers' optimizer, for the pushes that this worker makes from now on.
 // Snapshots then hold the rate.
 func (s *Store) SetLearningRate(ctx context.Context, rate float64) error {
-	return s.builtIn(ctx, "set rate", builtIn{Rate: formatRate(rate)})
+	return s.builtIn(ctx, "Store.SetLearningRate", "set rate", builtIn{Rate: formatRate(rate)})
 }
 
 // formatRate writes a rate as text, since JSON has no number for a wrong one such as NaN.

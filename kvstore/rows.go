@@ -8,6 +8,7 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )
@@ -15,6 +16,9 @@ import (
 // PushRows is Push of a value that is zero but for some rows, and sends only those. The i-th row of src belongs at the
 // i-th of indices, which are int32 or int64, and may repeat or be unsorted. With no rows it still counts as a push.
 func (s *Store) PushRows(ctx context.Context, key string, src, indices *tensor.Tensor) {
+	if ops.AtReplay(ctx, func(ctx context.Context) { s.PushRows(ctx, key, src, indices) }) {
+		return
+	}
 	e, invalid := s.find(key)
 	if invalid = cmp.Or(invalid, e.checkIndices(indices)); invalid == nil && indices != nil && src != nil && e.dtype != 0 {
 		if want := append([]int{indices.Len()}, e.shape[1:]...); src.DType() != e.dtype || !slices.Equal(src.Shape(), want) {
@@ -45,6 +49,9 @@ func (s *Store) PushRows(ctx context.Context, key string, src, indices *tensor.T
 
 // PullRows is Pull that fetches only the rows at indices, which may repeat or be unsorted. The other rows of dst are zero.
 func (s *Store) PullRows(ctx context.Context, key string, dst, indices *tensor.Tensor) {
+	if ops.AtReplay(ctx, func(ctx context.Context) { s.PullRows(ctx, key, dst, indices) }) {
+		return
+	}
 	e, invalid := s.find(key, dst)
 	s.pull(ctx, e, cmp.Or(invalid, e.checkIndices(indices)), []vars.Access{vars.Overwrite(dst), vars.Read(indices)}, func(clock int, done callback.Done) {
 		places, err := e.rowsAt(indices)

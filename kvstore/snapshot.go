@@ -14,6 +14,7 @@ import (
 	"github.com/varflow/varflow/horovod"
 	"github.com/varflow/varflow/internal/dep"
 	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/internal/stepper"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
@@ -32,6 +33,9 @@ func StateName(key string, i int) string { return stepper.StateName(key, i) }
 //
 // Every worker calls it, and it blocks. Worker 0 gets the tensors, and the others nil.
 func (s *Store) Snapshot(ctx context.Context) (map[string]*tensor.Tensor, error) {
+	if err := recording.Refuse(ctx, "Store.Snapshot"); err != nil {
+		return nil, err
+	}
 	s.mu.Lock()
 	entries, err := maps.Clone(s.entries), s.refusal("")
 	s.mu.Unlock()
@@ -103,6 +107,9 @@ func (s *Store) save(ctx context.Context, e *entry, keep func(name string, t *te
 //
 // Every worker calls it with the same snapshot, and it blocks.
 func (s *Store) Restore(ctx context.Context, snapshot map[string]*tensor.Tensor) error {
+	if err := recording.Refuse(ctx, "Store.Restore"); err != nil {
+		return err
+	}
 	// The rate goes first. No worker gets past an Init before the others, so none can then undo a later SetLearningRate.
 	unreadable := s.awaitSavedState(ctx, snapshot)
 	rateErr := unreadable

@@ -14,6 +14,7 @@ import (
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/horovod"
+	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/internal/sentinel"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
@@ -62,6 +63,9 @@ type core struct {
 
 // New returns a store whose ops run on e. With a group, all its ranks call it.
 func New(ctx context.Context, e *engine.Engine, cfg Config) (*Store, error) {
+	if err := recording.Refuse(ctx, "kvstore.New"); err != nil {
+		return nil, err
+	}
 	c := &core{engine: e, cfg: cfg, workers: 1, open: vars.New("kvstore"), entries: map[string]*entry{}, links: map[int]*link{}}
 	if cfg.Group != nil {
 		c.rank, c.workers = cfg.Group.Rank(), cfg.Group.Size()
