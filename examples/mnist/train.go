@@ -34,6 +34,7 @@ type trainer struct {
 	net     *network
 	loader  *loader
 	passes  [ahead]*pass
+	graphs  [ahead]*engine.Graph // the recorded step on each of the passes
 
 	checkpoints *modelstore.Folder // nil without -checkpoint
 }
@@ -57,6 +58,9 @@ func newTrainer(ctx context.Context, j *job, e *engine.Engine, g *collective.Gro
 }
 
 func (t *trainer) train(ctx context.Context) error {
+	if err := t.record(ctx); err != nil {
+		return err
+	}
 	step, err := t.resume(ctx)
 	if step == 0 && err == nil {
 		if t.hvd.Rank() == 0 {
@@ -86,7 +90,7 @@ func (t *trainer) runSteps(ctx context.Context, first, end int, progress *progre
 		for ; pushed < min(step+ahead, end); pushed++ {
 			var stepCtx context.Context
 			stepCtx, scopes[pushed%ahead] = t.e.Scope(ctx)
-			t.pushStep(stepCtx, pushed, t.passes[pushed%ahead])
+			t.pushStep(stepCtx, pushed)
 		}
 
 		// A step's scope reports its failure, from whichever rank. Its update was then skipped on all of them.
@@ -106,11 +110,36 @@ func (t *trainer) runSteps(ctx context.Context, first, end int, progress *progre
 	return end, stop, nil
 }
 
-// pushStep pushes one step in program order. The engine finds what can overlap: the output layer's gradients travel
-// while the hidden layer's are still being computed.
-func (t *trainer) pushStep(ctx context.Context, step int, p *pass) {
+// pushStep pushes what differs from one step to the next, and replays the rest.
+func (t *trainer) pushStep(ctx context.Context, step int) {
+	p := t.passes[step%ahead]
+	t.e.Push(ctx, t.loader.load(step, p), vars.Overwrite(p.images), vars.Overwrite(p.labels))
+	vote := 0.0
+	if t.interrupted.Err() != nil {
+		vote = 1
+	}
+	linalg.Fill(ctx, t.e, p.votes, vote)
+	t.graphs[step%ahead].Replay(ctx)
+}
+
+// record runs nothing. A graph is tied to its tensors, so each pass needs its own.
+func (t *trainer) record(ctx context.Context) (err error) {
+	for i, p := range t.passes {
+		t.graphs[i], err = t.e.Record(ctx, func(ctx context.Context) error {
+			t.learn(ctx, p)
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// learn pushes a step on the batch in p, in program order. The engine finds what can overlap: the output layer's
+// gradients travel while the hidden layer's are still being computed.
+func (t *trainer) learn(ctx context.Context, p *pass) {
 	e, net := t.e, t.net
-	e.Push(ctx, t.loader.load(step, p), vars.Overwrite(p.images), vars.Overwrite(p.labels))
 	net.forward(ctx, e, p)
 	e.Push(ctx, ops.Op{Name: "loss", Run: p.crossEntropy},
 		vars.Read(p.logits), vars.Read(p.labels), vars.Overwrite(p.dLogits), vars.Overwrite(p.loss))
@@ -121,11 +150,6 @@ func (t *trainer) pushStep(ctx context.Context, step int, p *pass) {
 	net.hidden.backward(ctx, e, p.images, p.dHidden)
 	t.updater.step(ctx)
 
-	vote := 0.0
-	if t.interrupted.Err() != nil {
-		vote = 1
-	}
-	linalg.Fill(ctx, e, p.votes, vote)
 	totals := []*tensor.Tensor{p.loss, p.votes}
 	t.hvd.GroupedAllReduce(ctx, "totals", totals, totals, collective.Sum)
 }

@@ -176,3 +176,19 @@ func TestTheCommand(t *testing.T) {
 	require.Contains(t, out.String(), "180 answered, 4 failed, 16 expired")
 	require.ErrorContains(t, run(t.Context(), []string{"-clients", "0"}, &out), "-clients is 0")
 }
+
+func TestReplayedOpsKeepTheMemoryOfTheirResults(t *testing.T) {
+	ctx, r := t.Context(), serve(t, 1).runtime
+	before := r.memory.measure().inUse
+	var x *Tensor
+	graph, err := r.engine.Record(ctx, func(ctx context.Context) error {
+		x = r.Load(ctx, "x", 2, 2, func([]float32) error { return nil })
+		return nil
+	})
+	require.NoError(t, err)
+	graph.Replay(ctx)
+	graph.Replay(ctx)
+	x.Free(ctx)
+	require.NoError(t, r.engine.WaitAll(ctx))
+	require.Equal(t, before, r.memory.measure().inUse)
+}

@@ -33,8 +33,11 @@ func (r *Runtime) Load(ctx context.Context, name string, rows, cols int, fill fu
 	return t
 }
 
+// allocate keeps the memory that t has, since an op that is replayed writes it again.
 func (t *Tensor) allocate() []float32 {
-	t.data = t.runtime.memory.get(t.rows * t.cols)
+	if t.data == nil {
+		t.data = t.runtime.memory.get(t.rows * t.cols)
+	}
 	return t.data
 }
 
