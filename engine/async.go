@@ -8,110 +8,116 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/varflow/varflow/callback"
-	"github.com/varflow/varflow/internal/dep"
 	"github.com/varflow/varflow/internal/guard"
 )
 
-// flight is the state of an async op that has started. It is guarded by its record's mu.
+// asyncCall is the state of an async op that has started. It is guarded by taskSync.mu.
 //
-// A done knows its op's sequence number, which no later op on the record has, so a late call finds a stranger there
-// and leaves it alone.
-type flight struct {
-	seq       uint64 // zero when no op is in flight
-	result    error
-	input     *dep.Failure
-	cancelled bool
-	called    bool
-	returned  bool
+// The op ends when Async has returned and done has been called, on the goroutine of whichever comes last. A done knows
+// its task's sequence number, which no later task in the same memory has, so a late call finds a stranger there and
+// leaves it alone.
+type asyncCall struct {
+	seq      uint64 // zero when no call is under way
+	result   error
+	skipped  bool // it is an Always op whose input had failed
+	refused  bool // it is an Always op whose context had ended
+	called   bool
+	returned bool
 }
 
-// launch calls Async. The op ends here if done has been called by the time that it returns, and otherwise in done.
-func (w *worker) launch(ctx context.Context, r *record, o obstacle) (next *record) {
-	seq, name, x := r.Seq(), r.name, &w.seat.outside
-	r.mu.Lock()
-	r.flight = flight{seq: seq, input: o.input, cancelled: o.cause != nil}
-	r.mu.Unlock()
+// launch calls Async.
+func (w *worker) launch(ctx context.Context, t *task, o obstacle) (next *task) {
+	seq, name, x, s := t.seq(), t.op.name, &w.slot.outside, t.sync()
+	s.mu.Lock()
+	s.async = asyncCall{seq: seq, skipped: o.input != nil, refused: o.cause != nil}
+	s.mu.Unlock()
 
 	done := func(err error) {
-		if !x.complete(r, seq, err) {
+		if !x.complete(t, seq, err) {
 			x.engine.log.Warn("done was called again, or after its op had ended", zap.String("op", name), zap.Error(err))
 		}
 	}
 	if w.engine.checked {
-		done = onDrop(done, func() { x.complete(r, seq, errDropped) })
+		done = onDrop(done, func() { x.complete(t, seq, errDropped) })
 	}
 
 	w.inAsync.Store(true)
 	_, crash := guard.Call(
 		func() error {
-			r.async(ctx, done)
+			t.op.async(ctx, done)
 			return nil
 		},
-		func(err error) { w.handOn(w.land(r, o, err)) })
-	return w.land(r, o, crash)
+		func(err error) { w.handOn(w.asyncReturned(t, o, err)) })
+	return w.asyncReturned(t, o, crash)
 }
 
-// land handles the return of Async, or its crash.
-func (w *worker) land(r *record, o obstacle, crash error) (next *record) {
+// asyncReturned handles the return of Async, or its crash.
+func (w *worker) asyncReturned(t *task, o obstacle, crash error) (next *task) {
 	w.leaveAsync()
 	if crash != nil {
-		w.engine.logCrash(r.name, crash)
+		w.engine.logCrash(t.op.name, crash)
 	}
-	if r.has(flagObserved) {
-		r.extra.event.markReturned()
+	if t.has(taskObserved) {
+		t.extra().event.markReturned()
 	}
-	r.mu.Lock()
-	if !r.flight.called && crash == nil {
-		r.flight.returned = true
-		r.mu.Unlock()
+	s := t.sync()
+	s.mu.Lock()
+	if !s.async.called && crash == nil {
+		s.async.returned = true
+		s.mu.Unlock()
 		return nil
 	}
-	err := r.flight.result
-	r.flight = flight{}
-	r.mu.Unlock()
+	err := s.async.result
+	s.async = asyncCall{}
+	s.mu.Unlock()
 
 	if err == nil {
 		err = crash
 	} else if crash != nil {
 		err = errors.Join(err, crash)
 	}
-	return w.end(r, w.engine.conclude(r, o, err))
+	return w.end(t, w.engine.conclude(t, o, err))
 }
 
 // complete handles a call of done, and tells whether it counted.
-func (x *runner) complete(r *record, seq uint64, err error) bool {
-	r.mu.Lock()
-	f := r.flight
+func (x *runner) complete(t *task, seq uint64, err error) bool {
+	s := t.sync()
+	s.mu.Lock()
+	call := s.async
 	switch {
-	case f.seq != seq || f.called:
-		r.mu.Unlock()
+	case call.seq != seq || call.called:
+		s.mu.Unlock()
 		return false
-	case !f.returned:
-		r.flight.called, r.flight.result = true, err
-		r.mu.Unlock()
+	case !call.returned:
+		s.async.called, s.async.result = true, err
+		s.mu.Unlock()
 		return true
 	}
-	r.flight = flight{}
-	r.mu.Unlock()
+	s.async = asyncCall{}
+	s.mu.Unlock()
 
-	if err == nil && !f.cancelled && !r.has(flagOnComplete|flagObserved) {
-		x.end(r, x.engine.conclude(r, obstacle{input: f.input}, nil))
+	if err == nil && !call.refused && !t.hasListeners() {
+		x.endAsync(t, call, nil)
 	} else {
-		x.completeLater(r, f.input, f.cancelled, err)
+		x.endAsyncLater(t, call, err)
 	}
 	return true
 }
 
-// completeLater ends an op whose end runs users' code: listeners, or the methods of an error or a context. The caller
+// endAsyncLater ends a task whose end runs users' code: listeners, or the methods of an error or a context. The caller
 // of done may hold locks or be a C thread, so that code gets a goroutine of its own.
-func (x *runner) completeLater(r *record, input *dep.Failure, cancelled bool, err error) {
-	x.engine.crew.spawn(func() {
-		o := obstacle{input: input}
-		if cancelled {
-			o.cause = context.Cause(r.ctx)
-		}
-		x.end(r, x.engine.conclude(r, o, err))
-	})
+func (x *runner) endAsyncLater(t *task, call asyncCall, err error) {
+	x.engine.goroutines.Go(func() { x.endAsync(t, call, err) })
+}
+
+func (x *runner) endAsync(t *task, call asyncCall, err error) {
+	var o obstacle
+	if call.skipped {
+		o.input = t.op.failedInput()
+	} else if call.refused {
+		o.cause = context.Cause(t.context())
+	}
+	x.end(t, x.engine.conclude(t, o, err))
 }
 
 // onDrop wraps done so that dropped is called once the garbage collector finds the wrapper unreachable and uncalled.

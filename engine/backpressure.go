@@ -1,72 +1,168 @@
 package engine
 
 import (
+	"cmp"
 	"context"
+	"math"
 	"runtime"
 
+	"github.com/varflow/varflow/engine/internal/wake"
+	"github.com/varflow/varflow/internal/budget"
 	"github.com/varflow/varflow/internal/ctxkey"
+	"github.com/varflow/varflow/ops"
 )
 
-// cachedOps is a backlog whose records fit in a core's second-level cache. Ops that wait behind a longer one are fetched
-// from memory twice, at several times the cost.
-const cachedOps = 1024
+const (
+	// cachedOps is a backlog whose tasks fit in a core's second-level cache. Ops that wait behind a longer one are
+	// fetched from memory twice, at several times the cost.
+	cachedOps = 1024
+	// cleanupAllowance is how far beyond MaxPending a Clear or a Free may go. It keeps a loop of them bounded.
+	cleanupAllowance = 1 << 16
+)
 
-// hasRoom counts the ended ops afresh, and tells whether one more op fits. It needs the push lock.
-func (e *Engine) hasRoom() bool {
-	pushed, ended := e.graph.Pushed(), e.ended()
-	e.backlog = pushed - ended
-	e.roomUntil = min(ended+e.maxPending, pushed+max(e.backlog, cachedOps/2))
-	return pushed < e.roomUntil || e.phase != open
-}
-
-// hasRoomAfterYield offers the pusher's processor to the workers if they are far behind, in case one is waiting for it.
-// If that does not help, the next offer comes only when the backlog has doubled.
-func (e *Engine) hasRoomAfterYield() bool {
-	if room := e.hasRoom(); !room || e.backlog < cachedOps {
-		return room
-	}
-	e.graph.Unlock()
-	runtime.Gosched()
-	e.graph.Lock()
-	return e.hasRoom()
-}
-
-// awaitRoom returns once one more op fits, ctx has ended or Close has been called. It is called with the push lock and
-// returns with it, but does not hold it while it blocks.
+// limits is MaxPending and MaxPendingBytes.
 //
-// Blocked pushers pass a turnstile in the order of their arrival, so the end of an op wakes one of them, not all.
-func (e *Engine) awaitRoom(ctx context.Context) {
-	if e.hasRoomAfterYield() {
-		return
+// Pushers that are blocked at MaxPending pass a turnstile in the order of their arrival, so the end of an op wakes one of
+// them and not all. That one sets an alarm on every tally, and sleeps on room.
+type limits struct {
+	pending   uint64
+	bytes     *budget.Budget // nil if there is no limit
+	turnstile chan struct{}
+	room      wake.Signal
+}
+
+func (l *limits) init(cfg *Config) {
+	l.pending = uint64(cmp.Or(cfg.MaxPending, defaultMaxPending))
+	if cfg.MaxPending < 0 {
+		l.pending = math.MaxInt64
 	}
-	e.graph.Unlock()
-	e.shuffle.flush()
+	if cfg.MaxPendingBytes > 0 {
+		l.bytes = budget.New(cfg.MaxPendingBytes)
+	}
+	l.turnstile = make(chan struct{}, 1)
+}
+
+// countedBytes returns how much of the budget an op takes.
+func (l *limits) countedBytes(spec *ops.Op) int64 {
+	if l.bytes == nil || spec.Bytes <= 0 {
+		return 0
+	}
+	return l.bytes.Clamp(spec.Bytes)
+}
+
+// reserveBytes waits until bytes fit in the budget, as far as a push may wait, and reserves them.
+func (e *Engine) reserveBytes(by *origin, bytes int64) {
+	switch b := e.limits.bytes; {
+	case bytes == 0:
+	case by.from.inside:
+		b.ReserveNow(bytes)
+	case !b.TryReserve(bytes):
+		e.schedule.BeginWait()
+		defer e.schedule.EndWait()
+		b.Reserve(bytes, stopsWaiting(by.ctx).Done(), e.closing)
+	}
+}
+
+// chargeLocked has a new task hold its bytes, or for a Free, those of its variable.
+func (e *Engine) chargeLocked(t *pushedTask, spec *ops.Op) {
+	var charge *budget.Charge
+	if bytes := e.limits.countedBytes(spec); bytes > 0 {
+		charge = e.limits.bytes.Charge(bytes)
+		for _, a := range t.ownOp.accesses() {
+			if a.Mode().Writes() {
+				a.Var().NoteCharge(charge)
+			}
+		}
+	} else if t.ownOp.kind == kindFree && !t.ownOp.has(opWrong) {
+		if charge = t.ownOp.accesses()[0].Var().Charge(); charge != nil {
+			charge.Hold()
+		}
+	}
+	if charge != nil {
+		t.needExtra().charge = charge
+		t.flags |= taskCharged
+	}
+}
+
+// stopsWaiting returns the context whose end lets a push with ctx go over the limits.
+func stopsWaiting(ctx context.Context) context.Context {
 	if stop, ok := ctx.Value(ctxkey.StopWaiting{}).(context.Context); ok {
-		ctx = stop
+		return stop
 	}
+	return ctx
+}
+
+// countBacklogLocked counts the pending ops afresh, and works out how many pushes can do without that.
+func (e *Engine) countBacklogLocked() (backlog uint64) {
+	pushed, ended := e.graph.Pushed(), e.tallies.ended()
+	backlog = pushed - ended
+	e.roomUntil = min(ended+e.limits.pending, pushed+max(backlog, cachedOps/2))
+	return backlog
+}
+
+// lockWithRoom takes the push lock once one more op of kind k fits, as far as a push may wait.
+func (e *Engine) lockWithRoom(by *origin, k kind) {
+	e.graph.Lock()
+	if e.graph.Pushed() >= e.roomUntil && !by.from.inside {
+		e.awaitRoomLocked(by.ctx, k)
+	}
+}
+
+// awaitRoomLocked returns once one more op of kind k fits, ctx has ended or Close has been called. It lets go of the push
+// lock while it blocks.
+func (e *Engine) awaitRoomLocked(ctx context.Context, k kind) {
+	limit := e.limits.pending
+	if k.isCleanup() {
+		limit += cleanupAllowance
+	}
+	backlog := e.countBacklogLocked()
+	if backlog >= cachedOps && backlog < e.limits.pending {
+		// The workers are far behind, perhaps because one is waiting for this processor. If the offer does not help, the
+		// next comes only when the backlog has doubled.
+		e.graph.Unlock()
+		runtime.Gosched()
+		e.graph.Lock()
+		backlog = e.countBacklogLocked()
+	}
+	if backlog >= limit && e.phase == open {
+		e.blockForRoomLocked(ctx)
+	}
+}
+
+func (e *Engine) blockForRoomLocked(ctx context.Context) {
+	l := &e.limits
+	e.graph.Unlock()
+	stop := stopsWaiting(ctx).Done()
+	e.schedule.BeginWait()
+	defer e.schedule.EndWait()
 	select {
-	case e.turnstile <- struct{}{}:
-		defer func() { <-e.turnstile }()
-	case <-ctx.Done():
+	case l.turnstile <- struct{}{}:
+		defer func() { <-l.turnstile }()
+	case <-stop:
 		e.graph.Lock()
 		return
 	}
 
 	w := e.newWaiter()
 	defer e.putWaiter(w)
-	for {
-		e.room.add(w)
+	for stopped := false; ; {
 		e.graph.Lock()
-		if e.hasRoom() || ctx.Err() != nil {
-			e.room.remove(w)
+		if e.countBacklogLocked() < l.pending || e.phase != open || stopped {
 			return
 		}
+		mustEnd := e.graph.Pushed() - l.pending + 1
 		e.graph.Unlock()
-		select {
-		case <-w.wake:
-		case <-ctx.Done():
-		case <-e.closing:
+
+		e.tallies.setAlarms(mustEnd)
+		l.room.Add(&w.Sleeper)
+		if !e.tallies.anyAlarmDue() {
+			select {
+			case <-w.C:
+			case <-e.closing:
+			case <-stop:
+				stopped = true
+			}
 		}
-		e.room.remove(w)
+		l.room.Remove(&w.Sleeper)
 	}
 }

@@ -4,9 +4,6 @@ import (
 	"context"
 	"fmt"
 	"runtime"
-
-	"github.com/varflow/varflow/internal/recording"
-	"github.com/varflow/varflow/internal/runq"
 )
 
 // Close refuses new pushes from outside ops, waits for the pending ones, and ends the engine's goroutines. It returns
@@ -15,10 +12,11 @@ import (
 // If ctx ends first, the ops not yet started fail with [ErrClosed], waits are released, and the error names the ops
 // still running. Calling Close again waits for those. Inside an op, Close returns [ErrDeadlock].
 func (e *Engine) Close(ctx context.Context) error {
-	if err := recording.Refuse(ctx, "Close"); err != nil {
+	from, err := e.beginWait(ctx, "Close")
+	if err != nil {
 		return err
 	}
-	if e.frameOf(ctx).inside {
+	if from.inside {
 		return fmt.Errorf("Close: %w", ErrDeadlock)
 	}
 	e.graph.Lock()
@@ -29,27 +27,31 @@ func (e *Engine) Close(ctx context.Context) error {
 	e.graph.Unlock()
 
 	var errs []error
-	if err := e.drain(ctx, nil); err != nil {
+	if err := e.drain(ctx, true); err != nil {
 		e.abort()
-		errs = append(errs, fmt.Errorf("Close gave up: %w; %s", err, e.snapshot().describeRunning()))
+		errs = append(errs, fmt.Errorf("Close gave up: %w; %s", err, describeRunning(e.snapshot())))
 	} else {
 		e.stopWorkers()
-		e.crew.wait()
-		e.settle()
+		e.goroutines.Wait()
+		e.graph.Lock()
+		e.settleLocked()
+		e.trimLocked(0) // The variables keep the engine alive.
+		e.graph.Unlock()
 	}
-	return join(append(errs, e.ledger.drain()...))
+	return join(append(errs, e.ledger.Take().Errors()...))
 }
 
-// seal closes the engine to all further ops. It needs the push lock.
-func (e *Engine) seal() {
+// sealLocked closes the engine to all further ops.
+func (e *Engine) sealLocked() {
 	e.phase = closed
 	e.graph.Retire()
-	e.watchdog.stop()
+	e.watchdog.Stop()
+	e.reclaimer.stop()
+	e.deadlocks.Stop()
 }
 
 func (e *Engine) stopWorkers() {
-	e.serial.dissolve()
-	e.shuffle.dissolve()
+	e.schedule.Stop()
 	for _, p := range e.pools {
 		p.stop()
 	}
@@ -59,12 +61,12 @@ func (e *Engine) stopWorkers() {
 func (e *Engine) abort() {
 	first := !e.aborted.Swap(true)
 	e.graph.Lock()
-	e.seal()
+	e.sealLocked()
 	e.graph.Unlock()
 	e.stopWorkers()
 
 	swept := make(chan struct{})
-	e.crew.spawn(func() {
+	e.goroutines.Go(func() {
 		defer close(swept)
 		for again := true; again; {
 			again = false
@@ -79,46 +81,10 @@ func (e *Engine) abort() {
 	}
 }
 
-// settle waits out the moment between an op being counted and its node ending, in which its variables could not yet
-// move to another engine. Only a caller of done or Do can still be there.
-func (e *Engine) settle() {
-	e.graph.Lock()
-	defer e.graph.Unlock()
-	for r := range e.records.live {
-		for r.Live() && e.ended() == e.graph.Pushed() {
-			runtime.Gosched()
-		}
-	}
-}
-
-// sweepSoon has a goroutine empty the queues of a pool that has stopped.
-func (p *pool) sweepSoon() {
-	if p.sweeping.Swap(true) {
-		return
-	}
-	p.engine.crew.spawn(func() {
-		defer func() {
-			if p.sweeping.Store(false); p.hasWork() {
-				p.sweepSoon()
-			}
-		}()
-		p.sweep()
-	})
-}
-
-// sweep ends the queued ops, and tells whether there were any.
-func (p *pool) sweep() (found bool) {
-	for {
-		r := p.ranked.Pop(runq.Lowest)
-		for q := range p.rings {
-			if r == nil {
-				r = q.Pop()
-			}
-		}
-		if r == nil {
-			return found
-		}
-		found = true
-		p.engine.outside.execute(r)
+// settleLocked waits out the moment between the last task being counted and its node ending, in which its variables could
+// not yet move to another engine. It does nothing if a task is yet to be counted.
+func (e *Engine) settleLocked() {
+	for e.tallies.ended() == e.graph.Pushed() && !e.graph.Idle() {
+		runtime.Gosched()
 	}
 }

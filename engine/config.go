@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/varflow/varflow/engine/internal/schedule"
 )
 
 // Config sets an engine up. The zero value is a good default.
@@ -75,7 +77,7 @@ const (
 )
 
 const (
-	// defaultMaxPending lets a pusher run far ahead, for 16 MiB of records at most.
+	// defaultMaxPending lets a pusher run far ahead, for 16 MiB of tasks at most.
 	defaultMaxPending   = 1 << 16
 	defaultStallWarning = time.Minute
 
@@ -107,6 +109,19 @@ func (c *Config) pools() (map[string]Pool, error) {
 		pools[name] = p
 	}
 	return pools, nil
+}
+
+func (c *Config) schedule(pools schedule.Pools[task]) (schedule.Schedule[task], error) {
+	switch c.Schedule {
+	case Parallel:
+		return schedule.Parallel[task]{}, nil
+	case Serial:
+		return schedule.NewSerial(pools), nil
+	case Shuffle:
+		return schedule.NewShuffle(pools, c.Seed), nil
+	default:
+		return nil, fmt.Errorf("unknown schedule %d", c.Schedule)
+	}
 }
 
 func describePool(name string) string {

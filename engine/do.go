@@ -2,103 +2,117 @@ package engine
 
 import (
 	"context"
+	"errors"
 
-	"github.com/varflow/varflow/internal/dep"
-	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/engine/internal/goroutine"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
 )
-
-// doCall is a Do whose function is running.
-type doCall struct {
-	seq   uint64
-	outer *doCall
-}
 
 // Do runs fn as an op named "do" on the caller's goroutine, once its turn has come, and returns its outcome: the
 // *ops.Error of its own failure, or of the input that skipped it. It is the way to look at data while ops are pending.
 //
 // If ctx ends before its turn, Do returns, and the op fails in its turn like any whose context has ended.
 func (e *Engine) Do(ctx context.Context, fn func(ctx context.Context) error, access ...vars.Access) error {
-	if err := recording.Refuse(ctx, "Do"); err != nil {
+	from, err := e.beginWait(ctx, "Do")
+	if err != nil {
 		return err
+	}
+	spec := ops.Op{Name: "do", Run: fn}
+	if fn == nil {
+		spec.Invalid = errNoBody
+	}
+	if ctx == nil {
+		ctx, spec.Invalid = context.Background(), errNilContext
 	}
 	w := e.newWaiter()
 	defer e.putWaiter(w)
-	op := ops.Op{Name: "do", Run: fn}
-	if fn == nil {
-		op.Invalid = errNoBody
-	}
-	from := e.frameOf(ctx)
-	r, seq := e.push(ctx, &op, kindDo, w, access)
+	t, handle := e.push(ctx, &spec, kindDo, w, access)
+	w.from, w.goal.Turn = from, handle
 
-	e.serial.suspend(from, seq)
-	defer e.serial.resume(from, seq)
-	b := blockage{from: from, abort: e.abandoned, awaited: goal{do: dep.Handle{Node: &r.Node, Seq: seq}}}
-	if err := e.block(ctx, w, &b); err != nil {
-		if detailed := e.gaveUp(err, b.awaited); r.abandon(err) {
-			return detailed
+	defer e.resume(e.suspend(from, handle.Seq))
+	if err := e.block(ctx, w); err != nil {
+		described := e.gaveUp(err, w.goal)
+		if !t.abandon(err) {
+			return described
+		}
+		if errors.Is(err, ErrDeadlock) { // Another wait of the cycle has returned first. All fail alike.
+			e.outside.execute(t)
+			return described
 		}
 	}
-	return e.runDo(r, from)
+	return e.runDo(t, from)
 }
 
 // offerTurn gives the turn to the caller of Do, unless it has given up.
-func (r *record) offerTurn() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	w := r.extra.caller
-	if w != nil {
-		r.extra.caller = nil
-		w.wake <- struct{}{}
-	}
-	return w != nil
-}
-
-// abandon leaves a Do to the workers, unless its turn has come.
-func (r *record) abandon(reason error) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.extra.caller == nil {
+func (t *task) offerTurn() bool {
+	s, do := t.sync(), t.extra()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	caller := do.caller
+	if caller == nil {
 		return false
 	}
-	r.extra.caller, r.extra.gaveUp = nil, reason
+	do.caller = nil
+	caller.Wake()
 	return true
 }
 
+// abandon leaves a Do to the workers, unless the caller has been given its turn already.
+func (t *task) abandon(reason error) (hasTurn bool) {
+	s, do := t.sync(), t.extra()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	hasTurn = do.caller == nil
+	do.caller, do.gaveUp = nil, reason
+	return hasTurn
+}
+
 // concludeAbandoned fails a Do whose caller has left, and has been told why.
-func (e *Engine) concludeAbandoned(r *record) outcome {
-	o, run := e.judge(r)
+func (e *Engine) concludeAbandoned(t *task) outcome {
+	o, run := e.judge(t)
 	if run {
-		o.cause = r.extra.gaveUp
+		o.cause = t.extra().gaveUp
 	}
-	if o.input != nil || r.has(flagWrong) {
-		return e.conclude(r, o, nil)
+	if o.input != nil || t.op.has(opWrong) {
+		return e.conclude(t, o, nil)
 	}
-	f := e.fail(r, o.cause)
+	f := e.newFailure(t, o.cause)
 	f.Reported.Store(true)
 	return outcome{Refused, f}
 }
 
-// runDo runs a Do whose turn has come. inDo looks for it on the stack.
-func (e *Engine) runDo(r *record, from *frame) error {
-	if e.serial != nil {
-		defer e.serial.leave()
+// runDo runs a Do whose turn has come.
+func (e *Engine) runDo(t *task, from *frame) error {
+	if t.has(taskScheduled) {
+		defer e.schedule.Returned()
 	}
-	if r.has(flagObserved) {
-		r.extra.event.begin(nil)
+	if t.has(taskObserved) {
+		t.extra().event.begin(nil)
 	}
-	o, run := e.judge(r)
+	o, run := e.judge(t)
 	var err error
 	if run {
-		ctx := e.newOpContext(r, from.worker, nil)
-		ctx.async, ctx.do = from.async, &doCall{r.Seq(), from.do}
-		err = e.outside.invoke(ctx, r, o)
+		err = e.invokeDo(t, from)
 	}
-	result := e.conclude(r, o, err)
+	result := e.conclude(t, o, err)
 	if result.failure != nil {
-		e.ledger.report(result.failure)
+		e.ledger.Report(result.failure)
 	}
-	e.outside.end(r, result)
+	e.outside.end(t, result)
 	return result.err()
+}
+
+// invokeDo calls the function, and first records where it runs, for the deadlock detector.
+func (e *Engine) invokeDo(t *task, from *frame) error {
+	s, id := t.sync(), goroutine.Current()
+	s.mu.Lock()
+	t.extra().goroutine = id
+	s.mu.Unlock()
+	e.runners.dos.Add(1)
+	defer e.runners.dos.Add(-1)
+
+	ctx := e.newOpContext(t, from.worker, nil)
+	ctx.async = from.async
+	return e.outside.invoke(ctx, t, obstacle{})
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"runtime"
 	"slices"
 	"sync"
@@ -13,54 +12,80 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/varflow/varflow/engine/internal/deadlock"
+	"github.com/varflow/varflow/engine/internal/goroutine"
+	"github.com/varflow/varflow/engine/internal/ledger"
+	"github.com/varflow/varflow/engine/internal/schedule"
+	"github.com/varflow/varflow/engine/internal/snapshot"
+	"github.com/varflow/varflow/engine/internal/wake"
+	"github.com/varflow/varflow/engine/internal/watchdog"
 	"github.com/varflow/varflow/internal/cpu"
 	"github.com/varflow/varflow/internal/dep"
 	"github.com/varflow/varflow/internal/logging"
 )
 
+// # Finding your way
+//
+// An [op] says what is to be done, and a [task] is one run of it. A task is pushed (push.go) or replayed (replay.go), waits
+// in the graph of package dep, is sent to a pool (dispatch.go), is found by a worker (search.go), is judged (turn.go), runs
+// (run.go) and ends (end.go). docs/architecture.md has a glossary.
+//
+// # Lock order
+//
+// A goroutine takes these locks only from top to bottom. No user's code runs under any of them.
+//
+//  1. snapshot.Ration's
+//  2. the push lock, which is Engine.graph
+//  3. the schedule's, or the pin's of a tree of scopes
+//  4. workerSlot.mu, or runner.mu
+//  5. all others, under which no further lock is taken: taskSync.mu, and those of the queues, the idle workers, the free
+//     list, a plan, the ledgers, the signals, the budget, the deadlock detector and the group of goroutines
+//
+// A recorder's lock is apart from all these. A plain op takes the push lock when it is pushed, and then none.
+
 // Engine schedules ops. Its methods are safe for concurrent use. Make one with [New], and [Engine.Close] it.
 type Engine struct {
 	// Fixed by New.
-	log        *zap.Logger
-	pools      []*pool // the default pool is first
-	poolByName map[string]uint16
-	tallies    []*tally
-	maxPending uint64
-	checked    bool
-	labels     bool
-	multicore  bool
-	serial     *serialGate // nil unless the schedule is Serial
-	shuffle    *shuffler   // nil unless the schedule is Shuffle
-	outside    *runner     // ends the ops that no worker has taken
-	closing    chan struct{}
-	abandoned  chan struct{}
-	turnstile  chan struct{}
+	log         *zap.Logger
+	pools       []*pool // the default pool is first
+	poolByName  map[string]uint16
+	cleanupPool *pool   // see dispatch.go
+	outside     *runner // ends the ops that no worker has taken
+	tallies     tallies
+	schedule    schedule.Schedule[task]
+	taskFlags   taskFlags // those that the settings give every task
+	checked     bool
+	labels      bool
+	multicore   bool
+	ledger      *ledger.Ledger
+	deadlocks   *deadlock.Detector
+	closing     chan struct{} // closed when Close is called
+	abandoned   chan struct{} // closed when Close has given up, which releases the waits
 
 	// Read for every op, and rarely written.
-	aborted atomic.Bool
-	room    signal // for the pusher that is blocked at maxPending
+	aborted atomic.Bool // Close has given up, so ops fail unrun
+	limits  limits
 	_       cpu.Pad
 
-	// Under the graph's lock, which is the push lock.
+	// Under the push lock.
 	graph     dep.Graph
 	phase     phase
 	roomUntil uint64 // pushes up to this number fit, whatever has ended since
-	backlog   uint64 // the ops that were pending when that was worked out
-	records   recordStore
 	observers []*observer
-	watchdog  watchdog
-	budget    budget
+	watchdog  watchdog.Watchdog
+	reclaimer reclaimer
+	tasks     taskStore
 	_         cpu.Pad
 
 	waiting atomic.Int32 // goroutines in a wait, for whose sake idle workers look for ops more often
 	_       cpu.Pad
 
-	idle    signal
-	idleAt  atomic.Uint64 // no waiter of idle can find the engine idle before this many ops have ended
-	depot   depot
-	ledger  ledger
-	waiters sync.Pool
-	crew    crew
+	idle       wake.Signal
+	idleAt     atomic.Uint64 // no sleeper of idle can find the engine idle before this many ops have ended
+	waiters    sync.Pool
+	runners    runnerIndex
+	snapshots  snapshot.Ration
+	goroutines goroutine.Group
 }
 
 type phase uint8
@@ -80,38 +105,37 @@ func New(cfg Config) (*Engine, error) {
 	e := &Engine{
 		log:        logging.OrStderr(cfg.Logger),
 		poolByName: make(map[string]uint16, len(pools)),
-		maxPending: uint64(cmp.Or(cfg.MaxPending, defaultMaxPending)),
 		checked:    cfg.Checked,
 		labels:     cfg.ProfileLabels,
 		multicore:  runtime.GOMAXPROCS(0) > 1 && runtime.NumCPU() > 1,
 		closing:    make(chan struct{}),
 		abandoned:  make(chan struct{}),
-		turnstile:  make(chan struct{}, 1),
 	}
-	if cfg.MaxPending < 0 {
-		e.maxPending = math.MaxInt64
+	if e.schedule, err = cfg.schedule(queuer{e}); err != nil {
+		return nil, fmt.Errorf("engine: %w", err)
 	}
-	switch cfg.Schedule {
-	case Parallel:
-	case Serial:
-		e.serial = newSerialGate(e)
-	case Shuffle:
-		e.shuffle = &shuffler{engine: e, seed: cfg.Seed}
-	default:
-		return nil, fmt.Errorf("engine: unknown schedule %d", cfg.Schedule)
+	if e.schedule.TakesOps() {
+		e.taskFlags |= taskScheduled
+	}
+	if e.labels {
+		e.taskFlags |= taskLabelled
 	}
 	e.graph.Init()
 	e.graph.PushAssignment = e.pushAssignment
-	e.ledger.graph = &e.graph
-	e.watchdog.init(e, cmp.Or(cfg.StallWarning, defaultStallWarning))
-	e.outside = &runner{engine: e, tally: e.newTally()}
+	e.limits.init(&cfg)
+	e.ledger = ledger.New(&e.graph)
+	e.deadlocks = deadlock.New(e.snapshot)
+	e.initWatchdog(cmp.Or(cfg.StallWarning, defaultStallWarning))
+
+	e.outside = &runner{engine: e, tally: e.tallies.add()}
 	for i, name := range slices.Sorted(maps.Keys(pools)) {
 		e.poolByName[name] = uint16(i)
 		e.pools = append(e.pools, newPool(e, uint16(i), name, pools[name]))
 	}
+	e.cleanupPool = newCleanupPool(e)
 	if err := e.startWorkers(); err != nil {
 		e.stopWorkers()
-		e.crew.wait()
+		e.goroutines.Wait()
 		return nil, fmt.Errorf("engine: %w", err)
 	}
 	return e, nil
@@ -120,8 +144,8 @@ func New(cfg Config) (*Engine, error) {
 func (e *Engine) startWorkers() error {
 	var started []<-chan error
 	for _, p := range e.pools {
-		for _, s := range p.seats {
-			started = append(started, newWorker(s, false).start())
+		for _, s := range p.slots {
+			started = append(started, s.owner.start())
 		}
 	}
 	var errs []error

@@ -16,6 +16,9 @@ var (
 	ErrFreed = sentinel.New("used after Free")
 	// ErrDeadlock is returned by a wait inside an op that could end only after that op.
 	ErrDeadlock = sentinel.New("deadlock: an op waits for its own end")
+	// ErrTooManyWaits is returned by a wait inside an op of a pool with LockThread, if the process has 4,096 threads
+	// that stand in for such workers already.
+	ErrTooManyWaits = sentinel.New("too many waits inside ops")
 )
 
 var (

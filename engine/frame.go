@@ -2,21 +2,20 @@ package engine
 
 import (
 	"context"
-	"unsafe"
-	"weak"
 
+	"github.com/varflow/varflow/engine/internal/scopes"
 	"github.com/varflow/varflow/internal/ctxkey"
 	"github.com/varflow/varflow/internal/fanout"
 )
 
 // frame is what a context tells an engine about its caller. It never changes, since a context may outlive its op.
 type frame struct {
-	scope  *Scope  // counts the ops pushed with the context
-	inside bool    // the context is, or derives from, that of an op or a Do
-	own    *Scope  // counts that op
-	worker *worker // runs that op, or the op around that Do
-	async  bool    // the worker is held only until Async returns
-	do     *doCall // the innermost Do
+	scope    *scopes.Scope // counts the ops pushed with the context
+	recorder *recorder     // keeps them instead, unless its Record has returned
+	inside   bool          // the context is, or derives from, that of an op or a Do
+	opScope  *scopes.Scope // counts that op
+	worker   *worker       // runs that op, or the op around that Do
+	async    bool          // the worker is held only until Async returns
 }
 
 var outermost frame
@@ -24,11 +23,16 @@ var outermost frame
 type frameKey struct{ engine *Engine }
 
 // framed is a context with a frame: that of an op, or of a scope.
+//
+// They never pile up, or each call of Err would take as long as ops and scopes are deep. A scope's context takes the place
+// of a framed parent, and an op's is taken off again by a push. So an op's wraps at most a scope's, and that the user's.
 type framed struct {
 	context.Context
 	frame
-	engine   *Engine
+	engine *Engine
+	// ofOp says that this is an op's context, or takes the place of one, and so answers for the op.
 	ofOp     bool
+	ofScope  bool
 	inputErr error
 }
 
@@ -57,62 +61,37 @@ func (e *Engine) frameOf(ctx context.Context) *frame {
 	return &outermost
 }
 
-// enter returns the context to store for a push, and its frame. An op's own context is unwrapped, so that ops that
-// push their successors do not build an ever longer chain.
+// enter returns the context to store for a push, and its frame.
 func (e *Engine) enter(ctx context.Context) (context.Context, *frame) {
-	if c, ok := ctx.(*framed); ok && c.ofOp && c.engine == e {
+	if c, ok := ctx.(*framed); ok && c.engine == e {
+		if c.ofScope {
+			return c, &c.frame
+		}
 		return c.Context, &c.frame
 	}
 	return ctx, e.frameOf(ctx)
 }
 
-func (e *Engine) newOpContext(r *record, w *worker, inputErr error) *framed {
-	scope := r.scope.Load()
+func (e *Engine) newOpContext(t *task, w *worker, inputErr error) *framed {
+	scope := t.scope()
 	return &framed{
-		Context: r.ctx, engine: e, ofOp: true, inputErr: inputErr,
-		frame: frame{scope: scope, own: scope, inside: true, worker: w, async: r.kind == kindAsync},
+		Context: t.context(), engine: e, ofOp: true, inputErr: inputErr,
+		frame: frame{scope: scope, opScope: scope, inside: true, worker: w, async: t.op.kind == kindAsync},
 	}
 }
 
-// contextCache holds the contexts that a worker gave to its latest ops, so that the next op pushed with the same
-// context allocates nothing. While the worker sleeps it holds them weakly, and keeps no user's context alive.
-type contextCache struct {
-	strong [cachedContexts]*framed
-	weak   [cachedContexts]weak.Pointer[framed]
-	oldest int
-}
-
-// cachedContexts covers a loop that mixes sync and async ops under two contexts.
-const cachedContexts = 4
-
-func (c *contextCache) get(r *record, w *worker) *framed {
-	for _, f := range &c.strong {
-		if f != nil && sameContext(f.Context, r.ctx) && f.async == (r.kind == kindAsync) {
-			return f
+// newScopeContext returns a context like ctx, whose ops belong to a new scope inside that of ctx.
+func (e *Engine) newScopeContext(ctx context.Context) *framed {
+	c := &framed{Context: ctx, engine: e, frame: *e.frameOf(ctx), ofScope: true}
+	c.scope = scopes.New(c.scope)
+	for {
+		parent, ok := c.Context.(*framed)
+		if !ok || parent.engine != e {
+			return c
 		}
-	}
-	f := w.engine.newOpContext(r, w, nil)
-	c.oldest = (c.oldest + 1) % cachedContexts
-	c.strong[c.oldest], c.weak[c.oldest] = f, weak.Pointer[framed]{}
-	return f
-}
-
-func (c *contextCache) loosen() {
-	for i, f := range &c.strong {
-		if f != nil && c.weak[i] == (weak.Pointer[framed]{}) {
-			c.weak[i] = weak.Make(f)
+		if !c.ofOp {
+			c.ofOp, c.inputErr = parent.ofOp, parent.inputErr
 		}
-		c.strong[i] = nil
+		c.Context = parent.Context
 	}
-}
-
-func (c *contextCache) tighten() {
-	for i, p := range &c.weak {
-		c.strong[i] = p.Value()
-	}
-}
-
-// sameContext compares the words of two interfaces. Unlike ==, it cannot panic on a type that is not comparable.
-func sameContext(a, b context.Context) bool {
-	return *(*[2]unsafe.Pointer)(unsafe.Pointer(&a)) == *(*[2]unsafe.Pointer)(unsafe.Pointer(&b))
 }

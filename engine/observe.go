@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/varflow/varflow/ops"
 )
 
 // Outcome is the way in which an op ended.
@@ -42,7 +44,8 @@ type Event struct {
 	Pool     string
 	Priority int
 	Async    bool
-	// Worker is the number of the worker in Pool that took the op, or -1 for a Do and for some ops after Close.
+	// Worker is the number of the worker in Pool that took the op, or -1 if none did, as for a Do, for some
+	// calls of Clear and Free, and for some ops after Close.
 	Worker int
 	// StandIn says that it was taken by a stand-in for that worker.
 	StandIn bool
@@ -80,21 +83,23 @@ func (e *Engine) Observe(observe func(Event)) (stop func()) {
 	}
 }
 
-func (e *Engine) beginEvent(r *record) {
-	after := e.graph.Predecessors(r.accesses())
+func (e *Engine) beginEventLocked(t *pushedTask, spec *ops.Op) {
+	o := &t.ownOp
+	after := e.graph.Predecessors(o.accesses())
 	slices.Sort(after)
-	x := r.more()
-	x.observers = e.observers
-	x.event = Event{
-		ID: r.Seq(), Name: r.name, After: slices.Compact(after), Pool: e.pools[r.pool].name, Priority: int(r.rank()),
-		Async: r.kind == kindAsync, Worker: -1, Pushed: time.Now(),
+	extra := t.needExtra()
+	extra.observers = e.observers
+	extra.event = Event{
+		ID: t.seq, Name: o.name, After: slices.Compact(after), Pool: e.pools[o.pool].name, Priority: spec.Priority,
+		Async: o.kind == kindAsync, Worker: -1, Pushed: time.Now(),
 	}
-	r.flags |= flagObserved | flagWrapped
+	t.flags |= taskObserved
 }
 
+// begin notes that the op's turn has come. w may be nil, and for a Clear may be of any pool.
 func (ev *Event) begin(w *worker) {
 	if w != nil {
-		ev.Worker, ev.StandIn = w.seat.index, w.standIn
+		ev.Pool, ev.Worker, ev.StandIn = w.pool.name, w.slot.index, w.isStandIn
 	}
 	ev.Started = time.Now()
 }

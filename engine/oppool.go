@@ -14,10 +14,10 @@ var _ fanout.Pool = (*opPool)(nil)
 
 // Workers is 1 under the debugging schedules, whose order a push from inside an op would make depend on timing.
 func (p *opPool) Workers() int {
-	if p.worker == nil || p.engine.serial != nil || p.engine.shuffle != nil {
+	if p.worker == nil || p.engine.schedule.TakesOps() {
 		return 1
 	}
-	return len(p.worker.pool.seats)
+	return len(p.worker.pool.slots)
 }
 
 // Help ignores cancellation, since the op that it serves has begun, and will do the work anyway.

@@ -7,106 +7,114 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/varflow/varflow/engine/internal/freelist"
 	"github.com/varflow/varflow/internal/guard"
 )
 
-// runner runs and ends ops. Each worker has its own. One with no worker is shared by other goroutines: callers of done
-// and Do, pushers after Close, and sweepers.
+// runner runs and ends tasks. Each worker has its own. One with no worker is shared by other goroutines: callers of done
+// and Do, pushers, and sweepers.
 //
-// Methods that end an op return a successor that it made ready, for a worker to run next. They return nil to others.
+// Methods that end a task return a successor that it made ready, for a worker to run next. They return nil to others.
 type runner struct {
 	engine *Engine
 	worker *worker
 	tally  *tally
 	mu     sync.Mutex // guards free, if there is no worker
-	free   *batch
+	free   freelist.Local[pushedTask]
 }
 
-// execute takes an op whose turn has come as far as it goes on this goroutine.
-func (x *runner) execute(r *record) (next *record) {
-	if r.has(flagWrapped) {
-		return x.executeWrapped(r)
+// execute takes a task whose turn has come as far as it goes on this goroutine.
+func (x *runner) execute(t *task) (next *task) {
+	if t.has(taskScheduled | taskLabelled | taskObserved) {
+		return x.executeInstrumented(t)
 	}
-	return x.perform(r)
+	return x.perform(t)
 }
 
-func (x *runner) executeWrapped(r *record) (next *record) {
-	e := x.engine
-	if e.serial != nil {
-		defer e.serial.leave()
+func (x *runner) executeInstrumented(t *task) (next *task) {
+	if t.has(taskScheduled) {
+		defer x.engine.schedule.Returned()
 	}
-	if r.has(flagObserved) {
-		r.extra.event.begin(x.worker)
+	return x.executeUnscheduled(t)
+}
+
+// executeUnscheduled is execute, but tells the schedule nothing.
+func (x *runner) executeUnscheduled(t *task) (next *task) {
+	if t.has(taskObserved) {
+		t.extra().event.begin(x.worker)
 	}
-	if e.labels && x.worker != nil {
-		pprof.SetGoroutineLabels(pprof.WithLabels(r.ctx, pprof.Labels("op", r.name)))
+	if t.has(taskLabelled) && x.worker != nil {
+		pprof.SetGoroutineLabels(pprof.WithLabels(t.context(), pprof.Labels("op", t.op.name)))
 		defer pprof.SetGoroutineLabels(context.Background())
 	}
-	return x.perform(r)
+	return x.perform(t)
 }
 
-func (x *runner) perform(r *record) (next *record) {
-	e, w := x.engine, x.worker
-	if r.kind == kindDo {
-		return x.end(r, e.concludeAbandoned(r))
+func (x *runner) perform(t *task) (next *task) {
+	e, w, k := x.engine, x.worker, t.op.kind
+	if k == kindDo {
+		return x.end(t, e.concludeAbandoned(t))
 	}
-	r.PrefetchSuccessors()
-	o, run := e.judge(r)
-	if !run {
-		return x.end(r, e.conclude(r, o, nil))
+	if t.replay == nil {
+		t.PrefetchSuccessors()
 	}
-	if r.kind == kindFree || r.kind == kindClear {
-		return x.call(r.ctx, r, o)
-	}
-	if w == nil { // only a closed engine's queues are emptied by others than its workers
-		return x.end(r, e.conclude(r, obstacle{cause: ErrClosed}, nil))
-	}
-	if w.replaced {
-		refuse := func(err error) *record { return x.end(r, e.conclude(r, obstacle{cause: err}, nil)) }
-		if err := w.init(func(err error) { x.handOn(refuse(err)) }); err != nil {
-			return refuse(err)
+	o, run := e.judge(t)
+	switch {
+	case !run:
+		return x.end(t, e.conclude(t, o, nil))
+	case k.isCleanup():
+		return x.call(t.context(), t, o)
+	case w == nil: // only a closed engine's queues are emptied by others than its workers
+		return x.refuse(t, ErrClosed)
+	case w.needsInit:
+		if err := w.init(func(err error) { x.handOn(x.refuse(t, err)) }); err != nil {
+			return x.refuse(t, err)
 		}
 	}
 
 	var ctx *framed
-	if err := o.err(); err != nil {
-		ctx = e.newOpContext(r, w, err)
+	if o.exists() {
+		ctx = e.newOpContext(t, w, o.err())
 	} else {
-		ctx = w.contexts.get(r, w)
+		ctx = w.contexts.get(t, w)
 	}
-	w.current = r.Seq()
-	if r.kind == kindAsync {
-		return w.launch(ctx, r, o)
+	if k == kindAsync {
+		return w.launch(ctx, t, o)
 	}
-	return x.call(ctx, r, o)
+	return x.call(ctx, t, o)
 }
 
-// call runs a synchronous body and ends its op.
-func (x *runner) call(ctx context.Context, r *record, o obstacle) (next *record) {
-	err := x.invoke(ctx, r, o)
-	if err == nil && o.input == nil && o.cause == nil {
-		return x.end(r, outcome{})
-	}
-	return x.end(r, x.engine.conclude(r, o, err))
+// refuse ends a task unrun.
+func (x *runner) refuse(t *task, cause error) (next *task) {
+	return x.end(t, x.engine.conclude(t, obstacle{cause: cause}, nil))
 }
 
-// invoke runs a synchronous body. If that calls runtime.Goexit, invoke ends the op on the way out.
-func (x *runner) invoke(ctx context.Context, r *record, o obstacle) error {
+// call runs a synchronous body and ends its task.
+func (x *runner) call(ctx context.Context, t *task, o obstacle) (next *task) {
+	err := x.invoke(ctx, t, o)
+	if err == nil && !o.exists() {
+		return x.end(t, outcome{})
+	}
+	return x.end(t, x.engine.conclude(t, o, err))
+}
+
+// invoke runs a synchronous body. If that calls runtime.Goexit, invoke ends the task on the way out.
+func (x *runner) invoke(ctx context.Context, t *task, o obstacle) error {
 	e := x.engine
 	panicked, err := guard.Call(
-		func() error { return r.run(ctx) },
+		func() error { return t.op.run(ctx) },
 		func(err error) {
-			e.logCrash(r.name, err)
-			x.handOn(x.end(r, e.conclude(r, o, err)))
+			e.logCrash(t.op.name, err)
+			x.handOn(x.end(t, e.conclude(t, o, err)))
 		})
 	if panicked {
-		e.logCrash(r.name, err)
+		e.logCrash(t.op.name, err)
 	}
 	return err
 }
 
 // handOn queues a successor that this goroutine will not run.
-func (x *runner) handOn(next *record) {
+func (x *runner) handOn(next *task) {
 	if next != nil {
 		x.engine.dispatch(next)
 	}

@@ -24,12 +24,12 @@ const (
 	pauseLength    = 4
 )
 
-// choose returns the op to run next, which is usually the successor that the last one made ready. It blocks until
-// there is one, and returns nil when the pool has stopped.
-func (w *worker) choose(next *record) *record {
+// choose returns the task to run next, which is usually the successor that the last one made ready. It blocks until
+// there is one, and returns nil when the pool has stopped or the worker is a stand-in too many.
+func (w *worker) choose(next *task) *task {
 	p := w.pool
 	w.turns++
-	if next != nil && next.rank() < p.ranked.Top() {
+	if next != nil && next.op.rank() < p.ranked.Top() {
 		w.postpone(next)
 		next = nil
 	}
@@ -50,121 +50,121 @@ func (w *worker) choose(next *record) *record {
 	return next
 }
 
-func (w *worker) postpone(r *record) {
-	if w.standIn || r.has(flagPriority) {
-		w.pool.add(r)
+func (w *worker) postpone(t *task) {
+	if w.isStandIn || t.op.has(opPriority) {
+		w.pool.add(t)
 	} else {
-		w.seat.local.Push(r)
+		w.slot.local.Push(t)
 	}
 	w.pool.notify()
 }
 
-// fairTurn returns an op that has waited and ranks with next, from each queue in rotation.
-func (w *worker) fairTurn(next *record) *record {
+// fairTurn returns a task that has waited and ranks with next, from each queue in rotation.
+func (w *worker) fairTurn(next *task) *task {
 	p := w.pool
-	if next != nil && next.rank() > 0 {
-		return p.ranked.Pop(next.rank())
+	if next != nil && next.op.rank() > 0 {
+		return p.ranked.Pop(next.op.rank())
 	}
 	if p.ranked.Top() > 0 {
 		return nil
 	}
 	const sources = 4
 	for i := range uint32(sources) {
-		var r *record
+		var t *task
 		switch (w.turns/fairTurns + i) % sources {
 		case 0:
-			r = w.seat.local.Pop()
+			t = w.slot.local.Pop()
 		case 1:
-			r = p.inject.Pop()
+			t = p.pushed.Pop()
 		case 2:
-			r = p.inbox.Pop()
+			t = p.inbox.Pop()
 		default:
-			r = w.nextVictim().local.Pop()
+			t = w.nextVictim().local.Pop()
 		}
-		if r != nil {
-			return r
+		if t != nil {
+			return t
 		}
 	}
 	return nil
 }
 
-func (w *worker) nextVictim() *seat {
-	if w.victim++; w.victim == len(w.pool.seats) {
+func (w *worker) nextVictim() *workerSlot {
+	if w.victim++; w.victim == len(w.pool.slots) {
 		w.victim = 0
 	}
-	return w.pool.seats[w.victim]
+	return w.pool.slots[w.victim]
 }
 
 // poll looks at every queue once, in the order of priority and then of nearness.
-func (w *worker) poll() *record {
+func (w *worker) poll() *task {
 	p := w.pool
-	if r := p.ranked.Pop(1); r != nil {
-		return r
+	if t := p.ranked.Pop(1); t != nil {
+		return t
 	}
-	if r := w.seat.local.Pop(); r != nil {
-		return r
+	if t := w.slot.local.Pop(); t != nil {
+		return t
 	}
-	if r := w.take(&p.inbox, len(p.seats)); r != nil {
-		return r
+	if t := w.take(&p.inbox, len(p.slots)); t != nil {
+		return t
 	}
-	if r := w.take(&p.inject, len(p.seats)); r != nil {
-		return r
+	if t := w.take(&p.pushed, len(p.slots)); t != nil {
+		return t
 	}
-	for range p.seats {
-		if r := w.take(&w.nextVictim().local, 2); r != nil {
-			return r
+	for range p.slots {
+		if t := w.take(&w.nextVictim().local, 2); t != nil {
+			return t
 		}
 	}
 	return p.ranked.Pop(runq.Lowest)
 }
 
-// take returns the oldest op of q, and moves the rest of one share in shares to the worker's own queue.
-func (w *worker) take(q *runq.Ring[record], shares int) *record {
+// take returns the oldest task of q, and moves the rest of one share in shares to the worker's own queue.
+func (w *worker) take(q *runq.Ring[task], shares int) *task {
 	if n := q.Len(); n == 0 {
 		return nil
-	} else if n <= shares || w.standIn {
+	} else if n <= shares || w.isStandIn {
 		return q.Pop()
 	}
-	var taken [takeAtOnce]*record
+	var taken [takeAtOnce]*task
 	n := q.Take(taken[:], shares)
 	if n == 0 {
 		return nil
 	}
 	if n > 1 {
-		for _, r := range taken[1:n] {
-			cpu.Prefetch(unsafe.Pointer(r))
-			w.seat.local.Stage(r)
+		for _, t := range taken[1:n] {
+			cpu.Prefetch(unsafe.Pointer(t))
+			w.slot.local.Stage(t)
 		}
-		w.seat.local.Publish()
+		w.slot.local.Publish()
 		w.pool.notify()
 	}
 	return taken[0]
 }
 
-// search looks for an op for a while, and then sleeps until there may be one.
-func (w *worker) search() *record {
+// search looks for a task for a while, and then sleeps until there may be one.
+func (w *worker) search() *task {
 	e, p := w.engine, w.pool
 	w.woke = e.checkIdle() || w.woke
-	spin := p.change(oneSearcher)&searchers <= maxSearchers && e.multicore
-	for {
-		var r *record
+	spin := p.idle.BeginSearch() <= maxSearchers && e.multicore
+	var t *task
+	for t == nil && !w.isSurplus() {
 		if spin {
-			r = w.spin()
+			t = w.spin()
 		}
-		if r == nil {
-			if !p.sleep(w) {
-				return nil
+		if t == nil {
+			if !w.sleep() {
+				break
 			}
-			r = w.poll()
-		}
-		if r != nil {
-			p.found()
-			return r
+			t = w.poll()
 		}
 	}
+	if p.idle.EndSearch() && p.hasWork() {
+		p.wake()
+	}
+	return t
 }
 
-func (w *worker) spin() *record {
+func (w *worker) spin() *task {
 	e := w.engine
 	for round := range searchRounds {
 		// A pusher or a woken waiter may be in line for this processor. A locked thread yields only by sleeping.
@@ -175,14 +175,41 @@ func (w *worker) spin() *record {
 		for range pausesPerRound {
 			cpu.Pause(pauseLength)
 			if e.waiting.Load() > 0 {
-				if r := w.poll(); r != nil {
-					return r
+				if t := w.poll(); t != nil {
+					return t
 				}
 			}
 		}
-		if r := w.poll(); r != nil || w.pool.stopped() {
-			return r
+		if t := w.poll(); t != nil || w.pool.idle.Stopped() || w.hasErrand() {
+			return t
 		}
 	}
 	return nil
+}
+
+// hasErrand tells whether the worker has something to do other than a task. Whoever gives it one then wakes it.
+func (w *worker) hasErrand() bool {
+	if w.isStandIn {
+		return w.slot.surplus.Load()
+	}
+	return w.slot.trimWanted.Load()
+}
+
+// sleep blocks until the worker is to search again. It returns false if the pool has stopped.
+func (w *worker) sleep() bool {
+	p := w.pool
+	if w.isStandIn {
+		w.slot.noteAsleep(w, true)
+		defer w.slot.noteAsleep(w, false)
+	} else if w.slot.trimWanted.Swap(false) {
+		w.forget()
+	}
+	if !p.idle.BeginSleep(w.wakeUp) {
+		return false
+	}
+	if (p.hasWork() || w.hasErrand()) && p.idle.CancelSleep(w.wakeUp) {
+		return true
+	}
+	w.asleep(func() { <-w.wakeUp })
+	return true
 }

@@ -1,11 +1,5 @@
 package engine
 
-import (
-	"sync/atomic"
-
-	"github.com/varflow/varflow/internal/cpu"
-)
-
 // Stats counts an engine's ops since it started. Clear, Free and Do count as ops.
 // It marshals to JSON, so expvar.Func can publish it.
 type Stats struct {
@@ -48,27 +42,4 @@ func (e *Engine) Stats() Stats {
 	s.Skipped = ended[Skipped]
 	s.Pending = s.Pushed - s.Run - s.Skipped - ended[Refused]
 	return s
-}
-
-// tally counts the ops that ended at one seat, so that no counter is shared by all workers.
-type tally struct {
-	_     cpu.Pad
-	ended [outcomes]atomic.Uint64
-	_     cpu.Pad
-}
-
-func (e *Engine) newTally() *tally {
-	t := new(tally)
-	e.tallies = append(e.tallies, t)
-	return t
-}
-
-// ended returns a count of ended ops that was true at some moment of the call, or less.
-func (e *Engine) ended() (n uint64) {
-	for _, t := range e.tallies {
-		for o := range t.ended {
-			n += t.ended[o].Load()
-		}
-	}
-	return n
 }

@@ -14,6 +14,8 @@ type obstacle struct {
 	cause error // a wrong push, Close, or the end of the op's context
 }
 
+func (o obstacle) exists() bool { return o.input != nil || o.cause != nil }
+
 func (o obstacle) err() error {
 	if o.input != nil {
 		return o.input.Err
@@ -21,31 +23,38 @@ func (o obstacle) err() error {
 	return o.cause
 }
 
-// judge looks at an op whose turn has come, and tells whether its body is to run.
-func (e *Engine) judge(r *record) (o obstacle, run bool) {
+// judge looks at a task whose turn has come, and tells whether its body is to run.
+func (e *Engine) judge(t *task) (o obstacle, run bool) {
 	switch {
-	case r.has(flagWrong):
-		return obstacle{cause: r.extra.wrong}, false
-	case r.kind == kindClear || r.kind == kindFree:
-		return obstacle{}, r.run != nil
+	case t.op.has(opWrong):
+		return obstacle{cause: t.op.rare.wrong}, false
+	case t.op.kind.isCleanup():
+		return obstacle{}, t.op.run != nil
 	case e.aborted.Load():
 		return obstacle{cause: ErrClosed}, false
 	}
-	for _, a := range r.accesses() {
+	if e.graph.HasFailures() {
+		if f := t.op.failedInput(); f != nil {
+			return obstacle{input: f}, t.op.has(opAlways)
+		}
+	}
+	if ctx := t.context(); ctx.Err() != nil {
+		return obstacle{cause: context.Cause(ctx)}, t.op.has(opAlways)
+	}
+	return obstacle{}, true
+}
+
+// failedInput returns the failure that skips the op, or nil. It is for a task that has its turn and has not ended.
+func (o *op) failedInput() (earliest *dep.Failure) {
+	for _, a := range o.accesses() {
 		if a.Mode().IgnoresFailure() {
 			continue
 		}
-		if f := a.Var().Failure(); f != nil && (o.input == nil || f.Compare(o.input) < 0) {
-			o.input = f
+		if f := a.Var().Failure(); f != nil && (earliest == nil || f.Compare(earliest) < 0) {
+			earliest = f
 		}
 	}
-	if o.input == nil {
-		if r.ctx.Err() == nil {
-			return obstacle{}, true
-		}
-		o.cause = context.Cause(r.ctx)
-	}
-	return o, r.has(flagAlways)
+	return earliest
 }
 
 // outcome is how an op ended, and the failure that its variables take.
@@ -61,30 +70,30 @@ func (o outcome) err() error {
 	return o.failure.Err
 }
 
-// conclude gives the outcome of an op that met o, and whose body, if it ran, ended with err.
-func (e *Engine) conclude(r *record, o obstacle, err error) outcome {
+// conclude gives the outcome of a task that met o, and whose body, if it ran, ended with err.
+func (e *Engine) conclude(t *task, o obstacle, err error) outcome {
 	if refusal, ok := err.(dep.Refusal); ok { //nolint:errorlint // only a body's own Refusal counts, which is not wrapped
 		o, err = obstacle{cause: refusal.Cause}, nil
 	}
 	switch {
 	case err != nil && !identical(err, o.err()):
-		f := e.fail(r, err)
+		f := e.newFailure(t, err)
 		if o.input != nil && errors.Is(err, o.input.Err) {
 			f.Wraps = o.input
 		}
-		e.ledger.add(f)
+		e.ledger.Add(f)
 		return outcome{Failed, f}
 	case o.input != nil:
 		return outcome{Skipped, o.input}
 	case o.cause != nil:
-		f := e.fail(r, o.cause)
-		e.ledger.add(f)
+		f := e.newFailure(t, o.cause)
+		e.ledger.Add(f)
 		return outcome{Refused, f}
 	default:
 		return outcome{}
 	}
 }
 
-func (e *Engine) fail(r *record, cause error) *dep.Failure {
-	return e.graph.NewFailure(&r.Node, &ops.Error{Op: r.name, Err: cause, Site: r.site.String()})
+func (e *Engine) newFailure(t *task, cause error) *dep.Failure {
+	return e.graph.NewFailure(t.seq(), &ops.Error{Op: t.op.name, Err: cause, Site: t.op.site().String()})
 }

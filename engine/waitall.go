@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/varflow/varflow/engine/internal/snapshot"
 	"github.com/varflow/varflow/internal/cpu"
-	"github.com/varflow/varflow/internal/recording"
 )
 
 // WaitAll blocks until nothing is pending. It returns, joined in push order, the failures that no wait has returned
@@ -14,20 +14,21 @@ import (
 // If ctx ends first, the error wraps that of ctx and names the ops that hold the wait up, and the failures are kept
 // for a later wait. Inside an op, WaitAll returns [ErrDeadlock].
 func (e *Engine) WaitAll(ctx context.Context) error {
-	if err := recording.Refuse(ctx, "WaitAll"); err != nil {
+	from, err := e.beginWait(ctx, "WaitAll")
+	if err != nil {
 		return err
 	}
-	if e.frameOf(ctx).inside {
+	if from.inside {
 		return fmt.Errorf("WaitAll: %w", ErrDeadlock)
 	}
-	if err := e.drain(ctx, e.abandoned); err != nil {
-		return e.gaveUp(err, goal{all: true})
+	if err := e.drain(ctx, false); err != nil {
+		return e.gaveUp(err, snapshot.Goal{All: true})
 	}
-	return join(e.ledger.drain())
+	return join(e.ledger.Take().Errors())
 }
 
 // drain blocks until nothing is pending. If Close has been called, the engine is closed from that moment on.
-func (e *Engine) drain(ctx context.Context, abort <-chan struct{}) error {
+func (e *Engine) drain(ctx context.Context, forClose bool) error {
 	pushed, idle := e.isIdle()
 	if !idle && e.spinUntil(pushed) {
 		pushed, idle = e.isIdle()
@@ -37,28 +38,38 @@ func (e *Engine) drain(ctx context.Context, abort <-chan struct{}) error {
 	}
 	w := e.newWaiter()
 	defer e.putWaiter(w)
-	b := blockage{from: &outermost, abort: abort, spun: true}
-	for err := error(nil); !idle; pushed, idle = e.isIdle() {
+	w.from, w.goal.All, w.spun, w.forClose = &outermost, true, true, forClose
+	for {
+		e.idleAt.Store(pushed)
+		e.idle.Add(&w.Sleeper)
+		e.checkIdle()
+		err := e.block(ctx, w)
+		e.idle.Remove(&w.Sleeper)
+		if pushed, idle = e.isIdle(); idle {
+			return nil
+		}
 		if err != nil {
 			return err
 		}
-		e.idleAt.Store(pushed)
-		e.idle.add(w)
-		e.checkIdle()
-		err = e.block(ctx, w, &b)
-		e.idle.remove(w)
 	}
-	return nil
 }
 
+// isIdle tells whether nothing is pending, and then does what was waiting for that.
 func (e *Engine) isIdle() (pushed uint64, idle bool) {
 	e.graph.Lock()
 	defer e.graph.Unlock()
 	pushed = e.graph.Pushed()
-	if idle = e.ended() == pushed; idle && e.phase == draining {
-		e.seal()
+	if e.tallies.ended() != pushed {
+		return pushed, false
 	}
-	return pushed, idle
+	if e.phase == draining {
+		e.sealLocked()
+	}
+	if e.graph.Slots() > burstTasks {
+		e.settleLocked()
+		e.trimLocked(keptTasks)
+	}
+	return pushed, true
 }
 
 // spinUntil watches the workers' counts for a moment, which for a short op is quicker than being woken.
@@ -69,7 +80,8 @@ func (e *Engine) spinUntil(ended uint64) bool {
 	e.waiting.Add(1)
 	defer e.waiting.Add(-1)
 	for range waiterPauses {
-		if cpu.Pause(pauseLength); e.ended() >= ended {
+		cpu.Pause(pauseLength)
+		if e.tallies.ended() >= ended {
 			return true
 		}
 	}
@@ -77,7 +89,7 @@ func (e *Engine) spinUntil(ended uint64) bool {
 }
 
 // checkIdle wakes the callers of drain if all the ops that they knew of have ended, and tells whether one was asleep.
-// A worker calls it when it runs out of ops, which the one that ends the last op is bound to.
+// A worker calls it when it runs out of tasks, which the one that ends the last is bound to.
 func (e *Engine) checkIdle() bool {
-	return e.idle.armed.Load() && e.ended() >= e.idleAt.Load() && e.idle.fire()
+	return e.idle.Armed() && e.tallies.ended() >= e.idleAt.Load() && e.idle.Fire()
 }

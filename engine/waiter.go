@@ -3,106 +3,141 @@ package engine
 import (
 	"context"
 	"sync/atomic"
-	"time"
 
+	"github.com/varflow/varflow/engine/internal/deadlock"
+	"github.com/varflow/varflow/engine/internal/goroutine"
+	"github.com/varflow/varflow/engine/internal/snapshot"
+	"github.com/varflow/varflow/engine/internal/wake"
 	"github.com/varflow/varflow/internal/cpu"
 )
 
-// waiter is a goroutine in a wait. It is pooled, so that a wait allocates nothing.
+// waiterPauses lets a waiter see a short op end without going to sleep, for about two microseconds.
+const waiterPauses = 32
+
+// waiter is a goroutine in a wait of any kind. It is pooled, so that a wait allocates nothing.
+//
+// The caller says what it waits for, arranges to be woken when that has happened, and calls block. If block gives up, the
+// caller takes the arrangement back, and may find that it has been woken after all.
 type waiter struct {
-	wake    chan struct{} // holds at most one wake-up
-	left    atomic.Int32  // watches that have not ended
+	wake.Sleeper
+	from    *frame
+	goal    snapshot.Goal
 	watches []watch
+	left    atomic.Int32 // watches that have not ended
+
+	spun       bool // the caller has already watched for a while
+	forClose   bool // it outlasts an earlier Close that has given up, and is not checked for cycles
+	inDetector deadlock.Wait
 }
 
 func (e *Engine) newWaiter() *waiter {
 	if w, ok := e.waiters.Get().(*waiter); ok {
 		return w
 	}
-	return &waiter{wake: make(chan struct{}, 1)}
+	w := &waiter{Sleeper: wake.NewSleeper()}
+	w.inDetector.Found = make(chan struct{}, 1)
+	return w
 }
 
 // putWaiter takes back a waiter that nobody can wake any more.
 func (e *Engine) putWaiter(w *waiter) {
-	w.reset()
+	w.Reset()
 	clear(w.watches)
 	w.watches = w.watches[:0]
+	w.from, w.spun, w.forClose = nil, false, false
+	w.goal = snapshot.Goal{Writers: w.goal.Writers[:0]}
+	w.inDetector.Goal = snapshot.Goal{}
 	e.waiters.Put(w)
 }
 
-// rouse wakes w, and tells whether it was asleep, in which case it is now in line for the caller's processor.
-func (w *waiter) rouse() (slept bool) {
-	w.wake <- struct{}{}
-	return len(w.wake) == 0
-}
-
-func (w *waiter) reset() {
-	if len(w.wake) > 0 {
-		<-w.wake
-	}
-}
-
-const (
-	// waiterPauses lets a waiter see a short op end without going to sleep, for about two microseconds.
-	waiterPauses = 32
-	// deadlockDelay is how long a wait inside an op blocks before it checks whether it depends on that op.
-	// The check reads the whole graph, so most waits should never make it.
-	deadlockDelay = 100 * time.Millisecond
-)
-
-// blockage describes one wait.
-type blockage struct {
-	from    *frame
-	abort   <-chan struct{} // ends the wait with ErrClosed
-	awaited goal
-	spun    bool // the caller has already watched for a while
-}
-
 // block returns nil when w is woken, or the reason to give up.
-func (e *Engine) block(ctx context.Context, w *waiter, b *blockage) error {
+func (e *Engine) block(ctx context.Context, w *waiter) error {
 	e.waiting.Add(1)
 	defer e.waiting.Add(-1)
-	e.shuffle.flush()
+	e.schedule.BeginWait()
+	defer e.schedule.EndWait()
 
-	if e.multicore && b.from.worker == nil && !b.spun {
-		for i := 0; i < waiterPauses && len(w.wake) == 0; i++ {
+	if e.multicore && w.from.worker == nil && !w.spun {
+		for i := 0; i < waiterPauses && !w.Woken(); i++ {
 			cpu.Pause(pauseLength)
 		}
 	}
-	if len(w.wake) > 0 {
-		<-w.wake
+	if w.Woken() {
+		<-w.C
 		return nil
 	}
 	if ctx.Err() != nil {
 		return contextError(ctx)
 	}
 
-	var timer *time.Timer
-	var check <-chan time.Time
-	if b.from.inside {
-		c, err := b.from.cover()
-		if err != nil {
-			return err
-		}
-		defer c.end()
-		timer = time.NewTimer(deadlockDelay)
-		defer timer.Stop()
-		check = timer.C
+	id := goroutine.Current()
+	onWorker := e.runners.worker(id)
+	b, err := blockWorker(w.from, onWorker)
+	if err != nil {
+		return err
 	}
-	for {
-		select {
-		case <-w.wake:
-			return nil
-		case <-ctx.Done():
-			return contextError(ctx)
-		case <-b.abort:
-			return ErrClosed
-		case <-check:
-			if deadlock, known := e.waitsForItself(b); deadlock {
-				return ErrDeadlock
-			} else if !known {
-				timer.Reset(deadlockDelay)
-			}
-		}
+	defer b.end()
+	if w.forClose || (onWorker == nil && e.runners.dos.Load() == 0) {
+		return e.sleep(ctx, w)
+	}
+
+	// This goroutine may be running an op, which cannot end before the wait does.
+	d := &w.inDetector
+	d.Goal, d.Goroutine, d.WorkerOp = w.goal, id, 0
+	if onWorker != nil {
+		d.WorkerOp = onWorker.current.seq()
+	}
+	e.deadlocks.Begin(d)
+	err = e.sleep(ctx, w)
+	if e.deadlocks.End(d) {
+		return ErrDeadlock
+	}
+	return err
+}
+
+func (e *Engine) sleep(ctx context.Context, w *waiter) error {
+	abandoned := e.abandoned
+	if w.forClose {
+		abandoned = nil
+	}
+	select {
+	case <-w.C:
+		return nil
+	case <-ctx.Done():
+		return contextError(ctx)
+	case <-abandoned:
+		return ErrClosed
+	case <-w.inDetector.Found:
+		return ErrDeadlock
+	}
+}
+
+// suspension is an op's body that the schedule has been told is waiting.
+type suspension struct {
+	from   *frame
+	resume func() <-chan struct{}
+}
+
+// suspend tells the schedule that a caller with frame f waits for ops up to last. The caller must resume afterwards.
+func (e *Engine) suspend(f *frame, last uint64) suspension {
+	if !f.inside {
+		return suspension{}
+	}
+	return suspension{f, e.schedule.Suspend(last)}
+}
+
+// resume returns once the schedule lets the body go on.
+func (e *Engine) resume(s suspension) {
+	if s.resume == nil {
+		return
+	}
+	turn := s.resume()
+	if turn == nil {
+		return
+	}
+	// A task that has been let through may need this caller's worker. Without a stand-in, the two bodies overlap.
+	if b, err := blockWorker(s.from, e.runners.worker(goroutine.Current())); err == nil {
+		<-turn
+		b.end()
 	}
 }

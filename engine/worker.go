@@ -5,34 +5,35 @@ import (
 	"runtime"
 	"sync/atomic"
 
+	"github.com/varflow/varflow/engine/internal/goroutine"
+	"github.com/varflow/varflow/engine/internal/idle"
 	"github.com/varflow/varflow/internal/cpu"
 	"github.com/varflow/varflow/internal/guard"
 )
 
-// worker is a goroutine that runs a pool's ops. Its plain fields are its own, unless marked.
+// worker is a goroutine that runs a pool's tasks. Its plain fields are its own, unless marked.
 type worker struct {
 	_ cpu.Pad
 	runner
-	pool    *pool
-	seat    *seat
-	standIn bool // it has no queue of its own, and leaves when it is not needed
-	wake    chan struct{}
+	pool      *pool
+	slot      *workerSlot
+	isStandIn bool // it has no queue of its own, and leaves when it is not needed
+	wakeUp    idle.Worker
 
-	contexts contextCache
-	current  uint64 // the op whose body it ran last
-	turns    uint32
-	victim   int  // the seat to steal from first
-	woke     bool // its last op has woken a waiter
-	replaced bool // its goroutine is new, and has yet to run Init
+	contexts  contextCache
+	current   *task // the task that it is executing, whenever users' code runs on it
+	turns     uint32
+	victim    int  // the slot to steal from first
+	woke      bool // its last task has woken a waiter
+	needsInit bool // its goroutine is new
 
-	goroutine atomic.Uint64
-	inAsync   atomic.Bool
-	waits     waitCounts // under seat.mu
-	_         cpu.Pad
+	inAsync atomic.Bool
+	waits   waitCounts // under slot.mu
+	_       cpu.Pad
 }
 
-func newWorker(s *seat, standIn bool) *worker {
-	w := &worker{pool: s.pool, seat: s, standIn: standIn, wake: make(chan struct{}, 1), victim: s.index}
+func newWorker(s *workerSlot, isStandIn bool) *worker {
+	w := &worker{pool: s.pool, slot: s, isStandIn: isStandIn, wakeUp: idle.NewWorker(), victim: s.index}
 	w.engine, w.worker, w.tally = s.pool.engine, w, s.outside.tally
 	return w
 }
@@ -40,8 +41,8 @@ func newWorker(s *seat, standIn bool) *worker {
 // start runs the worker, and reports the outcome of its Init. After an error it has exited.
 func (w *worker) start() <-chan error {
 	started := make(chan error, 1)
-	w.engine.crew.spawn(func() {
-		w.occupyGoroutine()
+	w.engine.goroutines.Go(func() {
+		w.lockThread()
 		err := w.init(func(err error) { started <- err })
 		started <- err
 		if err == nil {
@@ -51,78 +52,97 @@ func (w *worker) start() <-chan error {
 	return started
 }
 
-func (w *worker) occupyGoroutine() {
+// lockThread never unlocks, so that no other goroutine inherits what Init did to the thread.
+func (w *worker) lockThread() {
 	if w.pool.LockThread {
-		runtime.LockOSThread() // never unlocked, so that no other goroutine inherits what Init did to the thread
+		runtime.LockOSThread()
 	}
-	w.goroutine.Store(goroutineID())
 }
 
 // init runs the pool's Init. If that calls runtime.Goexit, the error goes to exiting.
 func (w *worker) init(exiting func(error)) error {
 	if w.pool.Init != nil {
 		describe := func(err error) error {
-			return fmt.Errorf("starting worker %d of %s: %w", w.seat.index, describePool(w.pool.name), err)
+			return fmt.Errorf("starting worker %d of %s: %w", w.slot.index, describePool(w.pool.name), err)
 		}
 		_, err := guard.Call(
-			func() error { return w.pool.Init(w.seat.index) },
+			func() error { return w.pool.Init(w.slot.index) },
 			func(err error) { exiting(describe(err)) })
 		if err != nil {
 			return describe(err)
 		}
 	}
-	w.replaced = false
+	w.needsInit = false
 	return nil
 }
 
 // exit runs the pool's Exit, if this goroutine has run Init.
 func (w *worker) exit() {
-	if w.pool.Exit != nil && !w.replaced {
-		w.engine.callLogged("a pool's Exit crashed", func() { w.pool.Exit(w.seat.index) })
+	if w.pool.Exit != nil && !w.needsInit {
+		w.engine.callLogged("a pool's Exit crashed", func() { w.pool.Exit(w.slot.index) })
 	}
 }
 
-// work runs ops until the pool stops. If an op takes the goroutine with it by runtime.Goexit, another carries on.
+// work runs tasks for as long as the worker is needed. If an op takes the goroutine with it by runtime.Goexit, another
+// carries on.
 func (w *worker) work() {
-	exited := true
+	e, finished := w.engine, false
 	defer func() {
-		if exited {
-			w.replaced = true
-			w.engine.crew.spawn(func() {
-				w.occupyGoroutine()
-				w.work()
-			})
+		if finished {
+			w.slot.retire(w)
+			return
 		}
+		w.needsInit = true
+		e.goroutines.Go(func() {
+			w.lockThread()
+			w.work()
+		})
 	}()
 	defer w.exit()
+	id := goroutine.Current()
+	e.runners.addWorker(id, w)
+	defer e.runners.removeWorker(id)
 
-	var r *record
-	for {
-		if r = w.choose(r); r == nil {
-			break
-		}
-		if w.standIn && w.seat.surplus.Load() {
-			if withdrawn, spare := w.seat.withdraw(w); withdrawn {
-				w.engine.enqueue(r)
-				if r = nil; !spare {
-					break
-				}
-				w.park()
-				continue
-			}
-		}
-		r = w.execute(r)
-	}
-	if w.free != nil && w.free.n > 0 {
-		w.free = w.engine.depot.deposit(w.free)
-	}
-	w.contexts = contextCache{}
-	exited = false
+	w.loop()
+	w.forget()
+	finished = true
 }
 
-// park blocks until the worker is woken.
-func (w *worker) park() {
-	w.contexts.loosen()
-	<-w.wake
-	w.contexts.tighten()
+func (w *worker) loop() {
+	var t *task
+	for {
+		t = w.choose(t)
+		switch {
+		case w.isSurplus() && w.slot.withdraw():
+			if t != nil {
+				w.engine.enqueue(t)
+				t = nil
+			}
+			if !w.restAsSpare() {
+				return
+			}
+		case t != nil:
+			w.current = t
+			t = w.execute(t)
+		case w.pool.idle.Stopped():
+			return
+		}
+	}
+}
+
+// forget drops all that the worker holds on to for the sake of speed.
+func (w *worker) forget() {
+	w.contexts, w.current = contextCache{}, nil
+	w.free.Drop(&w.engine.tasks.returned)
+	if !w.isStandIn {
+		w.slot.local.Trim()
+	}
+}
+
+// asleep calls block, and keeps no user's memory alive meanwhile.
+func (w *worker) asleep(block func()) {
+	w.current = nil
+	w.contexts.holdWeakly()
+	block()
+	w.contexts.holdStrongly()
 }

@@ -5,7 +5,7 @@ import "unsafe"
 // Mode is the way in which an op uses a variable.
 type Mode uint8
 
-// The modes. They fit the three low bits of a pointer to a Var, which its atomic.Uint64 aligns to 8 bytes.
+// The modes. They fit the three low bits of a pointer to a Var, which is aligned to 8 bytes.
 // Package vars explains all but Peek and Replace.
 const (
 	Read Mode = iota

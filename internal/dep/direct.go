@@ -7,7 +7,7 @@ package dep
 func (v *Var) ReadNow(read func()) bool {
 	if g := v.lockOwner(); g != nil {
 		defer g.Unlock()
-		if v.writer.Live() || v.failure != nil {
+		if g.Pending(v.writer) != nil || v.failure != nil {
 			return false
 		}
 	}
@@ -22,7 +22,7 @@ func (v *Var) Assign(name string, write func()) {
 	switch {
 	case g == nil:
 		write()
-	case v.inUseLocked():
+	case g.inUse(v):
 		g.Unlock()
 		g.PushAssignment(name, v, write)
 	default:

@@ -12,22 +12,21 @@ type Failure struct {
 	Wraps *Failure
 	// Reported is set once a wait has returned Err.
 	Reported atomic.Bool
-	// Batch belongs to the ledger of the engine in which the op failed.
-	Batch uint64
+	// ReportedByScope is set once a scope's Wait has returned Err.
+	ReportedByScope atomic.Bool
+	// CountedIn belongs to the ledger of the engine in which the op failed.
+	CountedIn uint64
 
 	graph, seq uint64
 }
 
-// NewFailure returns the failure of n, a node of g.
-func (g *Graph) NewFailure(n *Node, err error) *Failure {
-	return &Failure{Err: err, graph: g.id, seq: n.seq}
+// NewFailure returns the failure of the op of g with this sequence number. It needs no lock.
+func (g *Graph) NewFailure(seq uint64, err error) *Failure {
+	return &Failure{Err: err, graph: g.id, seq: seq}
 }
 
-// Made tells whether f is the failure of one of g's nodes.
+// Made tells whether f is the failure of one of g's ops. It needs no lock.
 func (g *Graph) Made(f *Failure) bool { return f.graph == g.id }
-
-// Seq is the place of the failed op in its graph's push order.
-func (f *Failure) Seq() uint64 { return f.seq }
 
 // Compare orders failures as their ops were pushed. Those of an older graph come first.
 func (f *Failure) Compare(other *Failure) int {

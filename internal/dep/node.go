@@ -1,124 +1,121 @@
 package dep
 
 import (
-	"iter"
 	"sync/atomic"
 	"unsafe"
 
 	"github.com/varflow/varflow/internal/cpu"
+	"github.com/varflow/varflow/internal/invariant"
 )
 
-// Node is an op's place in the graph. It fills one cache line, and is reused for op after op.
+// Node is the place of one run of an op in the graph. It is reused for run after run.
 //
-// A node that has ended is reused at once, so a variable may still point at it. The sequence number in a [Handle]
-// tells a live predecessor from a stranger; only pushers write it, and they read it under the same lock.
+// Two goroutines meet here with no lock between them: a pusher that adds a successor, and the finisher that ends the node.
+//   - The pusher fills a successor's place before it raises the count in state. The finisher reads only the places that
+//     were counted when it cleared state. So a pusher that loses the race has filled a place that nobody reads, and learns
+//     from its failed compare-and-swap that the node has ended.
+//   - waits is set to the number of predecessors before the first of them learns of the node. Each counts it down, and
+//     the pusher does so for those that turn out to have ended. Whoever comes last owns the ready node.
 //
-// Invariants:
-//   - The node is live while the parity bit of state differs from parity. A pusher starts it by flipping parity, and
-//     its finisher ends it by flipping the bit, so reuse needs no atomic store.
-//   - A pusher fills a successor's slot before it raises the count in state. The finisher reads only the slots that
-//     were counted when it flipped the bit, so a pusher that loses that race has written a slot that nobody reads.
-//   - waits is zero between ops. Predecessors subtract one each and the pusher adds their number, in any order;
-//     whoever brings it back to zero owns the ready node. With one predecessor, sole is set and nobody counts.
+// state and waits are accessed atomically, except by whoever has the node to itself.
 type Node struct {
-	state  atomic.Uint32
-	waits  atomic.Int32
-	seq    uint64
-	parity uint32
-	sole   bool
-	first  [inlineSuccessors]*Node
-	more   *chunk
-	last   *chunk
+	state uint32
+	waits int32
+	first [inlineSuccessors]*Node
+	more  *chunk
 }
 
+// The fields of Node.state.
 const (
-	parityBit  = 1
+	pendingBit = 1
 	watchedBit = 2
 	countShift = 2
+)
 
+const (
 	inlineSuccessors = 3
 	chunkSuccessors  = 15 // with its link, a chunk fills two cache lines
 )
 
+// chunk holds successors that do not fit in the node itself.
 type chunk struct {
 	nodes [chunkSuccessors]*Node
 	next  *chunk
 }
 
-// Handle names one op, however often its node is reused.
-type Handle struct {
-	Node *Node
-	Seq  uint64
-}
-
-// Live tells whether the op has yet to end. It needs the graph's lock.
-func (h Handle) Live() bool { return h.Node != nil && h.Node.seq == h.Seq && h.Node.Live() }
-
-// Handle names the node's current op.
-func (n *Node) Handle() Handle { return Handle{n, n.seq} }
-
-// Seq is the op's place in push order, from 1.
-func (n *Node) Seq() uint64 { return n.seq }
-
-// Live tells whether the node's current op has yet to end. It needs the graph's lock.
-func (n *Node) Live() bool { return n.state.Load()&parityBit != n.parity }
+func (n *Node) pending() bool { return atomic.LoadUint32(&n.state)&pendingBit != 0 }
 
 // Watch makes TryEnd fail, so that the finisher takes its slow path. It returns false if the node has ended.
 // It needs the graph's lock.
 func (n *Node) Watch() bool {
-	s := n.state.Load()
-	return s&parityBit != n.parity && n.state.CompareAndSwap(s, s|watchedBit)
+	s := atomic.LoadUint32(&n.state)
+	return s&pendingBit != 0 && atomic.CompareAndSwapUint32(&n.state, s, s|watchedBit)
 }
 
 // TryEnd ends the node and returns the number of its successors, unless it is watched.
 func (n *Node) TryEnd() (successors int, ok bool) {
 	for {
-		s := n.state.Load()
+		s := atomic.LoadUint32(&n.state)
+		invariant.Check(s&pendingBit != 0, "an op ends once")
 		if s&watchedBit != 0 {
 			return 0, false
 		}
-		if n.state.CompareAndSwap(s, ^s&parityBit) {
+		if atomic.CompareAndSwapUint32(&n.state, s, 0) {
 			return int(s >> countShift), true
 		}
 	}
 }
 
 // End ends the node, watched or not, and returns the number of its successors.
-func (n *Node) End() (successors int) {
-	return int(n.state.Swap(^n.state.Load()&parityBit) >> countShift)
+func (n *Node) End() (successors int) { return int(atomic.SwapUint32(&n.state, 0) >> countShift) }
+
+// Arrive notes that one predecessor has ended, and tells whether it was the last. The last has nobody to tell, so it
+// need not count, and a chain costs no atomic write.
+func (n *Node) Arrive() bool {
+	waits := atomic.LoadInt32(&n.waits)
+	invariant.Check(waits > 0, "each predecessor arrives once")
+	return waits == 1 || atomic.AddInt32(&n.waits, -1) == 0
 }
 
-// Count returns the number of successors so far, which is zero once the node has ended.
-func (n *Node) Count() int { return int(n.state.Load() >> countShift) }
-
-// Successors yields the first count successors, in push order.
-func (n *Node) Successors(count int) iter.Seq[*Node] {
-	return func(yield func(*Node) bool) {
-		slots := n.first[:]
-		var c *chunk
-		for i := 0; count > 0; i, count = i+1, count-1 {
-			if i == len(slots) {
-				if c == nil {
-					c = n.more
-				} else {
-					c = c.next
-				}
-				slots, i = c.nodes[:], 0
-			}
-			if !yield(slots[i]) {
-				return
+// ReleaseSuccessors counts down the successors of a node that has ended, in push order, and calls ready for each that
+// has no other predecessor left. It empties their places, so that a free node keeps no other alive.
+func (g *Graph) ReleaseSuccessors(n *Node, successors int, ready func(*Node)) {
+	release := func(places []*Node) {
+		for i, s := range places {
+			places[i] = nil
+			if s.Arrive() {
+				ready(s)
 			}
 		}
 	}
+	release(n.first[:min(successors, inlineSuccessors)])
+	for left := successors - inlineSuccessors; left > 0; left -= chunkSuccessors {
+		c := n.more
+		n.more = nil
+		if left > chunkSuccessors {
+			n.more, c.next = c.next, nil
+		}
+		release(c.nodes[:min(left, chunkSuccessors)])
+		g.chunks.Put(c)
+	}
 }
 
-// Arrive notes that one predecessor has ended, and tells whether it was the last.
-func (n *Node) Arrive() bool { return n.sole || n.waits.Add(-1) == 0 }
+// AppendSuccessors appends the node's successors so far to list. The caller must keep the node from ending.
+func (n *Node) AppendSuccessors(list []*Node) []*Node {
+	count := int(atomic.LoadUint32(&n.state) >> countShift)
+	list = append(list, n.first[:min(count, inlineSuccessors)]...)
+	c := n.more
+	for left := count - inlineSuccessors; left > 0; left -= chunkSuccessors {
+		list = append(list, c.nodes[:min(left, chunkSuccessors)]...)
+		c = c.next
+	}
+	return list
+}
 
 // PrefetchSuccessors starts to fetch the first successors, and the line after each, so that they arrive from their
 // pusher's core while the node's op runs.
 func (n *Node) PrefetchSuccessors() {
-	for _, s := range n.first[:min(n.Count(), inlineSuccessors)] {
+	for _, s := range n.first[:min(atomic.LoadUint32(&n.state)>>countShift, inlineSuccessors)] {
 		cpu.Prefetch(unsafe.Pointer(s))
 	}
 }

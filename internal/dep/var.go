@@ -4,6 +4,9 @@ import (
 	"slices"
 	"strconv"
 	"sync/atomic"
+
+	"github.com/varflow/varflow/internal/budget"
+	"github.com/varflow/varflow/internal/cpu"
 )
 
 // Var is the state of one variable. Its first cache line belongs to pushers and its second to workers.
@@ -17,19 +20,22 @@ type Var struct {
 	owner   atomic.Pointer[Graph]
 	writer  Handle
 	readers []Handle
-	slot    int32 // its place among the accesses of the last push that named it
+	place   int32 // among the accesses of the last push that named it
 	freed   bool
 	spent   bool    // see Spend
 	_       [8]byte // the allocator may put a header of this size before a slice of variables
 
-	version atomic.Uint64
+	_       [0]atomic.Uint64 // aligns version, and the Var itself, to 8 bytes
+	version uint64           // written as failure is, and read atomically by anyone
 	failure *Failure
 	name    string
 
-	// If the last writer has the number uncounted, LastWrite gives lastCounted instead. These two belong to pushers, but
-	// are so seldom written that they can share the workers' line. The pushers' is full.
+	// The rest belongs to pushers, but is so seldom written that it can share the workers' line. The pushers' is full.
+
+	// If the last writer has the number uncounted, LastWrite gives lastCounted instead.
 	uncounted, lastCounted uint64
-	_                      [16]byte
+	charge                 *budget.Charge // the largest of its writers'
+	_                      [8]byte
 }
 
 // NewVar returns a variable with a name.
@@ -50,7 +56,7 @@ func (v *Var) String() string {
 }
 
 // Version counts the writers that have ended.
-func (v *Var) Version() uint64 { return v.version.Load() }
+func (v *Var) Version() uint64 { return atomic.LoadUint64(&v.version) }
 
 // Failure returns the failure that the variable holds, or nil.
 func (v *Var) Failure() *Failure { return v.failure }
@@ -58,17 +64,33 @@ func (v *Var) Failure() *Failure { return v.failure }
 // Written notes that the current writer ends, and leaves f in the variable.
 func (v *Var) Written(f *Failure) {
 	if v.failure != f {
-		v.failure = f
+		v.replaceFailure(f)
 	}
-	v.version.Add(1)
+	cpu.StoreRelease(&v.version, v.version+1)
 }
 
-// Writer returns the last writer if it has not ended, or nil. It needs the owner's lock.
-func (v *Var) Writer() *Node {
-	if v.writer.Live() {
-		return v.writer.Node
+func (v *Var) replaceFailure(f *Failure) {
+	switch {
+	case v.failure == nil:
+		v.owner.Load().failedVars.Add(1)
+	case f == nil:
+		v.owner.Load().failedVars.Add(-1)
 	}
-	return nil
+	v.failure = f
+}
+
+// Writer names the last writer, ended or not. It needs the owner's lock.
+func (v *Var) Writer() Handle { return v.writer }
+
+// Charge returns the bytes that a Free of the variable would give back, or nil. It needs the owner's lock.
+func (v *Var) Charge() *budget.Charge { return v.charge }
+
+// NoteCharge says that an op with this charge writes the variable. The largest charge stands for the variable's data,
+// since later writers may state only their scratch memory. It needs the owner's lock.
+func (v *Var) NoteCharge(c *budget.Charge) {
+	if c.Bytes() >= v.charge.Bytes() {
+		v.charge = c
+	}
 }
 
 // Freed tells whether Free has been called. It needs the owner's lock.
@@ -91,9 +113,9 @@ func (v *Var) Disown() {
 		return
 	}
 	defer g.Unlock()
-	if g.retired && !v.inUseLocked() {
+	if g.retired && !g.inUse(v) {
 		v.writer, v.readers = Handle{}, nil
-		v.uncounted, v.lastCounted = 0, 0
+		v.uncounted, v.lastCounted, v.charge = 0, 0, nil
 		v.owner.Store(nil)
 	}
 }
@@ -113,25 +135,8 @@ func (v *Var) lockOwner() *Graph {
 	}
 }
 
-// inUseLocked tells whether any op that names the variable has yet to end.
-func (v *Var) inUseLocked() bool {
-	return v.writer.Live() || slices.ContainsFunc(v.readers, Handle.Live)
-}
-
-// makeRoom frees a place in readers. It drops those that have ended, so a variable that is only ever read does not
-// grow, and leaves at least half the slice empty, so the cost per reader is constant. A list shorter than keep is
-// only grown.
-func (v *Var) makeRoom(keep int) {
-	if len(v.readers) >= keep {
-		live := v.readers[:0]
-		for _, h := range v.readers {
-			if h.Live() {
-				live = append(live, h)
-			}
-		}
-		v.readers = live
-	}
-	if n := len(v.readers); 2*n >= cap(v.readers) {
-		v.readers = append(make([]Handle, 0, max(4, 2*cap(v.readers))), v.readers...)
-	}
+// inUse tells whether any op that names v has yet to end.
+func (g *Graph) inUse(v *Var) bool {
+	isPending := func(h Handle) bool { return g.Pending(h) != nil }
+	return isPending(v.writer) || slices.ContainsFunc(v.readers, isPending)
 }

@@ -53,12 +53,18 @@ func (h *Heap[T]) Push(x *T, priority int64) {
 	h.publish()
 }
 
+// Ranked is an item with its priority.
+type Ranked[T any] struct {
+	Item     *T
+	Priority int64
+}
+
 // PushAll adds items in one step.
-func (h *Heap[T]) PushAll(items []*T, priority func(*T) int64) {
+func (h *Heap[T]) PushAll(items []Ranked[T]) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, x := range items {
-		h.insert(x, priority(x))
+		h.insert(x.Item, x.Priority)
 	}
 	h.publish()
 }
@@ -97,9 +103,19 @@ func (h *Heap[T]) Pop(floor int64) *T {
 		h.entries[i], i = h.entries[child], child
 	}
 	h.entries[i] = moved
+	h.entries[n] = entry[T]{}
 	h.entries = h.entries[:n]
 	h.publish()
 	return first
+}
+
+// Trim gives back the memory of a heap that has been large and is mostly empty.
+func (h *Heap[T]) Trim() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if cap(h.entries) > max(keptItems, 4*len(h.entries)) {
+		h.entries = append([]entry[T](nil), h.entries...)
+	}
 }
 
 // Snapshot returns the items in no particular order, without removing them.

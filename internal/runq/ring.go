@@ -9,7 +9,7 @@ import (
 )
 
 // Ring is a first-in-first-out queue for one producer and any number of consumers. It grows as needed and takes no
-// lock. The zero value is empty. Slots are not cleared, so it suits items that are pooled anyway.
+// lock. The zero value is empty. Slots are cleared only by Trim, so it suits items that are pooled anyway.
 //
 // A consumer reads slots and then claims them by advancing head. If the producer has reused a slot in between, head
 // has moved, so the claim fails and what was read is dropped. A grown buffer is published before the tail that needs
@@ -28,7 +28,11 @@ type Ring[T any] struct {
 	_      cpu.Pad
 }
 
-const firstRingSize = 256
+const (
+	firstRingSize = 256
+	// keptItems is the room that a queue keeps when it is trimmed.
+	keptItems = 4096
+)
 
 // Stage adds x, which consumers see after the next Publish. Only the producer may call it.
 func (r *Ring[T]) Stage(x *T) {
@@ -64,6 +68,23 @@ func (r *Ring[T]) makeRoom() {
 		r.buf.Store(&grown)
 	}
 	r.limit = head + uint64(len(r.slots))
+}
+
+// Trim makes an empty ring forget the items that it has held, and give back its memory if it has been large.
+// Only the producer may call it.
+func (r *Ring[T]) Trim() {
+	if r.head.Load() != r.staged {
+		return
+	}
+	if len(r.slots) > keptItems {
+		small := make([]unsafe.Pointer, firstRingSize)
+		r.slots, r.limit = small, r.staged
+		r.buf.Store(&small)
+		return
+	}
+	for i := range r.slots {
+		atomic.StorePointer(&r.slots[i], nil)
+	}
 }
 
 // Len returns the number of published items.

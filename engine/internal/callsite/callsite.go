@@ -1,4 +1,4 @@
-package engine
+package callsite
 
 import (
 	"fmt"
@@ -7,22 +7,23 @@ import (
 	"strings"
 )
 
-// site is the call stack of a push, in checked mode.
-type site [12]uintptr
+// Site is the call stack of a push.
+type Site [16]uintptr
 
-func callSite() *site {
-	s := new(site)
-	runtime.Callers(3, s[:]) // above Callers, callSite and push
+// Here returns the stack of its caller.
+func Here() *Site {
+	s := new(Site)
+	runtime.Callers(2, s[:])
 	return s
 }
 
-var modulePath = strings.TrimSuffix(reflect.TypeFor[site]().PkgPath(), "engine")
+var modulePath = strings.TrimSuffix(reflect.TypeFor[Site]().PkgPath(), "engine/internal/callsite")
 
 // pushers are the packages that push on their callers' behalf.
 var pushers = []string{"engine.", "ops/linalg.", "ops/optim.", "internal/stepper.", "horovod.", "kvstore.", "kvstore/modelstore."}
 
 // String gives the file and line of the first caller outside the library, or "" for a nil site.
-func (s *site) String() string {
+func (s *Site) String() string {
 	if s == nil {
 		return ""
 	}

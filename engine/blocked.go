@@ -1,0 +1,123 @@
+package engine
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/varflow/varflow/engine/internal/goroutine"
+)
+
+// waitCounts are the waits that block one worker: its own, and those of any goroutine with a context that it gave out,
+// since its op may be waiting for that goroutine.
+type waitCounts struct {
+	sync    int
+	async   atomic.Int32 // with an async op's context; these stop counting when Async returns
+	returns uint64       // counts the returns of Async that have done so
+	retired bool
+	counted bool // in workerSlot.blocked
+}
+
+func (c *waitCounts) any() bool { return !c.retired && (c.sync > 0 || c.async.Load() > 0) }
+
+// workerBlock is one wait's hold on a worker. The zero value holds none.
+type workerBlock struct {
+	worker  *worker
+	async   bool
+	returns uint64
+}
+
+// blockWorker makes sure that a pool keeps its strength while a caller with frame f waits. The caller must end the block.
+// onWorker is the worker that the caller is, or nil. That one is blocked whichever op's context it uses.
+func blockWorker(f *frame, onWorker *worker) (workerBlock, error) {
+	b := workerBlock{worker: f.worker, async: f.async}
+	if onWorker != nil && f.inside {
+		b = workerBlock{worker: onWorker}
+	}
+	w := b.worker
+	if w == nil {
+		return b, nil
+	}
+
+	s := w.slot
+	s.mu.Lock()
+	b.returns = w.waits.returns
+	if b.async {
+		// This writes the count and reads inAsync, and leaveAsync does the opposite, so at least one sees the other.
+		w.waits.async.Add(1)
+		if !w.inAsync.Load() {
+			w.waits.async.Add(-1)
+			b = workerBlock{}
+		}
+	} else {
+		w.waits.sync++
+	}
+	s.recountLocked(w)
+	standIn := s.addStandInLocked()
+	s.mu.Unlock()
+
+	if standIn != nil {
+		if err := s.start(standIn); err != nil {
+			b.end()
+			return workerBlock{}, err
+		}
+	}
+	return b, nil
+}
+
+func (b workerBlock) end() {
+	w := b.worker
+	if w == nil {
+		return
+	}
+	w.slot.mu.Lock()
+	defer w.slot.mu.Unlock()
+	if !b.async {
+		w.waits.sync--
+	} else if b.returns == w.waits.returns {
+		w.waits.async.Add(-1)
+	}
+	w.slot.recountLocked(w)
+}
+
+// leaveAsync notes that Async has returned, so that the waits of its goroutines no longer block the worker.
+func (w *worker) leaveAsync() {
+	w.inAsync.Store(false)
+	if w.waits.async.Load() == 0 {
+		return
+	}
+	w.slot.mu.Lock()
+	defer w.slot.mu.Unlock()
+	w.waits.async.Store(0)
+	w.waits.returns++
+	w.slot.recountLocked(w)
+}
+
+// runnerIndex knows which goroutines run an engine's ops, so that a wait can tell whose place it blocks.
+type runnerIndex struct {
+	dos atomic.Int32 // calls of Do whose functions are running; a snapshot tells on which goroutines
+
+	mu      sync.RWMutex
+	workers map[goroutine.ID]*worker
+}
+
+func (r *runnerIndex) addWorker(id goroutine.ID, w *worker) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.workers == nil {
+		r.workers = map[goroutine.ID]*worker{}
+	}
+	r.workers[id] = w
+}
+
+func (r *runnerIndex) removeWorker(id goroutine.ID) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.workers, id)
+}
+
+// worker returns nil if the goroutine is no worker.
+func (r *runnerIndex) worker(id goroutine.ID) *worker {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.workers[id]
+}

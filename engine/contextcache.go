@@ -1,0 +1,51 @@
+package engine
+
+import (
+	"context"
+	"unsafe"
+	"weak"
+)
+
+// contextCache holds the contexts that a worker gave to its latest ops, so that the next op pushed with the same
+// context allocates nothing. While the worker sleeps it holds them weakly, and keeps no user's context alive.
+type contextCache struct {
+	strong [cachedContexts]*framed
+	weak   [cachedContexts]weak.Pointer[framed]
+	oldest int
+}
+
+// cachedContexts covers a loop that mixes sync and async ops under two contexts.
+const cachedContexts = 4
+
+func (c *contextCache) get(t *task, w *worker) *framed {
+	pushedWith, async := t.context(), t.op.kind == kindAsync
+	for _, f := range &c.strong {
+		if f != nil && sameContext(f.Context, pushedWith) && f.async == async {
+			return f
+		}
+	}
+	f := w.engine.newOpContext(t, w, nil)
+	c.strong[c.oldest], c.weak[c.oldest] = f, weak.Pointer[framed]{}
+	c.oldest = (c.oldest + 1) % cachedContexts
+	return f
+}
+
+func (c *contextCache) holdWeakly() {
+	for i, f := range &c.strong {
+		if f != nil && c.weak[i] == (weak.Pointer[framed]{}) {
+			c.weak[i] = weak.Make(f)
+		}
+		c.strong[i] = nil
+	}
+}
+
+func (c *contextCache) holdStrongly() {
+	for i, p := range &c.weak {
+		c.strong[i] = p.Value()
+	}
+}
+
+// sameContext compares the words of two interfaces. Unlike ==, it cannot panic on a type that is not comparable.
+func sameContext(a, b context.Context) bool {
+	return *(*[2]unsafe.Pointer)(unsafe.Pointer(&a)) == *(*[2]unsafe.Pointer)(unsafe.Pointer(&b))
+}

@@ -1,0 +1,84 @@
+package engine
+
+import (
+	"github.com/varflow/varflow/internal/runq"
+)
+
+// This file sends a ready task to whoever runs it.
+//
+// Clear and Free never wait behind other work. One that runs none of the user's code is ended on the spot, by whoever
+// makes it ready. Any other has the highest priority, and if no worker is free to take it, goes to the cleanup pool.
+
+// isPlain tells whether the task's way is a queue for ops with no priority.
+func (t *task) isPlain() bool {
+	return !t.has(taskScheduled) && t.op.kind <= kindAsync && !t.op.has(opPriority)
+}
+
+// endsOnTheSpot tells whether any goroutine may end the task, even a caller of done.
+func (t *task) endsOnTheSpot() bool {
+	o := t.op
+	return (o.kind == kindClear || (o.kind == kindFree && o.run == nil)) && !o.has(opWrong) && !t.has(taskObserved|taskScheduled)
+}
+
+// dispatchPushed sends on a task that was ready when it was pushed. The pusher must have left the push lock.
+func (e *Engine) dispatchPushed(t *task, endHere bool) {
+	switch {
+	case endHere || t.endsOnTheSpot():
+		if t.has(taskScheduled) {
+			e.schedule.Bypass(t.seq())
+		}
+		e.outside.executeUnscheduled(t)
+	case t.has(taskScheduled):
+		e.schedule.Ready(t, t.seq(), true)
+	default:
+		e.enqueue(t)
+	}
+}
+
+// dispatch sends on a task that another's end has made ready. Any goroutine may call it.
+func (e *Engine) dispatch(t *task) {
+	if t.has(taskScheduled) {
+		e.schedule.Ready(t, t.seq(), false)
+	} else {
+		e.enqueue(t)
+	}
+}
+
+// enqueue gives a ready task to its pool, or a Do to its caller.
+func (e *Engine) enqueue(t *task) {
+	if t.op.kind == kindDo && t.offerTurn() {
+		return
+	}
+	p := e.pools[t.op.pool]
+	if t.op.kind.isCleanup() && !t.has(taskScheduled) && !p.idle.Any() && !(t.op.kind == kindFree && p.preparesThreads()) {
+		p = e.cleanupPool
+	}
+	p.add(t)
+	p.notify()
+}
+
+// newCleanupPool returns a pool with no workers. It has stopped, so whatever is queued there gets a sweeper.
+func newCleanupPool(e *Engine) *pool {
+	p := newPool(e, 0, "", Pool{})
+	p.stop()
+	return p
+}
+
+// queuer is the engine's pools as a schedule sees them.
+type queuer struct{ engine *Engine }
+
+func (q queuer) Queue(t *task) { q.engine.enqueue(t) }
+
+func (q queuer) QueueRanked(tasks []runq.Ranked[task]) {
+	byPool := make(map[*pool][]runq.Ranked[task])
+	for _, ranked := range tasks {
+		if t := ranked.Item; t.op.kind != kindDo || !t.offerTurn() {
+			p := q.engine.pools[t.op.pool]
+			byPool[p] = append(byPool[p], ranked)
+		}
+	}
+	for p, ranked := range byPool {
+		p.ranked.PushAll(ranked)
+		p.notify()
+	}
+}

@@ -1,0 +1,2 @@
+// Package watchdog notices that ops are pending and none ends.
+package watchdog

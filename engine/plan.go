@@ -1,0 +1,102 @@
+package engine
+
+import (
+	"math"
+	"slices"
+	"sync"
+	"weak"
+
+	"github.com/varflow/varflow/internal/dep"
+)
+
+// keptReplayedOps bounds the spare replays that a plan keeps while its engine is idle. It always keeps one.
+const keptReplayedOps = 4096
+
+// plan is a run of recorded pushes, compiled. But for its spare replays, it never changes.
+type plan struct {
+	engine *Engine
+	calls  []recordedCall
+	bytes  int64 // what its ops take of the budget
+
+	// These are nil if an op is wrong or takes from the budget, and the plan is then always pushed op by op.
+	ops   []plannedOp
+	order *dep.Plan
+
+	self  weak.Pointer[plan]
+	noted bool // by the reclaimer, under the push lock
+
+	mu      sync.Mutex
+	spare   []*replay
+	running int
+}
+
+// plannedOp pads an op to a cache line.
+type plannedOp struct {
+	op
+	_ [8]byte
+}
+
+func newPlan(e *Engine, calls []recordedCall) *plan {
+	p := &plan{engine: e, calls: calls}
+	p.self = weak.Make(p)
+	for i := range calls {
+		p.bytes += min(e.limits.countedBytes(&calls[i].spec), math.MaxInt64-p.bytes)
+	}
+	if p.bytes == 0 {
+		p.compile()
+	}
+	return p
+}
+
+func (p *plan) compile() {
+	planned := make([]plannedOp, len(p.calls))
+	details := make([]opDetails, len(p.calls))
+	toOrder := make([]dep.PlanOp, len(p.calls))
+	for i := range p.calls {
+		call, o := &p.calls[i], &planned[i].op
+		o.opDetails = &details[i]
+		o.define(&call.spec, call.kind, call.site, p.engine.poolByName)
+		list := o.roomForAccesses(len(call.access))
+		for _, a := range call.access {
+			list = append(list, dep.Access(a))
+		}
+		if o.has(opWrong) || slices.Contains(list, dep.Access{}) {
+			return
+		}
+		o.setAccesses(dep.Merge(list))
+		toOrder[i] = dep.PlanOp{Accesses: o.accesses(), IsClear: o.kind == kindClear}
+	}
+	p.ops, p.order = planned, dep.Compile(toOrder)
+}
+
+// take returns a replay that is not under way. It must be given back with put.
+func (p *plan) take() *replay {
+	p.mu.Lock()
+	p.running++
+	last := len(p.spare) - 1
+	if last < 0 {
+		p.mu.Unlock()
+		return newReplay(p)
+	}
+	defer p.mu.Unlock()
+	r := p.spare[last]
+	p.spare = p.spare[:last]
+	return r
+}
+
+func (p *plan) put(r *replay) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.running--
+	p.spare = append(p.spare, r)
+}
+
+// trim drops the spare replays that only a burst needs, and tells whether more may come back later.
+func (p *plan) trim() (running bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	keep := min(len(p.spare), max(1, keptReplayedOps/len(p.ops)))
+	clear(p.spare[keep:cap(p.spare)])
+	p.spare = p.spare[:keep]
+	return p.running > 0
+}

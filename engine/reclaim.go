@@ -1,0 +1,125 @@
+package engine
+
+import (
+	"slices"
+	"time"
+	"weak"
+)
+
+const (
+	// reclaimPeriod is how long an engine must be next to idle before it gives memory back. A loop with longer pauses
+	// than that can afford to take it again.
+	reclaimPeriod = 500 * time.Millisecond
+	// burstTasks is more than the default MaxPending lets a steady program use. WaitAll gives so much back at once.
+	burstTasks = 2 * defaultMaxPending
+)
+
+// reclaimer gives back the memory that a burst of ops has taken. Its timer runs only while there is some to give.
+// Its fields are under the push lock.
+type reclaimer struct {
+	armed   bool // or never to be
+	stopped bool
+	timer   *time.Timer
+	// The engine's counts at the last tick, and whether it has been trimmed with those.
+	pushed, ended uint64
+	trimmed       bool
+	// plans are those that have been replayed since the last trim.
+	plans []weak.Pointer[plan]
+}
+
+func (e *Engine) armReclaimerLocked() {
+	r := &e.reclaimer
+	if r.armed {
+		return
+	}
+	r.armed, r.trimmed = true, false
+	r.pushed, r.ended = e.graph.Pushed(), e.tallies.ended()
+	if r.timer == nil {
+		r.timer = time.AfterFunc(reclaimPeriod, e.reclaim)
+	} else {
+		r.timer.Reset(reclaimPeriod)
+	}
+}
+
+// noteReplayLocked sees to it that the spare replays of p are given back, and that no queue keeps p alive.
+func (e *Engine) noteReplayLocked(p *plan) {
+	if p.noted {
+		return
+	}
+	p.noted = true
+	r := &e.reclaimer
+	if len(r.plans) == cap(r.plans) {
+		r.plans = slices.DeleteFunc(r.plans, func(p weak.Pointer[plan]) bool { return p.Value() == nil })
+		r.plans = slices.Grow(r.plans, len(r.plans))
+	}
+	r.plans = append(r.plans, p.self)
+	e.armReclaimerLocked()
+}
+
+func (r *reclaimer) stop() {
+	r.armed, r.stopped = true, true
+	if r.timer != nil {
+		r.timer.Stop()
+	}
+}
+
+func (e *Engine) reclaim() {
+	e.graph.Lock()
+	defer e.graph.Unlock()
+	r := &e.reclaimer
+	if r.stopped {
+		return
+	}
+	pushed, ended := e.graph.Pushed(), e.tallies.ended()
+	stood := pushed == r.pushed && ended == r.ended
+	mostPending := pushed - r.ended // at any time since the last tick
+	trim := (stood && !r.trimmed) || (!stood && mostPending <= keptTasks)
+	if trim {
+		e.trimLocked(keptTasks)
+	}
+	r.pushed, r.ended, r.trimmed = pushed, ended, trim || stood
+
+	if trim && e.graph.Slots() <= keptTasks && len(r.plans) == 0 {
+		r.armed = false
+	} else {
+		r.timer.Reset(reclaimPeriod)
+	}
+}
+
+// trimLocked gives back all that pending ops do not need, but keeps the memory of keep tasks.
+func (e *Engine) trimLocked(keep int) {
+	e.outside.dropFree()
+	for _, p := range append(slices.Clip(e.pools), e.cleanupPool) {
+		p.trimLocked()
+	}
+	e.tasks.trim(&e.graph, keep)
+	e.reclaimer.plans = slices.DeleteFunc(e.reclaimer.plans, func(weakly weak.Pointer[plan]) bool {
+		p := weakly.Value()
+		if p == nil {
+			return true
+		}
+		p.noted = p.trim()
+		return !p.noted
+	})
+}
+
+// trimLocked shrinks the pool's queues. They also still point at tasks that they have held, and so keep those alive.
+func (p *pool) trimLocked() {
+	p.ranked.Trim()
+	p.pushed.Trim()
+	p.inboxMu.Lock()
+	p.inbox.Trim()
+	p.inboxMu.Unlock()
+	for _, s := range p.slots {
+		s.outside.dropFree()
+		s.trimWanted.Store(true)
+		p.idle.Wake(s.owner.wakeUp)
+	}
+}
+
+// dropFree is for a runner with no worker.
+func (x *runner) dropFree() {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.free.Drop(&x.engine.tasks.returned)
+}

@@ -1,0 +1,166 @@
+package engine
+
+import (
+	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/invariant"
+)
+
+// release is the last step of a task: it leaves the outcome in the variables, and lets all that waits for it go on.
+func (x *runner) release(t *task, o outcome) (next *task) {
+	h := handoff{runner: x}
+	h.release(t, o)
+	for h.cleanup != nil {
+		t, h.cleanup = h.cleanup, nil
+		h.endOnTheSpot(t)
+	}
+
+	e, w := x.engine, x.worker
+	if h.staged {
+		w.slot.local.Publish()
+		w.pool.notify()
+	}
+	if e.limits.room.Armed() && x.tally.alarmDue() {
+		e.limits.room.Fire()
+	}
+	if w == nil {
+		e.checkIdle()
+	} else if h.woke {
+		w.woke = true
+	}
+	return h.next
+}
+
+// handoff is what the end of one task has set in motion.
+//
+// A worker keeps the first successor that is ready for itself, and puts the others in its own queue, so that they run
+// where the task's results are in cache.
+type handoff struct {
+	runner  *runner
+	next    *task
+	cleanup *task // a Clear or a Free that is yet to be ended on the spot
+	staged  bool  // the worker's queue has tasks that are yet to be published
+	woke    bool  // a goroutine that was asleep in a wait
+}
+
+func (h *handoff) release(t *task, o outcome) {
+	for _, a := range t.op.accesses() {
+		switch v := a.Var(); {
+		case !a.Mode().Writes():
+		case a.Mode().OutlivesSkip() && (o.Outcome == Skipped || o.Outcome == Refused):
+			v.Written(v.Failure())
+		default:
+			v.Written(o.failure)
+		}
+	}
+	if o.failure != nil {
+		t.scope().Note(o.failure)
+	}
+	if t.has(taskCharged) {
+		t.extra().charge.Release()
+	}
+	// The task is counted before a wait can see it end, so Stats after that wait includes it.
+	h.runner.tally.ended[o.Outcome].Add(1)
+
+	if t.replay != nil {
+		h.releaseReplayed(t)
+		return
+	}
+	h.endNode(t)
+	if t.has(taskScoped) {
+		h.woke = t.scope().Leave() || h.woke
+	}
+	t.pushed().forget()
+	h.runner.recycle(t.pushed())
+}
+
+// releaseReplayed must not touch the replay after its last successor has been counted down, since that may end it.
+func (h *handoff) releaseReplayed(t *task) {
+	r := t.replay
+	tasks := r.tasks
+	successors := r.batch.EndOp(t.index, &t.Node)
+	if t.has(taskIsExit) {
+		h.endNode(t)
+	}
+	for _, index := range successors {
+		if s := &tasks[index]; s.Arrive() {
+			h.send(s)
+		}
+	}
+	if len(successors) == 0 && r.batch.EndSink() {
+		h.woke = r.finish() || h.woke
+	}
+}
+
+// endNode ends the task in the graph, wakes the waits for it, and counts down the tasks that pushers have linked to it.
+func (h *handoff) endNode(t *task) {
+	successors, ok := t.TryEnd()
+	if !ok {
+		var woke bool
+		successors, woke = t.endWatched()
+		h.woke = h.woke || woke
+	}
+	if successors > 0 {
+		h.runner.engine.graph.ReleaseSuccessors(&t.Node, successors, func(n *dep.Node) { h.send(taskOf(n)) })
+	}
+}
+
+// send decides where a successor that has become ready will run.
+func (h *handoff) send(t *task) {
+	e, w, o := h.runner.engine, h.runner.worker, t.op
+	switch {
+	case o.kind >= kindDo || t.has(taskScheduled):
+		h.sendSpecial(t)
+	case w == nil || o.pool != w.pool.index:
+		e.enqueue(t)
+	case h.next == nil && o.rank() >= 0:
+		h.next = t
+	case o.has(opPriority) || w.isStandIn:
+		e.enqueue(t)
+	default:
+		w.slot.local.Stage(t)
+		h.staged = true
+	}
+}
+
+func (h *handoff) sendSpecial(t *task) {
+	e, w, o := h.runner.engine, h.runner.worker, t.op
+	switch {
+	case t.endsOnTheSpot():
+		// The latest is left to the loop in runner.release. A cleanup has one variable, and so makes at most one other
+		// ready. A chain of them, however long, therefore needs no deeper stack.
+		for h.cleanup != nil {
+			earlier := h.cleanup
+			h.cleanup = nil
+			h.endOnTheSpot(earlier)
+		}
+		h.cleanup = t
+	case w == nil || w.isStandIn || t.has(taskScheduled) || o.kind == kindDo || (o.kind == kindFree && o.pool != w.pool.index):
+		e.dispatch(t)
+	default:
+		// This worker is about to look at its pool's heap, and nothing there outranks a cleanup.
+		w.pool.add(t)
+		w.pool.notify()
+	}
+}
+
+func (h *handoff) endOnTheSpot(t *task) {
+	if t.op.run != nil {
+		err := t.op.run(t.context())
+		invariant.Check(err == nil, "an assignment cannot fail")
+	}
+	h.release(t, outcome{})
+}
+
+// recycle gives a task's memory back to the pushers.
+func (x *runner) recycle(t *pushedTask) {
+	if w := x.worker; w != nil {
+		if !w.isStandIn {
+			x.free.Put(t, &x.engine.tasks.returned)
+			return
+		}
+		x = &w.slot.outside // A stand-in may not last long enough to fill a bundle.
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.free.Put(t, &x.engine.tasks.returned)
+}

@@ -1,0 +1,69 @@
+package engine
+
+import (
+	"sync/atomic"
+
+	"github.com/varflow/varflow/internal/cpu"
+)
+
+// tally counts the ops that ended at one worker slot, so that no counter is shared by all workers.
+type tally struct {
+	_     cpu.Pad
+	ended [outcomes]atomic.Uint64
+	alarm atomic.Uint64 // the total at which a pusher that waits for room wants to be woken
+	_     cpu.Pad
+}
+
+func (t *tally) total() (n uint64) {
+	for o := range t.ended {
+		n += t.ended[o].Load()
+	}
+	return n
+}
+
+func (t *tally) alarmDue() bool { return t.total() >= t.alarm.Load() }
+
+// tallies is all of an engine's. New makes the list, which then stays as it is.
+type tallies []*tally
+
+func (ts *tallies) add() *tally {
+	t := new(tally)
+	*ts = append(*ts, t)
+	return t
+}
+
+// ended returns a count of ended ops that was true at some moment of the call, or less.
+func (ts tallies) ended() (n uint64) {
+	for _, t := range ts {
+		n += t.total()
+	}
+	return n
+}
+
+// setAlarms makes sure that an alarm is due by the time that goal ops have ended. Each tally gets an equal share of those
+// that are missing, and one of them has to reach its share. So a pusher that waits for a large replay is woken a few times,
+// and not by every op.
+func (ts tallies) setAlarms(goal uint64) {
+	var ended uint64
+	for _, t := range ts {
+		total := t.total()
+		t.alarm.Store(total)
+		ended += total
+	}
+	if ended >= goal {
+		return
+	}
+	share := (goal - ended + uint64(len(ts)) - 1) / uint64(len(ts))
+	for _, t := range ts {
+		t.alarm.Add(share)
+	}
+}
+
+func (ts tallies) anyAlarmDue() bool {
+	for _, t := range ts {
+		if t.alarmDue() {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,95 @@
+package dep
+
+import (
+	"iter"
+	"slices"
+)
+
+// Handle names one run of an op, however often its node is reused. The zero value names none.
+//
+// It holds no pointer. A variable may keep it for ever, and still keeps neither the node nor a recording alive.
+type Handle struct {
+	// Seq is the op's place in push order, from 1.
+	Seq   uint64
+	slot  int32
+	batch int32 // 0 for the graph's own slots, or one more than an index in Graph.batches
+}
+
+// slot is what pushers know of a node. It is apart from the node, which workers write, so a pusher learns from its own
+// cache that a node has been reused.
+type slot struct {
+	node            *Node
+	seq             uint64 // of the node's latest op
+	latestSuccessor uint64 // the last op to follow it, which may find it through several variables
+	lastChunk       *chunk
+}
+
+// Pending returns the node of the op that h names, or nil if that has ended.
+func (g *Graph) Pending(h Handle) *Node {
+	if s := g.pendingSlot(h); s != nil {
+		return s.node
+	}
+	return nil
+}
+
+func (g *Graph) pendingSlot(h Handle) *slot {
+	slots := g.slots
+	if h.batch != 0 {
+		b := g.batches[h.batch-1].Load()
+		if b == nil {
+			return nil
+		}
+		slots = b.exits
+	}
+	if int(h.slot) >= len(slots) {
+		return nil
+	}
+	if s := &slots[h.slot]; s.seq == h.Seq && s.node.pending() {
+		return s
+	}
+	return nil
+}
+
+// Register gives a new node its slot, with which it can be started any number of times.
+func (g *Graph) Register(n *Node) (index int32) {
+	g.slots = append(g.slots, slot{node: n})
+	return int32(len(g.slots) - 1)
+}
+
+// Registered tells whether n still has that slot, which Trim may have taken.
+func (g *Graph) Registered(n *Node, index int32) bool {
+	return int(index) < len(g.slots) && g.slots[index].node == n
+}
+
+// Slots counts the registered nodes.
+func (g *Graph) Slots() int { return len(g.slots) }
+
+// SlotsInUse returns the number of slots up to the last whose op is pending.
+func (g *Graph) SlotsInUse() int {
+	n := len(g.slots)
+	for n > 0 && !g.slots[n-1].node.pending() {
+		n--
+	}
+	return n
+}
+
+// PendingNodes yields the registered nodes whose ops have not ended.
+func (g *Graph) PendingNodes() iter.Seq[*Node] {
+	return func(yield func(*Node) bool) {
+		for i := range g.slots {
+			if n := g.slots[i].node; n.pending() && !yield(n) {
+				return
+			}
+		}
+	}
+}
+
+// Trim gives back the memory that only ended ops needed, and all slots but the first keep, which must be at least
+// SlotsInUse.
+func (g *Graph) Trim(keep int) {
+	if keep < len(g.slots) {
+		g.slots = slices.Clone(g.slots[:keep])
+	}
+	g.predecessors = nil
+	g.trimReaders()
+}
