@@ -5,6 +5,7 @@ import (
 	"context"
 	"math"
 	"runtime"
+	"time"
 
 	"github.com/varflow/varflow/engine/internal/wake"
 	"github.com/varflow/varflow/internal/budget"
@@ -18,6 +19,8 @@ const (
 	cachedOps = 1024
 	// cleanupAllowance is how far beyond MaxPending a Clear or a Free may go. It keeps a loop of them bounded.
 	cleanupAllowance = 1 << 16
+	// secondLookDelay is far longer than a store takes to reach another core.
+	secondLookDelay = 10 * time.Millisecond
 )
 
 // limits is MaxPending and MaxPendingBytes.
@@ -25,10 +28,11 @@ const (
 // Pushers that are blocked at MaxPending pass a turnstile in the order of their arrival, so the end of an op wakes one of
 // them and not all. That one sets an alarm on every tally, and sleeps on room.
 type limits struct {
-	pending   uint64
-	bytes     *budget.Budget // nil if there is no limit
-	turnstile chan struct{}
-	room      wake.Signal
+	pending    uint64
+	bytes      *budget.Budget // nil if there is no limit
+	turnstile  chan struct{}
+	room       wake.Signal
+	secondLook *time.Timer
 }
 
 func (l *limits) init(cfg *Config) {
@@ -40,6 +44,8 @@ func (l *limits) init(cfg *Config) {
 		l.bytes = budget.New(cfg.MaxPendingBytes)
 	}
 	l.turnstile = make(chan struct{}, 1)
+	l.secondLook = time.NewTimer(secondLookDelay)
+	l.secondLook.Stop()
 }
 
 // countedBytes returns how much of the budget an op takes.
@@ -155,14 +161,29 @@ func (e *Engine) blockForRoomLocked(ctx context.Context) {
 
 		e.tallies.setAlarms(mustEnd)
 		l.room.Add(&w.Sleeper)
-		if !e.tallies.anyAlarmDue() {
-			select {
-			case <-w.C:
-			case <-e.closing:
-			case <-stop:
-				stopped = true
-			}
-		}
+		stopped = e.sleepUntilAlarm(w, stop)
 		l.room.Remove(&w.Sleeper)
 	}
+}
+
+// sleepUntilAlarm is for the pusher that has the turnstile, and tells whether stop was closed.
+//
+// A worker in a streak counts an op with no fence, and so may overlook a sleeper that has just arrived, while that does
+// not yet see the count. The sleeper therefore looks a second time, a little later.
+func (e *Engine) sleepUntilAlarm(w *waiter, stop <-chan struct{}) (stopped bool) {
+	secondLook := e.limits.secondLook
+	secondLook.Reset(secondLookDelay)
+	defer secondLook.Stop()
+	for !e.tallies.anyAlarmDue() {
+		select {
+		case <-secondLook.C:
+		case <-w.C:
+			return false
+		case <-e.closing:
+			return false
+		case <-stop:
+			return true
+		}
+	}
+	return false
 }

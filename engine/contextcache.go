@@ -47,5 +47,7 @@ func (c *contextCache) holdStrongly() {
 
 // sameContext compares the words of two interfaces. Unlike ==, it cannot panic on a type that is not comparable.
 func sameContext(a, b context.Context) bool {
-	return *(*[2]unsafe.Pointer)(unsafe.Pointer(&a)) == *(*[2]unsafe.Pointer)(unsafe.Pointer(&b))
+	type words struct{ typ, data unsafe.Pointer }
+	x, y := (*words)(unsafe.Pointer(&a)), (*words)(unsafe.Pointer(&b))
+	return x.data == y.data && x.typ == y.typ
 }

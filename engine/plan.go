@@ -19,7 +19,7 @@ type plan struct {
 	bytes  int64 // what its ops take of the budget
 
 	// These are nil if an op is wrong or takes from the budget, and the plan is then always pushed op by op.
-	ops   []plannedOp
+	ops   []op // by their indices in order
 	order *dep.Plan
 
 	self  weak.Pointer[plan]
@@ -28,12 +28,6 @@ type plan struct {
 	mu      sync.Mutex
 	spare   []*replay
 	running int
-}
-
-// plannedOp pads an op to a cache line.
-type plannedOp struct {
-	op
-	_ [8]byte
 }
 
 func newPlan(e *Engine, calls []recordedCall) *plan {
@@ -49,11 +43,11 @@ func newPlan(e *Engine, calls []recordedCall) *plan {
 }
 
 func (p *plan) compile() {
-	planned := make([]plannedOp, len(p.calls))
+	recorded := make([]op, len(p.calls))
 	details := make([]opDetails, len(p.calls))
 	toOrder := make([]dep.PlanOp, len(p.calls))
 	for i := range p.calls {
-		call, o := &p.calls[i], &planned[i].op
+		call, o := &p.calls[i], &recorded[i]
 		o.opDetails = &details[i]
 		o.define(&call.spec, call.kind, call.site, p.engine.poolByName)
 		list := o.roomForAccesses(len(call.access))
@@ -66,7 +60,11 @@ func (p *plan) compile() {
 		o.setAccesses(dep.Merge(list))
 		toOrder[i] = dep.PlanOp{Accesses: o.accesses(), IsClear: o.kind == kindClear}
 	}
-	p.ops, p.order = planned, dep.Compile(toOrder)
+	p.order = dep.Compile(toOrder)
+	p.ops = make([]op, len(recorded))
+	for index := range p.ops {
+		p.ops[index] = recorded[p.order.Position(int32(index))]
+	}
 }
 
 // take returns a replay that is not under way. It must be given back with put.

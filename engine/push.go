@@ -141,6 +141,9 @@ func (e *Engine) joinLocked(by *origin, spec *ops.Op, k kind, access []vars.Acce
 		scope.Enter(&e.graph, handle)
 		e.deadlocks.NoteScopedPush()
 	}
+	if t.ownOp.isSimple(t.flags) {
+		t.flags |= taskSimple
+	}
 	e.watchdog.NotePush()
 	return &t.task, handle, e.graph.Join(handle, t.ownOp.accesses())
 }

@@ -9,24 +9,7 @@ import (
 func (x *runner) release(t *task, o outcome) (next *task) {
 	h := handoff{runner: x}
 	h.release(t, o)
-	for h.cleanup != nil {
-		t, h.cleanup = h.cleanup, nil
-		h.endOnTheSpot(t)
-	}
-
-	e, w := x.engine, x.worker
-	if h.staged {
-		w.slot.local.Publish()
-		w.pool.notify()
-	}
-	if e.limits.room.Armed() && x.tally.alarmDue() {
-		e.limits.room.Fire()
-	}
-	if w == nil {
-		e.checkIdle()
-	} else if h.woke {
-		w.woke = true
-	}
+	h.finish()
 	return h.next
 }
 
@@ -40,6 +23,27 @@ type handoff struct {
 	cleanup *task // a Clear or a Free that is yet to be ended on the spot
 	staged  bool  // the worker's queue has tasks that are yet to be published
 	woke    bool  // a goroutine that was asleep in a wait
+}
+
+// hasLooseEnds tells whether a worker must call finish even if no pusher waits for room.
+func (h *handoff) hasLooseEnds() bool { return h.cleanup != nil || h.staged || h.woke }
+
+func (h *handoff) finish() {
+	h.endCleanups()
+	x := h.runner
+	e, w := x.engine, x.worker
+	if h.staged {
+		w.slot.local.Publish()
+		w.pool.notify()
+	}
+	if e.limits.room.Armed() && x.tally.alarmDue() {
+		e.limits.room.Fire()
+	}
+	if w == nil {
+		e.checkIdle()
+	} else if h.woke {
+		w.woke = true
+	}
 }
 
 func (h *handoff) release(t *task, o outcome) {
@@ -63,8 +67,12 @@ func (h *handoff) release(t *task, o outcome) {
 
 	if t.replay != nil {
 		h.releaseReplayed(t)
-		return
+	} else {
+		h.releasePushed(t)
 	}
+}
+
+func (h *handoff) releasePushed(t *task) {
 	h.endNode(t)
 	if t.has(taskScoped) {
 		h.woke = t.scope().Leave() || h.woke
@@ -82,7 +90,11 @@ func (h *handoff) releaseReplayed(t *task) {
 		h.endNode(t)
 	}
 	for _, index := range successors {
-		if s := &tasks[index]; s.Arrive() {
+		switch s := &tasks[index]; {
+		case !s.Arrive():
+		case h.next == nil && s.has(taskSimple) && h.runner.inPoolOf(s): // as send would, but with no call
+			h.next = s
+		default:
 			h.send(s)
 		}
 	}
@@ -110,7 +122,7 @@ func (h *handoff) send(t *task) {
 	switch {
 	case o.kind >= kindDo || t.has(taskScheduled):
 		h.sendSpecial(t)
-	case w == nil || o.pool != w.pool.index:
+	case !h.runner.inPoolOf(t):
 		e.enqueue(t)
 	case h.next == nil && o.rank() >= 0:
 		h.next = t
@@ -126,13 +138,7 @@ func (h *handoff) sendSpecial(t *task) {
 	e, w, o := h.runner.engine, h.runner.worker, t.op
 	switch {
 	case t.endsOnTheSpot():
-		// The latest is left to the loop in runner.release. A cleanup has one variable, and so makes at most one other
-		// ready. A chain of them, however long, therefore needs no deeper stack.
-		for h.cleanup != nil {
-			earlier := h.cleanup
-			h.cleanup = nil
-			h.endOnTheSpot(earlier)
-		}
+		h.endCleanups()
 		h.cleanup = t
 	case w == nil || w.isStandIn || t.has(taskScheduled) || o.kind == kindDo || (o.kind == kindFree && o.pool != w.pool.index):
 		e.dispatch(t)
@@ -143,12 +149,18 @@ func (h *handoff) sendSpecial(t *task) {
 	}
 }
 
-func (h *handoff) endOnTheSpot(t *task) {
-	if t.op.run != nil {
-		err := t.op.run(t.context())
-		invariant.Check(err == nil, "an assignment cannot fail")
+// endCleanups ends h.cleanup, and those that follow it. A cleanup has one variable, and so makes at most one other ready.
+// A chain of them, however long, therefore stays in this loop, and needs no deeper stack.
+func (h *handoff) endCleanups() {
+	for h.cleanup != nil {
+		t := h.cleanup
+		h.cleanup = nil
+		if t.op.run != nil {
+			err := t.op.run(t.context())
+			invariant.Check(err == nil, "an assignment cannot fail")
+		}
+		h.release(t, outcome{})
 	}
-	h.release(t, outcome{})
 }
 
 // recycle gives a task's memory back to the pushers.

@@ -33,9 +33,12 @@ func newReplay(p *plan) *replay {
 	nodes := make([]*dep.Node, len(p.ops))
 	for i := range r.tasks {
 		t := &r.tasks[i]
-		t.op, t.replay, t.index, t.flags = &p.ops[i].op, r, int32(i), p.engine.taskFlags
+		t.op, t.replay, t.index, t.flags = &p.ops[i], r, int32(i), p.engine.taskFlags
 		if p.order.IsExit(t.index) {
 			t.flags |= taskIsExit
+		}
+		if t.op.isSimple(t.flags) {
+			t.flags |= taskSimple
 		}
 		nodes[i] = &t.Node
 	}
@@ -105,7 +108,7 @@ func (p *plan) pushOpByOpAndUnlock(by *origin) {
 func (r *replay) startAndUnlock(by *origin) {
 	e := r.plan.engine
 	for _, index := range r.overwriting {
-		r.tasks[index].op = &r.plan.ops[index].op
+		r.tasks[index].op = &r.plan.ops[index]
 	}
 	r.ctx, r.overwriting, r.unsent, r.pools = by.ctx, r.overwriting[:0], r.unsent[:0], r.pools[:0]
 	e.graph.StartBatch(r.batch)
@@ -156,7 +159,7 @@ func (r *replay) overwrite(index int32, v *dep.Var) {
 	if t.op.accesses()[at].Mode() == dep.Overwrite {
 		return
 	}
-	if t.op == &r.plan.ops[index].op {
+	if t.op == &r.plan.ops[index] {
 		t.op = t.op.clone()
 		r.overwriting = append(r.overwriting, index)
 	}

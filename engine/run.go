@@ -23,6 +23,8 @@ type runner struct {
 	free   freelist.Local[pushedTask]
 }
 
+func (x *runner) inPoolOf(t *task) bool { return x.worker != nil && x.worker.pool.index == t.op.pool }
+
 // execute takes a task whose turn has come as far as it goes on this goroutine.
 func (x *runner) execute(t *task) (next *task) {
 	if t.has(taskScheduled | taskLabelled | taskObserved) {

@@ -33,7 +33,7 @@ func (e *Engine) Stats() Stats {
 	var ended [outcomes]uint64
 	for _, t := range e.tallies {
 		for o := range ended {
-			ended[o] += t.ended[o].Load()
+			ended[o] += t.count(Outcome(o))
 		}
 	}
 	s.Pushed = e.graph.Pushed()

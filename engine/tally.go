@@ -10,11 +10,23 @@ import (
 type tally struct {
 	_     cpu.Pad
 	ended [outcomes]atomic.Uint64
-	alarm atomic.Uint64 // the total at which a pusher that waits for room wants to be woken
-	_     cpu.Pad
+	// inStreaks counts further ops that have succeeded. Only the slot's owner writes it, and with no fence.
+	inStreaks uint64
+	alarm     atomic.Uint64 // the total at which a pusher that waits for room wants to be woken
+	_         cpu.Pad
 }
 
-func (t *tally) total() (n uint64) {
+func (t *tally) countInStreak() { cpu.StoreRelease(&t.inStreaks, t.inStreaks+1) }
+
+func (t *tally) count(o Outcome) uint64 {
+	if o == Succeeded {
+		return t.ended[o].Load() + atomic.LoadUint64(&t.inStreaks)
+	}
+	return t.ended[o].Load()
+}
+
+func (t *tally) total() uint64 {
+	n := atomic.LoadUint64(&t.inStreaks)
 	for o := range t.ended {
 		n += t.ended[o].Load()
 	}

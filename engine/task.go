@@ -32,7 +32,8 @@ type task struct {
 type taskFlags uint8
 
 const (
-	taskScheduled taskFlags = 1 << iota // it reaches its pool through the schedule
+	taskSimple    taskFlags = 1 << iota // see streak.go
+	taskScheduled                       // it reaches its pool through the schedule
 	taskLabelled
 	taskObserved
 	taskCharged

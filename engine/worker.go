@@ -25,6 +25,7 @@ type worker struct {
 	turns     uint32
 	victim    int  // the slot to steal from first
 	woke      bool // its last task has woken a waiter
+	inBody    bool // of a task in a streak
 	needsInit bool // its goroutine is new
 
 	inAsync atomic.Bool
@@ -121,6 +122,8 @@ func (w *worker) loop() {
 			if !w.restAsSpare() {
 				return
 			}
+		case t != nil && t.has(taskSimple) && !w.isStandIn && !w.needsInit:
+			t = w.streak(t)
 		case t != nil:
 			w.current = t
 			t = w.execute(t)

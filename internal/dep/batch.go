@@ -45,12 +45,12 @@ func NewBatch(p *Plan, nodes []*Node) *Batch {
 }
 
 // Seq returns the place in push order of an op of the present run.
-func (b *Batch) Seq(op int32) uint64 { return b.firstSeq + uint64(op) }
+func (b *Batch) Seq(op int32) uint64 { return b.firstSeq + uint64(b.plan.positions[op]) }
 
 // Nodes returns the node of each op.
 func (b *Batch) Nodes() []*Node { return b.nodes }
 
-// LastExit names the last op of the present run that has a variable, if there is one.
+// LastExit names an op that is likely to end late in the present run, unless none has a variable.
 func (b *Batch) LastExit() Handle {
 	if len(b.exits) == 0 {
 		return Handle{}

@@ -2,14 +2,17 @@ package dep
 
 import "slices"
 
-// Plan is the order among the ops of a recording, which are known by their indices. It never changes, so any number of
-// batches share it.
+// Plan is the order among the ops of a recording. It never changes, so any number of batches share it.
+//
+// It knows an op by an index, and the indices follow the order in which one worker would run the ops. A worker that
+// follows a chain through a large plan then reads memory in sequence.
 //
 // An entry is an op that may have to follow one from outside: the first writer of a variable, or a reader before that.
 // An exit is an op that one from outside may have to follow: the last writer of a variable, or a reader after that.
 // All other ops are inner ones, and a pusher never touches them.
 type Plan struct {
 	steps      []step
+	positions  []int32 // of each op in the recording
 	successors []int32 // of all steps, one step after another
 	entries    []entry // in push order, with the ops that follow nothing at all
 	exits      []int32 // indices of ops
@@ -65,13 +68,58 @@ func Merge(list []Access) []Access {
 
 // Compile works out the order that pushing ops would give them.
 func Compile(ops []PlanOp) *Plan {
-	c := compiler{plan: &Plan{steps: make([]step, len(ops))}, places: map[*Var]int{}, successors: make([][]int32, len(ops))}
-	for i, op := range ops {
-		c.add(int32(i), op)
+	asRecorded := make([]int32, len(ops))
+	for i := range asRecorded {
+		asRecorded[i] = int32(i)
+	}
+	return compile(ops, compile(ops, asRecorded).runOrder())
+}
+
+// compile gives the index i to the op at positions[i].
+func compile(ops []PlanOp, positions []int32) *Plan {
+	indices := make([]int32, len(ops))
+	for index, position := range positions {
+		indices[position] = int32(index)
+	}
+	c := compiler{
+		plan:   &Plan{steps: make([]step, len(ops)), positions: positions},
+		places: map[*Var]int{}, successors: make([][]int32, len(ops)),
+	}
+	for position, op := range ops {
+		c.add(indices[position], op)
 	}
 	c.flattenSuccessors()
 	c.findExits()
 	return c.plan
+}
+
+// runOrder returns the ops as one worker would run them: the first successor that is ready, or else the oldest ready op.
+func (p *Plan) runOrder() []int32 {
+	var order, queue []int32
+	waits := make([]int32, len(p.steps))
+	for op, s := range p.steps {
+		waits[op] = s.predecessors
+		if s.predecessors == 0 {
+			queue = append(queue, int32(op))
+		}
+	}
+	for ; len(queue) > 0; queue = queue[1:] {
+		for next := queue[0]; next != none; {
+			op := next
+			order, next = append(order, op), none
+			for _, successor := range p.Successors(op) {
+				waits[successor]--
+				switch {
+				case waits[successor] > 0:
+				case next == none:
+					next = successor
+				default:
+					queue = append(queue, successor)
+				}
+			}
+		}
+	}
+	return order
 }
 
 type compiler struct {
@@ -164,6 +212,9 @@ func (p *Plan) Successors(op int32) []int32 {
 	s := &p.steps[op]
 	return p.successors[s.firstSuccessor:s.endOfSuccessors]
 }
+
+// Position returns the place of op in the recording.
+func (p *Plan) Position(op int32) int32 { return p.positions[op] }
 
 // IsExit tells whether ops from outside may follow op.
 func (p *Plan) IsExit(op int32) bool { return p.steps[op].exit != none }

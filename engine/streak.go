@@ -1,0 +1,102 @@
+package engine
+
+import (
+	"context"
+
+	"github.com/varflow/varflow/internal/guard"
+)
+
+// A streak is the common case: a slot's owner runs simple tasks one after another, and they succeed. It does what choose,
+// execute and release would, in one loop and under one guard, which for a short op is several times as fast.
+// Whatever else happens ends the streak, and is left to those.
+
+// isSimple tells whether a task of o with these flags can be part of a streak.
+func (o *op) isSimple(flags taskFlags) bool {
+	return o.kind == kindRun && !o.has(opPriority|opOnComplete|opWrong) &&
+		flags&(taskScheduled|taskLabelled|taskObserved|taskCharged) == 0
+}
+
+// streak is execute for a simple task, and may go on to others.
+func (w *worker) streak(t *task) (next *task) {
+	var obstructed bool
+	panicked, err := guard.Call(
+		func() (err error) {
+			next, obstructed, err = w.runSimpleTasks(t)
+			return err
+		},
+		func(err error) { w.handOn(w.crashed(err)) })
+	switch {
+	case panicked:
+		return w.crashed(err)
+	case err != nil:
+		return w.end(w.current, w.engine.conclude(w.current, obstacle{}, err))
+	case obstructed:
+		return w.perform(w.current)
+	default:
+		return next
+	}
+}
+
+// crashed ends the task whose body has panicked or called runtime.Goexit.
+func (w *worker) crashed(err error) (next *task) {
+	if !w.inBody {
+		panic(err) // The engine's own state cannot be trusted.
+	}
+	w.inBody = false
+	w.engine.logCrash(w.current.op.name, err)
+	return w.end(w.current, w.engine.conclude(w.current, obstacle{}, err))
+}
+
+// runSimpleTasks returns a successor for choose. Or else it leaves a task in w.current that has not ended: one that has an
+// obstacle and has not run, or one whose body has returned err.
+func (w *worker) runSimpleTasks(t *task) (next *task, obstructed bool, err error) {
+	e, p := w.engine, w.pool
+	var pushedWith context.Context
+	var ctx *framed
+	for {
+		w.current = t
+		if t.replay == nil {
+			t.PrefetchSuccessors()
+		}
+		if !sameContext(t.context(), pushedWith) {
+			pushedWith, ctx = t.context(), w.contexts.get(t, w)
+		}
+		if e.aborted.Load() || (e.graph.HasFailures() && t.op.failedInput() != nil) || pushedWith.Err() != nil {
+			return nil, true, nil
+		}
+		w.inBody = true
+		err := t.op.run(ctx)
+		w.inBody = false
+		if err != nil {
+			return nil, false, err
+		}
+
+		for _, a := range t.op.accesses() {
+			if a.Mode().Writes() {
+				a.Var().Written(nil)
+			}
+		}
+		w.tally.countInStreak()
+		h := handoff{runner: &w.runner}
+		if t.replay != nil {
+			h.releaseReplayed(t)
+		} else {
+			h.releasePushed(t)
+		}
+		if h.hasLooseEnds() || e.limits.room.Armed() {
+			h.finish()
+		}
+
+		if p.ranked.Top() > 0 || (w.turns+1)%fairTurns == 0 {
+			return h.next, false, nil
+		}
+		t = h.next
+		if t == nil {
+			t = w.slot.local.Pop()
+		}
+		if t == nil || !t.has(taskSimple) {
+			return t, false, nil
+		}
+		w.turns++
+	}
+}
