@@ -4,8 +4,10 @@ import (
 	"context"
 	"slices"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/varflow/varflow/engine/internal/scopes"
+	"github.com/varflow/varflow/internal/cpu"
 	"github.com/varflow/varflow/internal/dep"
 )
 
@@ -16,6 +18,7 @@ import (
 // which package dep joins to the graph. From there on they are tasks like any other. It counts as one op in its scope.
 type replay struct {
 	plan  *plan
+	order *dep.Plan // the plan's
 	batch *dep.Batch
 	tasks []task
 	syncs []taskSync
@@ -29,7 +32,7 @@ type replay struct {
 }
 
 func newReplay(p *plan) *replay {
-	r := &replay{plan: p, tasks: make([]task, len(p.ops)), syncs: make([]taskSync, len(p.ops))}
+	r := &replay{plan: p, order: p.order, tasks: make([]task, len(p.ops)), syncs: make([]taskSync, len(p.ops))}
 	nodes := make([]*dep.Node, len(p.ops))
 	for i := range r.tasks {
 		t := &r.tasks[i]
@@ -164,6 +167,12 @@ func (r *replay) overwrite(index int32, v *dep.Var) {
 		r.overwriting = append(r.overwriting, index)
 	}
 	t.op.accesses()[at] = dep.NewAccess(v, dep.Overwrite)
+}
+
+// prefetch starts to fetch some of the tasks, so that they do not arrive one after another when they are counted down.
+func (r *replay) prefetch(indices []int32) {
+	const most = 8
+	cpu.PrefetchLines(unsafe.Pointer(unsafe.SliceData(r.tasks)), indices[:min(len(indices), most)])
 }
 
 // finish is called by whoever ends the replay's last task, and tells whether it woke a goroutine that was asleep.

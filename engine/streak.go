@@ -57,6 +57,8 @@ func (w *worker) runSimpleTasks(t *task) (next *task, obstructed bool, err error
 		w.current = t
 		if t.replay == nil {
 			t.PrefetchSuccessors()
+		} else if successors := t.replay.order.Successors(t.index); len(successors) > 1 {
+			t.replay.prefetch(successors)
 		}
 		if !sameContext(t.context(), pushedWith) {
 			pushedWith, ctx = t.context(), w.contexts.get(t, w)

@@ -20,3 +20,18 @@ TEXT ·Prefetch(SB), NOSPLIT, $0-8
 	ADDQ $64, AX
 	PREFETCHW_AX
 	RET
+
+TEXT ·PrefetchLines(SB), NOSPLIT, $0-32
+	MOVQ base+0(FP), BX
+	MOVQ indices_base+8(FP), SI
+	MOVQ indices_len+16(FP), CX
+
+again:
+	MOVL (SI), AX
+	SHLQ $6, AX
+	ADDQ BX, AX
+	PREFETCHW_AX
+	ADDQ $4, SI
+	DECQ CX
+	JG   again
+	RET

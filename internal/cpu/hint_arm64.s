@@ -17,3 +17,16 @@ TEXT ·Prefetch(SB), NOSPLIT, $0-8
 	PRFM (R0), PSTL1KEEP
 	PRFM 64(R0), PSTL1KEEP
 	RET
+
+TEXT ·PrefetchLines(SB), NOSPLIT, $0-32
+	MOVD base+0(FP), R0
+	MOVD indices_base+8(FP), R1
+	MOVD indices_len+16(FP), R2
+
+again:
+	MOVWU.P 4(R1), R3
+	ADD     R3<<6, R0, R3
+	PRFM    (R3), PSTL1KEEP
+	SUBS    $1, R2
+	BGT     again
+	RET

@@ -11,3 +11,9 @@ func Pause(n int)
 //
 //go:noescape
 func Prefetch(p unsafe.Pointer)
+
+// PrefetchLines starts to fetch, for writing, those cache lines of an array at base that have the given indices.
+// There must be at least one.
+//
+//go:noescape
+func PrefetchLines(base unsafe.Pointer, indices []int32)

@@ -17,3 +17,6 @@ func Pause(n int) {
 
 // Prefetch does nothing here.
 func Prefetch(unsafe.Pointer) {}
+
+// PrefetchLines does nothing here.
+func PrefetchLines(unsafe.Pointer, []int32) {}
