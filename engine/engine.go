@@ -46,21 +46,21 @@ import (
 // Engine schedules ops. Its methods are safe for concurrent use. Make one with [New], and [Engine.Close] it.
 type Engine struct {
 	// Fixed by New.
-	log         *zap.Logger
-	pools       []*pool // the default pool is first
-	poolByName  map[string]uint16
-	cleanupPool *pool   // see dispatch.go
-	outside     *runner // ends the ops that no worker has taken
-	tallies     tallies
-	schedule    schedule.Schedule[task]
-	taskFlags   taskFlags // those that the settings give every task
-	checked     bool
-	labels      bool
-	multicore   bool
-	ledger      *ledger.Ledger
-	deadlocks   *deadlock.Detector
-	closing     chan struct{} // closed when Close is called
-	abandoned   chan struct{} // closed when Close has given up, which releases the waits
+	log          *zap.Logger
+	pools        []*pool // the default pool is first
+	poolByName   map[string]uint16
+	cleanupPool  *pool   // see dispatch.go
+	outside      *runner // ends the ops that no worker has taken
+	tallies      tallies
+	schedule     schedule.Schedule[task]
+	taskFlags    taskFlags // those that the settings give every task
+	simplePushes bool      // no setting has a say in a push
+	checked      bool
+	multicore    bool
+	ledger       *ledger.Ledger
+	deadlocks    *deadlock.Detector
+	closing      chan struct{} // closed when Close is called
+	abandoned    chan struct{} // closed when Close has given up, which releases the waits
 
 	// Read for every op, and rarely written.
 	aborted atomic.Bool // Close has given up, so ops fail unrun
@@ -106,7 +106,6 @@ func New(cfg Config) (*Engine, error) {
 		log:        logging.OrStderr(cfg.Logger),
 		poolByName: make(map[string]uint16, len(pools)),
 		checked:    cfg.Checked,
-		labels:     cfg.ProfileLabels,
 		multicore:  runtime.GOMAXPROCS(0) > 1 && runtime.NumCPU() > 1,
 		closing:    make(chan struct{}),
 		abandoned:  make(chan struct{}),
@@ -117,9 +116,10 @@ func New(cfg Config) (*Engine, error) {
 	if e.schedule.TakesOps() {
 		e.taskFlags |= taskScheduled
 	}
-	if e.labels {
+	if cfg.ProfileLabels {
 		e.taskFlags |= taskLabelled
 	}
+	e.simplePushes = e.taskFlags == 0 && !e.checked
 	e.graph.Init()
 	e.graph.PushAssignment = e.pushAssignment
 	e.limits.init(&cfg)

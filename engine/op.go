@@ -84,14 +84,6 @@ func kindOf(spec *ops.Op) kind {
 // define sets all of o but its accesses. site may be nil.
 func (o *op) define(spec *ops.Op, k kind, site *callsite.Site, poolByName map[string]uint16) {
 	o.name, o.run, o.kind, o.flags, o.pool = spec.Name, spec.Run, k, 0, 0
-	isPlain := k == kindRun && site == nil && spec.OnComplete == nil && spec.Priority == 0 && spec.Pool == "" &&
-		!spec.Always && spec.Invalid == nil && spec.Bytes >= 0
-	if !isPlain {
-		o.defineOptions(spec, site, poolByName)
-	}
-}
-
-func (o *op) defineOptions(spec *ops.Op, site *callsite.Site, poolByName map[string]uint16) {
 	if spec.Invalid != nil {
 		o.refuse(spec.Invalid)
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/varflow/varflow/engine/internal/callsite"
+	"github.com/varflow/varflow/engine/internal/scopes"
 	"github.com/varflow/varflow/internal/ctxkey"
 	"github.com/varflow/varflow/internal/dep"
 	"github.com/varflow/varflow/internal/recording"
@@ -20,7 +21,9 @@ import (
 // Push blocks while MaxPending ops are pending, or the op's Bytes do not fit in MaxPendingBytes, unless ctx is an op's
 // own or has ended.
 func (e *Engine) Push(ctx context.Context, op ops.Op, access ...vars.Access) {
-	e.push(ctx, &op, kindOf(&op), nil, access)
+	if !e.pushSimple(ctx, &op, access) {
+		e.push(ctx, &op, kindOf(&op), nil, access)
+	}
 }
 
 // Clear accepts the data of each variable as it is: in push order, it drops the error that the variable holds.
@@ -114,10 +117,7 @@ func (e *Engine) disownForeign(access []vars.Access) {
 // joinLocked gives an op the next place in push order. If it is ready, the caller must send it on. If not, it belongs to
 // its predecessors, and the caller must leave it alone. The op's bytes must have been reserved.
 func (e *Engine) joinLocked(by *origin, spec *ops.Op, k kind, access []vars.Access) (_ *task, _ dep.Handle, ready bool) {
-	t, grew := e.tasks.take(&e.graph)
-	if grew {
-		e.armReclaimerLocked()
-	}
+	t := e.takeTaskLocked()
 	handle := e.graph.Start(t.index)
 	t.seq, t.ctx, t.flags = handle.Seq, by.ctx, e.taskFlags
 	t.ownOp.define(spec, k, by.site, e.poolByName)
@@ -135,17 +135,21 @@ func (e *Engine) joinLocked(by *origin, spec *ops.Op, k kind, access []vars.Acce
 	if e.observers != nil {
 		e.beginEventLocked(t, spec)
 	}
-	if scope := by.from.scope; scope != nil {
-		t.scope.Store(scope)
-		t.flags |= taskScoped
-		scope.Enter(&e.graph, handle)
-		e.deadlocks.NoteScopedPush()
+	if by.from.scope != nil {
+		e.enterScopeLocked(t, by.from.scope, handle)
 	}
 	if t.ownOp.isSimple(t.flags) {
 		t.flags |= taskSimple
 	}
 	e.watchdog.NotePush()
 	return &t.task, handle, e.graph.Join(handle, t.ownOp.accesses())
+}
+
+func (e *Engine) enterScopeLocked(t *pushedTask, scope *scopes.Scope, handle dep.Handle) {
+	t.scope.Store(scope)
+	t.flags |= taskScoped
+	scope.Enter(&e.graph, handle)
+	e.deadlocks.NoteScopedPush()
 }
 
 // setAccessesLocked stores the accesses, each variable once. One that the op cannot have is left out, and refuses the push.

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"unsafe"
+
 	"github.com/varflow/varflow/engine/internal/freelist"
 	"github.com/varflow/varflow/internal/cpu"
 	"github.com/varflow/varflow/internal/dep"
@@ -11,6 +13,8 @@ const (
 	slabTasks = 256
 	// keptTasks is how many tasks an idle engine keeps.
 	keptTasks = 4 * slabTasks
+	// prefetchAhead gives a task's lines the time of a few pushes to arrive from the core that ended it.
+	prefetchAhead = 3
 )
 
 // taskStore hands out the memory of plain pushes. It grows to the largest number of them that are pending at once, until
@@ -24,16 +28,22 @@ type taskStore struct {
 	returned freelist.Shared[pushedTask]
 }
 
-// take returns a free task, and tells whether the store has had to grow beyond what an idle engine keeps.
-func (s *taskStore) take(g *dep.Graph) (t *pushedTask, grew bool) {
+// takeTaskLocked returns a free task.
+func (e *Engine) takeTaskLocked() *pushedTask {
+	s, g := &e.tasks, &e.graph
 	for {
-		t = s.inHand.Take(&s.returned)
+		t := s.inHand.Take()
 		switch {
-		case t == nil:
+		case t != nil && g.Registered(&t.Node, t.index): // A worker may return a task that a trim has dropped.
+			if ahead := s.inHand.Peek(prefetchAhead); ahead != nil {
+				cpu.Prefetch(unsafe.Pointer(ahead))
+			}
+			return t
+		case t == nil && !s.inHand.Refill(&s.returned):
 			s.grow(g)
-			grew = g.Slots() > keptTasks
-		case g.Registered(&t.Node, t.index): // A worker may return a task that a trim has dropped.
-			return t, grew
+			if g.Slots() > keptTasks {
+				e.armReclaimerLocked()
+			}
 		}
 	}
 }

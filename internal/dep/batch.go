@@ -104,9 +104,7 @@ func (g *Graph) JoinBatch(b *Batch, overwrites func(op int32, v *Var), ready fun
 	g.predecessors = g.predecessors[:0]
 	for i, e := range p.entries {
 		before := len(g.predecessors)
-		for _, a := range e.accesses {
-			g.collect(a, b.Seq(e.op))
-		}
+		g.collect(e.accesses, b.Seq(e.op))
 		b.outside[i] = int32(len(g.predecessors) - before)
 		if b.outside[i] > 0 {
 			b.nodes[e.op].waits = p.steps[e.op].predecessors + b.outside[i]

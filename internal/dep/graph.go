@@ -113,8 +113,8 @@ func (g *Graph) Predecessors(list []Access) []uint64 {
 // It turns a write to a variable that is spent into an Overwrite, in list itself.
 func (g *Graph) Join(self Handle, list []Access) (ready bool) {
 	g.predecessors = g.predecessors[:0]
+	g.collect(list, self.Seq)
 	for i, a := range list {
-		g.collect(a, self.Seq)
 		v := a.Var()
 		if !a.Mode().Writes() {
 			g.addReader(v, self)

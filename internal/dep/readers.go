@@ -31,7 +31,7 @@ func (g *Graph) makeRoomForReader(v *Var) {
 
 func (g *Graph) dropEndedReaders(v *Var) {
 	if len(v.readers) >= g.KeepReaders {
-		v.readers = slices.DeleteFunc(v.readers, func(h Handle) bool { return g.pendingSlot(h) == nil })
+		v.readers = slices.DeleteFunc(v.readers, func(h Handle) bool { return g.Pending(h) == nil })
 	}
 }
 

@@ -18,21 +18,22 @@ type Handle struct {
 // slot is what pushers know of a node. It is apart from the node, which workers write, so a pusher learns from its own
 // cache that a node has been reused.
 type slot struct {
-	node            *Node
-	seq             uint64 // of the node's latest op
-	latestSuccessor uint64 // the last op to follow it, which may find it through several variables
-	lastChunk       *chunk
+	node      *Node
+	seq       uint64 // of the node's latest op, or 0 once a pusher has seen that end
+	seenBy    uint64 // the last op to look at it, which may find it through several variables
+	lastChunk *chunk
 }
 
 // Pending returns the node of the op that h names, or nil if that has ended.
 func (g *Graph) Pending(h Handle) *Node {
-	if s := g.pendingSlot(h); s != nil {
+	if s := g.slotOf(h); s != nil && s.node.pending() {
 		return s.node
 	}
 	return nil
 }
 
-func (g *Graph) pendingSlot(h Handle) *slot {
+// slotOf returns nil if it can tell from the slots alone that the op has ended.
+func (g *Graph) slotOf(h Handle) *slot {
 	slots := g.slots
 	if h.batch != 0 {
 		b := g.batches[h.batch-1].Load()
@@ -41,11 +42,8 @@ func (g *Graph) pendingSlot(h Handle) *slot {
 		}
 		slots = b.exits
 	}
-	if int(h.slot) >= len(slots) {
-		return nil
-	}
-	if s := &slots[h.slot]; s.seq == h.Seq && s.node.pending() {
-		return s
+	if int(h.slot) < len(slots) && slots[h.slot].seq == h.Seq {
+		return &slots[h.slot]
 	}
 	return nil
 }

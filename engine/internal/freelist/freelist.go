@@ -1,18 +1,9 @@
 package freelist
 
-import (
-	"sync"
-	"unsafe"
+import "sync"
 
-	"github.com/varflow/varflow/internal/cpu"
-)
-
-const (
-	// BundleSize is how many objects travel at once.
-	BundleSize = 64
-	// prefetchAhead gives an object's lines the time of two takes to arrive from the core that freed it.
-	prefetchAhead = 2
-)
+// BundleSize is how many objects travel at once.
+const BundleSize = 64
 
 type bundle[T any] struct {
 	items [BundleSize]*T
@@ -81,20 +72,26 @@ func (l *Local[T]) Drop(s *Shared[T]) {
 	l.bundle = nil
 }
 
-// Take returns a free object, or nil if neither l nor s has one.
-func (l *Local[T]) Take(s *Shared[T]) *T {
-	if (l.bundle == nil || l.bundle.n == 0) && !l.refill(s) {
+// Take returns a free object, or nil if l is empty.
+func (l *Local[T]) Take() *T {
+	b := l.bundle
+	if b == nil || b.n == 0 {
 		return nil
 	}
-	b := l.bundle
 	b.n--
-	if b.n >= prefetchAhead {
-		cpu.Prefetch(unsafe.Pointer(b.items[b.n-prefetchAhead]))
-	}
 	return b.items[b.n]
 }
 
-func (l *Local[T]) refill(s *Shared[T]) bool {
+// Peek returns what the n-th call of Take from now would, or nil. It is for after a Take that has succeeded.
+func (l *Local[T]) Peek(n int) *T {
+	if b := l.bundle; b.n >= n {
+		return b.items[b.n-n]
+	}
+	return nil
+}
+
+// Refill gives an empty l a bundle from s, and tells whether there was one.
+func (l *Local[T]) Refill(s *Shared[T]) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	full := s.full

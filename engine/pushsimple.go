@@ -1,0 +1,71 @@
+package engine
+
+import (
+	"context"
+
+	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/ops"
+	"github.com/varflow/varflow/vars"
+)
+
+// pushSimple is push for the common case: an op with a Run and no option, on a few variables that the engine knows.
+// One pusher is an engine's limit, so this leaves out all that such an op does not need. In any other case it does nothing
+// and returns false.
+func (e *Engine) pushSimple(ctx context.Context, spec *ops.Op, access []vars.Access) bool {
+	if ctx == nil || !e.simplePushes || !hasOnlyRun(spec) || len(access) > inlineAccesses {
+		return false
+	}
+	var list [inlineAccesses]dep.Access
+	for i, a := range access {
+		v := dep.Access(a).Var()
+		if v == nil || !e.graph.Owns(v) {
+			return false
+		}
+		for _, earlier := range list[:i] {
+			if earlier.Var() == v {
+				return false
+			}
+		}
+		list[i] = dep.Access(a)
+	}
+	ctx, from := e.enter(ctx)
+	if from.recorder != nil {
+		return false
+	}
+
+	e.graph.Lock()
+	if e.graph.Pushed() >= e.roomUntil && !from.inside {
+		e.awaitRoomLocked(ctx, kindRun)
+	}
+	usable := e.phase == open && e.observers == nil
+	for _, a := range list[:len(access)] {
+		usable = usable && !a.Var().Freed()
+	}
+	if !usable {
+		e.graph.Unlock()
+		return false
+	}
+	t := e.takeTaskLocked()
+	handle := e.graph.Start(t.index)
+	t.seq, t.ctx, t.flags, t.details.name = handle.Seq, ctx, taskSimple, spec.Name
+	o := &t.ownOp
+	o.run, o.inline, o.count, o.kind, o.flags, o.pool = spec.Run, list, uint8(len(access)), kindRun, 0, 0
+	if from.scope != nil {
+		e.enterScopeLocked(t, from.scope, handle)
+	}
+	e.watchdog.NotePush()
+	if !e.graph.Join(handle, o.inline[:len(access)]) {
+		e.graph.Unlock()
+		return true
+	}
+	p := e.pools[0]
+	p.pushed.Push(&t.task)
+	e.graph.Unlock()
+	p.notify()
+	return true
+}
+
+func hasOnlyRun(spec *ops.Op) bool {
+	return spec.Run != nil && spec.Async == nil && spec.OnComplete == nil && spec.Priority == 0 && spec.Pool == "" &&
+		spec.Bytes == 0 && !spec.Always && spec.Invalid == nil
+}
