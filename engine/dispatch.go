@@ -20,6 +20,16 @@ func (t *task) endsOnTheSpot() bool {
 	return (o.kind == kindClear || (o.kind == kindFree && o.run == nil)) && !o.has(opWrong) && !t.has(taskObserved|taskScheduled)
 }
 
+// queueAndUnlock sends on a plain task that was ready when it was pushed, and leaves the push lock.
+func (e *Engine) queueAndUnlock(t *task, from *frame) {
+	p := e.pools[t.op.pool]
+	p.pushed.Stage(t)
+	p.pushed.PublishBeforeFence()
+	e.graph.Unlock() // which is that fence
+	p.notify()
+	from.notePush()
+}
+
 // dispatchPushed sends on a task that was ready when it was pushed. The pusher must have left the push lock.
 func (e *Engine) dispatchPushed(t *task, endHere bool) {
 	switch {

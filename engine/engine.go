@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -56,6 +57,7 @@ type Engine struct {
 	taskFlags    taskFlags // those that the settings give every task
 	simplePushes bool      // no setting has a say in a push
 	checked      bool
+	started      time.Time
 	multicore    bool
 	ledger       *ledger.Ledger
 	deadlocks    *deadlock.Detector
@@ -107,6 +109,7 @@ func New(cfg Config) (*Engine, error) {
 		poolByName: make(map[string]uint16, len(pools)),
 		checked:    cfg.Checked,
 		multicore:  runtime.GOMAXPROCS(0) > 1 && runtime.NumCPU() > 1,
+		started:    time.Now(),
 		closing:    make(chan struct{}),
 		abandoned:  make(chan struct{}),
 	}

@@ -93,10 +93,7 @@ func (e *Engine) push(ctx context.Context, spec *ops.Op, k kind, caller *waiter,
 	case !ready:
 		e.graph.Unlock()
 	case t.isPlain() && e.phase == open:
-		p := e.pools[t.op.pool]
-		p.pushed.Push(t)
-		e.graph.Unlock()
-		p.notify()
+		e.queueAndUnlock(t, by.from)
 	default:
 		endHere := e.pusherEndsLocked(t)
 		e.graph.Unlock()

@@ -54,14 +54,11 @@ func (e *Engine) pushSimple(ctx context.Context, spec *ops.Op, access []vars.Acc
 		e.enterScopeLocked(t, from.scope, handle)
 	}
 	e.watchdog.NotePush()
-	if !e.graph.Join(handle, o.inline[:len(access)]) {
+	if e.graph.Join(handle, o.inline[:len(access)]) {
+		e.queueAndUnlock(&t.task, from)
+	} else {
 		e.graph.Unlock()
-		return true
 	}
-	p := e.pools[0]
-	p.pushed.Push(&t.task)
-	e.graph.Unlock()
-	p.notify()
 	return true
 }
 

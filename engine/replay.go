@@ -135,6 +135,7 @@ func (r *replay) startAndUnlock(by *origin) {
 	for _, p := range pools {
 		p.notify()
 	}
+	by.from.notePush()
 	for _, t := range unsent {
 		e.dispatchPushed(t, false)
 	}

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"runtime"
+	"time"
 	"unsafe"
 
 	"github.com/varflow/varflow/internal/cpu"
@@ -22,6 +23,7 @@ const (
 	// the pusher for every cache line. It does look after every pause while someone waits for a result.
 	pausesPerRound = 48
 	pauseLength    = 4
+	roundTime      = 5 * time.Microsecond
 )
 
 // choose returns the task to run next, which is usually the successor that the last one made ready. It blocks until
@@ -107,7 +109,7 @@ func (w *worker) poll() *task {
 	if t := w.take(&p.inbox, len(p.slots)); t != nil {
 		return t
 	}
-	if t := w.take(&p.pushed, len(p.slots)); t != nil {
+	if t := w.takePushed(); t != nil {
 		return t
 	}
 	for range p.slots {
@@ -116,6 +118,34 @@ func (w *worker) poll() *task {
 		}
 	}
 	return p.ranked.Pop(runq.Lowest)
+}
+
+// takePushed is take for the queue that pushers fill.
+//
+// A worker that is quicker than the pusher would come back for each task as it is pushed, and each visit takes cache lines
+// from the pusher, which is the limit. So one that has just found few stays away for a round, unless somebody is waiting
+// for a result, or its own op has pushed.
+func (w *worker) takePushed() *task {
+	e, p := w.engine, w.pool
+	nobodyWaits := e.multicore && e.waiting.Load() == 0
+	if w.foundFew.Load() {
+		w.foundFew.Store(false)
+		if nobodyWaits && time.Since(e.started)-w.foundFewAt < roundTime {
+			return nil
+		}
+	}
+	if n := p.pushed.Len(); nobodyWaits && n > 0 && n < takeAtOnce {
+		w.foundFew.Store(true)
+		w.foundFewAt = time.Since(e.started)
+	}
+	return w.take(&p.pushed, len(p.slots))
+}
+
+// notePush has the worker of an op that has pushed look at the queue as soon as that op returns.
+func (f *frame) notePush() {
+	if w := f.worker; w != nil && w.foundFew.Load() {
+		w.foundFew.Store(false)
+	}
 }
 
 // take returns the oldest task of q, and moves the rest of one share in shares to the worker's own queue.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"runtime"
 	"sync/atomic"
+	"time"
 
 	"github.com/varflow/varflow/engine/internal/goroutine"
 	"github.com/varflow/varflow/engine/internal/idle"
@@ -27,6 +28,9 @@ type worker struct {
 	woke      bool // its last task has woken a waiter
 	inBody    bool // of a task in a streak
 	needsInit bool // its goroutine is new
+
+	foundFew   atomic.Bool // see takePushed
+	foundFewAt time.Duration
 
 	inAsync atomic.Bool
 	waits   waitCounts // under slot.mu

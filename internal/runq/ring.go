@@ -17,7 +17,8 @@ import (
 type Ring[T any] struct {
 	head atomic.Uint64
 	_    cpu.Pad
-	tail atomic.Uint64
+	_    [0]atomic.Uint64 // aligns tail
+	tail uint64
 	buf  atomic.Pointer[[]unsafe.Pointer]
 	_    cpu.Pad
 
@@ -49,7 +50,10 @@ func (r *Ring[T]) Stage(x *T) {
 }
 
 // Publish shows the staged items to consumers. Only the producer may call it.
-func (r *Ring[T]) Publish() { r.tail.Store(r.staged) }
+func (r *Ring[T]) Publish() { atomic.StoreUint64(&r.tail, r.staged) }
+
+// PublishBeforeFence is a cheaper Publish, for a producer whose next step is an atomic write anyway.
+func (r *Ring[T]) PublishBeforeFence() { cpu.StoreRelease(&r.tail, r.staged) }
 
 // Push is Stage and Publish.
 func (r *Ring[T]) Push(x *T) {
@@ -90,14 +94,14 @@ func (r *Ring[T]) Trim() {
 // Len returns the number of published items.
 func (r *Ring[T]) Len() int {
 	head := r.head.Load()
-	return int(r.tail.Load() - head)
+	return int(atomic.LoadUint64(&r.tail) - head)
 }
 
 // Pop removes the oldest item, or returns nil.
 func (r *Ring[T]) Pop() *T {
 	for {
 		head := r.head.Load()
-		if head == r.tail.Load() {
+		if head == atomic.LoadUint64(&r.tail) {
 			return nil
 		}
 		slots := *r.buf.Load()
@@ -113,7 +117,7 @@ func (r *Ring[T]) Pop() *T {
 func (r *Ring[T]) Take(dst []*T, shares int) int {
 	for {
 		head := r.head.Load()
-		n := min((int(r.tail.Load()-head)+shares-1)/shares, len(dst))
+		n := min((int(atomic.LoadUint64(&r.tail)-head)+shares-1)/shares, len(dst))
 		if n == 0 {
 			return 0
 		}
@@ -127,7 +131,7 @@ func (r *Ring[T]) Take(dst []*T, shares int) int {
 // Snapshot returns the items without removing them.
 func (r *Ring[T]) Snapshot() []*T {
 	head := r.head.Load()
-	items := make([]*T, r.tail.Load()-head)
+	items := make([]*T, atomic.LoadUint64(&r.tail)-head)
 	if len(items) > 0 {
 		r.read(items, head)
 	}
