@@ -81,6 +81,17 @@ func hold(ctx context.Context, e *engine.Engine, name string, access ...vars.Acc
 	return <-started
 }
 
+// record returns the graph of what push pushes.
+func record(t testing.TB, e *engine.Engine, push func(ctx context.Context)) *engine.Graph {
+	t.Helper()
+	g, err := e.Record(bg, func(ctx context.Context) error {
+		push(ctx)
+		return nil
+	})
+	require.NoError(t, err)
+	return g
+}
+
 func cancelled(cause error) context.Context {
 	ctx, cancel := context.WithCancelCause(bg)
 	cancel(cause)

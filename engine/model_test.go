@@ -2,248 +2,215 @@ package engine_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"pgregory.net/rapid"
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/internal/dep"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
 )
 
-// step is one instruction of a random program.
-type step struct {
-	Kind      string // "run", "async", "do", "clear" or "wait"
-	Uses      []use
-	Fails     bool
-	Always    bool
-	Cancelled bool
-	Wrong     bool
-	Priority  int
-	Pool      string
-}
-
-type use struct{ Var, Mode int }
-
-const (
-	read = iota
-	write
-	overwrite
-	update
-
-	modelVars = 6
-)
-
-var accessOf = [...]func(vars.Ref) vars.Access{vars.Read, vars.Write, vars.Overwrite, vars.Update}
-
-var programs = rapid.SliceOfN(rapid.Custom(func(t *rapid.T) step {
-	oneIn := func(n int, label string) bool { return rapid.IntRange(0, 2*n).Draw(t, label) == n }
-	return step{
-		Kind: rapid.SampledFrom([]string{"run", "async", "run", "run", "async", "clear", "do", "run", "wait"}).Draw(t, "kind"),
-		Uses: rapid.SliceOfN(rapid.Custom(func(t *rapid.T) use {
-			return use{rapid.IntRange(0, modelVars-1).Draw(t, "var"), rapid.IntRange(read, update).Draw(t, "mode")}
-		}), 0, 6).Draw(t, "uses"),
-		Fails: oneIn(4, "fails"), Always: oneIn(3, "always"), Cancelled: oneIn(10, "cancelled"), Wrong: oneIn(10, "wrong"),
-		Priority: rapid.SampledFrom([]int{0, 0, 0, 1, -1, 2}).Draw(t, "priority"),
-		Pool:     rapid.SampledFrom([]string{"", "", "", "side"}).Draw(t, "pool"),
-	}
-}), 20, 150)
-
-// modes gives each variable of the step one mode.
-func (s step) modes() map[int]int {
-	modes := map[int]int{}
-	for _, u := range s.Uses {
-		switch old, named := modes[u.Var]; {
-		case !named || old == u.Mode:
-			modes[u.Var] = u.Mode
-		case min(old, u.Mode) == read && max(old, u.Mode) == update:
-			modes[u.Var] = update
-		default:
-			modes[u.Var] = write
-		}
-	}
-	return modes
-}
-
-// compute is the body of step id. Its results depend on every value that it may read.
-func (s step) compute(id int, values *[modelVars]uint64) {
-	modes := s.modes()
-	sum := uint64(id)
-	for v, mode := range modes {
-		if mode != overwrite {
-			sum += values[v] * uint64(2*v+3)
-		}
-	}
-	for v, mode := range modes {
-		if mode != read {
-			values[v] = sum*0x9e3779b97f4a7c15 + uint64(v)
-		}
-	}
-}
-
-// trial is all that can be seen of a program's run. Failures are named by their steps.
-type trial struct {
-	Values     [modelVars]uint64
-	Versions   [modelVars]uint64
-	Ran        []bool
-	Told       [][]string // by step: what OnComplete heard, or what Do or Wait returned
-	Unreported []string
-	Held       [modelVars][]string
-}
-
-func names(steps ...int) (names []string) {
-	slices.Sort(steps)
-	for _, id := range slices.Compact(steps) {
-		if id > 0 {
-			names = append(names, strconv.Itoa(id))
-		}
-	}
-	return names
-}
-
-// interpret runs a program one step at a time, straight from the rules. Steps count from 1, and 0 is no failure.
-func interpret(program []step) trial {
-	t := trial{Ran: make([]bool, len(program)), Told: make([][]string, len(program))}
-	var held [modelVars]int
-	unreported := map[int]bool{}
-	for i, s := range program {
-		switch s.Kind {
-		case "clear":
-			for _, u := range s.Uses {
-				held[u.Var] = 0
-				t.Versions[u.Var]++
-			}
-			continue
-		case "wait":
-			var found []int
-			for _, u := range s.Uses {
-				found = append(found, held[u.Var])
-				delete(unreported, held[u.Var])
-			}
-			t.Told[i] = names(found...)
-			continue
-		}
-
-		id, failure := i+1, 0
-		for v, mode := range s.modes() {
-			if mode != overwrite && held[v] != 0 && (failure == 0 || held[v] < failure) {
-				failure = held[v]
-			}
-		}
-		plain := s.Kind != "do"
-		if plain && (s.Wrong || (s.Cancelled && failure == 0)) {
-			failure = id
-		}
-		if t.Ran[i] = failure == 0 || (plain && s.Always && !s.Wrong); t.Ran[i] {
-			if s.compute(id, &t.Values); s.Fails {
-				failure = id
-			}
-		}
-		for v, mode := range s.modes() {
-			if mode != read {
-				t.Versions[v]++
-			}
-			if mode == write || mode == overwrite || (mode == update && t.Ran[i] && s.Fails) {
-				held[v] = failure
-			}
-		}
-		if failure == id {
-			unreported[id] = true
-		}
-		if !plain {
-			delete(unreported, failure)
-		}
-		t.Told[i] = names(failure)
-	}
-	t.Unreported = names(slices.Collect(maps.Keys(unreported))...)
-	for v := range held {
-		t.Held[v] = names(held[v])
-	}
-	return t
-}
-
-// causes names the steps whose failures are joined in err.
-func causes(err error) (steps []string) {
-	if err == nil {
-		return nil
-	}
-	for line := range strings.SplitSeq(err.Error(), "\n") {
-		steps = append(steps, line[strings.LastIndex(line, " ")+1:])
-	}
-	return steps
-}
-
-func execute(e *engine.Engine, program []step) trial {
-	t := trial{Ran: make([]bool, len(program)), Told: make([][]string, len(program))}
-	var v [modelVars]vars.Var
-	for i, s := range program {
-		var refs []vars.Ref
-		var access []vars.Access
-		for _, u := range s.Uses {
-			refs, access = append(refs, &v[u.Var]), append(access, accessOf[u.Mode](&v[u.Var]))
-		}
-		body := func(context.Context) error {
-			t.Ran[i] = true
-			if s.compute(i+1, &t.Values); s.Fails {
-				return fmt.Errorf("failed %d", i+1)
-			}
-			return nil
-		}
-		ctx, op := bg, ops.Op{Always: s.Always, Priority: s.Priority, Pool: s.Pool, Run: body}
-		op.OnComplete = func(err error) { t.Told[i] = append(t.Told[i], causes(err)...) }
-		if s.Cancelled {
-			ctx = cancelled(fmt.Errorf("cancelled %d", i+1))
-		}
-		if s.Wrong {
-			op.Invalid = fmt.Errorf("wrong %d", i+1)
-		}
-		switch s.Kind {
-		case "clear":
-			e.Clear(ctx, refs...)
-		case "wait":
-			t.Told[i] = causes(e.Wait(bg, refs...))
-		case "do":
-			t.Told[i] = causes(e.Do(bg, body, access...))
-		case "async":
-			op.Run, op.Async = nil, func(ctx context.Context, done callback.Done) {
-				callback.Go(done, func() error { return body(ctx) })
-			}
-			fallthrough
-		default:
-			e.Push(ctx, op, access...)
-		}
-	}
-	t.Unreported = causes(e.WaitAll(bg))
-	for i := range v {
-		t.Held[i], t.Versions[i] = causes(e.Wait(bg, &v[i])), v[i].Version()
-	}
-	return t
-}
-
 func TestRandomProgramsMatchASerialInterpreter(t *testing.T) {
-	for seed := range 120 {
-		program := programs.Example(seed)
-		want := interpret(program)
+	for seed := range 200 {
+		p := programs.Example(seed)
+		for interpret(p).Failed > 100 { // Waits would only count the rest.
+			p.Steps = p.Steps[:len(p.Steps)/2]
+		}
+		want := interpret(p)
 		for _, cfg := range []engine.Config{
 			{Workers: 1},
 			{Workers: 2},
 			{Workers: 8},
 			{Workers: 3, MaxPending: 3},
+			{Workers: 3, MaxPendingBytes: 3},
 			{Workers: 2, Schedule: engine.Serial},
 			{Workers: 1, Schedule: engine.Shuffle, Seed: uint64(seed)},
 			{Workers: 4, Schedule: engine.Shuffle, Seed: uint64(seed)},
 		} {
 			cfg.Pools = map[string]engine.Pool{"side": {}}
 			e := start(t, cfg)
-			require.Equal(t, want, execute(e, program), "seed %d, %+v", seed, cfg)
+			require.Equal(t, want, execute(t, e, p), "seed %d, %+v", seed, cfg)
 			require.NoError(t, e.Close(bg))
 		}
 	}
+}
+
+func TestReplaysAreTracedAsPushesAre(t *testing.T) {
+	observe := func(p program, record bool) (events []engine.Event) {
+		e := start(t, engine.Config{Workers: 3, Pools: map[string]engine.Pool{"side": {}}})
+		var mu sync.Mutex
+		e.Observe(func(ev engine.Event) {
+			mu.Lock()
+			defer mu.Unlock()
+			events = append(events, engine.Event{
+				ID: ev.ID, Name: ev.Name, After: ev.After, Priority: ev.Priority, Async: ev.Async, Outcome: ev.Outcome,
+			})
+		})
+		x := newExecutor(t, e, p)
+		if !record {
+			x.replay = x.pushGraph
+		}
+		x.run()
+		slices.SortFunc(events, func(a, b engine.Event) int { return int(a.ID) - int(b.ID) })
+		return events
+	}
+	for seed := range 30 {
+		p := programs.Example(seed)
+		require.Equal(t, observe(p, false), observe(p, true), "seed %d", seed)
+	}
+}
+
+// executor runs a program on an engine.
+type executor struct {
+	program
+	trial
+	engine  *engine.Engine
+	vars    [modelVars]vars.Var
+	stamps  [modelVars]dep.Stamp
+	replay  func(ctx context.Context, graph int)
+	heardMu sync.Mutex
+}
+
+// callKey gives a recorded op the index of the step that replays it.
+type callKey struct{}
+
+func execute(t *testing.T, e *engine.Engine, p program) trial { return newExecutor(t, e, p).run() }
+
+func newExecutor(t *testing.T, e *engine.Engine, p program) *executor {
+	x := &executor{program: p, trial: newTrial(p), engine: e}
+	var graphs []*engine.Graph
+	for graph := range p.Graphs {
+		graphs = append(graphs, record(t, e, func(ctx context.Context) { x.pushGraph(ctx, graph) }))
+	}
+	x.replay = func(ctx context.Context, graph int) { graphs[graph].Replay(ctx) }
+	for i := range x.vars { // Only a variable that an engine knows can be spent.
+		require.NoError(t, e.Wait(bg, &x.vars[i]))
+	}
+	return x
+}
+
+func (x *executor) run() trial {
+	e := x.engine
+	inScope, scope := e.Scope(bg)
+	for call, s := range x.Steps {
+		ctx := inScope
+		if s.Cancelled {
+			var cancel context.CancelCauseFunc
+			ctx, cancel = context.WithCancelCause(ctx)
+			cancel(fmt.Errorf("cancelled in call %d", call))
+		}
+		at := func(context.Context) place { return place{call: call} }
+		switch s.Kind {
+		case "wait":
+			x.Returned[call] = lines(e.Wait(bg, x.refs(s)...))
+		case "spend":
+			x.Returned[call] = x.spend(s)
+		case "do":
+			x.Returned[call] = lines(e.Do(inScope, x.body(s, at), x.accesses(s)...))
+		case "replay":
+			x.replay(context.WithValue(ctx, callKey{}, call), s.Graph)
+		default:
+			x.push(ctx, stepName(call), s, at)
+		}
+	}
+	x.Unreported = lines(e.WaitAll(bg))
+	x.InScope = lines(scope.Wait(bg))
+	for i := range x.vars {
+		x.Held[i], x.Versions[i] = lines(e.Wait(bg, &x.vars[i])), x.vars[i].Version()
+	}
+	stats := e.Stats()
+	x.Pushed, x.Run, x.Failed, x.Skipped = stats.Pushed, stats.Run, stats.Failed, stats.Skipped
+	return x.trial
+}
+
+func (x *executor) pushGraph(ctx context.Context, graph int) {
+	for position, s := range x.Graphs[graph] {
+		push := func(ctx context.Context) {
+			at := func(ctx context.Context) place { return place{ctx.Value(callKey{}).(int), position} }
+			x.push(ctx, recordedName(graph, position), s, at)
+		}
+		if !s.AtReplay || !ops.AtReplay(ctx, push) {
+			push(ctx)
+		}
+	}
+}
+
+func (x *executor) push(ctx context.Context, name string, s step, at func(context.Context) place) {
+	if s.Kind == "clear" {
+		x.engine.Clear(ctx, x.refs(s)...)
+		return
+	}
+	body := x.body(s, at)
+	op := ops.Op{Name: name, Always: s.Always, Priority: s.Priority, Pool: s.Pool, Run: body}
+	if s.Kind == "async" {
+		op.Run, op.Bytes = nil, int64(len(s.Uses))
+		op.Async = func(ctx context.Context, done callback.Done) { callback.Go(done, func() error { return body(ctx) }) }
+	}
+	if s.Wrong {
+		op.Invalid = errors.New("wrong")
+	}
+	if s.Listens {
+		op.OnComplete = func(err error) {
+			x.heardMu.Lock()
+			defer x.heardMu.Unlock()
+			x.Heard[name] = append(x.Heard[name], fmt.Sprint(lines(err)))
+			slices.Sort(x.Heard[name])
+		}
+	}
+	x.engine.Push(ctx, op, x.accesses(s)...)
+}
+
+func (x *executor) body(s step, at func(context.Context) place) func(context.Context) error {
+	return func(ctx context.Context) error {
+		here := at(ctx)
+		x.Ran[here.call][here.position] = true
+		s.compute(here, &x.Values)
+		if s.Fails {
+			return fmt.Errorf("failed in call %d", here.call)
+		}
+		return nil
+	}
+}
+
+func (x *executor) spend(s step) (written []string) {
+	for _, u := range s.Uses {
+		v := (*dep.Var)(&x.vars[u.Var])
+		stamp := v.LastWrite()
+		if stamp != x.stamps[u.Var] {
+			written = append(written, fmt.Sprint(u.Var))
+		}
+		x.stamps[u.Var] = stamp
+		v.Spend(stamp)
+	}
+	return written
+}
+
+func (x *executor) refs(s step) (refs []vars.Ref) {
+	for _, u := range s.Uses {
+		refs = append(refs, &x.vars[u.Var])
+	}
+	return refs
+}
+
+func (x *executor) accesses(s step) (accesses []vars.Access) {
+	accessOf := [...]func(vars.Ref) vars.Access{read: vars.Read, write: vars.Write, overwrite: vars.Overwrite, update: vars.Update}
+	for _, u := range s.Uses {
+		accesses = append(accesses, accessOf[u.Mode](&x.vars[u.Var]))
+	}
+	return accesses
+}
+
+func lines(err error) []string {
+	if err == nil {
+		return nil
+	}
+	return strings.Split(err.Error(), "\n")
 }
