@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"weak"
 
 	"github.com/stretchr/testify/require"
 
@@ -30,6 +31,41 @@ func TestRingKeepsOrderAsItGrows(t *testing.T) {
 	require.Equal(t, len(items)-popped, r.Len())
 	for i, x := range r.Snapshot() {
 		require.Same(t, &items[popped+i], x)
+	}
+}
+
+func TestRingShowsStagedItemsOnlyOncePublished(t *testing.T) {
+	var r runq.Ring[int]
+	// The sizes make the ring grow while it holds staged items, shrink when it is trimmed, and grow again.
+	for _, size := range []int{3, 10_000, 300} {
+		items := make([]int, size)
+		for i := range items {
+			r.Stage(&items[i])
+		}
+		require.Zero(t, r.Len())
+		require.Nil(t, r.Pop())
+		r.Trim() // the ring is not empty, although it looks so to consumers
+		r.Publish()
+		require.Equal(t, size, r.Len())
+		for i := range items {
+			require.Same(t, &items[i], r.Pop())
+		}
+		r.Trim()
+	}
+}
+
+func TestATrimmedRingKeepsNoItemAlive(t *testing.T) {
+	for _, size := range []int{1, 10_000} {
+		var r runq.Ring[[64]byte]
+		for range size {
+			r.Push(new([64]byte))
+		}
+		first := weak.Make(r.Pop())
+		r.Take(make([]*[64]byte, size), 1)
+		r.Trim()
+		runtime.GC()
+		require.Nil(t, first.Value())
+		runtime.KeepAlive(&r)
 	}
 }
 
@@ -58,6 +94,10 @@ func TestRingGivesEachItemToOneConsumer(t *testing.T) {
 	}
 	for i := range items {
 		r.Push(&items[i])
+		if i%1000 == 0 {
+			runtime.Gosched() // Trim does nothing unless the consumers catch up
+			r.Trim()
+		}
 	}
 	consumers.Wait()
 	for i := range items {
