@@ -44,7 +44,7 @@ func BenchmarkWaitIdle(b *testing.B) {
 			_, release := blockWaits(e, byVariable, blocked)
 			defer release()
 			debug.FreeOSMemory() // Otherwise the runtime does this in the background, during the second that counts.
-			time.Sleep(settleTime)
+			time.Sleep(2 * time.Second) // The last waits to arrive are checked for cycles only after the detector has rested.
 			used = microsecondsUsedInASecond(b)
 		})
 		return used

@@ -85,3 +85,54 @@ func ExampleEngine_Stats() {
 	fmt.Println(stats)
 	// Output: {"pushed":1,"run":1,"failed":0,"skipped":0,"pending":0,"queued":{"":0}}
 }
+
+func ExampleEngine_Record() {
+	ctx := context.Background()
+	e, _ := engine.New(engine.Config{})
+	defer e.Close(ctx)
+	var gradient, weight int
+	g, w := vars.New("gradient"), vars.New("weight")
+	backward := func(context.Context) error { gradient = 10 - weight; return nil }
+	update := func(context.Context) error { weight += gradient / 2; return nil }
+
+	step, err := e.Record(ctx, func(ctx context.Context) error {
+		e.Push(ctx, ops.Op{Name: "backward", Run: backward}, vars.Read(w), vars.Overwrite(g))
+		e.Push(ctx, ops.Op{Name: "update", Run: update}, vars.Read(g), vars.Update(w))
+		return nil
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	for range 3 {
+		step.Replay(ctx)
+	}
+
+	if err := e.Wait(ctx, w); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(weight)
+	// Output: 8
+}
+
+// No more than four of the temporaries are alive at once.
+func ExampleConfig_maxPendingBytes() {
+	ctx := context.Background()
+	e, _ := engine.New(engine.Config{MaxPendingBytes: 4 << 20})
+	var sum int
+	sumVar := vars.New("sum")
+	for range 100 {
+		var data []byte
+		v := vars.New("temporary")
+		produce := func(context.Context) error { data = make([]byte, 1<<20); return nil }
+		add := func(context.Context) error { sum += len(data); return nil }
+
+		e.Push(ctx, ops.Op{Name: "produce", Run: produce, Bytes: 1 << 20}, vars.Overwrite(v))
+		e.Push(ctx, ops.Op{Name: "add", Run: add}, vars.Read(v), vars.Write(sumVar))
+		e.Free(ctx, v, func() { data = nil })
+	}
+	if err := e.Close(ctx); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(sum>>20, "MiB")
+	// Output: 100 MiB
+}
