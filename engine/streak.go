@@ -16,6 +16,11 @@ func (o *op) isSimple(flags taskFlags) bool {
 		flags&(taskScheduled|taskLabelled|taskObserved|taskCharged) == 0
 }
 
+// canBeginStreak leaves out a task that will be skipped, since a failure is usually handed on through many.
+func (w *worker) canBeginStreak(t *task) bool {
+	return t.has(taskSimple) && !w.isStandIn && !w.needsInit && !(w.engine.graph.HasFailures() && t.op.failedInput() != nil)
+}
+
 // streak is execute for a simple task, and may go on to others.
 func (w *worker) streak(t *task) (next *task) {
 	var obstructed bool

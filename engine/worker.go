@@ -126,7 +126,7 @@ func (w *worker) loop() {
 			if !w.restAsSpare() {
 				return
 			}
-		case t != nil && t.has(taskSimple) && !w.isStandIn && !w.needsInit:
+		case t != nil && w.canBeginStreak(t):
 			t = w.streak(t)
 		case t != nil:
 			w.current = t
