@@ -43,7 +43,7 @@ func BenchmarkWaitIdle(b *testing.B) {
 		withEngine(b, engine.Config{}, func(e *engine.Engine) {
 			_, release := blockWaits(e, byVariable, blocked)
 			defer release()
-			debug.FreeOSMemory() // Otherwise the runtime does this in the background, during the second that counts.
+			debug.FreeOSMemory()        // Otherwise the runtime does this in the background, during the second that counts.
 			time.Sleep(2 * time.Second) // The last waits to arrive are checked for cycles only after the detector has rested.
 			used = microsecondsUsedInASecond(b)
 		})

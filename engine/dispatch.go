@@ -60,7 +60,8 @@ func (e *Engine) enqueue(t *task) {
 		return
 	}
 	p := e.pools[t.op.pool]
-	if t.op.kind.isCleanup() && !t.has(taskScheduled) && !p.idle.Any() && !(t.op.kind == kindFree && p.preparesThreads()) {
+	needsItsPool := !t.op.kind.isCleanup() || t.has(taskScheduled) || (t.op.kind == kindFree && p.preparesThreads())
+	if !needsItsPool && !p.idle.Any() {
 		p = e.cleanupPool
 	}
 	p.add(t)

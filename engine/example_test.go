@@ -89,15 +89,14 @@ func ExampleEngine_Stats() {
 func ExampleEngine_Record() {
 	ctx := context.Background()
 	e, _ := engine.New(engine.Config{})
-	defer e.Close(ctx)
 	var gradient, weight int
 	g, w := vars.New("gradient"), vars.New("weight")
-	backward := func(context.Context) error { gradient = 10 - weight; return nil }
-	update := func(context.Context) error { weight += gradient / 2; return nil }
+	backward := ops.Op{Name: "backward", Run: func(context.Context) error { gradient = 10 - weight; return nil }}
+	update := ops.Op{Name: "update", Run: func(context.Context) error { weight += gradient / 2; return nil }}
 
 	step, err := e.Record(ctx, func(ctx context.Context) error {
-		e.Push(ctx, ops.Op{Name: "backward", Run: backward}, vars.Read(w), vars.Overwrite(g))
-		e.Push(ctx, ops.Op{Name: "update", Run: update}, vars.Read(g), vars.Update(w))
+		e.Push(ctx, backward, vars.Read(w), vars.Overwrite(g))
+		e.Push(ctx, update, vars.Read(g), vars.Update(w))
 		return nil
 	})
 	if err != nil {
@@ -107,7 +106,7 @@ func ExampleEngine_Record() {
 		step.Replay(ctx)
 	}
 
-	if err := e.Wait(ctx, w); err != nil {
+	if err := e.Close(ctx); err != nil {
 		log.Fatal(err)
 	}
 	fmt.Println(weight)

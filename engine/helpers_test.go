@@ -14,6 +14,8 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/engine/internal/goroutine"
+	"github.com/varflow/varflow/internal/race"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
 )
@@ -126,4 +128,14 @@ func liveHeap() int64 {
 	var m runtime.MemStats
 	runtime.ReadMemStats(&m)
 	return int64(m.HeapAlloc)
+}
+
+func skipIfWaitsAllocate(t testing.TB) {
+	t.Helper()
+	if race.Enabled {
+		t.Skip("sync.Pool drops items under -race")
+	}
+	if testing.AllocsPerRun(1, func() { goroutine.Current() }) > 0 {
+		t.Skip("without assembly, a wait reads its goroutine's number from a stack trace")
+	}
 }

@@ -78,9 +78,7 @@ func TestFinishedOpsAreNotKeptAlive(t *testing.T) {
 }
 
 func TestAllocations(t *testing.T) {
-	if race.Enabled {
-		t.Skip("sync.Pool drops items under -race")
-	}
+	skipIfWaitsAllocate(t)
 	e := start(t, engine.Config{Workers: 2})
 	ctx, cancel := context.WithCancel(bg)
 	defer cancel()

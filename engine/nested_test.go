@@ -53,7 +53,7 @@ func TestNestedWaitsCannotStarveOneWorker(t *testing.T) {
 	}
 }
 
-func TestAWaitInsideAsyncIsCovered(t *testing.T) {
+func TestAWaitInsideAsyncGetsAStandIn(t *testing.T) {
 	e := start(t, engine.Config{Workers: 1})
 	v := vars.New("v")
 	e.Push(bg, ops.Op{Name: "outer", Async: func(ctx context.Context, done callback.Done) {

@@ -18,7 +18,7 @@ func (o *op) isSimple(flags taskFlags) bool {
 
 // canBeginStreak leaves out a task that will be skipped, since a failure is usually handed on through many.
 func (w *worker) canBeginStreak(t *task) bool {
-	return t.has(taskSimple) && !w.isStandIn && !w.needsInit && !(w.engine.graph.HasFailures() && t.op.failedInput() != nil)
+	return t.has(taskSimple) && !w.isStandIn && !w.needsInit && !w.engine.hasFailedInput(t)
 }
 
 // streak is execute for a simple task, and may go on to others.
@@ -68,7 +68,7 @@ func (w *worker) runSimpleTasks(t *task) (next *task, obstructed bool, err error
 		if !sameContext(t.context(), pushedWith) {
 			pushedWith, ctx = t.context(), w.contexts.get(t, w)
 		}
-		if e.aborted.Load() || (e.graph.HasFailures() && t.op.failedInput() != nil) || pushedWith.Err() != nil {
+		if e.aborted.Load() || e.hasFailedInput(t) || pushedWith.Err() != nil {
 			return nil, true, nil
 		}
 		w.inBody = true

@@ -44,6 +44,10 @@ func (e *Engine) judge(t *task) (o obstacle, run bool) {
 	return obstacle{}, true
 }
 
+func (e *Engine) hasFailedInput(t *task) bool {
+	return e.graph.HasFailures() && t.op.failedInput() != nil
+}
+
 // failedInput returns the failure that skips the op, or nil. It is for a task that has its turn and has not ended.
 func (o *op) failedInput() (earliest *dep.Failure) {
 	for _, a := range o.accesses() {

@@ -61,9 +61,9 @@ func TestRationRestsInProportionToTheWorkUpToALimit(t *testing.T) {
 				require.False(t, r.Try(refused))
 				time.Sleep(work)
 			}))
-			time.Sleep(rest - 1)
+			time.Sleep(rest - time.Nanosecond)
 			require.False(t, r.Try(refused))
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 			require.True(t, r.Try(func() {}))
 		}
 	})

@@ -1,0 +1,96 @@
+package engine_test
+
+import (
+	"context"
+	"runtime/debug"
+	"testing"
+	"testing/synctest"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/ops"
+	"github.com/varflow/varflow/vars"
+)
+
+func TestNoOpGetsInAheadOfAClear(t *testing.T) {
+	for _, observed := range []bool{false, true} {
+		for _, replayed := range []bool{false, true} {
+			e := start(t, engine.Config{Workers: 1})
+			if observed {
+				e.Observe(func(engine.Event) {})
+			}
+			var order []int
+			ranked := func(priority int) ops.Op {
+				op := doing("", func() { order = append(order, priority) })
+				op.Priority = priority
+				return op
+			}
+			v := vars.New("v")
+			push := func(ctx context.Context) {
+				for range 200 {
+					e.Push(ctx, ranked(1))
+				}
+				e.Push(ctx, ranked(9), vars.Write(v))
+				e.Clear(ctx, v)
+				e.Push(ctx, ranked(9), vars.Write(v))
+			}
+			if replayed {
+				push = record(t, e, push).Replay
+			}
+			release := occupy(bg, e, "hog")
+			push(bg)
+			release()
+			require.NoError(t, e.WaitAll(bg))
+			require.Equal(t, []int{9, 9, 1}, order[:3], "observed %v, replayed %v", observed, replayed)
+		}
+	}
+}
+
+func TestClearAndFreeNeedNoWorkerAndNoRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := start(t, engine.Config{Workers: 1, MaxPending: 2})
+		v := vars.New("v")
+		done := hold(bg, e, "load", vars.Write(v))
+		defer occupy(bg, e, "hog")()
+		e.Clear(bg, v)
+		done(errBoom)
+		require.NoError(t, e.Wait(bg, v))
+
+		e.Push(bg, noop)
+		released := make(chan struct{})
+		e.Free(bg, v, func() { close(released) })
+		<-released
+	})
+}
+
+func TestAPreparedWorkerRunsAReleaseAheadOfAllOps(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := start(t, engine.Config{Workers: 1, Pools: map[string]engine.Pool{"": {Init: func(int) error { return nil }}}})
+		var order []string
+		release := occupy(bg, e, "hog")
+		urgent := doing("urgent", func() { order = append(order, "urgent") })
+		urgent.Priority = 1 << 30
+		e.Push(bg, urgent)
+		e.Free(bg, vars.New("v"), func() { order = append(order, "release") })
+		synctest.Wait()
+		require.Empty(t, order)
+
+		release()
+		require.NoError(t, e.WaitAll(bg))
+		require.Equal(t, []string{"release", "urgent"}, order)
+	})
+}
+
+func TestALongChainOfClearsNeedsNoDeepStack(t *testing.T) {
+	defer debug.SetMaxStack(debug.SetMaxStack(1 << 20))
+	e := start(t, engine.Config{})
+	v := vars.New("v")
+	done := hold(bg, e, "hold", vars.Write(v))
+	for range 50_000 {
+		e.Clear(bg, v)
+	}
+	done(nil)
+	require.NoError(t, e.Wait(bg, v))
+	require.EqualValues(t, 50_001, v.Version())
+}

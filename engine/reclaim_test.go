@@ -1,0 +1,110 @@
+package engine_test
+
+import (
+	"context"
+	"runtime"
+	"testing"
+	"testing/synctest"
+	"time"
+	"weak"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/varflow/varflow/callback"
+	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/ops"
+	"github.com/varflow/varflow/vars"
+)
+
+func TestAnIdleEngineGivesBackWhatABurstTook(t *testing.T) {
+	const n = 100_000
+	urgent := ops.Op{Run: noop.Run, Priority: 1}
+	for name, burst := range map[string]func(e *engine.Engine, v *vars.Var) (keep *engine.Graph){
+		"cancelled pushes": func(e *engine.Engine, v *vars.Var) *engine.Graph {
+			ctx := cancelled(nil)
+			for range n {
+				e.Push(ctx, noop, vars.Write(v))
+			}
+			return nil
+		},
+		"readers, with and without a priority": func(e *engine.Engine, v *vars.Var) *engine.Graph {
+			for range n / 2 {
+				e.Push(bg, noop, vars.Read(v))
+				e.Push(bg, urgent, vars.Read(v))
+			}
+			return nil
+		},
+		"replays": func(e *engine.Engine, v *vars.Var) *engine.Graph {
+			g := recordChain(t, e, noop, 100, v)
+			for range n / 50 {
+				g.Replay(bg)
+			}
+			return g
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				e := start(t, engine.Config{Workers: 2, MaxPending: -1})
+				v := vars.New("v")
+				done := hold(bg, e, "hold", vars.Write(v))
+				before := liveHeap()
+				g := burst(e, v)
+				assert.Greater(t, liveHeap()-before, int64(16<<20))
+
+				done(nil)
+				time.Sleep(2 * time.Second)
+				liveHeap() // A sync.Pool empties in two collections.
+				require.Less(t, liveHeap()-before, int64(1<<20))
+				runtime.KeepAlive(g)
+				runtime.KeepAlive(v)
+			})
+		})
+	}
+}
+
+func TestOpsOutliveATrim(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := start(t, engine.Config{Workers: 2})
+		first, second := vars.New("first"), vars.New("second")
+		const n = 3000
+		var dones []callback.Done
+		for _, v := range []*vars.Var{first, second} {
+			dones = append(dones, hold(bg, e, "hold", vars.Write(v)))
+			for range n {
+				e.Push(bg, noop, vars.Write(v))
+			}
+		}
+		dones[1](nil)
+		time.Sleep(2 * time.Second)
+		for range n {
+			e.Push(bg, noop, vars.Write(second), vars.Write(first))
+		}
+		dones[0](nil)
+		require.NoError(t, e.WaitAll(bg))
+		require.Equal(t, []uint64{2*n + 1, 2*n + 1}, []uint64{first.Version(), second.Version()})
+	})
+}
+
+func TestAReplayKeepsNeitherItsContextNorItsGraphAlive(t *testing.T) {
+	type key struct{}
+	type payload struct{ vars.Var }
+	synctest.Test(t, func(t *testing.T) {
+		e := start(t, engine.Config{Workers: 2})
+		v := vars.New("v")
+		inContext, inOp := new(payload), new(payload)
+		contextWatched, opWatched := weak.Make(inContext), weak.Make(inOp)
+		g := recordChain(t, e, ops.Op{Run: noop.Run, OnComplete: func(error) { inOp.Version() }}, 3, v)
+		g.Replay(context.WithValue(bg, key{}, inContext))
+		synctest.Wait()
+		runtime.GC()
+		require.Nil(t, contextWatched.Value())
+		require.NotNil(t, opWatched.Value())
+		runtime.KeepAlive(g)
+
+		time.Sleep(2 * time.Second)
+		runtime.GC()
+		require.Nil(t, opWatched.Value())
+		runtime.KeepAlive(v)
+	})
+}
