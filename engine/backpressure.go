@@ -131,11 +131,11 @@ func (e *Engine) awaitRoomLocked(ctx context.Context, k kind) {
 		backlog = e.countBacklogLocked()
 	}
 	if backlog >= limit && e.phase == open {
-		e.blockForRoomLocked(ctx)
+		e.blockForRoomLocked(ctx, limit)
 	}
 }
 
-func (e *Engine) blockForRoomLocked(ctx context.Context) {
+func (e *Engine) blockForRoomLocked(ctx context.Context, limit uint64) {
 	l := &e.limits
 	e.graph.Unlock()
 	stop := stopsWaiting(ctx).Done()
@@ -153,10 +153,10 @@ func (e *Engine) blockForRoomLocked(ctx context.Context) {
 	defer e.putWaiter(w)
 	for stopped := false; ; {
 		e.graph.Lock()
-		if e.countBacklogLocked() < l.pending || e.phase != open || stopped {
+		if e.countBacklogLocked() < limit || e.phase != open || stopped {
 			return
 		}
-		mustEnd := e.graph.Pushed() - l.pending + 1
+		mustEnd := e.graph.Pushed() - limit + 1
 		e.graph.Unlock()
 
 		e.tallies.setAlarms(mustEnd)

@@ -27,7 +27,8 @@ type workerBlock struct {
 }
 
 // blockWorker makes sure that a pool keeps its strength while a caller with frame f waits. The caller must end the block.
-// onWorker is the worker that the caller is, or nil. That one is blocked whichever op's context it uses.
+// onWorker is the worker that the caller is, or nil. That one is blocked whichever op's context it uses. With a context
+// of no op it gets no stand-in, which is how an op keeps all others of a pool of one worker out while it waits.
 func blockWorker(f *frame, onWorker *worker) (workerBlock, error) {
 	b := workerBlock{worker: f.worker, async: f.async}
 	if onWorker != nil && f.inside {
@@ -39,6 +40,8 @@ func blockWorker(f *frame, onWorker *worker) (workerBlock, error) {
 	}
 
 	s := w.slot
+	s.startMu.Lock()
+	defer s.startMu.Unlock()
 	s.mu.Lock()
 	b.returns = w.waits.returns
 	if b.async {

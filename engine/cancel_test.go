@@ -125,3 +125,31 @@ func TestNegativeMaxPendingIsNoLimit(t *testing.T) {
 	}
 	require.EqualValues(t, 70_001, e.Stats().Pending)
 }
+
+func TestAWaitWithANilContextFailsIfItHasToBlock(t *testing.T) {
+	e := start(t, engine.Config{})
+	v := vars.New("v")
+	var none context.Context
+	require.NoError(t, e.Wait(none, v))
+
+	ctx, scope := e.Scope(bg)
+	done := hold(ctx, e, "hold", vars.Write(v))
+	for _, err := range []error{e.Wait(none, v), scope.Wait(none), e.WaitAll(none)} {
+		require.ErrorContains(t, err, "nil context")
+	}
+	done(errBoom)
+	requireFailure(t, e.Wait(bg, v), "hold", errBoom)
+}
+
+func TestABlockedPusherWakesInTheMiddleOfAChain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := start(t, engine.Config{Workers: 1, MaxPending: 2})
+		v := vars.New("v")
+		release, pushed := occupy(bg, e, "first", vars.Write(v)), make(chan struct{})
+		e.Push(bg, doing("second", func() { <-pushed }), vars.Write(v))
+		time.AfterFunc(time.Second, release)
+		e.Push(bg, noop)
+		close(pushed)
+		require.NoError(t, e.WaitAll(bg))
+	})
+}

@@ -3,12 +3,15 @@ package engine_test
 import (
 	"context"
 	"runtime/debug"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/internal/cpu"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
 )
@@ -93,4 +96,55 @@ func TestALongChainOfClearsNeedsNoDeepStack(t *testing.T) {
 	done(nil)
 	require.NoError(t, e.Wait(bg, v))
 	require.EqualValues(t, 50_001, v.Version())
+}
+
+func TestAReleaseIsNotLeftToAWorkerThatTakesALongOp(t *testing.T) {
+	e := start(t, engine.Config{Workers: 1})
+	for i := range 5000 {
+		released := make(chan struct{})
+		e.Push(bg, doing("needs the release", func() { <-released }))
+		cpu.Pause(1 + i%200) // The worker is at another point of taking the op each time.
+		e.Free(bg, new(vars.Var), func() { close(released) })
+		require.NoError(t, e.WaitAll(bg))
+	}
+}
+
+func TestSlowReleasesOverlapAsFarAsWorkersWould(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := start(t, engine.Config{Workers: 2})
+		var running atomic.Int32
+		stop := make(chan struct{})
+		defer close(stop)
+		for range 5 {
+			e.Free(bg, new(vars.Var), func() {
+				running.Add(1)
+				<-stop
+			})
+		}
+		synctest.Wait()
+		require.EqualValues(t, 2, running.Load())
+		require.Equal(t, map[string]int{"": 3}, e.Stats().Queued)
+	})
+}
+
+func TestABlockedClearWaitsOnlyForItsOwnLimit(t *testing.T) {
+	const allowance = 65_536
+	synctest.Test(t, func(t *testing.T) {
+		e := start(t, engine.Config{MaxPending: 1})
+		v := vars.New("v")
+		defer hold(bg, e, "keeps the engine full")(nil)
+		dones := make(chan callback.Done, 1)
+		e.Push(cancelled(nil), ops.Op{Always: true, Async: func(_ context.Context, done callback.Done) { dones <- done }}, vars.Write(v))
+		go func() {
+			for range allowance {
+				e.Clear(bg, v)
+			}
+		}()
+		synctest.Wait()
+		require.EqualValues(t, 1+allowance, e.Stats().Pending)
+
+		(<-dones)(nil)
+		synctest.Wait()
+		require.EqualValues(t, 1+allowance, v.Version())
+	})
 }

@@ -103,14 +103,18 @@ func TestAPushIntoAnAwaitedScopeCanCloseACycle(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		e := start(t, engine.Config{})
 		v := vars.New("v")
-		inScope, scope := e.Scope(bg)
-		defer hold(inScope, e, "keeps the scope busy")(nil)
-		e.Push(bg, ops.Op{Name: "waiter", Run: scope.Wait}, vars.Write(v))
-		time.Sleep(time.Second)
-		require.Zero(t, v.Version())
+		read := func(ctx context.Context) { e.Push(ctx, noop, vars.Read(v)) }
+		for _, push := range []func(ctx context.Context){read, record(t, e, read).Replay} {
+			inScope, scope := e.Scope(bg)
+			done := hold(inScope, e, "keeps the scope busy")
+			e.Push(bg, ops.Op{Name: "waiter", Run: scope.Wait}, vars.Overwrite(v))
+			time.Sleep(time.Second)
+			require.EqualValues(t, 2, e.Stats().Pending)
 
-		e.Push(inScope, noop, vars.Read(v))
-		requireFailure(t, e.Wait(bg, v), "waiter", engine.ErrDeadlock)
+			push(inScope)
+			requireFailure(t, e.Wait(bg, v), "waiter", engine.ErrDeadlock)
+			done(nil)
+		}
 	})
 }
 

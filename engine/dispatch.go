@@ -1,13 +1,16 @@
 package engine
 
 import (
+	"slices"
+
 	"github.com/varflow/varflow/internal/runq"
 )
 
 // This file sends a ready task to whoever runs it.
 //
 // Clear and Free never wait behind other work. One that runs none of the user's code is ended on the spot, by whoever
-// makes it ready. Any other has the highest priority, and if no worker is free to take it, goes to the cleanup pool.
+// makes it ready. Any other is the next task of the worker that makes it ready, or if that is no worker, goes to the
+// cleanup pool. It cannot be left to a worker that looks idle, which may just have taken a long op.
 
 // isPlain tells whether the task's way is a queue for ops with no priority.
 func (t *task) isPlain() bool {
@@ -61,19 +64,24 @@ func (e *Engine) enqueue(t *task) {
 	}
 	p := e.pools[t.op.pool]
 	needsItsPool := !t.op.kind.isCleanup() || t.has(taskScheduled) || (t.op.kind == kindFree && p.preparesThreads())
-	if !needsItsPool && !p.idle.Any() {
+	if !needsItsPool {
 		p = e.cleanupPool
 	}
 	p.add(t)
 	p.notify()
 }
 
-// newCleanupPool returns a pool with no workers. It has stopped, so whatever is queued there gets a sweeper.
+// newCleanupPool returns a pool with no workers. It has stopped, so whatever is queued there gets a sweeper. There are
+// no more of those than the default pool has workers, since a release function that blocks in C holds a thread.
 func newCleanupPool(e *Engine) *pool {
 	p := newPool(e, 0, "", Pool{})
+	p.maxSweepers = int32(len(e.pools[0].slots))
 	p.stop()
 	return p
 }
+
+// allPools returns the users' pools and the cleanup pool, which in reports is part of the default one.
+func (e *Engine) allPools() []*pool { return append(slices.Clip(e.pools), e.cleanupPool) }
 
 // queuer is the engine's pools as a schedule sees them.
 type queuer struct{ engine *Engine }

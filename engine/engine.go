@@ -42,7 +42,9 @@ import (
 //  5. all others, under which no further lock is taken: taskSync.mu, and those of the queues, the idle workers, the free
 //     list, a plan, the ledgers, the signals, the budget, the deadlock detector and the group of goroutines
 //
-// A recorder's lock is apart from all these. A plain op takes the push lock when it is pushed, and then none.
+// A recorder's lock is apart from all these. workerSlot.startMu comes before them, and is held while a pool's Init runs.
+//
+// In the common case an op takes the push lock when it is pushed, and then only that of the free list, once in 64 ops.
 
 // Engine schedules ops. Its methods are safe for concurrent use. Make one with [New], and [Engine.Close] it.
 type Engine struct {

@@ -9,9 +9,6 @@ import (
 	"github.com/varflow/varflow/internal/dep"
 )
 
-// keptReplayedOps bounds the spare replays that a plan keeps while its engine is idle. It always keeps one.
-const keptReplayedOps = 4096
-
 // plan is a run of recorded pushes, compiled. But for its spare replays, it never changes.
 type plan struct {
 	engine *Engine
@@ -89,12 +86,11 @@ func (p *plan) put(r *replay) {
 	p.spare = append(p.spare, r)
 }
 
-// trim drops the spare replays that only a burst needs, and tells whether more may come back later.
+// trim drops the spare replays that only a burst needs, but never the last, and tells whether more may come back later.
 func (p *plan) trim() (running bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	keep := min(len(p.spare), max(1, keptReplayedOps/len(p.ops)))
-	clear(p.spare[keep:cap(p.spare)])
-	p.spare = p.spare[:keep]
+	keep := min(len(p.spare), max(1, keptTasks/len(p.ops)))
+	p.spare = append([]*replay(nil), p.spare[:keep]...)
 	return p.running > 0
 }

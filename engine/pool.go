@@ -28,11 +28,12 @@ type pool struct {
 	inbox   runq.Ring[task] // tasks made ready from outside the pool; produced under inboxMu
 	inboxMu sync.Mutex
 
-	sweeping atomic.Bool
+	sweepers    atomic.Int32
+	maxSweepers int32
 }
 
 func newPool(e *Engine, index uint16, name string, cfg Pool) *pool {
-	p := &pool{Pool: cfg, engine: e, name: name, index: index}
+	p := &pool{Pool: cfg, engine: e, name: name, index: index, maxSweepers: 1}
 	for i := range cfg.Workers {
 		p.slots = append(p.slots, newWorkerSlot(p, i))
 	}
@@ -99,12 +100,18 @@ func (p *pool) hasWork() bool {
 
 // sweepSoon has a goroutine empty the queues of a pool that has stopped.
 func (p *pool) sweepSoon() {
-	if p.sweeping.Swap(true) {
-		return
+	for {
+		n := p.sweepers.Load()
+		if n == p.maxSweepers { // Each looks at the queues once more after it has counted itself out.
+			return
+		}
+		if p.sweepers.CompareAndSwap(n, n+1) {
+			break
+		}
 	}
 	p.engine.goroutines.Go(func() {
 		defer func() {
-			p.sweeping.Store(false)
+			p.sweepers.Add(-1)
 			if p.hasWork() {
 				p.sweepSoon()
 			}

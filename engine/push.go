@@ -155,7 +155,7 @@ func (e *Engine) setAccessesLocked(t *pushedTask, access []vars.Access) {
 	list := o.roomForAccesses(len(access))
 	for _, a := range access {
 		v := dep.Access(a).Var()
-		if v == nil || !e.graph.Claim(v) || v.Freed() {
+		if v == nil || !e.graph.Claim(v) || v.FreedLocked() {
 			o.refuse(e.whyUnusable(v))
 			continue
 		}

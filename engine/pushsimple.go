@@ -39,7 +39,7 @@ func (e *Engine) pushSimple(ctx context.Context, spec *ops.Op, access []vars.Acc
 	}
 	usable := e.phase == open && e.observers == nil
 	for _, a := range list[:len(access)] {
-		usable = usable && !a.Var().Freed()
+		usable = usable && !a.Var().FreedLocked()
 	}
 	if !usable {
 		e.graph.Unlock()

@@ -79,7 +79,7 @@ func (e *Engine) reclaim() {
 	}
 	r.pushed, r.ended, r.trimmed = pushed, ended, trim || stood
 
-	if trim && e.graph.Slots() <= keptTasks && len(r.plans) == 0 {
+	if trim && e.graph.Slots() <= keptTasks && !e.graph.HasStragglers() && len(r.plans) == 0 {
 		r.armed = false
 	} else {
 		r.timer.Reset(reclaimPeriod)
@@ -89,7 +89,7 @@ func (e *Engine) reclaim() {
 // trimLocked gives back all that pending ops do not need, but keeps the memory of keep tasks.
 func (e *Engine) trimLocked(keep int) {
 	e.outside.dropFree()
-	for _, p := range append(slices.Clip(e.pools), e.cleanupPool) {
+	for _, p := range e.allPools() {
 		p.trimLocked()
 	}
 	e.tasks.trim(&e.graph, keep)

@@ -28,14 +28,27 @@ func TestAnIdleEngineGivesBackWhatABurstTook(t *testing.T) {
 			}
 			return nil
 		},
-		"readers, with and without a priority": func(e *engine.Engine, v *vars.Var) *engine.Graph {
-			for range n / 2 {
-				e.Push(bg, noop, vars.Read(v))
+		"readers with a priority": func(e *engine.Engine, v *vars.Var) *engine.Graph {
+			for range 2 * n {
 				e.Push(bg, urgent, vars.Read(v))
 			}
 			return nil
 		},
-		"replays": func(e *engine.Engine, v *vars.Var) *engine.Graph {
+		"readers that a worker makes ready": func(e *engine.Engine, v *vars.Var) *engine.Graph {
+			e.Push(bg, noop, vars.Write(v))
+			for range n {
+				e.Push(bg, noop, vars.Read(v))
+			}
+			return nil
+		},
+		"small replays": func(e *engine.Engine, v *vars.Var) *engine.Graph {
+			g := recordChain(t, e, noop, 1, v)
+			for range n {
+				g.Replay(bg)
+			}
+			return g
+		},
+		"large replays": func(e *engine.Engine, v *vars.Var) *engine.Graph {
 			g := recordChain(t, e, noop, 100, v)
 			for range n / 50 {
 				g.Replay(bg)
@@ -61,6 +74,43 @@ func TestAnIdleEngineGivesBackWhatABurstTook(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAnOpThatOutlastsABurstKeepsItsPlaceAndLittleMemory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := start(t, engine.Config{MaxPending: -1})
+		v, heard := vars.New("v"), vars.New("heard")
+		before := liveHeap()
+		endBurst := hold(bg, e, "hold", vars.Write(v))
+		for range 100_000 {
+			e.Push(bg, noop, vars.Write(v))
+		}
+		done := hold(bg, e, "listener", vars.Write(heard))
+		endBurst(nil)
+		time.Sleep(2 * time.Second)
+		assert.Less(t, liveHeap()-before, int64(1<<20))
+
+		e.Push(bg, never(t, "follower"), vars.Write(heard))
+		assert.ErrorContains(t, e.Wait(cancelled(nil), heard), `held up by op "listener"`)
+		done(errBoom)
+		requireFailure(t, e.Wait(bg, heard), "listener", errBoom)
+	})
+}
+
+func TestWaitAllGivesBackALargeBurstAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := start(t, engine.Config{MaxPending: -1})
+		v := vars.New("v")
+		before := liveHeap()
+		done := hold(bg, e, "hold", vars.Write(v))
+		for range 140_000 {
+			e.Push(bg, noop, vars.Write(v))
+		}
+		done(nil)
+		require.NoError(t, e.WaitAll(bg))
+		synctest.Wait()
+		require.Less(t, liveHeap()-before, int64(1<<20))
+	})
 }
 
 func TestOpsOutliveATrim(t *testing.T) {

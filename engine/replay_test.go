@@ -107,6 +107,11 @@ func TestAReplayInsideAnOpNeverBlocksAndJoinsItsScope(t *testing.T) {
 	}})
 	requireFailure(t, scope.Wait(bg), "inner", errBoom)
 	require.EqualValues(t, 4, v.Version())
+
+	g.Replay(bg)
+	g.Replay(bg)
+	require.NoError(t, e.Close(bg), "they are only skipped")
+	require.NoError(t, scope.Wait(bg), "later replays are not in the scope")
 }
 
 func TestEachReplayGivesItsOpsItsOwnContext(t *testing.T) {
@@ -141,10 +146,26 @@ func TestAReplayMakesTheWrongPushesThatPushingWould(t *testing.T) {
 	require.Equal(t, []string{"stale"}, failedOps(err))
 	require.ErrorIs(t, err, engine.ErrFreed)
 	require.EqualValues(t, 2, kept.Version())
+	e.Push(bg, never(t, "pushed"), vars.Read(freed))
+	requireFailure(t, e.WaitAll(bg), "pushed", engine.ErrFreed)
 
+	g = recordChain(t, e, never(t, "late"), 2, kept)
 	require.NoError(t, e.Close(bg))
 	g.Replay(bg)
-	requireFailure(t, e.Wait(bg, kept), "fine", engine.ErrClosed)
+	requireFailure(t, e.Wait(bg, kept), "late", engine.ErrClosed)
+}
+
+func TestAClosingEngineRefusesAReplayFromOutside(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := start(t, engine.Config{})
+		v := vars.New("v")
+		g := recordChain(t, e, never(t, "late"), 2, v)
+		defer hold(bg, e, "keeps Close waiting")(nil)
+		go e.Close(bg)
+		synctest.Wait()
+		g.Replay(bg)
+		requireFailure(t, e.Wait(bg, v), "late", engine.ErrClosed)
+	})
 }
 
 func TestAReplayTakesVariablesOnlyFromAClosedEngine(t *testing.T) {
@@ -214,7 +235,7 @@ func TestReportsNameReplayedOps(t *testing.T) {
 			e.Push(ctx, ops.Op{Name: "load", Async: func(_ context.Context, done callback.Done) { dones <- done }}, vars.Write(batch))
 			e.Push(ctx, returning("forward", nil), vars.Write(batch), vars.Write(loss))
 		}).Replay(bg)
-		e.Push(bg, returning("print", nil), vars.Read(loss))
+		record(t, e, func(ctx context.Context) { e.Push(ctx, returning("print", nil), vars.Read(loss)) }).Replay(bg)
 		defer (<-dones)(nil)
 
 		time.Sleep(90 * time.Second)

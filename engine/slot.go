@@ -37,6 +37,9 @@ type workerSlot struct {
 	surplus    atomic.Bool // standIns > blocked
 	trimWanted atomic.Bool // the owner is to call forget before it sleeps
 
+	// startMu is held until a new stand-in has run Init, so that no other wait counts on one that then fails.
+	startMu sync.Mutex
+
 	mu       sync.Mutex
 	blocked  int
 	standIns int       // on duty

@@ -35,7 +35,7 @@ func (e *Engine) queuedTasks() map[*task]bool {
 		}
 	}
 	add(e.schedule.Held())
-	for _, p := range e.pools {
+	for _, p := range e.allPools() {
 		add(p.ranked.Snapshot())
 		for q := range p.rings {
 			add(q.Snapshot())

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/internal/race"
 	"github.com/varflow/varflow/ops"
@@ -108,4 +109,29 @@ func TestWaitsNestDeeply(t *testing.T) {
 			require.Equal(t, depth, reached)
 		})
 	}
+}
+
+func TestNoWaitCountsOnAStandInWhoseInitFails(t *testing.T) {
+	var inits atomic.Int32
+	starting, fail := make(chan struct{}), make(chan struct{})
+	e := start(t, engine.Config{Pools: map[string]engine.Pool{"": {Workers: 1, Init: func(int) error {
+		if inits.Add(1) != 2 {
+			return nil
+		}
+		close(starting)
+		<-fail
+		return errBoom
+	}}}})
+	v := vars.New("v")
+	e.Push(bg, ops.Op{Run: func(ctx context.Context) error {
+		e.Push(ctx, noop, vars.Write(v))
+		var first callback.Future
+		callback.Go(first.Done, func() error { return e.Wait(ctx, v) })
+		<-starting
+		go close(fail)
+		assert.NoError(t, e.Wait(ctx, v))
+		assert.ErrorIs(t, first.Wait(bg), errBoom)
+		return nil
+	}})
+	require.NoError(t, e.WaitAll(bg))
 }

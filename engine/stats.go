@@ -20,12 +20,12 @@ type Stats struct {
 // Stats returns the current counts. It slows no worker down.
 func (e *Engine) Stats() Stats {
 	s := Stats{Queued: make(map[string]int, len(e.pools))}
-	for _, p := range e.pools {
+	for _, p := range e.allPools() {
 		n := p.ranked.Len()
 		for q := range p.rings {
 			n += q.Len()
 		}
-		s.Queued[p.name] = n
+		s.Queued[p.name] += n
 	}
 
 	e.graph.Lock()

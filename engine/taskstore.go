@@ -62,11 +62,11 @@ func (s *taskStore) grow(g *dep.Graph) {
 	s.inHand.Fill(fresh)
 }
 
-// trim drops the tasks after the last that is pending, but keeps at least keep, and trims the graph to match.
+// trim trims the graph to keep tasks, as far as it can, and drops the free tasks that have lost their slots.
 func (s *taskStore) trim(g *dep.Graph, keep int) {
-	before := g.Slots()
-	g.Trim(max(keep, g.SlotsInUse()))
-	if g.Slots() == before {
+	before, hadStragglers := g.Slots(), g.HasStragglers()
+	g.Trim(keep)
+	if g.Slots() == before && !hadStragglers {
 		return
 	}
 	s.unused = nil

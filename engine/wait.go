@@ -43,7 +43,7 @@ func (e *Engine) Wait(ctx context.Context, v ...vars.Ref) error {
 // beginWait is the first step of every call that blocks. It returns the caller's frame, or an error if ctx is recording.
 func (e *Engine) beginWait(ctx context.Context, call string) (*frame, error) {
 	if ctx == nil {
-		return &outermost, nil // It does no harm unless the call has to block.
+		return &outermost, nil // The call fails only if it has to block.
 	}
 	from := e.frameOf(ctx)
 	if from.recorder != nil {

@@ -52,6 +52,9 @@ func (e *Engine) putWaiter(w *waiter) {
 
 // block returns nil when w is woken, or the reason to give up.
 func (e *Engine) block(ctx context.Context, w *waiter) error {
+	if ctx == nil { // A panic here would leave w hanging on what it waits for.
+		return errNilContext
+	}
 	e.waiting.Add(1)
 	defer e.waiting.Add(-1)
 	e.schedule.BeginWait()

@@ -43,7 +43,7 @@ func (e *Engine) attachLocked(wt *watch) bool {
 		wt.wrong = e.whyUnusable(wt.v)
 		return false
 	}
-	if wt.v.Freed() {
+	if wt.v.FreedLocked() {
 		wt.wrong = e.whyUnusable(wt.v)
 	}
 	if n := e.graph.Pending(wt.v.Writer()); n != nil {

@@ -97,8 +97,11 @@ func (s *Session) BroadcastState(ctx context.Context, o *optim.Optimizer, params
 		return fmt.Errorf("horovod: BroadcastState: %w", errNoOptimizer)
 	}
 	if recording.Of(ctx) != nil {
-		if err := checkState(stepper.Of(o), params); err != nil || s.broadcastStateAtReplay(ctx, o, params, root) {
+		if err := checkState(stepper.Of(o), params); err != nil {
 			return err
+		}
+		if s.broadcastStateAtReplay(ctx, o, params, root) {
+			return nil
 		}
 	}
 	params = withState(stepper.Of(o), params)

@@ -194,5 +194,8 @@ func (g *Graph) Idle() bool {
 	for range g.PendingBatches() {
 		return false
 	}
-	return g.SlotsInUse() == 0
+	for range g.PendingNodes() {
+		return false
+	}
+	return true
 }

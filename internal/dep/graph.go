@@ -19,7 +19,10 @@ type Graph struct {
 	nextBatch    int                      // where the search for an empty place begins
 	predecessors []*slot                  // scratch for joining
 	muchRead     []weak.Pointer[Var]
-	retired      bool
+	// stragglers are the slots that Trim has taken while their ops were pending. All their numbers are below stragglersBelow.
+	stragglers      map[uint64]*slot
+	stragglersBelow uint64
+	retired         bool
 	// KeepReaders is how many readers of a variable are remembered even after they have ended, for Predecessors.
 	KeepReaders int
 	_           cpu.Pad

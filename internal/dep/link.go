@@ -14,8 +14,12 @@ func (g *Graph) collect(accesses []Access, seq uint64) {
 			earlier = unsafe.Slice(&v.writer, 1)
 		}
 		for _, h := range earlier {
+			s := g.slotOf(h)
+			if s == nil {
+				s = g.straggler(h)
+			}
 			// The node itself is read last, since its cache line may have to come from a worker.
-			if s := g.slotOf(h); s != nil && s.seenBy != seq {
+			if s != nil && s.seenBy != seq {
 				s.seenBy = seq
 				if s.node.pending() {
 					g.predecessors = append(g.predecessors, s)

@@ -1,9 +1,6 @@
 package dep
 
-import (
-	"iter"
-	"slices"
-)
+import "iter"
 
 // Handle names one run of an op, however often its node is reused. The zero value names none.
 //
@@ -26,16 +23,24 @@ type slot struct {
 
 // Pending returns the node of the op that h names, or nil if that has ended.
 func (g *Graph) Pending(h Handle) *Node {
-	if s := g.slotOf(h); s != nil && s.node.pending() {
+	s := g.slotOf(h)
+	if s == nil {
+		s = g.straggler(h)
+	}
+	if s != nil && s.node.pending() {
 		return s.node
 	}
 	return nil
 }
 
-// slotOf returns nil if it can tell from the slots alone that the op has ended.
+// slotOf returns nil if it can tell from the slots alone that the op has ended or is a straggler. It leaves those to its
+// callers, so that it can be inlined.
 func (g *Graph) slotOf(h Handle) *slot {
 	slots := g.slots
 	if h.batch != 0 {
+		if int(h.batch) > len(g.batches) {
+			return nil
+		}
 		b := g.batches[h.batch-1].Load()
 		if b == nil {
 			return nil
@@ -62,15 +67,6 @@ func (g *Graph) Registered(n *Node, index int32) bool {
 // Slots counts the registered nodes.
 func (g *Graph) Slots() int { return len(g.slots) }
 
-// SlotsInUse returns the number of slots up to the last whose op is pending.
-func (g *Graph) SlotsInUse() int {
-	n := len(g.slots)
-	for n > 0 && !g.slots[n-1].node.pending() {
-		n--
-	}
-	return n
-}
-
 // PendingNodes yields the registered nodes whose ops have not ended.
 func (g *Graph) PendingNodes() iter.Seq[*Node] {
 	return func(yield func(*Node) bool) {
@@ -79,15 +75,10 @@ func (g *Graph) PendingNodes() iter.Seq[*Node] {
 				return
 			}
 		}
+		for _, s := range g.stragglers {
+			if s.node.pending() && !yield(s.node) {
+				return
+			}
+		}
 	}
-}
-
-// Trim gives back the memory that only ended ops needed, and all slots but the first keep, which must be at least
-// SlotsInUse.
-func (g *Graph) Trim(keep int) {
-	if keep < len(g.slots) {
-		g.slots = slices.Clone(g.slots[:keep])
-	}
-	g.predecessors = nil
-	g.trimReaders()
 }

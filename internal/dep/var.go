@@ -93,8 +93,16 @@ func (v *Var) NoteCharge(c *budget.Charge) {
 	}
 }
 
-// Freed tells whether Free has been called. It needs the owner's lock.
-func (v *Var) Freed() bool { return v.freed }
+// FreedLocked tells whether Free has been called. It needs the owner's lock.
+func (v *Var) FreedLocked() bool { return v.freed }
+
+// Freed is FreedLocked for a caller that holds no graph's lock.
+func (v *Var) Freed() bool {
+	if g := v.lockOwner(); g != nil {
+		defer g.Unlock()
+	}
+	return v.freed
+}
 
 // Free makes the variable unusable for later pushes. It needs the owner's lock.
 func (v *Var) Free() { v.freed = true }

@@ -167,7 +167,8 @@ func (q *opQueue) pushLoad(ctx context.Context, call loadCall, recorded *Loaded)
 	}})
 
 	access = append(covered.replace(), vars.Write(l.result), vars.Overwrite(q.order))
-	if recorded != nil {
+	isWanted := recorded != nil && !isFreed(recorded)
+	if isWanted {
 		access = append(access, vars.Overwrite(recorded))
 	}
 	// Once the ranks have agreed to load, the end of one's context must not leave it with the old values.
@@ -176,7 +177,7 @@ func (q *opQueue) pushLoad(ctx context.Context, call loadCall, recorded *Loaded)
 		Async: func(_ context.Context, done callback.Done) { callback.Go(done, l.apply) },
 		OnComplete: func(error) {
 			l.close()
-			if recorded != nil {
+			if isWanted {
 				recorded.copyFrom(l.result)
 			}
 		},

@@ -8,6 +8,7 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/internal/ctxkey"
+	"github.com/varflow/varflow/internal/dep"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
 )
@@ -108,6 +109,10 @@ func (q *opQueue) pushRoundsLocked(ctx context.Context, op roundsOp, access ...v
 		},
 	}, append(access, vars.Write(op.outcome), vars.Overwrite(q.order))...)
 }
+
+// isFreed tells whether the user has freed the result of a recorded call. A replay then leaves that out, or the engine would
+// refuse an op that the other ranks count on.
+func isFreed(result vars.Ref) bool { return (*dep.Var)(vars.Of(result)).Freed() }
 
 // whenIdle calls do once the ops of pushRoundsLocked have ended, which may be now. It may be called only once.
 func (q *opQueue) whenIdle(do func()) {

@@ -128,6 +128,28 @@ func TestEachReplayOverwritesTheResultOfALoad(t *testing.T) {
 	require.True(t, equalModels(sample(3).Tensors, into))
 }
 
+func TestAReplayLeavesOutAResultThatHasBeenFreed(t *testing.T) {
+	dir := t.TempDir()
+	require.NoError(t, collective.RunLocal(t.Context(), 2, func(ctx context.Context, g *collective.Group) error {
+		e, w, loaded := newEngine(t), floats(5), floats(0)
+		f := must(modelstore.NewFolder(ctx, e, dir, modelstore.FolderConfig{Group: g}))
+		var results []vars.Ref
+		step := replaytest.RecordIf(t, true, e, func(ctx context.Context) {
+			results = append(results, f.Save(ctx, &modelstore.Checkpoint{Iteration: 1, Tensors: model{"w": w}}))
+			results = append(results, f.LoadLatest(ctx, model{"w": loaded}))
+		})
+		if g.Rank() == 1 {
+			for _, result := range results {
+				e.Free(ctx, result, nil)
+			}
+		}
+		step(ctx)
+		assert.NoError(t, e.WaitAll(ctx))
+		assert.Equal(t, w.Buffer().Bytes(), loaded.Buffer().Bytes())
+		return f.Close(ctx)
+	}))
+}
+
 func TestSeveralGoroutinesReplayOneLoad(t *testing.T) {
 	ctx, e, path, into := t.Context(), newEngine(t), save(t, t.TempDir(), 5, 0), zerosLike(sample(0).Tensors)
 	replay := replaytest.Record(t, e, func(ctx context.Context) {

@@ -76,7 +76,8 @@ func (f *Folder) pushSave(ctx context.Context, c *Checkpoint, step []vars.Ref, r
 	}}, access...)
 
 	access = []vars.Access{vars.Overwrite(slot)}
-	if recorded != nil {
+	isWanted := recorded != nil && !isFreed(recorded)
+	if isWanted {
 		access = append(access, vars.Overwrite(recorded))
 	}
 	// A copy that has been made is written, even if ctx ends, as it may at Ctrl-C or with each step.
@@ -89,7 +90,7 @@ func (f *Folder) pushSave(ctx context.Context, c *Checkpoint, step []vars.Ref, r
 		},
 		ended: func() {
 			f.staging.giveBack(buffer)
-			if recorded != nil {
+			if isWanted {
 				recorded.path = result.path
 			}
 		},

@@ -76,7 +76,7 @@ func New(ctx context.Context, e *engine.Engine, model map[string]*tensor.Tensor,
 		s.slots = append(s.slots, next)
 	}
 	s.covered = coverageOf(model)
-	ops.AtReplay(ctx, s.dropAll)
+	ops.AtReplay(ctx, s.dropAll) // If ctx is recording, each replay starts anew. If not, the store is empty already.
 	s.Snapshot(ctx, cfg.First)
 	return s, nil
 }

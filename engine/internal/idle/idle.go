@@ -54,9 +54,6 @@ func (ws *Workers) change(delta int64) uint64 {
 	return s
 }
 
-// Any tells whether a worker is searching or asleep.
-func (ws *Workers) Any() bool { return ws.state.Load()&^stoppedBit != 0 }
-
 // Stopped tells whether Stop has been called.
 func (ws *Workers) Stopped() bool { return ws.state.Load()&stoppedBit != 0 }
 
