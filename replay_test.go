@@ -34,7 +34,7 @@ import (
 
 // Every exported function that takes a context, outside package engine, is in one of these three lists.
 var (
-	// blockingCalls fail Record. They begin with recording.Refuse.
+	// blockingCalls fail Record. They begin with recording.Forbid.
 	blockingCalls = []any{
 		(*callback.Future).Wait,
 

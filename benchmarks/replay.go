@@ -44,7 +44,7 @@ func (r *replayRunner) Push(op int) {
 	if op != r.held {
 		r.pushHeld()
 	}
-	if op != r.held {
+	if op != r.held { // After pushHeld, op may begin the next round.
 		r.plain.Push(op)
 		return
 	}

@@ -26,7 +26,7 @@ func (f *Future) Done(err error) {
 
 // Wait returns the outcome once it is known, or the cause of ctx if that ends first.
 func (f *Future) Wait(ctx context.Context) error {
-	if err := recording.Refuse(ctx, "Future.Wait"); err != nil {
+	if err := recording.Forbid(ctx, "Future.Wait"); err != nil {
 		return err
 	}
 	select {

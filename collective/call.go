@@ -10,7 +10,7 @@ import (
 
 // do runs one collective, for the method with this name.
 func (g *Group) do(ctx context.Context, method string, call func() error) error {
-	if err := recording.Refuse(ctx, method); err != nil {
+	if err := recording.Forbid(ctx, method); err != nil {
 		return err
 	}
 	if !g.users.CompareAndSwap(0, inCollective) {

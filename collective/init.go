@@ -22,7 +22,7 @@ import (
 //
 // A process calls it once, and closes the group before it exits.
 func Init(ctx context.Context, cfg Config) (*Group, error) {
-	if err := recording.Refuse(ctx, "collective.Init"); err != nil {
+	if err := recording.Forbid(ctx, "collective.Init"); err != nil {
 		return nil, err
 	}
 	g, err := join(ctx, cfg)

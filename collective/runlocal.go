@@ -21,7 +21,7 @@ const maxLocalRanks = 4096
 // When a rank returns or panics, its group and all that were split from it are closed, so the others cannot hang
 // waiting for it. The result joins the ranks' errors, those that began on a rank before those that it heard from others.
 func RunLocal(ctx context.Context, n int, rank func(ctx context.Context, g *Group) error) error {
-	if err := recording.Refuse(ctx, "collective.RunLocal"); err != nil {
+	if err := recording.Forbid(ctx, "collective.RunLocal"); err != nil {
 		return err
 	}
 	if n < 1 || n > maxLocalRanks {

@@ -22,7 +22,7 @@ const sendPieceBytes = 4 << 20
 // Calls of Send and Recv may overlap each other, one in each direction for each peer, but not a collective, and a
 // message must be received before its receiver's next collective. A lost peer fails only the calls that name it.
 func (g *Group) Send(ctx context.Context, buf tensor.Buffer, to int) error {
-	if err := recording.Refuse(ctx, "Group.Send"); err != nil {
+	if err := recording.Forbid(ctx, "Group.Send"); err != nil {
 		return err
 	}
 	return g.onLane(ctx, to, 0, func(e *envelope) error {
@@ -41,7 +41,7 @@ func (g *Group) Send(ctx context.Context, buf tensor.Buffer, to int) error {
 // Recv fills buf with the next message from another rank. A message of another dtype or length is dropped, and Recv
 // fails with [ErrMismatch].
 func (g *Group) Recv(ctx context.Context, buf tensor.Buffer, from int) error {
-	if err := recording.Refuse(ctx, "Group.Recv"); err != nil {
+	if err := recording.Forbid(ctx, "Group.Recv"); err != nil {
 		return err
 	}
 	return g.recvFunc(ctx, from, func(tensor.DType, int) (tensor.Buffer, error) { return buf, nil })
@@ -50,7 +50,7 @@ func (g *Group) Recv(ctx context.Context, buf tensor.Buffer, from int) error {
 // RecvFunc is Recv for a message whose size is not known. Once the message has come, place is told its dtype and
 // length, and returns the buffer for it. If place fails, the message is dropped and RecvFunc returns that error.
 func (g *Group) RecvFunc(ctx context.Context, from int, place func(dtype tensor.DType, n int) (tensor.Buffer, error)) error {
-	if err := recording.Refuse(ctx, "Group.RecvFunc"); err != nil {
+	if err := recording.Forbid(ctx, "Group.RecvFunc"); err != nil {
 		return err
 	}
 	return g.recvFunc(ctx, from, place)

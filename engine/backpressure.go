@@ -10,7 +10,6 @@ import (
 	"github.com/varflow/varflow/engine/internal/wake"
 	"github.com/varflow/varflow/internal/budget"
 	"github.com/varflow/varflow/internal/ctxkey"
-	"github.com/varflow/varflow/ops"
 )
 
 const (
@@ -48,48 +47,6 @@ func (l *limits) init(cfg *Config) {
 	l.secondLook.Stop()
 }
 
-// countedBytes returns how much of the budget an op takes.
-func (l *limits) countedBytes(spec *ops.Op) int64 {
-	if l.bytes == nil || spec.Bytes <= 0 {
-		return 0
-	}
-	return l.bytes.Clamp(spec.Bytes)
-}
-
-// reserveBytes waits until bytes fit in the budget, as far as a push may wait, and reserves them.
-func (e *Engine) reserveBytes(by *origin, bytes int64) {
-	switch b := e.limits.bytes; {
-	case bytes == 0:
-	case by.from.inside:
-		b.ReserveNow(bytes)
-	case !b.TryReserve(bytes):
-		e.schedule.BeginWait()
-		defer e.schedule.EndWait()
-		b.Reserve(bytes, stopsWaiting(by.ctx).Done(), e.closing)
-	}
-}
-
-// chargeLocked has a new task hold its bytes, or for a Free, those of its variable.
-func (e *Engine) chargeLocked(t *pushedTask, spec *ops.Op) {
-	var charge *budget.Charge
-	if bytes := e.limits.countedBytes(spec); bytes > 0 {
-		charge = e.limits.bytes.Charge(bytes)
-		for _, a := range t.ownOp.accesses() {
-			if a.Mode().Writes() {
-				a.Var().NoteCharge(charge)
-			}
-		}
-	} else if t.ownOp.kind == kindFree && !t.ownOp.has(opWrong) {
-		if charge = t.ownOp.accesses()[0].Var().Charge(); charge != nil {
-			charge.Hold()
-		}
-	}
-	if charge != nil {
-		t.needExtra().charge = charge
-		t.flags |= taskCharged
-	}
-}
-
 // stopsWaiting returns the context whose end lets a push with ctx go over the limits.
 func stopsWaiting(ctx context.Context) context.Context {
 	if stop, ok := ctx.Value(ctxkey.StopWaiting{}).(context.Context); ok {
@@ -100,7 +57,7 @@ func stopsWaiting(ctx context.Context) context.Context {
 
 // countBacklogLocked counts the pending ops afresh, and works out how many pushes can do without that.
 func (e *Engine) countBacklogLocked() (backlog uint64) {
-	pushed, ended := e.graph.Pushed(), e.tallies.ended()
+	pushed, ended := e.deps.Pushed(), e.tallies.ended()
 	backlog = pushed - ended
 	e.roomUntil = min(ended+e.limits.pending, pushed+max(backlog, cachedOps/2))
 	return backlog
@@ -108,8 +65,8 @@ func (e *Engine) countBacklogLocked() (backlog uint64) {
 
 // lockWithRoom takes the push lock once one more op of kind k fits, as far as a push may wait.
 func (e *Engine) lockWithRoom(by *origin, k kind) {
-	e.graph.Lock()
-	if e.graph.Pushed() >= e.roomUntil && !by.from.inside {
+	e.deps.Lock()
+	if e.deps.Pushed() >= e.roomUntil && !by.from.inside {
 		e.awaitRoomLocked(by.ctx, k)
 	}
 }
@@ -125,9 +82,9 @@ func (e *Engine) awaitRoomLocked(ctx context.Context, k kind) {
 	if backlog >= cachedOps && backlog < e.limits.pending {
 		// The workers are far behind, perhaps because one is waiting for this processor. If the offer does not help, the
 		// next comes only when the backlog has doubled.
-		e.graph.Unlock()
+		e.deps.Unlock()
 		runtime.Gosched()
-		e.graph.Lock()
+		e.deps.Lock()
 		backlog = e.countBacklogLocked()
 	}
 	if backlog >= limit && e.phase == open {
@@ -137,7 +94,7 @@ func (e *Engine) awaitRoomLocked(ctx context.Context, k kind) {
 
 func (e *Engine) blockForRoomLocked(ctx context.Context, limit uint64) {
 	l := &e.limits
-	e.graph.Unlock()
+	e.deps.Unlock()
 	stop := stopsWaiting(ctx).Done()
 	e.schedule.BeginWait()
 	defer e.schedule.EndWait()
@@ -145,19 +102,19 @@ func (e *Engine) blockForRoomLocked(ctx context.Context, limit uint64) {
 	case l.turnstile <- struct{}{}:
 		defer func() { <-l.turnstile }()
 	case <-stop:
-		e.graph.Lock()
+		e.deps.Lock()
 		return
 	}
 
 	w := e.newWaiter()
 	defer e.putWaiter(w)
 	for stopped := false; ; {
-		e.graph.Lock()
+		e.deps.Lock()
 		if e.countBacklogLocked() < limit || e.phase != open || stopped {
 			return
 		}
-		mustEnd := e.graph.Pushed() - limit + 1
-		e.graph.Unlock()
+		mustEnd := e.deps.Pushed() - limit + 1
+		e.deps.Unlock()
 
 		e.tallies.setAlarms(mustEnd)
 		l.room.Add(&w.Sleeper)

@@ -1,29 +1,29 @@
 package engine
 
 import (
-	"sync"
 	"sync/atomic"
-
-	"github.com/varflow/varflow/engine/internal/goroutine"
 )
 
 // waitCounts are the waits that block one worker: its own, and those of any goroutine with a context that it gave out,
 // since its op may be waiting for that goroutine.
+//
+// The waits with an async op's context stop counting all at once, when Async returns. That begins a new epoch, so a wait
+// that ends later knows that it has been counted out already.
 type waitCounts struct {
-	sync    int
-	async   atomic.Int32 // with an async op's context; these stop counting when Async returns
-	returns uint64       // counts the returns of Async that have done so
-	retired bool
-	counted bool // in workerSlot.blocked
+	sync       int
+	async      atomic.Int32
+	asyncEpoch uint64
+	retired    bool
+	counted    bool // in workerSlot.blocked
 }
 
 func (c *waitCounts) any() bool { return !c.retired && (c.sync > 0 || c.async.Load() > 0) }
 
 // workerBlock is one wait's hold on a worker. The zero value holds none.
 type workerBlock struct {
-	worker  *worker
-	async   bool
-	returns uint64
+	worker     *worker
+	async      bool
+	asyncEpoch uint64
 }
 
 // blockWorker makes sure that a pool keeps its strength while a caller with frame f waits. The caller must end the block.
@@ -43,7 +43,7 @@ func blockWorker(f *frame, onWorker *worker) (workerBlock, error) {
 	s.startMu.Lock()
 	defer s.startMu.Unlock()
 	s.mu.Lock()
-	b.returns = w.waits.returns
+	b.asyncEpoch = w.waits.asyncEpoch
 	if b.async {
 		// This writes the count and reads inAsync, and leaveAsync does the opposite, so at least one sees the other.
 		w.waits.async.Add(1)
@@ -76,7 +76,7 @@ func (b workerBlock) end() {
 	defer w.slot.mu.Unlock()
 	if !b.async {
 		w.waits.sync--
-	} else if b.returns == w.waits.returns {
+	} else if b.asyncEpoch == w.waits.asyncEpoch {
 		w.waits.async.Add(-1)
 	}
 	w.slot.recountLocked(w)
@@ -91,36 +91,6 @@ func (w *worker) leaveAsync() {
 	w.slot.mu.Lock()
 	defer w.slot.mu.Unlock()
 	w.waits.async.Store(0)
-	w.waits.returns++
+	w.waits.asyncEpoch++
 	w.slot.recountLocked(w)
-}
-
-// runnerIndex knows which goroutines run an engine's ops, so that a wait can tell whose place it blocks.
-type runnerIndex struct {
-	dos atomic.Int32 // calls of Do whose functions are running; a snapshot tells on which goroutines
-
-	mu      sync.RWMutex
-	workers map[goroutine.ID]*worker
-}
-
-func (r *runnerIndex) addWorker(id goroutine.ID, w *worker) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.workers == nil {
-		r.workers = map[goroutine.ID]*worker{}
-	}
-	r.workers[id] = w
-}
-
-func (r *runnerIndex) removeWorker(id goroutine.ID) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	delete(r.workers, id)
-}
-
-// worker returns nil if the goroutine is no worker.
-func (r *runnerIndex) worker(id goroutine.ID) *worker {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	return r.workers[id]
 }

@@ -4,6 +4,24 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"strings"
+
+	"github.com/varflow/varflow/engine/internal/snapshot"
+)
+
+// phase is how far an engine has come in closing. It changes under the push lock.
+//
+//	open ──── Close is called ────► draining ──── nothing is pending, or Close gives up ────► closed
+//	          Engine.closing is closed            sealLocked
+//
+// A Close that gives up also sets Engine.aborted, so that ops fail unrun. It ends those that are ready, and only then
+// closes Engine.abandoned, so a wait for one of them gets that op's failure, and only the other waits give up.
+type phase uint8
+
+const (
+	open     phase = iota
+	draining       // Close has been called, and ops may still push
+	closed
 )
 
 // Close refuses new pushes from outside ops, waits for the pending ones, and ends the engine's goroutines. It returns
@@ -19,12 +37,12 @@ func (e *Engine) Close(ctx context.Context) error {
 	if from.inside {
 		return fmt.Errorf("Close: %w", ErrDeadlock)
 	}
-	e.graph.Lock()
+	e.deps.Lock()
 	if e.phase == open {
 		e.phase = draining
 		close(e.closing)
 	}
-	e.graph.Unlock()
+	e.deps.Unlock()
 
 	var errs []error
 	if err := e.drain(ctx, true); err != nil {
@@ -33,10 +51,10 @@ func (e *Engine) Close(ctx context.Context) error {
 	} else {
 		e.stopWorkers()
 		e.goroutines.Wait()
-		e.graph.Lock()
+		e.deps.Lock()
 		e.settleLocked()
 		e.trimLocked(0) // The variables keep the engine alive.
-		e.graph.Unlock()
+		e.deps.Unlock()
 	}
 	return join(append(errs, e.ledger.Take().Errors()...))
 }
@@ -44,7 +62,7 @@ func (e *Engine) Close(ctx context.Context) error {
 // sealLocked closes the engine to all further ops.
 func (e *Engine) sealLocked() {
 	e.phase = closed
-	e.graph.Retire()
+	e.deps.Retire()
 	e.watchdog.Stop()
 	e.reclaimer.stop()
 	e.deadlocks.Stop()
@@ -60,9 +78,9 @@ func (e *Engine) stopWorkers() {
 // abort fails the ops that are ready, and makes the others fail in their turn.
 func (e *Engine) abort() {
 	first := !e.aborted.Swap(true)
-	e.graph.Lock()
+	e.deps.Lock()
 	e.sealLocked()
-	e.graph.Unlock()
+	e.deps.Unlock()
 	e.stopWorkers()
 
 	swept := make(chan struct{})
@@ -84,7 +102,14 @@ func (e *Engine) abort() {
 // settleLocked waits out the moment between the last task being counted and its node ending, in which its variables could
 // not yet move to another engine. It does nothing if a task is yet to be counted.
 func (e *Engine) settleLocked() {
-	for e.tallies.ended() == e.graph.Pushed() && !e.graph.Idle() {
+	for e.tallies.ended() == e.deps.Pushed() && !e.deps.Idle() {
 		runtime.Gosched()
 	}
+}
+
+func describeRunning(s *snapshot.Snapshot) string {
+	if running := s.Started(); len(running) > 0 {
+		return "still running: " + strings.Join(running, ", ")
+	}
+	return "no op is running"
 }

@@ -77,7 +77,7 @@ const (
 )
 
 const (
-	// defaultMaxPending lets a pusher run far ahead, for 16 MiB of tasks at most.
+	// defaultMaxPending lets a pusher run far ahead, for 16 MiB of tasks.
 	defaultMaxPending   = 1 << 16
 	defaultStallWarning = time.Minute
 
@@ -114,7 +114,7 @@ func (c *Config) pools() (map[string]Pool, error) {
 func (c *Config) schedule(pools schedule.Pools[task]) (schedule.Schedule[task], error) {
 	switch c.Schedule {
 	case Parallel:
-		return schedule.Parallel[task]{}, nil
+		return schedule.Parallel[task]{Pools: pools}, nil
 	case Serial:
 		return schedule.NewSerial(pools), nil
 	case Shuffle:

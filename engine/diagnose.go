@@ -2,15 +2,10 @@ package engine
 
 import (
 	"fmt"
-	"runtime"
 	"slices"
 	"strings"
-	"time"
-
-	"go.uber.org/zap"
 
 	"github.com/varflow/varflow/engine/internal/snapshot"
-	"github.com/varflow/varflow/engine/internal/watchdog"
 )
 
 const (
@@ -22,10 +17,10 @@ const (
 
 // gaveUp returns the error of a wait for g that ends for the given reason.
 func (e *Engine) gaveUp(reason error, g snapshot.Goal) error {
-	e.graph.Lock()
-	pending := e.graph.Pushed() - e.tallies.ended()
-	cheap := pending <= cheapSnapshot && e.graph.Slots() <= cheapSnapshot
-	e.graph.Unlock()
+	e.deps.Lock()
+	pending := e.deps.Pushed() - e.tallies.ended()
+	cheap := pending <= cheapSnapshot && e.deps.NodeSlots() <= cheapSnapshot
+	e.deps.Unlock()
 
 	var holders []string
 	find := func() { holders = e.snapshot().Holders(g) }
@@ -45,13 +40,20 @@ func (e *Engine) gaveUp(reason error, g snapshot.Goal) error {
 
 // nearest describes the first pending ops that g itself waits for. It costs no more for a large engine than a small one.
 func (e *Engine) nearest(g snapshot.Goal) (names []string) {
-	e.graph.Lock()
-	defer e.graph.Unlock()
+	for _, o := range e.copyNearest(g) {
+		names = append(names, o.String())
+	}
+	return slices.Compact(names)
+}
+
+func (e *Engine) copyNearest(g snapshot.Goal) (nearest []snapshot.Op) {
+	e.deps.Lock()
+	defer e.deps.Unlock()
 	awaited := g.Writers
 	if g.Scope != nil {
 		awaited = g.Scope.Sample()
 	}
-	if do := e.graph.Pending(g.Turn); do != nil { // Its caller is this goroutine, so it cannot end meanwhile.
+	if do := e.deps.Pending(g.Turn); do != nil { // Its caller is this goroutine, so it cannot end meanwhile.
 		awaited = nil
 		for _, a := range taskOf(do).op.accesses() {
 			if writer := a.Var().Writer(); writer.Seq < g.Turn.Seq {
@@ -59,44 +61,11 @@ func (e *Engine) nearest(g snapshot.Goal) (names []string) {
 			}
 		}
 	}
-	for i := 0; i < len(awaited) && len(names) < nearestNamed; i++ {
-		if n := e.graph.Pending(awaited[i]); n != nil {
+	for i := 0; i < len(awaited) && len(nearest) < nearestNamed; i++ {
+		if n := e.deps.Pending(awaited[i]); n != nil {
 			o := taskOf(n).op
-			names = append(names, (&snapshot.Op{Name: o.name, Site: o.site()}).String())
+			nearest = append(nearest, snapshot.Op{Name: o.name, Site: o.site()})
 		}
 	}
-	return slices.Compact(names)
-}
-
-func (e *Engine) initWatchdog(warning time.Duration) {
-	cfg := watchdog.Config{
-		Lock:    &e.graph,
-		Counts:  func() (pushed, ended uint64) { return e.graph.Pushed(), e.tallies.ended() },
-		Warning: warning,
-		Stalled: func(length time.Duration) { e.goroutines.Go(func() { e.reportStall(length) }) },
-	}
-	if e.checked {
-		cfg.Quiet = func() { e.goroutines.Go(runtime.GC) } // which finds a done that has been dropped
-	}
-	e.watchdog.Init(cfg)
-}
-
-func (e *Engine) reportStall(length time.Duration) {
-	s := e.snapshot()
-	if len(s.Ops) == 0 {
-		return
-	}
-	e.log.Warn("stall: ops are pending and none has ended",
-		zap.Duration("for", length),
-		zap.Int("pending", len(s.Ops)),
-		zap.Strings("started", s.Started()),
-		zap.Strings("ready", s.Ready()),
-		zap.Strings("waiting", s.Waiting()))
-}
-
-func describeRunning(s *snapshot.Snapshot) string {
-	if running := s.Started(); len(running) > 0 {
-		return "still running: " + strings.Join(running, ", ")
-	}
-	return "no op is running"
+	return nearest
 }

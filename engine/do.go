@@ -9,6 +9,10 @@ import (
 	"github.com/varflow/varflow/vars"
 )
 
+// A Do is a task that its caller runs. When it is ready, enqueue calls offerTurn, and a caller that gives up calls abandon.
+// Whichever of the two comes first, under the task's mutex, decides who owns the task: the caller, who then runs it, or a
+// worker, which ends it unrun.
+
 // Do runs fn as an op named "do" on the caller's goroutine, once its turn has come, and returns its outcome: the
 // *ops.Error of its own failure, or of the input that skipped it. It is the way to look at data while ops are pending.
 //
@@ -36,7 +40,9 @@ func (e *Engine) Do(ctx context.Context, fn func(ctx context.Context) error, acc
 		if !t.abandon(err) {
 			return described
 		}
-		if errors.Is(err, ErrDeadlock) { // Another wait of the cycle has returned first. All fail alike.
+		// The turn has come because another wait of the cycle has returned first. This one fails all the same, or which
+		// waits fail would depend on timing.
+		if errors.Is(err, ErrDeadlock) {
 			e.outside.execute(t)
 			return described
 		}
@@ -84,9 +90,7 @@ func (e *Engine) concludeAbandoned(t *task) outcome {
 
 // runDo runs a Do whose turn has come.
 func (e *Engine) runDo(t *task, from *frame) error {
-	if t.has(taskScheduled) {
-		defer e.schedule.Returned()
-	}
+	defer e.schedule.Returned()
 	if t.has(taskObserved) {
 		t.extra().event.begin(nil)
 	}
@@ -109,8 +113,8 @@ func (e *Engine) invokeDo(t *task, from *frame) error {
 	s.mu.Lock()
 	t.extra().goroutine = id
 	s.mu.Unlock()
-	e.runners.dos.Add(1)
-	defer e.runners.dos.Add(-1)
+	e.opGoroutines.dos.Add(1)
+	defer e.opGoroutines.dos.Add(-1)
 
 	ctx := e.newOpContext(t, from.worker, nil)
 	ctx.async = from.async

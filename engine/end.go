@@ -1,9 +1,8 @@
 package engine
 
 import (
-	"fmt"
-
-	"github.com/varflow/varflow/internal/guard"
+	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/invariant"
 )
 
 // end tells a task's listeners its outcome and then releases its variables.
@@ -12,50 +11,167 @@ func (x *runner) end(t *task, o outcome) (next *task) {
 		if t.has(taskObserved) {
 			t.extra().event.finish(o)
 		}
-		x.tell(t, o, 0)
+		x.callListeners(t, o, 0)
 	}
 	return x.release(t, o)
 }
 
-func (t *task) hasListeners() bool { return t.op.has(opOnComplete) || t.has(taskObserved) }
+// release is the last step of a task: it leaves the outcome in the variables, and lets all that waits for it go on.
+func (x *runner) release(t *task, o outcome) (next *task) {
+	h := handoff{runner: x}
+	h.release(t, o)
+	h.finish()
+	return h.next
+}
 
-// tell calls the listeners from the first-th on: OnComplete, and then the observers. One that crashes cannot change
-// an outcome that others may have heard, so its failure goes only to the log, the scope and WaitAll.
-func (x *runner) tell(t *task, o outcome, first int) {
-	listeners := 1
-	if t.has(taskObserved) {
-		listeners += len(t.extra().observers)
+// handoff is what the end of one task has set in motion.
+//
+// A worker keeps the first successor that is ready for itself, and puts the others in its own queue, so that they run
+// where the task's results are in cache.
+type handoff struct {
+	runner  *runner
+	next    *task
+	cleanup *task // a Clear or a Free that is yet to be ended on the spot
+	staged  bool  // the worker's queue has tasks that are yet to be published
+	woke    bool  // a goroutine that was asleep in a wait
+}
+
+// needsFinish tells whether a worker must call finish even if no pusher waits for room.
+func (h *handoff) needsFinish() bool { return h.cleanup != nil || h.staged || h.woke }
+
+func (h *handoff) finish() {
+	h.endCleanups()
+	x := h.runner
+	e, w := x.engine, x.worker
+	if h.staged {
+		w.slot.local.Publish()
+		w.pool.notify()
 	}
-	for i := first; i < listeners; i++ {
-		_, err := guard.Call(
-			func() error {
-				if i > 0 {
-					t.extra().observers[i-1].observe(t.extra().event)
-				} else if t.op.has(opOnComplete) {
-					t.op.onComplete(o.err())
-				}
-				return nil
-			},
-			func(err error) {
-				x.listenerCrashed(t, i, err)
-				x.tell(t, o, i+1)
-				x.handOn(x.release(t, o))
-			})
-		if err != nil {
-			x.listenerCrashed(t, i, err)
-		}
+	if e.limits.room.Armed() && x.tally.alarmDue() {
+		e.limits.room.Fire()
+	}
+	if w == nil {
+		e.checkIdle()
+	} else if h.woke {
+		w.woke = true
 	}
 }
 
-func (x *runner) listenerCrashed(t *task, listener int, err error) {
-	who := "OnComplete"
-	if listener > 0 {
-		who = "observer"
+// release is mirrored in runSimpleTasks, for a task that has succeeded.
+func (h *handoff) release(t *task, o outcome) {
+	for _, a := range t.op.accesses() {
+		switch v := a.Var(); {
+		case !a.Mode().Writes():
+		case a.Mode().OutlivesSkip() && (o.Outcome == Skipped || o.Outcome == Refused):
+			v.Written(v.Failure())
+		default:
+			v.Written(o.failure)
+		}
 	}
-	e := x.engine
-	err = fmt.Errorf("%s: %w", who, err)
-	e.logCrash(t.op.name, err)
-	f := e.newFailure(t, err)
-	e.ledger.Add(f)
-	t.scope().Note(f)
+	if o.failure != nil {
+		t.scope().Note(o.failure)
+	}
+	if t.has(taskCharged) {
+		t.extra().charge.Release()
+	}
+	// The task is counted before a wait can see it end, so Stats after that wait includes it.
+	h.runner.tally.ended[o.Outcome].Add(1)
+
+	if t.replay != nil {
+		h.releaseReplayed(t)
+	} else {
+		h.releasePushed(t)
+	}
+}
+
+func (h *handoff) releasePushed(t *task) {
+	h.endNode(t)
+	if t.has(taskScoped) {
+		h.woke = t.scope().Leave() || h.woke
+	}
+	t.pushed().forget()
+	h.runner.recycle(t.pushed())
+}
+
+// releaseReplayed must not touch the replay after its last successor has been counted down, since that may end it.
+func (h *handoff) releaseReplayed(t *task) {
+	r := t.replay
+	tasks := r.tasks
+	successors := r.batch.EndOp(t.index, &t.Node)
+	if t.has(taskIsExit) {
+		h.endNode(t)
+	}
+	for _, index := range successors {
+		switch s := &tasks[index]; {
+		case !s.Arrive():
+		case h.next == nil && s.has(taskSimple) && h.runner.inPoolOf(s): // as send would, but with no call
+			h.next = s
+		default:
+			h.send(s)
+		}
+	}
+	if len(successors) == 0 && r.batch.EndSink() {
+		h.woke = r.finish() || h.woke
+	}
+}
+
+// endNode ends the task in the graph, wakes the waits for it, and counts down the tasks that pushers have linked to it.
+func (h *handoff) endNode(t *task) {
+	successors, ok := t.TryEnd()
+	if !ok {
+		var woke bool
+		successors, woke = t.endWatched()
+		h.woke = h.woke || woke
+	}
+	if successors > 0 {
+		h.runner.engine.deps.ReleaseSuccessors(&t.Node, successors, func(n *dep.Node) { h.send(taskOf(n)) })
+	}
+}
+
+// send decides where a successor that has become ready will run.
+func (h *handoff) send(t *task) {
+	e, w, o := h.runner.engine, h.runner.worker, t.op
+	switch {
+	case o.kind >= kindDo || t.has(taskScheduled):
+		h.sendSpecial(t)
+	case !h.runner.inPoolOf(t):
+		e.enqueue(t)
+	case h.next == nil && o.effectivePriority() >= 0:
+		h.next = t
+	case o.has(opPriority) || w.isStandIn:
+		e.enqueue(t)
+	default:
+		w.slot.local.Stage(t)
+		h.staged = true
+	}
+}
+
+func (h *handoff) sendSpecial(t *task) {
+	e, w, o := h.runner.engine, h.runner.worker, t.op
+	switch {
+	case t.endsOnTheSpot():
+		h.endCleanups()
+		h.cleanup = t
+	case w == nil || w.isStandIn || t.has(taskScheduled) || o.kind == kindDo || (o.kind == kindFree && o.pool != w.pool.index):
+		e.dispatch(t)
+	default:
+		// This worker is about to look at its pool's heap, and nothing there has a higher priority.
+		w.pool.add(t)
+		w.pool.notify()
+	}
+}
+
+// endCleanups ends h.cleanup, and those that follow it. A cleanup has one variable, and so makes at most one other cleanup
+// ready.
+// A chain of them, however long, therefore stays in this loop, and needs no deeper stack.
+func (h *handoff) endCleanups() {
+	for h.cleanup != nil {
+		t := h.cleanup
+		h.cleanup = nil
+		if t.op.run != nil {
+			err := t.op.run(t.context())
+			invariant.Check(err == nil, "an assignment cannot fail")
+		}
+		h.release(t, outcome{})
+	}
 }

@@ -29,18 +29,19 @@ import (
 //
 // An [op] says what is to be done, and a [task] is one run of it. A task is pushed (push.go) or replayed (replay.go), waits
 // in the graph of package dep, is sent to a pool (dispatch.go), is found by a worker (search.go), is judged (turn.go), runs
-// (run.go) and ends (end.go). docs/architecture.md has a glossary.
+// (run.go) and ends (end.go). Read those first, although most ops take two short ways through them: pushfast.go and
+// streak.go. Waits begin in waiter.go. docs/architecture.md has a glossary.
 //
 // # Lock order
 //
 // A goroutine takes these locks only from top to bottom. No user's code runs under any of them.
 //
 //  1. snapshot.Ration's
-//  2. the push lock, which is Engine.graph
+//  2. the push lock, which is Engine.deps
 //  3. the schedule's, or the pin's of a tree of scopes
 //  4. workerSlot.mu, or runner.mu
 //  5. all others, under which no further lock is taken: taskSync.mu, and those of the queues, the idle workers, the free
-//     list, a plan, the ledgers, the signals, the budget, the deadlock detector and the group of goroutines
+//     list, a plan, the ledgers, the signals, the budget, the deadlock detector and the two lists of goroutines
 //
 // A recorder's lock is apart from all these. workerSlot.startMu comes before them, and is held while a pool's Init runs.
 //
@@ -49,22 +50,22 @@ import (
 // Engine schedules ops. Its methods are safe for concurrent use. Make one with [New], and [Engine.Close] it.
 type Engine struct {
 	// Fixed by New.
-	log          *zap.Logger
-	pools        []*pool // the default pool is first
-	poolByName   map[string]uint16
-	cleanupPool  *pool   // see dispatch.go
-	outside      *runner // ends the ops that no worker has taken
-	tallies      tallies
-	schedule     schedule.Schedule[task]
-	taskFlags    taskFlags // those that the settings give every task
-	simplePushes bool      // no setting has a say in a push
-	checked      bool
-	started      time.Time
-	multicore    bool
-	ledger       *ledger.Ledger
-	deadlocks    *deadlock.Detector
-	closing      chan struct{} // closed when Close is called
-	abandoned    chan struct{} // closed when Close has given up, which releases the waits
+	log         *zap.Logger
+	pools       []*pool // the default pool is first
+	poolByName  map[string]uint16
+	cleanupPool *pool   // see dispatch.go
+	outside     *runner // ends the ops that no worker has taken
+	tallies     tallies
+	schedule    schedule.Schedule[task]
+	taskFlags   taskFlags // those that the settings give every task
+	mayPushFast bool      // the schedule is Parallel, and Checked and ProfileLabels are off
+	checked     bool
+	started     time.Time
+	multicore   bool
+	ledger      *ledger.Ledger
+	deadlocks   *deadlock.Detector
+	closing     chan struct{} // closed when Close is called
+	abandoned   chan struct{} // closed when Close has given up, which releases the waits
 
 	// Read for every op, and rarely written.
 	aborted atomic.Bool // Close has given up, so ops fail unrun
@@ -72,7 +73,7 @@ type Engine struct {
 	_       cpu.Pad
 
 	// Under the push lock.
-	graph     dep.Graph
+	deps      dep.Graph
 	phase     phase
 	roomUntil uint64 // pushes up to this number fit, whatever has ended since
 	observers []*observer
@@ -84,21 +85,13 @@ type Engine struct {
 	waiting atomic.Int32 // goroutines in a wait, for whose sake idle workers look for ops more often
 	_       cpu.Pad
 
-	idle       wake.Signal
-	idleAt     atomic.Uint64 // no sleeper of idle can find the engine idle before this many ops have ended
-	waiters    sync.Pool
-	runners    runnerIndex
-	snapshots  snapshot.Ration
-	goroutines goroutine.Group
+	idle         wake.Signal
+	idleAt       atomic.Uint64 // no sleeper of idle can find the engine idle before this many ops have ended
+	waiters      sync.Pool
+	opGoroutines goroutineIndex
+	snapshots    snapshot.Ration
+	goroutines   goroutine.Group
 }
-
-type phase uint8
-
-const (
-	open     phase = iota
-	draining       // Close has been called, and ops may still push
-	closed
-)
 
 // New starts an engine. It returns once every worker has run its pool's Init.
 func New(cfg Config) (*Engine, error) {
@@ -124,11 +117,11 @@ func New(cfg Config) (*Engine, error) {
 	if cfg.ProfileLabels {
 		e.taskFlags |= taskLabelled
 	}
-	e.simplePushes = e.taskFlags == 0 && !e.checked
-	e.graph.Init()
-	e.graph.PushAssignment = e.pushAssignment
+	e.mayPushFast = e.taskFlags == 0 && !e.checked
+	e.deps.Init()
+	e.deps.PushAssignment = e.pushAssignment
 	e.limits.init(&cfg)
-	e.ledger = ledger.New(&e.graph)
+	e.ledger = ledger.New(&e.deps)
 	e.deadlocks = deadlock.New(e.snapshot)
 	e.initWatchdog(cmp.Or(cfg.StallWarning, defaultStallWarning))
 

@@ -13,7 +13,7 @@ type Graph struct {
 	parts []func(ctx context.Context)
 }
 
-// newGraph compiles each run of pushes to one engine into a plan.
+// newGraph compiles each segment of the calls into a plan.
 func newGraph(calls []recordedCall) *Graph {
 	g := new(Graph)
 	for len(calls) > 0 {
@@ -35,7 +35,7 @@ func newGraph(calls []recordedCall) *Graph {
 // traces are those of pushing them one by one. An op waits only for what it would have waited for, so replays overlap
 // each other and other pushes.
 //
-// Each run of ops between two calls of [ops.AtReplay] waits for room as one Push would, and then enters whole.
+// The ops between two calls of [ops.AtReplay] wait for room as one Push would, and then enter together.
 func (g *Graph) Replay(ctx context.Context) {
 	for _, part := range g.parts {
 		if !ops.AtReplay(ctx, part) {

@@ -69,23 +69,23 @@ const observedReaders = 1024
 // An observed op costs about half a microsecond more.
 func (e *Engine) Observe(observe func(Event)) (stop func()) {
 	o := &observer{observe}
-	e.graph.Lock()
-	defer e.graph.Unlock()
+	e.deps.Lock()
+	defer e.deps.Unlock()
 	e.observers = append(slices.Clip(e.observers), o)
-	e.graph.KeepReaders = observedReaders
+	e.deps.KeepReaders = observedReaders
 	return func() {
-		e.graph.Lock()
-		defer e.graph.Unlock()
+		e.deps.Lock()
+		defer e.deps.Unlock()
 		e.observers = slices.DeleteFunc(slices.Clone(e.observers), func(other *observer) bool { return other == o })
 		if len(e.observers) == 0 {
-			e.observers, e.graph.KeepReaders = nil, 0
+			e.observers, e.deps.KeepReaders = nil, 0
 		}
 	}
 }
 
 func (e *Engine) beginEventLocked(t *pushedTask, spec *ops.Op) {
 	o := &t.ownOp
-	after := e.graph.Predecessors(o.accesses())
+	after := e.deps.Predecessors(o.accesses())
 	slices.Sort(after)
 	extra := t.needExtra()
 	extra.observers = e.observers

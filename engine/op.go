@@ -13,7 +13,7 @@ import (
 )
 
 // op is what is to be done, in the form that workers read. It holds nothing of any one run, so all replays of a
-// recording share theirs. The op of a plain push lies next to its only task.
+// recording share theirs. The op of a Push lies next to its only task.
 type op struct {
 	run    func(ctx context.Context) error
 	inline [inlineAccesses]dep.Access
@@ -26,7 +26,7 @@ type op struct {
 
 const inlineAccesses = 4
 
-// opDetails is the part of an op that a worker does not read for a plain op that succeeds.
+// opDetails is the part of an op that a worker does not read for a simple op that succeeds.
 type opDetails struct {
 	name       string
 	priority   int64
@@ -85,16 +85,16 @@ func kindOf(spec *ops.Op) kind {
 func (o *op) define(spec *ops.Op, k kind, site *callsite.Site, poolByName map[string]uint16) {
 	o.name, o.run, o.kind, o.flags, o.pool = spec.Name, spec.Run, k, 0, 0
 	if spec.Invalid != nil {
-		o.refuse(spec.Invalid)
+		o.markWrong(spec.Invalid)
 	}
 	if spec.Pool != "" {
 		var known bool
 		if o.pool, known = poolByName[spec.Pool]; !known {
-			o.refuse(fmt.Errorf("unknown pool %q", spec.Pool))
+			o.markWrong(fmt.Errorf("unknown pool %q", spec.Pool))
 		}
 	}
 	if spec.Bytes < 0 {
-		o.refuse(fmt.Errorf("the op states %d bytes: want 0 or more", spec.Bytes))
+		o.markWrong(fmt.Errorf("the op states %d bytes: want 0 or more", spec.Bytes))
 	}
 	if spec.Always {
 		o.flags |= opAlways
@@ -128,8 +128,8 @@ func (o *op) needRare() *opRare {
 	return o.rare
 }
 
-// refuse makes the op a wrong push. The first reason counts.
-func (o *op) refuse(reason error) {
+// markWrong makes the op a wrong push. The first reason counts.
+func (o *op) markWrong(reason error) {
 	if !o.has(opWrong) {
 		o.needRare().wrong = reason
 		o.flags |= opWrong
@@ -164,8 +164,8 @@ func (o *op) accesses() []dep.Access {
 	return o.inline[:o.count]
 }
 
-// rank is the op's priority.
-func (o *op) rank() int64 {
+// effectivePriority is priority, which is left unread for an op that has none.
+func (o *op) effectivePriority() int64 {
 	if o.has(opPriority) {
 		return o.priority
 	}

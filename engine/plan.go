@@ -9,7 +9,8 @@ import (
 	"github.com/varflow/varflow/internal/dep"
 )
 
-// plan is a run of recorded pushes, compiled. But for its spare replays, it never changes.
+// plan is a segment of a recording, compiled: pushes to one engine with no AtReplay between them.
+// But for its spare replays, it never changes.
 type plan struct {
 	engine *Engine
 	calls  []recordedCall

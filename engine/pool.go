@@ -21,8 +21,8 @@ type pool struct {
 	idle idle.Workers
 	_    cpu.Pad
 
-	ranked runq.Heap[task] // tasks with a priority other than 0
-	_      cpu.Pad
+	byPriority runq.Heap[task] // tasks with a priority other than 0
+	_          cpu.Pad
 
 	pushed  runq.Ring[task] // tasks that were ready when pushed; produced under the push lock
 	inbox   runq.Ring[task] // tasks made ready from outside the pool; produced under inboxMu
@@ -46,7 +46,7 @@ func (p *pool) preparesThreads() bool { return p.LockThread || p.Init != nil }
 // add queues a ready task from any goroutine.
 func (p *pool) add(t *task) {
 	if t.op.has(opPriority) {
-		p.ranked.Push(t, t.op.priority)
+		p.byPriority.Push(t, t.op.priority)
 		return
 	}
 	p.inboxMu.Lock()
@@ -95,7 +95,7 @@ func (p *pool) hasWork() bool {
 			return true
 		}
 	}
-	return !p.ranked.Empty()
+	return !p.byPriority.Empty()
 }
 
 // sweepSoon has a goroutine empty the queues of a pool that has stopped.
@@ -123,7 +123,7 @@ func (p *pool) sweepSoon() {
 // sweep ends the queued tasks, and tells whether there were any. Of these, only a Clear or a Free runs.
 func (p *pool) sweep() (found bool) {
 	for {
-		t := p.ranked.Pop(runq.Lowest)
+		t := p.byPriority.Pop(runq.Lowest)
 		for q := range p.rings {
 			if t == nil {
 				t = q.Pop()

@@ -21,7 +21,7 @@ import (
 // Push blocks while MaxPending ops are pending, or the op's Bytes do not fit in MaxPendingBytes, unless ctx is an op's
 // own or has ended.
 func (e *Engine) Push(ctx context.Context, op ops.Op, access ...vars.Access) {
-	if !e.pushSimple(ctx, &op, access) {
+	if !e.pushFast(ctx, &op, access) {
 		e.push(ctx, &op, kindOf(&op), nil, access)
 	}
 }
@@ -38,7 +38,7 @@ func (e *Engine) Clear(ctx context.Context, v ...vars.Ref) {
 // Any later use of v is a wrong push that fails with [ErrFreed]. Free ignores cancellation, and works after Close.
 // release must not push or wait.
 func (e *Engine) Free(ctx context.Context, v vars.Ref, release func()) {
-	if recording.Refuse(ctx, "Free") != nil {
+	if recording.Forbid(ctx, "Free") != nil {
 		return
 	}
 	e.push(ctx, &ops.Op{Name: "free", Run: bodyOf(release)}, kindFree, nil, []vars.Access{vars.Overwrite(vars.Of(v))})
@@ -91,12 +91,12 @@ func (e *Engine) push(ctx context.Context, spec *ops.Op, k kind, caller *waiter,
 	t, handle, ready := e.joinLocked(&by, spec, k, access)
 	switch {
 	case !ready:
-		e.graph.Unlock()
-	case t.isPlain() && e.phase == open:
+		e.deps.Unlock()
+	case t.goesToRing() && e.phase == open:
 		e.queueAndUnlock(t, by.from)
 	default:
 		endHere := e.pusherEndsLocked(t)
-		e.graph.Unlock()
+		e.deps.Unlock()
 		e.dispatchPushed(t, endHere)
 	}
 	return t, handle
@@ -105,21 +105,23 @@ func (e *Engine) push(ctx context.Context, spec *ops.Op, k kind, caller *waiter,
 // disownForeign takes variables over from engines that have closed. That needs their push locks, and so not this one.
 func (e *Engine) disownForeign(access []vars.Access) {
 	for _, a := range access {
-		if v := dep.Access(a).Var(); v != nil && v.Foreign(&e.graph) {
-			v.Disown()
+		if v := dep.Access(a).Var(); v != nil {
+			v.DisownIfForeign(&e.deps)
 		}
 	}
 }
 
 // joinLocked gives an op the next place in push order. If it is ready, the caller must send it on. If not, it belongs to
 // its predecessors, and the caller must leave it alone. The op's bytes must have been reserved.
+//
+// pushFast mirrors it for an op with no options.
 func (e *Engine) joinLocked(by *origin, spec *ops.Op, k kind, access []vars.Access) (_ *task, _ dep.Handle, ready bool) {
 	t := e.takeTaskLocked()
-	handle := e.graph.Start(t.index)
+	handle := e.deps.Start(t.index)
 	t.seq, t.ctx, t.flags = handle.Seq, by.ctx, e.taskFlags
 	t.ownOp.define(spec, k, by.site, e.poolByName)
 	if e.phase != open && !k.isCleanup() && (e.phase == closed || !by.from.inside) {
-		t.ownOp.refuse(ErrClosed)
+		t.ownOp.markWrong(ErrClosed)
 	}
 	e.setAccessesLocked(t, access)
 
@@ -139,13 +141,13 @@ func (e *Engine) joinLocked(by *origin, spec *ops.Op, k kind, access []vars.Acce
 		t.flags |= taskSimple
 	}
 	e.watchdog.NotePush()
-	return &t.task, handle, e.graph.Join(handle, t.ownOp.accesses())
+	return &t.task, handle, e.deps.Join(handle, t.ownOp.accesses())
 }
 
 func (e *Engine) enterScopeLocked(t *pushedTask, scope *scopes.Scope, handle dep.Handle) {
 	t.scope.Store(scope)
 	t.flags |= taskScoped
-	scope.Enter(&e.graph, handle)
+	scope.Enter(&e.deps, handle)
 	e.deadlocks.NoteScopedPush()
 }
 
@@ -155,11 +157,11 @@ func (e *Engine) setAccessesLocked(t *pushedTask, access []vars.Access) {
 	list := o.roomForAccesses(len(access))
 	for _, a := range access {
 		v := dep.Access(a).Var()
-		if v == nil || !e.graph.Claim(v) || v.FreedLocked() {
-			o.refuse(e.whyUnusable(v))
+		if v == nil || !e.deps.Claim(v) || v.FreedLocked() {
+			o.markWrong(e.whyUnusable(v))
 			continue
 		}
-		list = e.graph.Add(list, dep.Access(a))
+		list = e.deps.Add(list, dep.Access(a))
 		if o.kind == kindFree && !o.has(opWrong) {
 			v.Free()
 		} else if o.kind == kindClear && o.run == nil {
@@ -174,7 +176,7 @@ func (e *Engine) whyUnusable(v *dep.Var) error {
 	switch {
 	case v == nil:
 		return errNilVariable
-	case e.graph.Owns(v):
+	case e.deps.Owns(v):
 		return fmt.Errorf("%v: %w", v, ErrFreed)
 	default:
 		return fmt.Errorf("%v %w", v, errForeign)

@@ -15,9 +15,13 @@ const (
 )
 
 // reclaimer gives back the memory that a burst of ops has taken. Its timer runs only while there is some to give.
+//
+// A tick trims in two cases: ops have come and gone since the last one, but so few that the kept tasks would have done; or
+// nothing has been pushed or has ended, and it has not yet trimmed in this standstill.
+//
 // Its fields are under the push lock.
 type reclaimer struct {
-	armed   bool // or never to be
+	armed   bool // the timer is running; also set once it has stopped, so that nothing starts it again
 	stopped bool
 	timer   *time.Timer
 	// The engine's counts at the last tick, and whether it has been trimmed with those.
@@ -33,7 +37,7 @@ func (e *Engine) armReclaimerLocked() {
 		return
 	}
 	r.armed, r.trimmed = true, false
-	r.pushed, r.ended = e.graph.Pushed(), e.tallies.ended()
+	r.pushed, r.ended = e.deps.Pushed(), e.tallies.ended()
 	if r.timer == nil {
 		r.timer = time.AfterFunc(reclaimPeriod, e.reclaim)
 	} else {
@@ -64,35 +68,35 @@ func (r *reclaimer) stop() {
 }
 
 func (e *Engine) reclaim() {
-	e.graph.Lock()
-	defer e.graph.Unlock()
+	e.deps.Lock()
+	defer e.deps.Unlock()
 	r := &e.reclaimer
 	if r.stopped {
 		return
 	}
-	pushed, ended := e.graph.Pushed(), e.tallies.ended()
-	stood := pushed == r.pushed && ended == r.ended
+	pushed, ended := e.deps.Pushed(), e.tallies.ended()
+	stoodStill := pushed == r.pushed && ended == r.ended
 	mostPending := pushed - r.ended // at any time since the last tick
-	trim := (stood && !r.trimmed) || (!stood && mostPending <= keptTasks)
+	trim := (stoodStill && !r.trimmed) || (!stoodStill && mostPending <= keptTasks)
 	if trim {
 		e.trimLocked(keptTasks)
 	}
-	r.pushed, r.ended, r.trimmed = pushed, ended, trim || stood
+	r.pushed, r.ended, r.trimmed = pushed, ended, trim || stoodStill
 
-	if trim && e.graph.Slots() <= keptTasks && !e.graph.HasStragglers() && len(r.plans) == 0 {
+	if trim && e.deps.NodeSlots() <= keptTasks && !e.deps.HasStragglers() && len(r.plans) == 0 {
 		r.armed = false
 	} else {
 		r.timer.Reset(reclaimPeriod)
 	}
 }
 
-// trimLocked gives back all that pending ops do not need, but keeps the memory of keep tasks.
+// trimLocked gives back the memory of ops that have ended, but keeps that of keep tasks.
 func (e *Engine) trimLocked(keep int) {
 	e.outside.dropFree()
 	for _, p := range e.allPools() {
 		p.trimLocked()
 	}
-	e.tasks.trim(&e.graph, keep)
+	e.tasks.trim(&e.deps, keep)
 	e.reclaimer.plans = slices.DeleteFunc(e.reclaimer.plans, func(weakly weak.Pointer[plan]) bool {
 		p := weakly.Value()
 		if p == nil {
@@ -105,7 +109,7 @@ func (e *Engine) trimLocked(keep int) {
 
 // trimLocked shrinks the pool's queues. They also still point at tasks that they have held, and so keep those alive.
 func (p *pool) trimLocked() {
-	p.ranked.Trim()
+	p.byPriority.Trim()
 	p.pushed.Trim()
 	p.inboxMu.Lock()
 	p.inbox.Trim()
@@ -115,11 +119,4 @@ func (p *pool) trimLocked() {
 		s.trimWanted.Store(true)
 		p.idle.Wake(s.owner.wakeUp)
 	}
-}
-
-// dropFree is for a runner with no worker.
-func (x *runner) dropFree() {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	x.free.Drop(&x.engine.tasks.returned)
 }

@@ -19,7 +19,7 @@ import (
 // Push, Clear, Replay and the calls of other packages that only push can be recorded. A wait, Do or Free cannot, and nor
 // can a push with a context derived from ctx, since a replay has only the one context. Such a call does nothing but
 // return an error, if it has one to return, and Record then fails even if record returns nil. Once Record has returned,
-// ctx is an ordinary context.
+// ctx is an ordinary context. A push to another engine is recorded too, and is replayed there.
 func (e *Engine) Record(ctx context.Context, record func(ctx context.Context) error) (*Graph, error) {
 	if ctx == nil {
 		return nil, fmt.Errorf("Record: %w", errNilContext)
@@ -40,9 +40,7 @@ func (e *Engine) Record(ctx context.Context, record func(ctx context.Context) er
 	return newGraph(r.calls), nil
 }
 
-// recorder is the context that Record gives to its function, and what has been pushed with it.
-//
-// It answers for every engine, so a push to another than Record's own is kept too, and is replayed there.
+// recorder is the context that Record gives to its function, and what has been pushed with it. It answers for every engine.
 type recorder struct {
 	context.Context
 
@@ -122,8 +120,8 @@ func (r *recorder) keep(ctx context.Context, call recordedCall) bool {
 	return !r.closed
 }
 
-// Refuse is for a call that does more than push.
-func (r *recorder) Refuse(call string) error {
+// Forbid is for a call that does more than push.
+func (r *recorder) Forbid(call string) error {
 	return r.fail(fmt.Errorf("%s cannot be recorded: call it before Record, or between replays", call))
 }
 

@@ -27,7 +27,7 @@ type replay struct {
 	ctx         context.Context
 	scope       atomic.Pointer[scopes.Scope]
 	overwriting []int32 // the tasks that have an op of their own in this run; see overwrite
-	unsent      []*task // ready at the start, and not plain
+	unsent      []*task // ready at the start, and not for a ring
 	pools       []*pool // with tasks that were ready at the start
 }
 
@@ -70,10 +70,10 @@ func (p *plan) replay(ctx context.Context) {
 		return
 	}
 
-	p.order.DisownForeign(&e.graph)
+	p.order.DisownForeign(&e.deps)
 	r := p.take()
 	e.lockWithRoom(&by, kindRun)
-	if e.phase != open || e.observers != nil || !e.graph.ClaimAll(p.order) {
+	if e.phase != open || e.observers != nil || !e.deps.ClaimAll(p.order) {
 		p.put(r)
 		p.pushOpByOpAndUnlock(&by)
 		return
@@ -93,15 +93,16 @@ func (p *plan) pushOpByOpAndUnlock(by *origin) {
 		switch {
 		case !isReady:
 		case e.pusherEndsLocked(t):
-			// The pushes of a closing engine are refused, so nothing depends on their entering together.
-			e.graph.Unlock()
+			// Others may push in this gap. But the engine is closing, so it refuses all except the pushes of ops that are
+			// running, which have no fixed place in the order anyway.
+			e.deps.Unlock()
 			e.dispatchPushed(t, true)
-			e.graph.Lock()
+			e.deps.Lock()
 		default:
 			ready = append(ready, t)
 		}
 	}
-	e.graph.Unlock()
+	e.deps.Unlock()
 	for _, t := range ready {
 		e.dispatchPushed(t, false)
 	}
@@ -114,24 +115,24 @@ func (r *replay) startAndUnlock(by *origin) {
 		r.tasks[index].op = &r.plan.ops[index]
 	}
 	r.ctx, r.overwriting, r.unsent, r.pools = by.ctx, r.overwriting[:0], r.unsent[:0], r.pools[:0]
-	e.graph.StartBatch(r.batch)
+	e.deps.StartBatch(r.batch)
 	if scope := by.from.scope; scope != nil {
 		r.scope.Store(scope)
-		scope.Enter(&e.graph, r.batch.LastExit())
+		scope.Enter(&e.deps, r.batch.LastExit())
 		e.deadlocks.NoteScopedPush()
 	}
 	e.watchdog.NotePush()
 	e.noteReplayLocked(r.plan)
 
-	e.graph.JoinBatch(r.batch, r.overwrite, r.stage)
+	e.deps.JoinBatch(r.batch, r.overwrite, r.stage)
 	var few [4]*pool
 	pools := append(few[:0], r.pools...)
 	for _, p := range pools {
 		p.pushed.Publish()
 	}
-	// Once the lock is gone, the replay may end and be started again, but not before its last task has been sent.
+	// The replay cannot end, and so cannot be started again, while a task is unsent. So this list stays valid in the loop.
 	unsent := r.unsent
-	e.graph.Unlock()
+	e.deps.Unlock()
 	for _, p := range pools {
 		p.notify()
 	}
@@ -144,7 +145,7 @@ func (r *replay) startAndUnlock(by *origin) {
 // stage takes a task that is ready at the start.
 func (r *replay) stage(index int32) {
 	t := &r.tasks[index]
-	if !t.isPlain() {
+	if !t.goesToRing() {
 		r.unsent = append(r.unsent, t)
 		return
 	}

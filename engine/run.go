@@ -27,21 +27,15 @@ func (x *runner) inPoolOf(t *task) bool { return x.worker != nil && x.worker.poo
 
 // execute takes a task whose turn has come as far as it goes on this goroutine.
 func (x *runner) execute(t *task) (next *task) {
-	if t.has(taskScheduled | taskLabelled | taskObserved) {
-		return x.executeInstrumented(t)
+	if !t.has(taskScheduled | taskLabelled | taskObserved) {
+		return x.perform(t)
 	}
-	return x.perform(t)
+	defer x.engine.schedule.Returned()
+	return x.executeObserved(t)
 }
 
-func (x *runner) executeInstrumented(t *task) (next *task) {
-	if t.has(taskScheduled) {
-		defer x.engine.schedule.Returned()
-	}
-	return x.executeUnscheduled(t)
-}
-
-// executeUnscheduled is execute, but tells the schedule nothing.
-func (x *runner) executeUnscheduled(t *task) (next *task) {
+// executeObserved tells observers and the profiler that t begins, and performs it.
+func (x *runner) executeObserved(t *task) (next *task) {
 	if t.has(taskObserved) {
 		t.extra().event.begin(x.worker)
 	}
@@ -52,6 +46,7 @@ func (x *runner) executeUnscheduled(t *task) (next *task) {
 	return x.perform(t)
 }
 
+// perform judges t, and then runs it or ends it unrun.
 func (x *runner) perform(t *task) (next *task) {
 	e, w, k := x.engine, x.worker, t.op.kind
 	if k == kindDo {
@@ -67,10 +62,10 @@ func (x *runner) perform(t *task) (next *task) {
 	case k.isCleanup():
 		return x.call(t.context(), t, o)
 	case w == nil: // only a closed engine's queues are emptied by others than its workers
-		return x.refuse(t, ErrClosed)
+		return x.endUnrun(t, ErrClosed)
 	case w.needsInit:
-		if err := w.init(func(err error) { x.handOn(x.refuse(t, err)) }); err != nil {
-			return x.refuse(t, err)
+		if err := w.init(func(err error) { x.handOn(x.endUnrun(t, err)) }); err != nil {
+			return x.endUnrun(t, err)
 		}
 	}
 
@@ -86,8 +81,8 @@ func (x *runner) perform(t *task) (next *task) {
 	return x.call(ctx, t, o)
 }
 
-// refuse ends a task unrun.
-func (x *runner) refuse(t *task, cause error) (next *task) {
+// endUnrun ends a task unrun.
+func (x *runner) endUnrun(t *task, cause error) (next *task) {
 	return x.end(t, x.engine.conclude(t, obstacle{cause: cause}, nil))
 }
 

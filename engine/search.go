@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// fairTurns is how many ops a worker runs from its own chain and queue before it lets other work in.
-	fairTurns = 32
+	// fairPeriod is how many ops a worker runs from its own chain and queue before it lets other work in.
+	fairPeriod = 32
 	// takeAtOnce spreads the cost of a contended queue over many ops, and still leaves them to be stolen.
 	takeAtOnce = 32
 
@@ -30,13 +30,13 @@ const (
 // there is one, and returns nil when the pool has stopped or the worker is a stand-in too many.
 func (w *worker) choose(next *task) *task {
 	p := w.pool
-	w.turns++
-	if next != nil && next.op.rank() < p.ranked.Top() {
+	w.picks++
+	if next != nil && next.op.effectivePriority() < p.byPriority.Top() {
 		w.postpone(next)
 		next = nil
 	}
-	if w.turns%fairTurns == 0 {
-		if other := w.fairTurn(next); other != nil {
+	if w.picks%fairPeriod == 0 {
+		if other := w.pickFairly(next); other != nil {
 			if next != nil {
 				w.postpone(next)
 			}
@@ -61,19 +61,19 @@ func (w *worker) postpone(t *task) {
 	w.pool.notify()
 }
 
-// fairTurn returns a task that has waited and ranks with next, from each queue in rotation.
-func (w *worker) fairTurn(next *task) *task {
+// pickFairly returns a task that has waited and has the priority of next, from each queue in rotation.
+func (w *worker) pickFairly(next *task) *task {
 	p := w.pool
-	if next != nil && next.op.rank() > 0 {
-		return p.ranked.Pop(next.op.rank())
+	if next != nil && next.op.effectivePriority() > 0 {
+		return p.byPriority.Pop(next.op.effectivePriority())
 	}
-	if p.ranked.Top() > 0 {
+	if p.byPriority.Top() > 0 {
 		return nil
 	}
 	const sources = 4
 	for i := range uint32(sources) {
 		var t *task
-		switch (w.turns/fairTurns + i) % sources {
+		switch (w.picks/fairPeriod + i) % sources {
 		case 0:
 			t = w.slot.local.Pop()
 		case 1:
@@ -100,7 +100,7 @@ func (w *worker) nextVictim() *workerSlot {
 // poll looks at every queue once, in the order of priority and then of nearness.
 func (w *worker) poll() *task {
 	p := w.pool
-	if t := p.ranked.Pop(1); t != nil {
+	if t := p.byPriority.Pop(1); t != nil {
 		return t
 	}
 	if t := w.slot.local.Pop(); t != nil {
@@ -117,14 +117,14 @@ func (w *worker) poll() *task {
 			return t
 		}
 	}
-	return p.ranked.Pop(runq.Lowest)
+	return p.byPriority.Pop(runq.Lowest)
 }
 
 // takePushed is take for the queue that pushers fill.
 //
-// A worker that is quicker than the pusher would come back for each task as it is pushed, and each visit takes cache lines
-// from the pusher, which is the limit. So one that has just found few stays away for a round, unless somebody is waiting
-// for a result, or its own op has pushed.
+// A worker that is quicker than the pusher would come back for each task as it is pushed, and each visit takes cache
+// lines from the pusher, which limits the throughput. So one that has just found few stays away for a round, unless
+// somebody is waiting for a result, or its own op has pushed.
 func (w *worker) takePushed() *task {
 	e, p := w.engine, w.pool
 	nobodyWaits := e.multicore && e.waiting.Load() == 0
@@ -210,15 +210,15 @@ func (w *worker) spin() *task {
 				}
 			}
 		}
-		if t := w.poll(); t != nil || w.pool.idle.Stopped() || w.hasErrand() {
+		if t := w.poll(); t != nil || w.pool.idle.Stopped() || w.mustLeaveOrTrim() {
 			return t
 		}
 	}
 	return nil
 }
 
-// hasErrand tells whether the worker has something to do other than a task. Whoever gives it one then wakes it.
-func (w *worker) hasErrand() bool {
+// mustLeaveOrTrim tells whether the worker has something to do other than a task. Whoever makes that so then wakes it.
+func (w *worker) mustLeaveOrTrim() bool {
 	if w.isStandIn {
 		return w.slot.surplus.Load()
 	}
@@ -237,9 +237,9 @@ func (w *worker) sleep() bool {
 	if !p.idle.BeginSleep(w.wakeUp) {
 		return false
 	}
-	if (p.hasWork() || w.hasErrand()) && p.idle.CancelSleep(w.wakeUp) {
+	if (p.hasWork() || w.mustLeaveOrTrim()) && p.idle.CancelSleep(w.wakeUp) {
 		return true
 	}
-	w.asleep(func() { <-w.wakeUp })
+	w.holdNothingDuring(func() { <-w.wakeUp })
 	return true
 }

@@ -143,7 +143,7 @@ func (w *worker) restAsSpare() (recalled bool) {
 
 	timer := time.NewTimer(spareTime)
 	defer timer.Stop()
-	w.asleep(func() {
+	w.holdNothingDuring(func() {
 		select {
 		case <-w.wakeUp:
 			recalled = true

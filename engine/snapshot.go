@@ -11,18 +11,18 @@ func (e *Engine) snapshot() *snapshot.Snapshot {
 	for _, p := range e.pools {
 		c.poolNames = append(c.poolNames, describePool(p.name))
 	}
-	e.graph.Lock()
-	for n := range e.graph.PendingNodes() {
+	e.deps.Lock()
+	for n := range e.deps.PendingNodes() {
 		c.copyLocked(taskOf(n))
 	}
-	for b := range e.graph.PendingBatches() {
+	for b := range e.deps.PendingBatches() {
 		for i, n := range b.Nodes() {
 			if b.IsPending(int32(i)) {
 				c.copyLocked(taskOf(n))
 			}
 		}
 	}
-	e.graph.Unlock()
+	e.deps.Unlock()
 	return snapshot.New(c.ops)
 }
 
@@ -36,7 +36,7 @@ func (e *Engine) queuedTasks() map[*task]bool {
 	}
 	add(e.schedule.Held())
 	for _, p := range e.allPools() {
-		add(p.ranked.Snapshot())
+		add(p.byPriority.Snapshot())
 		for q := range p.rings {
 			add(q.Snapshot())
 		}
@@ -71,7 +71,7 @@ func (c *copier) copyLocked(t *task) {
 		}
 	}
 	if r := t.replay; r != nil {
-		for _, index := range r.plan.order.Successors(t.index) {
+		for _, index := range r.order.Successors(t.index) {
 			copied.Successors = append(copied.Successors, r.batch.Seq(index))
 		}
 	}

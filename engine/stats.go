@@ -21,22 +21,22 @@ type Stats struct {
 func (e *Engine) Stats() Stats {
 	s := Stats{Queued: make(map[string]int, len(e.pools))}
 	for _, p := range e.allPools() {
-		n := p.ranked.Len()
+		n := p.byPriority.Len()
 		for q := range p.rings {
 			n += q.Len()
 		}
 		s.Queued[p.name] += n
 	}
 
-	e.graph.Lock()
-	defer e.graph.Unlock()
+	e.deps.Lock()
+	defer e.deps.Unlock()
 	var ended [outcomes]uint64
 	for _, t := range e.tallies {
 		for o := range ended {
 			ended[o] += t.count(Outcome(o))
 		}
 	}
-	s.Pushed = e.graph.Pushed()
+	s.Pushed = e.deps.Pushed()
 	s.Run = ended[Succeeded] + ended[Failed]
 	s.Failed = ended[Failed] + ended[Refused]
 	s.Skipped = ended[Skipped]

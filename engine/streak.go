@@ -90,11 +90,11 @@ func (w *worker) runSimpleTasks(t *task) (next *task, obstructed bool, err error
 		} else {
 			h.releasePushed(t)
 		}
-		if h.hasLooseEnds() || e.limits.room.Armed() {
+		if h.needsFinish() || e.limits.room.Armed() {
 			h.finish()
 		}
 
-		if p.ranked.Top() > 0 || (w.turns+1)%fairTurns == 0 {
+		if p.byPriority.Top() > 0 || (w.picks+1)%fairPeriod == 0 {
 			return h.next, false, nil
 		}
 		t = h.next
@@ -104,6 +104,6 @@ func (w *worker) runSimpleTasks(t *task) (next *task, obstructed bool, err error
 		if t == nil || !t.has(taskSimple) {
 			return t, false, nil
 		}
-		w.turns++
+		w.picks++
 	}
 }

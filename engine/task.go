@@ -25,7 +25,7 @@ type task struct {
 	dep.Node
 	op     *op
 	replay *replay // nil for a pushed task
-	index  int32   // among the ops of its replay, or else its slot in the graph
+	index  int32   // where package dep has its node: among the ops of its batch, or else among the node slots
 	flags  taskFlags
 }
 
@@ -35,15 +35,17 @@ const (
 	taskSimple    taskFlags = 1 << iota // see streak.go
 	taskScheduled                       // it reaches its pool through the schedule
 	taskLabelled
+	taskIsExit // of its replay
+
+	// The rest are for pushed tasks only.
 	taskObserved
 	taskCharged
-	taskScoped // these two are for pushed tasks only
+	taskScoped
 	taskHasExtra
-	taskIsExit // of its replay
 )
 
-// pushedTask is all the memory of a plain push. It fills four cache lines, and a worker touches only the first two for a
-// plain op that succeeds.
+// pushedTask is all the memory of one Push. It fills four cache lines, and a worker touches only the first two for a
+// simple op that succeeds.
 type pushedTask struct {
 	task
 	ctx     context.Context

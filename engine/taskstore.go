@@ -17,7 +17,7 @@ const (
 	prefetchAhead = 3
 )
 
-// taskStore hands out the memory of plain pushes. It grows to the largest number of them that are pending at once, until
+// taskStore hands out the memory of pushed tasks. It grows to the largest number of them that are pending at once, until
 // it is trimmed. Its methods need the push lock.
 type taskStore struct {
 	inHand freelist.Local[pushedTask]
@@ -30,7 +30,7 @@ type taskStore struct {
 
 // takeTaskLocked returns a free task.
 func (e *Engine) takeTaskLocked() *pushedTask {
-	s, g := &e.tasks, &e.graph
+	s, g := &e.tasks, &e.deps
 	for {
 		t := s.inHand.Take()
 		switch {
@@ -41,7 +41,7 @@ func (e *Engine) takeTaskLocked() *pushedTask {
 			return t
 		case t == nil && !s.inHand.Refill(&s.returned):
 			s.grow(g)
-			if g.Slots() > keptTasks {
+			if g.NodeSlots() > keptTasks {
 				e.armReclaimerLocked()
 			}
 		}
@@ -64,12 +64,33 @@ func (s *taskStore) grow(g *dep.Graph) {
 
 // trim trims the graph to keep tasks, as far as it can, and drops the free tasks that have lost their slots.
 func (s *taskStore) trim(g *dep.Graph, keep int) {
-	before, hadStragglers := g.Slots(), g.HasStragglers()
+	before, hadStragglers := g.NodeSlots(), g.HasStragglers()
 	g.Trim(keep)
-	if g.Slots() == before && !hadStragglers {
+	if g.NodeSlots() == before && !hadStragglers {
 		return
 	}
 	s.unused = nil
 	s.inHand.Drop(&s.returned)
 	s.returned.Keep(func(t *pushedTask) bool { return g.Registered(&t.Node, t.index) })
+}
+
+// recycle gives a task's memory back to the pushers.
+func (x *runner) recycle(t *pushedTask) {
+	if w := x.worker; w != nil {
+		if !w.isStandIn {
+			x.free.Put(t, &x.engine.tasks.returned)
+			return
+		}
+		x = &w.slot.outside // A stand-in may not last long enough to fill a bundle.
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.free.Put(t, &x.engine.tasks.returned)
+}
+
+// dropFree is for a runner with no worker.
+func (x *runner) dropFree() {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.free.Drop(&x.engine.tasks.returned)
 }

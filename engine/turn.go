@@ -23,7 +23,7 @@ func (o obstacle) err() error {
 	return o.cause
 }
 
-// judge looks at a task whose turn has come, and tells whether its body is to run.
+// judge looks at a task whose turn has come, and tells whether its body is to run. runSimpleTasks mirrors its tests.
 func (e *Engine) judge(t *task) (o obstacle, run bool) {
 	switch {
 	case t.op.has(opWrong):
@@ -33,7 +33,7 @@ func (e *Engine) judge(t *task) (o obstacle, run bool) {
 	case e.aborted.Load():
 		return obstacle{cause: ErrClosed}, false
 	}
-	if e.graph.HasFailures() {
+	if e.deps.HasFailures() {
 		if f := t.op.failedInput(); f != nil {
 			return obstacle{input: f}, t.op.has(opAlways)
 		}
@@ -45,7 +45,7 @@ func (e *Engine) judge(t *task) (o obstacle, run bool) {
 }
 
 func (e *Engine) hasFailedInput(t *task) bool {
-	return e.graph.HasFailures() && t.op.failedInput() != nil
+	return e.deps.HasFailures() && t.op.failedInput() != nil
 }
 
 // failedInput returns the failure that skips the op, or nil. It is for a task that has its turn and has not ended.
@@ -99,5 +99,5 @@ func (e *Engine) conclude(t *task, o obstacle, err error) outcome {
 }
 
 func (e *Engine) newFailure(t *task, cause error) *dep.Failure {
-	return e.graph.NewFailure(t.seq(), &ops.Error{Op: t.op.name, Err: cause, Site: t.op.site().String()})
+	return e.deps.NewFailure(t.seq(), &ops.Error{Op: t.op.name, Err: cause, Site: t.op.site().String()})
 }

@@ -24,8 +24,8 @@ func (e *Engine) Wait(ctx context.Context, v ...vars.Ref) error {
 	w.from = from
 	for _, ref := range v {
 		v := (*dep.Var)(vars.Of(ref))
-		if v != nil && v.Foreign(&e.graph) {
-			v.Disown()
+		if v != nil {
+			v.DisownIfForeign(&e.deps)
 		}
 		w.watches = append(w.watches, watch{v: v, waiter: w})
 	}
@@ -47,7 +47,7 @@ func (e *Engine) beginWait(ctx context.Context, call string) (*frame, error) {
 	}
 	from := e.frameOf(ctx)
 	if from.recorder != nil {
-		return from, from.recorder.Refuse(call)
+		return from, from.recorder.Forbid(call)
 	}
 	return from, nil
 }

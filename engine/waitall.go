@@ -29,9 +29,9 @@ func (e *Engine) WaitAll(ctx context.Context) error {
 
 // drain blocks until nothing is pending. If Close has been called, the engine is closed from that moment on.
 func (e *Engine) drain(ctx context.Context, forClose bool) error {
-	pushed, idle := e.isIdle()
+	pushed, idle := e.finishIfIdle()
 	if !idle && e.spinUntil(pushed) {
-		pushed, idle = e.isIdle()
+		pushed, idle = e.finishIfIdle()
 	}
 	if idle {
 		return nil
@@ -45,7 +45,7 @@ func (e *Engine) drain(ctx context.Context, forClose bool) error {
 		e.checkIdle()
 		err := e.block(ctx, w)
 		e.idle.Remove(&w.Sleeper)
-		if pushed, idle = e.isIdle(); idle {
+		if pushed, idle = e.finishIfIdle(); idle {
 			return nil
 		}
 		if err != nil {
@@ -54,18 +54,18 @@ func (e *Engine) drain(ctx context.Context, forClose bool) error {
 	}
 }
 
-// isIdle tells whether nothing is pending, and then does what was waiting for that.
-func (e *Engine) isIdle() (pushed uint64, idle bool) {
-	e.graph.Lock()
-	defer e.graph.Unlock()
-	pushed = e.graph.Pushed()
+// finishIfIdle tells whether nothing is pending, and then does what was waiting for that.
+func (e *Engine) finishIfIdle() (pushed uint64, idle bool) {
+	e.deps.Lock()
+	defer e.deps.Unlock()
+	pushed = e.deps.Pushed()
 	if e.tallies.ended() != pushed {
 		return pushed, false
 	}
 	if e.phase == draining {
 		e.sealLocked()
 	}
-	if e.graph.Slots() > burstTasks {
+	if e.deps.NodeSlots() > burstTasks {
 		e.settleLocked()
 		e.trimLocked(keptTasks)
 	}

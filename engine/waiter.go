@@ -74,13 +74,13 @@ func (e *Engine) block(ctx context.Context, w *waiter) error {
 	}
 
 	id := goroutine.Current()
-	onWorker := e.runners.worker(id)
+	onWorker := e.opGoroutines.worker(id)
 	b, err := blockWorker(w.from, onWorker)
 	if err != nil {
 		return err
 	}
 	defer b.end()
-	if w.forClose || (onWorker == nil && e.runners.dos.Load() == 0) {
+	if w.forClose || (onWorker == nil && e.opGoroutines.dos.Load() == 0) {
 		return e.sleep(ctx, w)
 	}
 
@@ -112,35 +112,5 @@ func (e *Engine) sleep(ctx context.Context, w *waiter) error {
 		return ErrClosed
 	case <-w.inDetector.Found:
 		return ErrDeadlock
-	}
-}
-
-// suspension is an op's body that the schedule has been told is waiting.
-type suspension struct {
-	from   *frame
-	resume func() <-chan struct{}
-}
-
-// suspend tells the schedule that a caller with frame f waits for ops up to last. The caller must resume afterwards.
-func (e *Engine) suspend(f *frame, last uint64) suspension {
-	if !f.inside {
-		return suspension{}
-	}
-	return suspension{f, e.schedule.Suspend(last)}
-}
-
-// resume returns once the schedule lets the body go on.
-func (e *Engine) resume(s suspension) {
-	if s.resume == nil {
-		return
-	}
-	turn := s.resume()
-	if turn == nil {
-		return
-	}
-	// A task that has been let through may need this caller's worker. Without a stand-in, the two bodies overlap.
-	if b, err := blockWorker(s.from, e.runners.worker(goroutine.Current())); err == nil {
-		<-turn
-		b.end()
 	}
 }

@@ -20,7 +20,7 @@ type watch struct {
 func (e *Engine) attach(w *waiter) (last uint64) {
 	w.left.Store(int32(len(w.watches)))
 	var settled int32
-	e.graph.Lock()
+	e.deps.Lock()
 	for i := range w.watches {
 		if !e.attachLocked(&w.watches[i]) {
 			settled++
@@ -30,7 +30,7 @@ func (e *Engine) attach(w *waiter) (last uint64) {
 		w.goal.Writers = append(w.goal.Writers, writer)
 		last = max(last, writer.Seq)
 	}
-	e.graph.Unlock()
+	e.deps.Unlock()
 	if settled > 0 && w.left.Add(-settled) == 0 {
 		return 0
 	}
@@ -39,14 +39,14 @@ func (e *Engine) attach(w *waiter) (last uint64) {
 
 // attachLocked returns false if there is nothing to wait for, and then fills in the result itself.
 func (e *Engine) attachLocked(wt *watch) bool {
-	if wt.v == nil || !e.graph.Claim(wt.v) {
+	if wt.v == nil || !e.deps.Claim(wt.v) {
 		wt.wrong = e.whyUnusable(wt.v)
 		return false
 	}
 	if wt.v.FreedLocked() {
 		wt.wrong = e.whyUnusable(wt.v)
 	}
-	if n := e.graph.Pending(wt.v.Writer()); n != nil {
+	if n := e.deps.Pending(wt.v.Writer()); n != nil {
 		s := taskOf(n).sync()
 		s.mu.Lock()
 		defer s.mu.Unlock()

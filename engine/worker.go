@@ -12,7 +12,7 @@ import (
 	"github.com/varflow/varflow/internal/guard"
 )
 
-// worker is a goroutine that runs a pool's tasks. Its plain fields are its own, unless marked.
+// worker is a goroutine that runs a pool's tasks. Only it touches its fields, unless they are atomic or marked.
 type worker struct {
 	_ cpu.Pad
 	runner
@@ -23,7 +23,7 @@ type worker struct {
 
 	contexts  contextCache
 	current   *task // the task that it is executing, whenever users' code runs on it
-	turns     uint32
+	picks     uint32
 	victim    int  // the slot to steal from first
 	woke      bool // its last task has woken a waiter
 	inBody    bool // of a task in a streak
@@ -105,8 +105,8 @@ func (w *worker) work() {
 	}()
 	defer w.exit()
 	id := goroutine.Current()
-	e.runners.addWorker(id, w)
-	defer e.runners.removeWorker(id)
+	e.opGoroutines.addWorker(id, w)
+	defer e.opGoroutines.removeWorker(id)
 
 	w.loop()
 	w.forget()
@@ -146,8 +146,8 @@ func (w *worker) forget() {
 	}
 }
 
-// asleep calls block, and keeps no user's memory alive meanwhile.
-func (w *worker) asleep(block func()) {
+// holdNothingDuring calls block, and keeps no user's memory alive meanwhile.
+func (w *worker) holdNothingDuring(block func()) {
 	w.current = nil
 	w.contexts.holdWeakly()
 	block()

@@ -35,7 +35,7 @@ func (s *Session) GroupedAllReduce(ctx context.Context, name string, dsts, srcs 
 //
 // If ctx has ended, the use fails on all ranks. Once this rank has contributed, ctx no longer matters.
 func (s *Session) AllReduceBuffers(ctx context.Context, name string, buffers []tensor.Buffer, op collective.ReduceOp, opts ...Option) error {
-	if err := recording.Refuse(ctx, "Session.AllReduceBuffers"); err != nil {
+	if err := recording.Forbid(ctx, "Session.AllReduceBuffers"); err != nil {
 		return err
 	}
 	v := vars.New(name)

@@ -34,7 +34,7 @@ func (s *Session) setRoot(r *request, root int) bool {
 func BroadcastValue[T any](ctx context.Context, s *Session, name string, value T, root int) (T, error) {
 	type box struct{ Value T } // so that a nil pointer or map can travel
 	var got box
-	if err := recording.Refuse(ctx, "horovod.BroadcastValue"); err != nil {
+	if err := recording.Forbid(ctx, "horovod.BroadcastValue"); err != nil {
 		return got.Value, err
 	}
 	var encoded bytes.Buffer

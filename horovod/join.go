@@ -47,7 +47,7 @@ type progress struct{ updates, calls int64 }
 // A join never times out. If ctx ends first, the rank stays joined, and Join may be called again, before any other call
 // of the session, to get the result of that same join.
 func (s *Session) Join(ctx context.Context) (newest int, err error) {
-	if err := recording.Refuse(ctx, "Session.Join"); err != nil {
+	if err := recording.Forbid(ctx, "Session.Join"); err != nil {
 		return 0, err
 	}
 	for _, o := range s.optimizersToFlush() {

@@ -204,7 +204,7 @@ func (o *Optimizer) flushLocked(ctx context.Context) {
 // Wait waits for the latest update, and returns the reasons why it failed, if it did. Each cause is given once, with
 // the number of gradients that it hit. The failures of earlier updates are left to the engine's WaitAll.
 func (o *Optimizer) Wait(ctx context.Context) error {
-	if err := recording.Refuse(ctx, "Optimizer.Wait"); err != nil {
+	if err := recording.Forbid(ctx, "Optimizer.Wait"); err != nil {
 		return err
 	}
 	refs := []vars.Ref{o.outcome, o.scale}

@@ -59,7 +59,7 @@ const protocol = 2
 // New starts a session. All ranks of g call it. The session does not use g afterwards, but ends if g is closed or
 // aborted.
 func New(ctx context.Context, e *engine.Engine, g *collective.Group, cfg Config) (*Session, error) {
-	if err := recording.Refuse(ctx, "horovod.New"); err != nil {
+	if err := recording.Forbid(ctx, "horovod.New"); err != nil {
 		return nil, err
 	}
 	if e == nil || g == nil {
@@ -153,7 +153,7 @@ func (s *Session) Err() error {
 //
 // If ctx ends first, the calls that are left fail, and the error names them.
 func (s *Session) Close(ctx context.Context) error {
-	if err := recording.Refuse(ctx, "Session.Close"); err != nil {
+	if err := recording.Forbid(ctx, "Session.Close"); err != nil {
 		return err
 	}
 	err := s.leave(ctx)

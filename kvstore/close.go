@@ -16,7 +16,7 @@ import (
 
 // Barrier waits for this worker's calls so far, and then for all other workers to have done the same.
 func (s *Store) Barrier(ctx context.Context) error {
-	if err := recording.Refuse(ctx, "Store.Barrier"); err != nil {
+	if err := recording.Forbid(ctx, "Store.Barrier"); err != nil {
 		return err
 	}
 	if !s.IsWorker() {
@@ -43,7 +43,7 @@ func (c *core) settle(ctx context.Context) error {
 //
 // If ctx ends first, the rank leaves at once, and the keys that it holds are lost to the others.
 func (s *Store) Close(ctx context.Context) error {
-	if err := recording.Refuse(ctx, "Store.Close"); err != nil {
+	if err := recording.Forbid(ctx, "Store.Close"); err != nil {
 		return err
 	}
 	s.mu.Lock()

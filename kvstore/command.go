@@ -16,7 +16,7 @@ import (
 // Command waits for this worker's calls so far, and then runs the entry of Config.Commands with this name on every
 // server. It returns their answers in rank order, and their errors joined. In AllReduce mode the only server is this rank.
 func (s *Store) Command(ctx context.Context, name string, body []byte) ([][]byte, error) {
-	if err := recording.Refuse(ctx, "Store.Command"); err != nil {
+	if err := recording.Forbid(ctx, "Store.Command"); err != nil {
 		return nil, err
 	}
 	return s.command(ctx, kindCommand, name, body)
@@ -57,7 +57,7 @@ func (s *Store) ResumeProfiler(ctx context.Context) error {
 
 // DumpProfiler has each server write its trace, and returns the files' paths on the servers.
 func (s *Store) DumpProfiler(ctx context.Context) (paths []string, err error) {
-	if err := recording.Refuse(ctx, "Store.DumpProfiler"); err != nil {
+	if err := recording.Forbid(ctx, "Store.DumpProfiler"); err != nil {
 		return nil, err
 	}
 	answers, err := s.command(ctx, kindBuiltIn, "dump", []byte("{}"))
@@ -75,7 +75,7 @@ type builtIn struct {
 
 // builtIn sends the command with this name, on behalf of a method.
 func (s *Store) builtIn(ctx context.Context, method, name string, b builtIn) error {
-	if err := recording.Refuse(ctx, method); err != nil {
+	if err := recording.Forbid(ctx, method); err != nil {
 		return err
 	}
 	body, err := json.Marshal(b)

@@ -33,7 +33,7 @@ func StateName(key string, i int) string { return stepper.StateName(key, i) }
 //
 // Every worker calls it, and it blocks. Worker 0 gets the tensors, and the others nil.
 func (s *Store) Snapshot(ctx context.Context) (map[string]*tensor.Tensor, error) {
-	if err := recording.Refuse(ctx, "Store.Snapshot"); err != nil {
+	if err := recording.Forbid(ctx, "Store.Snapshot"); err != nil {
 		return nil, err
 	}
 	s.mu.Lock()
@@ -107,7 +107,7 @@ func (s *Store) save(ctx context.Context, e *entry, keep func(name string, t *te
 //
 // Every worker calls it with the same snapshot, and it blocks.
 func (s *Store) Restore(ctx context.Context, snapshot map[string]*tensor.Tensor) error {
-	if err := recording.Refuse(ctx, "Store.Restore"); err != nil {
+	if err := recording.Forbid(ctx, "Store.Restore"); err != nil {
 		return err
 	}
 	// The rate goes first. No worker gets past an Init before the others, so none can then undo a later SetLearningRate.

@@ -63,7 +63,7 @@ type core struct {
 
 // New returns a store whose ops run on e. With a group, all its ranks call it.
 func New(ctx context.Context, e *engine.Engine, cfg Config) (*Store, error) {
-	if err := recording.Refuse(ctx, "kvstore.New"); err != nil {
+	if err := recording.Forbid(ctx, "kvstore.New"); err != nil {
 		return nil, err
 	}
 	c := &core{engine: e, cfg: cfg, workers: 1, open: vars.New("kvstore"), entries: map[string]*entry{}, links: map[int]*link{}}

@@ -35,7 +35,7 @@ type Op struct {
 	Pool string
 
 	// Bytes is the memory that the op takes for what it writes. It counts against the engine's MaxPendingBytes while
-	// the op is pending, and while a Free of a variable that it wrote is.
+	// the op is pending. A pending Free counts as the largest op that has written its variable.
 	Bytes int64
 
 	// Always makes the op run even if an input failed or its context is done, like a deferred call. See [InputErr].

@@ -14,7 +14,7 @@ import (
 // Reconnect implements Split for a transport that has none. It opens the new group from nothing, as the first was
 // opened, with the start-up bytes going through parent. It keeps job's settings, and fills in Rank, Size and Swap.
 func Reconnect(ctx context.Context, parent Backend, ranks []int, job Job, open Factory) (Backend, error) {
-	if err := recording.Refuse(ctx, "backend.Reconnect"); err != nil {
+	if err := recording.Forbid(ctx, "backend.Reconnect"); err != nil {
 		return nil, err
 	}
 	if len(ranks) == 0 {
@@ -85,7 +85,7 @@ func swapAmong(b Backend, ranks []int) func(context.Context, []byte) ([][]byte, 
 		return b.Exchange(ctx, sends, recvs)
 	}
 	return func(ctx context.Context, mine []byte) ([][]byte, error) {
-		if err := recording.Refuse(ctx, "Job.Swap"); err != nil {
+		if err := recording.Forbid(ctx, "Job.Swap"); err != nil {
 			return nil, err
 		}
 		all := slices.Collect(slices.Chunk(make([]byte, 8*len(ranks)), 8))

@@ -20,7 +20,7 @@ var (
 
 // Open is a backend.Factory, for code that takes one. Its ranks must be goroutines of this process.
 func Open(ctx context.Context, job backend.Job) (backend.Backend, error) {
-	if err := recording.Refuse(ctx, "local.Open"); err != nil {
+	if err := recording.Forbid(ctx, "local.Open"); err != nil {
 		return nil, err
 	}
 	var name string

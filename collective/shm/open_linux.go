@@ -26,7 +26,7 @@ type card struct {
 
 // Open is the back end's factory. It fails on all ranks or on none, so that they can fall back on another together.
 func Open(ctx context.Context, job backend.Job) (backend.Backend, error) {
-	if err := recording.Refuse(ctx, "shm.Open"); err != nil {
+	if err := recording.Forbid(ctx, "shm.Open"); err != nil {
 		return nil, err
 	}
 	return open(ctx, job, false)

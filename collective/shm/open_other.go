@@ -13,7 +13,7 @@ import (
 
 // Open is the back end's factory. It fails on this system.
 func Open(ctx context.Context, _ backend.Job) (backend.Backend, error) {
-	if err := recording.Refuse(ctx, "shm.Open"); err != nil {
+	if err := recording.Forbid(ctx, "shm.Open"); err != nil {
 		return nil, err
 	}
 	return nil, probe()

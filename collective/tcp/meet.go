@@ -24,7 +24,7 @@ const rosterDelay = 50 * time.Millisecond
 // Meet has rank 0 listen at address, a host and a port, and the others connect to it. They may start in any order.
 // It returns when all have come. If ctx ends first, the error lists the absent ranks. It ignores job.Swap.
 func Meet(ctx context.Context, address string, job backend.Job) (*Meeting, error) {
-	if err := recording.Refuse(ctx, "tcp.Meet"); err != nil {
+	if err := recording.Forbid(ctx, "tcp.Meet"); err != nil {
 		return nil, err
 	}
 	host, port, err := net.SplitHostPort(address)
@@ -116,7 +116,7 @@ func (m *Meeting) Host() string { return m.host }
 
 // Swap is a Job.Swap.
 func (m *Meeting) Swap(ctx context.Context, mine []byte) (all [][]byte, err error) {
-	if err := recording.Refuse(ctx, "Meeting.Swap"); err != nil {
+	if err := recording.Forbid(ctx, "Meeting.Swap"); err != nil {
 		return nil, err
 	}
 	if len(mine) > backend.MaxSwapBytes {

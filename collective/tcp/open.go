@@ -24,7 +24,7 @@ const (
 
 // Open is the back end's factory. Each rank listens at job.Host on a free port, and connects to the ranks below it.
 func Open(ctx context.Context, job backend.Job) (backend.Backend, error) {
-	if err := recording.Refuse(ctx, "tcp.Open"); err != nil {
+	if err := recording.Forbid(ctx, "tcp.Open"); err != nil {
 		return nil, err
 	}
 	job.PeerTimeout = cmp.Or(job.PeerTimeout, backend.DefaultPeerTimeout)

@@ -18,7 +18,7 @@ import (
 type Batch struct {
 	plan  *Plan
 	nodes []*Node
-	exits []slot
+	exits []nodeSlot
 
 	// Set for each run, under the graph's lock.
 	firstSeq uint64
@@ -34,9 +34,9 @@ type Batch struct {
 
 // NewBatch returns a batch whose i-th op has the i-th of nodes, which are new.
 func NewBatch(p *Plan, nodes []*Node) *Batch {
-	b := &Batch{plan: p, nodes: nodes, exits: make([]slot, len(p.exits)), outside: make([]int32, len(p.entries))}
+	b := &Batch{plan: p, nodes: nodes, exits: make([]nodeSlot, len(p.exits)), outside: make([]int32, len(p.entries))}
 	for op, n := range nodes {
-		n.waits = p.steps[op].predecessors
+		n.predecessorsLeft = p.steps[op].predecessors
 	}
 	for exit, op := range p.exits {
 		b.exits[exit].node = nodes[op]
@@ -58,8 +58,9 @@ func (b *Batch) LastExit() Handle {
 	return b.handle(b.plan.exits[len(b.exits)-1])
 }
 
-func (b *Batch) handle(exit int32) Handle {
-	return Handle{Seq: b.Seq(exit), slot: b.plan.steps[exit].exit, batch: b.number}
+// handle is for an op that is an exit.
+func (b *Batch) handle(op int32) Handle {
+	return Handle{Seq: b.Seq(op), slot: b.plan.steps[op].exit, batch: b.number}
 }
 
 // StartBatch gives the ops of b, whose last run is over, the next places in push order.
@@ -107,7 +108,7 @@ func (g *Graph) JoinBatch(b *Batch, overwrites func(op int32, v *Var), ready fun
 		g.collect(e.accesses, b.Seq(e.op))
 		b.outside[i] = int32(len(g.predecessors) - before)
 		if b.outside[i] > 0 {
-			b.nodes[e.op].waits = p.steps[e.op].predecessors + b.outside[i]
+			b.nodes[e.op].predecessorsLeft = p.steps[e.op].predecessors + b.outside[i]
 		}
 	}
 
@@ -137,7 +138,7 @@ func (g *Graph) leaveExits(b *Batch, used *planVar) {
 		if used.dataWriter != used.writer {
 			v.NoteClearLocked(b.Seq(used.writer))
 			if used.dataWriter != none {
-				v.lastCounted = b.Seq(used.dataWriter)
+				v.lastDataWrite = b.Seq(used.dataWriter)
 			}
 		}
 		v.writer, v.readers = b.handle(used.writer), v.readers[:0]
@@ -148,17 +149,17 @@ func (g *Graph) leaveExits(b *Batch, used *planVar) {
 }
 
 // EndOp notes that an op has ended, and returns the ops of the plan that follow it. The caller must count each of them
-// down, or call EndSink if there is none. If the op is an exit, the caller must also end its node, and do that first.
+// down, or call EndSink if there is none. If the op is an exit, the caller must end its node before either.
 func (b *Batch) EndOp(op int32, n *Node) (successors []int32) {
 	s := &b.plan.steps[op]
-	n.waits = s.predecessors
+	n.predecessorsLeft = s.predecessors
 	if s.exit == none {
 		if invariant.Enabled {
 			invariant.Check(n.state == b.run-1, "an op ends once in each run")
 		}
 		cpu.StoreRelease(&n.state, b.run)
 	}
-	return b.plan.successors[s.firstSuccessor:s.endOfSuccessors]
+	return b.plan.Successors(op)
 }
 
 // EndSink notes that a sink has ended, and tells whether the run is over. The graph has then forgotten the batch.

@@ -1,6 +1,6 @@
 // Package dep turns the accesses that ops declare into a graph of which op waits for which.
 //
-// Only pushers take the graph's lock. Under it, each [Var] remembers its last writer and the readers since, and a new
+// Pushers take the graph's lock. Under it, each [Var] remembers its last writer and the readers since, and a new
 // [Node] is entered as a successor of those that have not ended. Whoever ends a node takes no lock: one
 // compare-and-swap closes its list of successors, and it then counts each of them down.
 //

@@ -14,13 +14,13 @@ import (
 type Graph struct {
 	sync.Mutex
 	pushed       uint64
-	slots        []slot
+	slots        []nodeSlot
 	batches      []*atomic.Pointer[Batch] // the replays that are under way, and empty places
 	nextBatch    int                      // where the search for an empty place begins
-	predecessors []*slot                  // scratch for joining
+	predecessors []*nodeSlot              // scratch for joining
 	muchRead     []weak.Pointer[Var]
 	// stragglers are the slots that Trim has taken while their ops were pending. All their numbers are below stragglersBelow.
-	stragglers      map[uint64]*slot
+	stragglers      map[uint64]*nodeSlot
 	stragglersBelow uint64
 	retired         bool
 	// KeepReaders is how many readers of a variable are remembered even after they have ended, for Predecessors.
@@ -133,6 +133,6 @@ func (g *Graph) Join(self Handle, list []Access) (ready bool) {
 		return true
 	}
 	n := g.slots[self.slot].node
-	n.waits = int32(len(g.predecessors))
+	n.predecessorsLeft = int32(len(g.predecessors))
 	return g.linkAll(n, g.predecessors)
 }

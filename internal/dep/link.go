@@ -31,9 +31,9 @@ func (g *Graph) collect(accesses []Access, seq uint64) {
 	}
 }
 
-// linkAll makes n a successor of predecessors, which n.waits counts already. It tells whether that leaves n ready,
+// linkAll makes n a successor of predecessors, which n.predecessorsLeft counts already. It tells whether that leaves n ready,
 // because they have all ended meanwhile.
-func (g *Graph) linkAll(n *Node, predecessors []*slot) (ready bool) {
+func (g *Graph) linkAll(n *Node, predecessors []*nodeSlot) (ready bool) {
 	var ended int32
 	for _, p := range predecessors {
 		s := atomic.LoadUint32(&p.node.state)
@@ -54,11 +54,11 @@ func (g *Graph) linkAll(n *Node, predecessors []*slot) (ready bool) {
 			ended++
 		}
 	}
-	return ended > 0 && atomic.AddInt32(&n.waits, -ended) == 0
+	return ended > 0 && atomic.AddInt32(&n.predecessorsLeft, -ended) == 0
 }
 
 // placeInChunk returns the place for the i-th successor that does not fit in p's node itself.
-func (g *Graph) placeInChunk(p *slot, i int) **Node {
+func (g *Graph) placeInChunk(p *nodeSlot, i int) **Node {
 	if i%chunkSuccessors == 0 {
 		c, ok := g.chunks.Get().(*chunk)
 		if !ok {

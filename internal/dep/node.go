@@ -14,15 +14,16 @@ import (
 //   - The pusher fills a successor's place before it raises the count in state. The finisher reads only the places that
 //     were counted when it cleared state. So a pusher that loses the race has filled a place that nobody reads, and learns
 //     from its failed compare-and-swap that the node has ended.
-//   - waits is set to the number of predecessors before the first of them learns of the node. Each counts it down, and
-//     the pusher does so for those that turn out to have ended. Whoever comes last owns the ready node.
+//   - predecessorsLeft is set to the number of predecessors before the first of them learns of the node. Each counts it
+//     down, and the pusher does so for those that turn out to have ended. Whoever comes last owns the ready node.
 //
-// state and waits are accessed atomically, except by whoever has the node to itself.
+// Both are accessed atomically, except by whoever has the node to itself. No pusher ever links to an inner op of a
+// [Batch], which keeps a run's number in state instead.
 type Node struct {
-	state uint32
-	waits int32
-	first [inlineSuccessors]*Node
-	more  *chunk
+	state            uint32
+	predecessorsLeft int32
+	first            [inlineSuccessors]*Node
+	more             *chunk
 }
 
 // The fields of Node.state.
@@ -72,9 +73,9 @@ func (n *Node) End() (successors int) { return int(atomic.SwapUint32(&n.state, 0
 // Arrive notes that one predecessor has ended, and tells whether it was the last. The last has nobody to tell, so it
 // need not count, and a chain costs no atomic write.
 func (n *Node) Arrive() bool {
-	waits := atomic.LoadInt32(&n.waits)
+	waits := atomic.LoadInt32(&n.predecessorsLeft)
 	invariant.Check(waits > 0, "each predecessor arrives once")
-	return waits == 1 || atomic.AddInt32(&n.waits, -1) == 0
+	return waits == 1 || atomic.AddInt32(&n.predecessorsLeft, -1) == 0
 }
 
 // ReleaseSuccessors counts down the successors of a node that has ended, in push order, and calls ready for each that

@@ -54,12 +54,10 @@ func (p *Plan) Position(op int32) int32 { return p.positions[op] }
 // IsExit tells whether ops from outside may follow op.
 func (p *Plan) IsExit(op int32) bool { return p.steps[op].exit != none }
 
-// DisownForeign calls [Var.Disown] for the plan's variables that belong to a graph other than g.
+// DisownForeign calls [Var.DisownIfForeign] for the plan's variables.
 func (p *Plan) DisownForeign(g *Graph) {
 	for i := range p.variables {
-		if v := p.variables[i].v; v.Foreign(g) {
-			v.Disown()
-		}
+		p.variables[i].v.DisownIfForeign(g)
 	}
 }
 

@@ -25,16 +25,16 @@ func (v *Var) LastWrite() Stamp {
 }
 
 func (v *Var) lastWriteLocked() uint64 {
-	if v.writer.Seq == v.uncounted {
-		return v.lastCounted
+	if v.writer.Seq == v.ignoredWriter {
+		return v.lastDataWrite
 	}
 	return v.writer.Seq
 }
 
 // NoteClearLocked says that the node with this number, which is about to join v, is a Clear.
 func (v *Var) NoteClearLocked(seq uint64) {
-	v.lastCounted = v.lastWriteLocked()
-	v.uncounted = seq
+	v.lastDataWrite = v.lastWriteLocked()
+	v.ignoredWriter = seq
 }
 
 // Unspend keeps the writes that follow from healing v, and tells whether v was spent.
@@ -52,9 +52,9 @@ func (v *Var) Spend(used Stamp) {
 	if g := v.lockOwner(); g != nil {
 		defer g.Unlock()
 		v.spent = true
-		v.uncounted, v.lastCounted = v.writer.Seq, 0
+		v.ignoredWriter, v.lastDataWrite = v.writer.Seq, 0
 		if used.graph == g.id {
-			v.lastCounted = used.seq
+			v.lastDataWrite = used.seq
 		}
 	}
 }

@@ -25,7 +25,7 @@ func (g *Graph) Trim(keep int) {
 func (g *Graph) HasStragglers() bool { return len(g.stragglers) > 0 }
 
 // straggler returns the slot of h if that is one.
-func (g *Graph) straggler(h Handle) *slot {
+func (g *Graph) straggler(h Handle) *nodeSlot {
 	if h.Seq >= g.stragglersBelow {
 		return nil
 	}
@@ -33,12 +33,12 @@ func (g *Graph) straggler(h Handle) *slot {
 }
 
 func (g *Graph) trimSlots(keep int) {
-	maps.DeleteFunc(g.stragglers, func(_ uint64, s *slot) bool { return !s.node.pending() })
+	maps.DeleteFunc(g.stragglers, func(_ uint64, s *nodeSlot) bool { return !s.node.pending() })
 	if len(g.stragglers) == 0 {
-		g.stragglers, g.stragglersBelow = map[uint64]*slot{}, 0
+		g.stragglers, g.stragglersBelow = map[uint64]*nodeSlot{}, 0
 	}
 
-	var pending []slot
+	var pending []nodeSlot
 	afterLastPending := keep
 	for i := len(g.slots) - 1; i >= keep; i-- {
 		if !g.slots[i].node.pending() {

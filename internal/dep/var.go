@@ -32,10 +32,10 @@ type Var struct {
 
 	// The rest belongs to pushers, but is so seldom written that it can share the workers' line. The pushers' is full.
 
-	// If the last writer has the number uncounted, LastWrite gives lastCounted instead.
-	uncounted, lastCounted uint64
-	charge                 *budget.Charge // the largest of its writers'
-	_                      [8]byte
+	// If the last writer has the number ignoredWriter, LastWrite gives lastDataWrite instead.
+	ignoredWriter, lastDataWrite uint64
+	charge                       *budget.Charge // the largest of its writers'
+	_                            [8]byte
 }
 
 // NewVar returns a variable with a name.
@@ -107,15 +107,15 @@ func (v *Var) Freed() bool {
 // Free makes the variable unusable for later pushes. It needs the owner's lock.
 func (v *Var) Free() { v.freed = true }
 
-// Foreign tells whether the variable belongs to a graph other than g. It needs no lock.
-func (v *Var) Foreign(g *Graph) bool {
-	owner := v.owner.Load()
-	return owner != g && owner != nil
+// DisownIfForeign lets g claim a variable of another graph, if that is retired and has no use of it left. The caller must
+// hold no graph's lock.
+func (v *Var) DisownIfForeign(g *Graph) {
+	if owner := v.owner.Load(); owner != g && owner != nil {
+		v.disown()
+	}
 }
 
-// Disown takes the variable from its graph, if that is retired and has no use of it left, so that another can claim
-// it. The caller must hold no graph's lock.
-func (v *Var) Disown() {
+func (v *Var) disown() {
 	g := v.lockOwner()
 	if g == nil {
 		return
@@ -123,7 +123,7 @@ func (v *Var) Disown() {
 	defer g.Unlock()
 	if g.retired && !g.inUse(v) {
 		v.writer, v.readers = Handle{}, nil
-		v.uncounted, v.lastCounted, v.charge = 0, 0, nil
+		v.ignoredWriter, v.lastDataWrite, v.charge = 0, 0, nil
 		v.owner.Store(nil)
 	}
 }

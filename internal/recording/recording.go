@@ -6,9 +6,9 @@ import "context"
 type Recorder interface {
 	// Keep adds push to the recording, for each replay to call. It returns false if Record has returned meanwhile.
 	Keep(ctx context.Context, push func(ctx context.Context)) bool
-	// Refuse fails the recording because of a call that cannot be replayed, and returns the error for that call.
+	// Forbid fails the recording because of a call that cannot be replayed, and returns the error for that call.
 	// It returns nil if Record has returned meanwhile.
-	Refuse(call string) error
+	Forbid(call string) error
 }
 
 // Key is the context key of a [Recorder].
@@ -23,11 +23,11 @@ func Of(ctx context.Context) Recorder {
 	return r
 }
 
-// Refuse is the first step of a call that blocks, such as "Session.Join". If ctx is recording, it fails Record and
+// Forbid is the first step of a call that blocks, such as "Session.Join". If ctx is recording, it fails Record and
 // returns an error, and the call must return that without having done anything.
-func Refuse(ctx context.Context, call string) error {
+func Forbid(ctx context.Context, call string) error {
 	if r := Of(ctx); r != nil {
-		return r.Refuse(call)
+		return r.Forbid(call)
 	}
 	return nil
 }

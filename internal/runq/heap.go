@@ -53,14 +53,14 @@ func (h *Heap[T]) Push(x *T, priority int64) {
 	h.publish()
 }
 
-// Ranked is an item with its priority.
-type Ranked[T any] struct {
+// Prioritized is an item with its priority.
+type Prioritized[T any] struct {
 	Item     *T
 	Priority int64
 }
 
 // PushAll adds items in one step.
-func (h *Heap[T]) PushAll(items []Ranked[T]) {
+func (h *Heap[T]) PushAll(items []Prioritized[T]) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, x := range items {

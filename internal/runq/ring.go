@@ -9,7 +9,7 @@ import (
 )
 
 // Ring is a first-in-first-out queue for one producer and any number of consumers. It grows as needed and takes no
-// lock. The zero value is empty. Slots are cleared only by Trim, so it suits items that are pooled anyway.
+// lock. The zero value is empty. NodeSlots are cleared only by Trim, so it suits items that are pooled anyway.
 //
 // A consumer reads slots and then claims them by advancing head. If the producer has reused a slot in between, head
 // has moved, so the claim fails and what was read is dropped. A grown buffer is published before the tail that needs

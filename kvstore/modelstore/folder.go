@@ -49,7 +49,7 @@ type Folder struct {
 // NewFolder returns the Folder for dir, which the first save makes if need be. With a Group, all ranks call it, and it
 // waits for them. The Folder does not use that group afterwards, but ends if it is closed or aborted.
 func NewFolder(ctx context.Context, e *engine.Engine, dir string, cfg FolderConfig) (*Folder, error) {
-	if err := recording.Refuse(ctx, "modelstore.NewFolder"); err != nil {
+	if err := recording.Forbid(ctx, "modelstore.NewFolder"); err != nil {
 		return nil, err
 	}
 	var invalid error
@@ -85,7 +85,7 @@ func newRanks(ctx context.Context, cfg FolderConfig) (ranks, error) {
 // Wait waits for the calls so far, and returns the error of the latest save, so nil means that it is on the disk. The
 // errors of other calls are left to their results, and to the engine's WaitAll.
 func (f *Folder) Wait(ctx context.Context) error {
-	if err := recording.Refuse(ctx, "Folder.Wait"); err != nil {
+	if err := recording.Forbid(ctx, "Folder.Wait"); err != nil {
 		return err
 	}
 	latest := f.latestSave.Load()
@@ -103,7 +103,7 @@ func (f *Folder) Wait(ctx context.Context) error {
 // config stays open. If ctx ends first, the pending saves go on, and it closes after them. A program that closes its engine
 // and then its group need not call it.
 func (f *Folder) Close(ctx context.Context) error {
-	if err := recording.Refuse(ctx, "Folder.Close"); err != nil {
+	if err := recording.Forbid(ctx, "Folder.Close"); err != nil {
 		return err
 	}
 	f.pushMu.Lock()

@@ -13,7 +13,7 @@ import (
 
 // Iterations lists the iterations kept after the calls so far, in order.
 func (s *Store) Iterations(ctx context.Context) (kept []int, err error) {
-	if err := recording.Refuse(ctx, "Store.Iterations"); err != nil {
+	if err := recording.Forbid(ctx, "Store.Iterations"); err != nil {
 		return nil, err
 	}
 	err = s.engine.Do(ctx, func(context.Context) error {
@@ -38,7 +38,7 @@ func (s *Store) iterationsLocked() (kept []int) {
 // Read waits for the calls so far, and lends an iteration's model to read, which must not change or keep it.
 // Training goes on meanwhile, until a Snapshot needs that model's memory: that one waits for read to return.
 func (s *Store) Read(ctx context.Context, iteration int, read func(model map[string]*tensor.Tensor) error) error {
-	if err := recording.Refuse(ctx, "Store.Read"); err != nil {
+	if err := recording.Forbid(ctx, "Store.Read"); err != nil {
 		return err
 	}
 	var found *slot

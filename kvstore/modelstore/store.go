@@ -210,7 +210,7 @@ func (s *Store) Reset(ctx context.Context) {
 
 // Wait waits for the calls so far, and returns the error of the latest.
 func (s *Store) Wait(ctx context.Context) error {
-	if err := recording.Refuse(ctx, "Store.Wait"); err != nil {
+	if err := recording.Forbid(ctx, "Store.Wait"); err != nil {
 		return err
 	}
 	return s.engine.Wait(ctx, s.order)

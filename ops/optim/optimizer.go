@@ -59,7 +59,7 @@ func (o *Optimizer) Step(ctx context.Context, p ops.Pusher, key string, weights,
 // tensors, and no other step of key may be under way or pending. The gradient comes first here, as an
 // Updater has it, and last in Step. It pushes nothing, so it cannot be recorded.
 func (o *Optimizer) Update(ctx context.Context, key string, grad, weights *tensor.Tensor) error {
-	if err := recording.Refuse(ctx, "Optimizer.Update"); err != nil {
+	if err := recording.Forbid(ctx, "Optimizer.Update"); err != nil {
 		return err
 	}
 	return stepper.Of(o).Update(ctx, key, weights, grad)

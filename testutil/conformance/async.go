@@ -48,7 +48,7 @@ func AsyncCases() []AsyncCase {
 
 // Run runs the case, and then looks for leaks.
 func (a AsyncCase) Run(ctx context.Context, op AsyncOp, opts Options) error {
-	if err := recording.Refuse(ctx, "AsyncCase.Run"); err != nil {
+	if err := recording.Forbid(ctx, "AsyncCase.Run"); err != nil {
 		return err
 	}
 	c := &check{Options: opts, name: "async/" + a.Name, ctx: ctx, rank: -1}

@@ -19,7 +19,7 @@ import (
 
 // RunRank runs the case as one rank of a new group, which it opens with open and closes. All ranks call it.
 func (c Case) RunRank(ctx context.Context, open backend.Factory, job backend.Job, opts Options) error {
-	if err := recording.Refuse(ctx, "Case.RunRank"); err != nil {
+	if err := recording.Forbid(ctx, "Case.RunRank"); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -48,7 +48,7 @@ func (c Case) RunRank(ctx context.Context, open backend.Factory, job backend.Job
 // Run runs the case on size goroutines, and then looks for leaks. Nothing else in the process may start goroutines or
 // open files meanwhile.
 func (c Case) Run(ctx context.Context, open backend.Factory, size int, opts Options) error {
-	if err := recording.Refuse(ctx, "Case.Run"); err != nil {
+	if err := recording.Forbid(ctx, "Case.Run"); err != nil {
 		return err
 	}
 	return c.withoutLeaks(opts, func() error {
@@ -67,7 +67,7 @@ func (c Case) Run(ctx context.Context, open backend.Factory, size int, opts Opti
 
 // RunIn runs the case on a split of a job that is already running. All ranks call it, and all get the same result.
 func (c Case) RunIn(ctx context.Context, world backend.Backend, opts Options) error {
-	if err := recording.Refuse(ctx, "Case.RunIn"); err != nil {
+	if err := recording.Forbid(ctx, "Case.RunIn"); err != nil {
 		return err
 	}
 	split := func(ctx context.Context, job backend.Job) (backend.Backend, error) {

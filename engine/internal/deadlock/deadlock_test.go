@@ -89,7 +89,7 @@ func TestDetectorFindsExactlyTheWaitsOnACycle(t *testing.T) {
 				var waits []*Wait
 				for _, w := range slices.Concat(c.others, c.onCycle) {
 					waits = append(waits, begin(d, w))
-					pass(Delay)
+					pass(delay)
 				}
 				for i, w := range waits {
 					want := i >= len(c.others)
@@ -117,7 +117,7 @@ func TestDetectorTakesASnapshotOnlyWhenACycleMayHaveFormed(t *testing.T) {
 
 		for range 10 {
 			short := begin(d, Wait{Goal: writer(1)})
-			pass(Delay - 1)
+			pass(delay - 1)
 			d.End(short)
 		}
 		requireSnapshots(0, "short waits are not checked")
@@ -146,7 +146,7 @@ func TestAWaitThatEndsDuringTheSnapshotBreaksItsCycle(t *testing.T) {
 		d := New(func() *snapshot.Snapshot { return <-taken })
 		first := begin(d, Wait{WorkerOp: 1, Goal: writer(2)})
 		second := begin(d, Wait{WorkerOp: 2, Goal: writer(1)})
-		pass(Delay)
+		pass(delay)
 
 		// Waits are pooled, so another may begin in the same memory.
 		require.False(t, d.End(first))

@@ -10,9 +10,9 @@ import (
 	"github.com/varflow/varflow/engine/internal/snapshot"
 )
 
-// Delay is how long a wait blocks before it is checked. A check reads the whole graph, so most waits should never
+// delay is how long a wait blocks before it is checked. A check reads the whole graph, so most waits should never
 // cause one.
-const Delay = 100 * time.Millisecond
+const delay = 100 * time.Millisecond
 
 // Wait is a goroutine that is blocked until ops have ended, and may itself be running ops.
 //
@@ -28,9 +28,10 @@ type Wait struct {
 
 	// Under the detector's mutex.
 	since   time.Time
-	ticket  uint64 // tells this wait from a later one in the same memory; 0 after End
+	ticket  uint64 // tells this wait from a later one in the same memory; 0 once it has been taken out
 	place   int
 	checked bool
+	onCycle bool
 }
 
 // Detector keeps an engine's blocked waits, and looks for cycles among them on one timer.
@@ -64,9 +65,9 @@ func (d *Detector) Begin(w *Wait) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.tickets++
-	w.since, w.ticket, w.place, w.checked = now, d.tickets, len(d.waits), false
+	w.since, w.ticket, w.place, w.checked, w.onCycle = now, d.tickets, len(d.waits), false, false
 	d.waits = append(d.waits, w)
-	d.armLocked(Delay)
+	d.armLocked(delay)
 }
 
 // End takes a wait out, and tells whether it has been found on a cycle. That is decided for all waits of a cycle at once,
@@ -81,11 +82,10 @@ func (d *Detector) End(w *Wait) (deadlocked bool) {
 	case <-w.Found:
 	default:
 	}
-	if w.ticket == 0 {
-		return true
+	if !w.onCycle {
+		d.removeLocked(w)
 	}
-	d.removeLocked(w)
-	return false
+	return w.onCycle
 }
 
 func (d *Detector) removeLocked(w *Wait) {
@@ -106,7 +106,7 @@ func (d *Detector) NoteScopedPush() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.scopeGrew.Store(true)
-	d.armLocked(Delay)
+	d.armLocked(delay)
 }
 
 // Stop ends the checks for good.
@@ -150,20 +150,21 @@ func (d *Detector) tick() {
 	for _, c := range cycles {
 		if c.original.ticket == c.ticket {
 			d.removeLocked(c.original)
+			c.original.onCycle = true
 			c.Found <- struct{}{}
 		}
 	}
 	d.armed = false
 	if d.scopeGrew.Load() || slices.ContainsFunc(d.waits, func(w *Wait) bool { return !w.checked }) {
-		d.armLocked(max(Delay, snapshot.RestAfter(start)))
+		d.armLocked(max(delay, snapshot.RestAfter(start)))
 	}
 }
 
-// takeDue returns the waits that have lasted for Delay, unless nothing has happened to them since the last check.
+// takeDue returns the waits that have lasted for delay, unless nothing has happened to them since the last check.
 func (d *Detector) takeDue(now time.Time) (due []candidate) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	isDue := func(w *Wait) bool { return now.Sub(w.since) >= Delay }
+	isDue := func(w *Wait) bool { return now.Sub(w.since) >= delay }
 	isNew := func(w *Wait) bool { return !w.checked && isDue(w) }
 	if !d.scopeGrew.Swap(false) && !slices.ContainsFunc(d.waits, isNew) {
 		return nil

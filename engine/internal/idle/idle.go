@@ -18,11 +18,14 @@ import (
 // searchers, and a searcher stops in one of two ways. It goes to sleep: it moves itself to the sleepers in state, and
 // then looks at every queue once more. Or it finds an op: it leaves state, and if it was the last searcher and any queue
 // has an op, wakes a sleeper. In both, one side writes a queue and reads state, and the other writes state and reads the
-// queues, with sequentially consistent atomics, so at least one sees the other. A woken worker counts as searching from
-// the moment it is chosen, so a burst of ops wakes workers one after another, as long as each finds work.
+// queues, with sequentially consistent atomics, so at least one sees the other. (A pusher writes its queue with
+// a cheaper store, and the release of the push lock, which comes before it reads state, is its fence.)
 //
-// Stopping uses the same argument: it sets a bit in state and then sweeps the queues, and whoever queues an op and sees
-// the bit sweeps them too.
+// A woken worker counts as searching from the moment it is chosen, so a burst of ops wakes workers one after another, as
+// long as each finds work.
+//
+// Stopping uses the same argument: it sets a bit in state, and the last searcher to leave then looks at every queue. If
+// it finds an op, it has the queues swept, as does whoever queues an op and sees the bit.
 type Workers struct {
 	_     cpu.Pad
 	state atomic.Uint64

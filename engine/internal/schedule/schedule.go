@@ -5,9 +5,10 @@ import "github.com/varflow/varflow/internal/runq"
 // Schedule decides when a ready op goes to its pool. Its methods are safe for concurrent use, and do not block.
 // An op is known by seq, its place in push order.
 type Schedule[T any] interface {
-	// TakesOps tells whether the engine must call Ready and Returned, or Bypass, for every op.
+	// TakesOps tells whether the engine must call Ready and Returned, or Bypass, for every op. If not, it may queue
+	// ops itself, which is faster.
 	TakesOps() bool
-	// Ready takes an op whose turn has come, to pass to the pools now or later. atPush says that it had no op to follow.
+	// Ready takes an op that is ready, to pass to the pools now or later. atPush says that it had no op to follow.
 	Ready(op *T, seq uint64, atPush bool)
 	// Returned says that an op which it passed on has given up its goroutine.
 	Returned()
@@ -31,17 +32,17 @@ type Schedule[T any] interface {
 type Pools[T any] interface {
 	// Queue queues an op with its own priority.
 	Queue(op *T)
-	// QueueRanked queues ops with the given priorities. A worker sees none of its pool's before it can see them all.
-	QueueRanked(ops []runq.Ranked[T])
+	// QueuePrioritized queues ops with the given priorities. A worker sees none of its pool's before it can see them all.
+	QueuePrioritized(ops []runq.Prioritized[T])
 }
 
 // Parallel leaves the order to the pools. The other schedules embed it for the methods that they have no use for.
-type Parallel[T any] struct{}
+type Parallel[T any] struct{ Pools Pools[T] }
 
 //revive:disable:exported // Schedule documents these.
 
 func (Parallel[T]) TakesOps() bool                        { return false }
-func (Parallel[T]) Ready(*T, uint64, bool)                {}
+func (p Parallel[T]) Ready(op *T, _ uint64, _ bool)       { p.Pools.Queue(op) }
 func (Parallel[T]) Returned()                             {}
 func (Parallel[T]) Bypass(uint64)                         {}
 func (Parallel[T]) BeginWait()                            {}

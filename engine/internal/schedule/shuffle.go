@@ -21,7 +21,7 @@ type shuffle[T any] struct {
 	seed  uint64
 
 	mu      sync.Mutex
-	held    []runq.Ranked[T]
+	held    []runq.Prioritized[T]
 	timer   *time.Timer
 	waits   int
 	stopped bool
@@ -35,9 +35,9 @@ func NewShuffle[T any](pools Pools[T], seed uint64) Schedule[T] {
 func (s *shuffle[T]) TakesOps() bool { return true }
 
 func (s *shuffle[T]) Ready(op *T, seq uint64, atPush bool) {
-	ranked := runq.Ranked[T]{Item: op, Priority: int64(rand.NewPCG(s.seed, seq).Uint64()>>2) + 1}
+	ranked := runq.Prioritized[T]{Item: op, Priority: int64(rand.NewPCG(s.seed, seq).Uint64()>>2) + 1}
 	if !atPush {
-		s.pools.QueueRanked([]runq.Ranked[T]{ranked})
+		s.pools.QueuePrioritized([]runq.Prioritized[T]{ranked})
 		return
 	}
 	s.mu.Lock()
@@ -91,6 +91,6 @@ func (s *shuffle[T]) releaseLocked() {
 		s.timer.Stop()
 		s.timer = nil
 	}
-	s.pools.QueueRanked(s.held)
+	s.pools.QueuePrioritized(s.held)
 	s.held = nil
 }

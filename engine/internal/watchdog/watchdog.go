@@ -33,7 +33,7 @@ type Config struct {
 
 // Watchdog compares counts on a timer, so ops read no clock. The timer runs only while ops are pending.
 type Watchdog struct {
-	armed  bool // or never to be
+	armed  bool // the timer is running; also set if it is never to run, so that nothing starts it
 	cfg    Config
 	period time.Duration
 

@@ -8,17 +8,17 @@ import (
 	"github.com/varflow/varflow/vars"
 )
 
-// pushSimple is push for the common case: an op with a Run and no option, on a few variables that the engine knows.
-// One pusher is an engine's limit, so this leaves out all that such an op does not need. In any other case it does nothing
+// pushFast is push for the common case: an op with a Run and no option, on a few variables that the engine knows. Pushing
+// limits an engine's throughput, so this leaves out all that such an op does not need. In any other case it does nothing
 // and returns false.
-func (e *Engine) pushSimple(ctx context.Context, spec *ops.Op, access []vars.Access) bool {
-	if ctx == nil || !e.simplePushes || !hasOnlyRun(spec) || len(access) > inlineAccesses {
+func (e *Engine) pushFast(ctx context.Context, spec *ops.Op, access []vars.Access) bool {
+	if ctx == nil || !e.mayPushFast || !hasOnlyRun(spec) || len(access) > inlineAccesses {
 		return false
 	}
 	var list [inlineAccesses]dep.Access
 	for i, a := range access {
 		v := dep.Access(a).Var()
-		if v == nil || !e.graph.Owns(v) {
+		if v == nil || !e.deps.Owns(v) {
 			return false
 		}
 		for _, earlier := range list[:i] {
@@ -33,8 +33,8 @@ func (e *Engine) pushSimple(ctx context.Context, spec *ops.Op, access []vars.Acc
 		return false
 	}
 
-	e.graph.Lock()
-	if e.graph.Pushed() >= e.roomUntil && !from.inside {
+	e.deps.Lock()
+	if e.deps.Pushed() >= e.roomUntil && !from.inside {
 		e.awaitRoomLocked(ctx, kindRun)
 	}
 	usable := e.phase == open && e.observers == nil
@@ -42,11 +42,11 @@ func (e *Engine) pushSimple(ctx context.Context, spec *ops.Op, access []vars.Acc
 		usable = usable && !a.Var().FreedLocked()
 	}
 	if !usable {
-		e.graph.Unlock()
+		e.deps.Unlock()
 		return false
 	}
 	t := e.takeTaskLocked()
-	handle := e.graph.Start(t.index)
+	handle := e.deps.Start(t.index)
 	t.seq, t.ctx, t.flags, t.details.name = handle.Seq, ctx, taskSimple, spec.Name
 	o := &t.ownOp
 	o.run, o.inline, o.count, o.kind, o.flags, o.pool = spec.Run, list, uint8(len(access)), kindRun, 0, 0
@@ -54,10 +54,10 @@ func (e *Engine) pushSimple(ctx context.Context, spec *ops.Op, access []vars.Acc
 		e.enterScopeLocked(t, from.scope, handle)
 	}
 	e.watchdog.NotePush()
-	if e.graph.Join(handle, o.inline[:len(access)]) {
+	if e.deps.Join(handle, o.inline[:len(access)]) {
 		e.queueAndUnlock(&t.task, from)
 	} else {
-		e.graph.Unlock()
+		e.deps.Unlock()
 	}
 	return true
 }

@@ -12,9 +12,9 @@ type Handle struct {
 	batch int32 // 0 for the graph's own slots, or one more than an index in Graph.batches
 }
 
-// slot is what pushers know of a node. It is apart from the node, which workers write, so a pusher learns from its own
+// nodeSlot is what pushers know of a node. It is apart from the node, which workers write, so a pusher learns from its own
 // cache that a node has been reused.
-type slot struct {
+type nodeSlot struct {
 	node      *Node
 	seq       uint64 // of the node's latest op, or 0 once a pusher has seen that end
 	seenBy    uint64 // the last op to look at it, which may find it through several variables
@@ -35,7 +35,7 @@ func (g *Graph) Pending(h Handle) *Node {
 
 // slotOf returns nil if it can tell from the slots alone that the op has ended or is a straggler. It leaves those to its
 // callers, so that it can be inlined.
-func (g *Graph) slotOf(h Handle) *slot {
+func (g *Graph) slotOf(h Handle) *nodeSlot {
 	slots := g.slots
 	if h.batch != 0 {
 		if int(h.batch) > len(g.batches) {
@@ -55,7 +55,7 @@ func (g *Graph) slotOf(h Handle) *slot {
 
 // Register gives a new node its slot, with which it can be started any number of times.
 func (g *Graph) Register(n *Node) (index int32) {
-	g.slots = append(g.slots, slot{node: n})
+	g.slots = append(g.slots, nodeSlot{node: n})
 	return int32(len(g.slots) - 1)
 }
 
@@ -64,8 +64,8 @@ func (g *Graph) Registered(n *Node, index int32) bool {
 	return int(index) < len(g.slots) && g.slots[index].node == n
 }
 
-// Slots counts the registered nodes.
-func (g *Graph) Slots() int { return len(g.slots) }
+// NodeSlots counts the registered nodes.
+func (g *Graph) NodeSlots() int { return len(g.slots) }
 
 // PendingNodes yields the registered nodes whose ops have not ended.
 func (g *Graph) PendingNodes() iter.Seq[*Node] {
