@@ -10,6 +10,8 @@ import (
 	"github.com/varflow/varflow/engine/internal/wake"
 	"github.com/varflow/varflow/internal/budget"
 	"github.com/varflow/varflow/internal/ctxkey"
+	"github.com/varflow/varflow/internal/room"
+	"github.com/varflow/varflow/ops"
 )
 
 const (
@@ -61,6 +63,14 @@ func (e *Engine) countBacklogLocked() (backlog uint64) {
 	backlog = pushed - ended
 	e.roomUntil = min(ended+e.limits.pending, pushed+max(backlog, cachedOps/2))
 	return backlog
+}
+
+func init() {
+	room.Await = func(ctx context.Context, engine ops.Pusher) {
+		e := engine.(*Engine)
+		e.lockWithRoom(&origin{ctx: ctx, from: e.frameOf(ctx)}, kindRun)
+		e.deps.Unlock()
+	}
 }
 
 // lockWithRoom takes the push lock once one more op of kind k fits, as far as a push may wait.

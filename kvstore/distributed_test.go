@@ -122,6 +122,20 @@ func TestRows(t *testing.T) {
 	}
 }
 
+func TestTheFirstPushOfAKeyMayBeOfRows(t *testing.T) {
+	for range 20 {
+		cluster(t, 2, kvstore.Config{Mode: kvstore.AllReduce}, func(ctx context.Context, w worker) {
+			out := filled(0, 10_000, 16)
+			w.Init(ctx, "table", out)
+			assert.NoError(w.t, w.e.WaitAll(ctx))
+			w.PushRows(ctx, "table", filled(1, 1, 16), tensor.Wrap([]int64{0}))
+			w.Pull(ctx, "table", out)
+			assert.NoError(w.t, w.e.WaitAll(ctx))
+			assert.Equal(w.t, []float32{2, 0}, slices.Compact(tensor.Data[float32](out)))
+		})
+	}
+}
+
 func TestStalenessIsBounded(t *testing.T) {
 	cluster(t, 2, kvstore.Config{Mode: kvstore.Async, MaxStaleness: 2, Updater: adding}, func(ctx context.Context, w worker) {
 		w.Init(ctx, "w", scalar(0))

@@ -21,7 +21,7 @@ func (s *Store) Init(ctx context.Context, key string, value *tensor.Tensor) {
 		return
 	}
 	e, invalid := s.create(key, value)
-	e.calling.Lock()
+	ctx = s.beginCall(ctx, e)
 	defer e.calling.Unlock()
 	agreed := s.session != nil && invalid == nil
 

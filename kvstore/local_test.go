@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"math"
 	"testing"
+	"testing/synctest"
+	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/zap"
 
@@ -173,4 +176,36 @@ func Example() {
 
 	fmt.Println(e.Close(ctx), tensor.Data[float32](w))
 	// Output: <nil> [0 -1]
+}
+
+func TestACallInsideAnOpPassesOneThatWaitsForRoom(t *testing.T) {
+	row, index := tensor.New[float32](1, 1), tensor.Wrap([]int64{0})
+	for name, call := range map[string]func(ctx context.Context, s *kvstore.Store, x *tensor.Tensor){
+		"Init":     func(ctx context.Context, s *kvstore.Store, x *tensor.Tensor) { s.Init(ctx, "k", x) },
+		"Push":     func(ctx context.Context, s *kvstore.Store, x *tensor.Tensor) { s.Push(ctx, "k", x) },
+		"Pull":     func(ctx context.Context, s *kvstore.Store, x *tensor.Tensor) { s.Pull(ctx, "k", x) },
+		"PushRows": func(ctx context.Context, s *kvstore.Store, _ *tensor.Tensor) { s.PushRows(ctx, "k", row, index) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				ctx, x := t.Context(), tensor.New[float32](1, 1)
+				e, err := engine.New(engine.Config{MaxPending: 1})
+				require.NoError(t, err)
+				s, err := kvstore.New(ctx, e, kvstore.Config{})
+				require.NoError(t, err)
+				s.Init(ctx, "k", x)
+
+				start := time.Now()
+				e.Push(ctx, ops.Op{Run: func(ctx context.Context) error {
+					time.Sleep(time.Second)
+					call(ctx, s, x)
+					return nil
+				}})
+				call(ctx, s, x)
+				assert.GreaterOrEqual(t, time.Since(start), time.Second, "the call from outside has waited for room")
+				require.NoError(t, s.Close(ctx))
+				require.NoError(t, e.Close(ctx))
+			})
+		})
+	}
 }

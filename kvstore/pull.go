@@ -39,7 +39,7 @@ func (s *Store) Pull(ctx context.Context, key string, outs ...*tensor.Tensor) {
 }
 
 func (s *Store) pull(ctx context.Context, e *entry, invalid error, access []vars.Access, start func(clock int, done callback.Done)) {
-	e.calling.Lock()
+	ctx = s.beginCall(ctx, e)
 	defer e.calling.Unlock()
 	clock := e.clock
 	s.engine.Push(ctx, ops.Op{

@@ -11,8 +11,10 @@ import (
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/horovod"
+	"github.com/varflow/varflow/internal/ctxkey"
 	"github.com/varflow/varflow/internal/kernel"
 	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/room"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
@@ -26,7 +28,7 @@ type contribution struct {
 	// check finds what makes the push fail, before the workers agree on it.
 	check func() error
 	// dense writes the whole sum to the stage, for AllReduce mode.
-	dense func()
+	dense func(stage tensor.Buffer)
 	// send fills in the request for one share.
 	send func(sh share, m *message, c *call)
 }
@@ -47,7 +49,7 @@ func (s *Store) Push(ctx context.Context, key string, values ...*tensor.Tensor) 
 	if invalid == nil && len(values) == 0 {
 		invalid = fmt.Errorf("key %q: no values to push", key)
 	}
-	e.calling.Lock()
+	ctx = s.beginCall(ctx, e)
 	defer e.calling.Unlock()
 	reads, addends := declare(vars.Read, values)
 	var sum tensor.Buffer
@@ -58,7 +60,7 @@ func (s *Store) Push(ctx context.Context, key string, values ...*tensor.Tensor) 
 		sum = values[0].Buffer()
 	}
 	s.contribute(ctx, e, &contribution{
-		invalid: invalid, reads: reads, dense: func() {},
+		invalid: invalid, reads: reads, dense: func(tensor.Buffer) {},
 		check: func() error {
 			if staged {
 				kernel.Reduce(e.dtype, kernel.Sum, [][]byte{sum.Bytes()}, addends)
@@ -85,6 +87,17 @@ func (s *Store) PushPull(ctx context.Context, key string, dst, src *tensor.Tenso
 
 func (c *core) reducing() bool { return c.session != nil && c.cfg.Mode == AllReduce }
 
+// beginCall locks e.calling, and returns the context for the call's pushes. It waits for room in the engine first, and they
+// do not. Waiting under the lock would block an op that calls with the same key, and with it the ops that could make room.
+func (s *Store) beginCall(ctx context.Context, e *entry) context.Context {
+	if ctx != nil { // The engine refuses the pushes of a nil one.
+		room.Await(ctx, s.engine)
+		ctx = ctxkey.OverLimit(ctx)
+	}
+	e.calling.Lock()
+	return ctx
+}
+
 // staging needs calling.
 func (e *entry) staging() *tensor.Tensor {
 	if e.stage == nil {
@@ -102,17 +115,20 @@ func (s *Store) contribute(ctx context.Context, e *entry, c *contribution) {
 		s.contributeAlone(ctx, e, c)
 		return
 	}
+	var stage *tensor.Tensor
+	if s.reducing() {
+		stage = e.staging()
+	}
 	s.engine.Push(ctx, ops.Op{Name: "push " + e.key, Priority: s.priority, Invalid: c.invalid, Run: func(context.Context) error {
 		err := c.check()
 		if err == nil && s.reducing() {
-			c.dense()
+			c.dense(stage.Buffer())
 		}
 		return err
 	}}, s.accesses(e, c.reads, vars.Overwrite)...)
 
 	ctx = context.WithoutCancel(ctx) // from here on all workers go on or none does
 	if s.reducing() {
-		stage := e.staging()
 		s.session.AllReduce(ctx, "push "+e.key, stage, stage, collective.Sum, horovod.Priority(s.priority))
 		s.sendAgreed(ctx, e, &contribution{
 			clock: c.clock, invalid: c.invalid, send: func(sh share, _ *message, k *call) { k.data = sh.of(stage.Buffer()) },

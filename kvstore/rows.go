@@ -25,7 +25,7 @@ func (s *Store) PushRows(ctx context.Context, key string, src, indices *tensor.T
 			invalid = fmt.Errorf("%w: %d rows of key %q are %v%v, not %v", collective.ErrMismatch, indices.Len(), key, e.dtype, want, src)
 		}
 	}
-	e.calling.Lock()
+	ctx = s.beginCall(ctx, e)
 	defer e.calling.Unlock()
 	var places []int
 	s.contribute(ctx, e, &contribution{
@@ -34,9 +34,9 @@ func (s *Store) PushRows(ctx context.Context, key string, src, indices *tensor.T
 			places, err = e.rowsAt(indices)
 			return err
 		},
-		dense: func() {
+		dense: func(stage tensor.Buffer) {
 			segments, _ := e.segments(share{to: e.n}, places)
-			spread(e.stage.Buffer(), src.Buffer().Bytes(), segments)
+			spread(stage, src.Buffer().Bytes(), segments)
 		},
 		send: func(sh share, m *message, c *call) {
 			var sources []segment

@@ -20,7 +20,11 @@ func Uncancellable(ctx context.Context) context.Context {
 // OverLimit returns a context whose pushes do not wait for room in the engine, so that they can be made under a lock.
 // It has them wait only until a context ends that has ended already.
 func OverLimit(ctx context.Context) context.Context {
-	ended, end := context.WithCancel(context.Background())
-	end()
 	return context.WithValue(ctx, StopWaiting{}, ended)
 }
+
+var ended = func() context.Context {
+	ctx, end := context.WithCancel(context.Background())
+	end()
+	return ctx
+}()
