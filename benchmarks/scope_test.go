@@ -52,9 +52,37 @@ func costInScopes(tb testing.TB, use scopeUse, depth, n int) (ns float64) {
 	return ns
 }
 
+// costInAwaitedBranches returns the ns for each of n ops that are pushed and awaited one by one, in turn at the ends of two
+// branches of scopes, while a wait for the root of both lasts.
+func costInAwaitedBranches(tb testing.TB, depth, n int) (ns float64) {
+	withEngine(tb, engine.Config{}, func(e *engine.Engine) {
+		inRoot, root := e.Scope(ctx)
+		defer hold(inRoot, e, new(vars.Var))()
+		root.Detach(func(error) {})
+		branches := []context.Context{inRoot, inRoot}
+		for i := range len(branches) * depth {
+			branches[i%len(branches)], _ = e.Scope(branches[i%len(branches)])
+		}
+		v := new(vars.Var)
+		ns = nsForEach(tb, n, func() error {
+			for i := range n {
+				e.Push(branches[i%len(branches)], empty, vars.Write(v))
+				if err := e.Wait(ctx, v); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	})
+	return ns
+}
+
 // BenchmarkNestedScopes gives the time for an op in scopes that are nested 1 and 10,000 deep: in a stream, with a wait
-// for the innermost scope after each op, and with a new scope inside the innermost for each op.
+// for the innermost scope after each op, with a new scope inside the innermost for each op, and in two branches.
 func BenchmarkNestedScopes(b *testing.B) {
+	b.Run("ops=branches", func(b *testing.B) {
+		reportScaling(b, "ns", 1, 10_000, func(depth int) float64 { return costInAwaitedBranches(b, depth, scaled(50_000)) })
+	})
 	for _, use := range scopeUses {
 		b.Run("ops="+use.name, func(b *testing.B) {
 			reportScaling(b, "ns", 1, 10_000, func(depth int) float64 { return costInScopes(b, use, depth, scaled(50_000)) })

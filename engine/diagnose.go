@@ -19,7 +19,7 @@ const (
 func (e *Engine) gaveUp(reason error, g snapshot.Goal) error {
 	e.deps.Lock()
 	pending := e.deps.Pushed() - e.tallies.ended()
-	cheap := pending <= cheapSnapshot && e.deps.NodeSlots() <= cheapSnapshot
+	cheap := pending <= cheapSnapshot && e.deps.WalksAtMost(cheapSnapshot)
 	e.deps.Unlock()
 
 	var holders []string

@@ -17,9 +17,11 @@ func (t *task) goesToRing() bool {
 
 // endsOnTheSpot tells whether any goroutine may end the task, even a caller of done.
 func (t *task) endsOnTheSpot() bool {
-	o := t.op
-	return (o.kind == kindClear || (o.kind == kindFree && o.run == nil)) && !o.has(opWrong) && !t.has(taskObserved|taskScheduled)
+	return t.op.kind.isCleanup() && !t.hasRelease() && !t.op.has(opWrong) && !t.has(taskObserved|taskScheduled)
 }
+
+// hasRelease tells whether the task is a Free with a function of the user's.
+func (t *task) hasRelease() bool { return t.op.kind == kindFree && t.op.run != nil }
 
 // queueAndUnlock puts a task that was ready when it was pushed in a ring, and leaves the push lock.
 func (e *Engine) queueAndUnlock(t *task, from *frame) {
@@ -50,7 +52,7 @@ func (e *Engine) enqueue(t *task) {
 		return
 	}
 	p := e.pools[t.op.pool]
-	needsItsPool := !t.op.kind.isCleanup() || t.has(taskScheduled) || (t.op.kind == kindFree && p.preparesThreads())
+	needsItsPool := !t.op.kind.isCleanup() || t.has(taskScheduled) || (t.hasRelease() && p.preparesThreads())
 	if !needsItsPool {
 		p = e.cleanupPool
 	}

@@ -152,7 +152,7 @@ func (h *handoff) sendSpecial(t *task) {
 	case t.endsOnTheSpot():
 		h.endCleanups()
 		h.cleanup = t
-	case w == nil || w.isStandIn || t.has(taskScheduled) || o.kind == kindDo || (o.kind == kindFree && o.pool != w.pool.index):
+	case w == nil || w.isStandIn || t.has(taskScheduled) || o.kind == kindDo || (t.hasRelease() && o.pool != w.pool.index):
 		e.dispatch(t)
 	default:
 		// This worker is about to look at its pool's heap, and nothing there has a higher priority.

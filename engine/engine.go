@@ -38,7 +38,7 @@ import (
 //
 //  1. snapshot.Ration's
 //  2. the push lock, which is Engine.deps
-//  3. the schedule's, or the pin's of a tree of scopes
+//  3. the schedule's, or that of a tree of scopes
 //  4. workerSlot.mu, or runner.mu
 //  5. all others, under which no further lock is taken: taskSync.mu, and those of the queues, the idle workers, the free
 //     list, a plan, the ledgers, the signals, the budget, the deadlock detector and the two lists of goroutines

@@ -9,6 +9,9 @@ import (
 	"github.com/varflow/varflow/internal/dep"
 )
 
+// keptReplays is how many spare replays a small plan keeps while its engine is idle.
+const keptReplays = 2
+
 // plan is a segment of a recording, compiled: pushes to one engine with no AtReplay between them.
 // But for its spare replays, it never changes.
 type plan struct {
@@ -91,7 +94,7 @@ func (p *plan) put(r *replay) {
 func (p *plan) trim() (running bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	keep := min(len(p.spare), max(1, keptTasks/len(p.ops)))
+	keep := min(len(p.spare), keptReplays, max(1, keptTasks/len(p.ops)))
 	p.spare = append([]*replay(nil), p.spare[:keep]...)
 	return p.running > 0
 }

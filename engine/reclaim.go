@@ -10,13 +10,15 @@ const (
 	// reclaimPeriod is how long an engine must be next to idle before it gives memory back. A loop with longer pauses
 	// than that can afford to take it again.
 	reclaimPeriod = 500 * time.Millisecond
+	// surplusFactor is how many times more tasks than it needs an engine that is at work may keep.
+	surplusFactor = 4
 	// burstTasks is more than the default MaxPending lets a steady program use. WaitAll gives so much back at once.
 	burstTasks = 2 * defaultMaxPending
 )
 
 // reclaimer gives back the memory that a burst of ops has taken. Its timer runs only while there is some to give.
 //
-// A tick trims in two cases: ops have come and gone since the last one, but so few that the kept tasks would have done; or
+// A tick trims in two cases: ops have come and gone since the last one, but so few that far fewer tasks would have done; or
 // nothing has been pushed or has ended, and it has not yet trimmed in this standstill.
 //
 // Its fields are under the push lock.
@@ -77,9 +79,14 @@ func (e *Engine) reclaim() {
 	pushed, ended := e.deps.Pushed(), e.tallies.ended()
 	stoodStill := pushed == r.pushed && ended == r.ended
 	mostPending := pushed - r.ended // at any time since the last tick
-	trim := (stoodStill && !r.trimmed) || (!stoodStill && mostPending <= keptTasks)
+	needsFew := mostPending <= uint64(max(keptTasks, e.deps.NodeSlots()/surplusFactor))
+	trim := (stoodStill && !r.trimmed) || (!stoodStill && needsFew)
 	if trim {
-		e.trimLocked(keptTasks)
+		keep := keptTasks
+		if !stoodStill {
+			keep = max(keep, int(mostPending))
+		}
+		e.trimLocked(keep)
 	}
 	r.pushed, r.ended, r.trimmed = pushed, ended, trim || stoodStill
 

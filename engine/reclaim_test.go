@@ -113,6 +113,59 @@ func TestWaitAllGivesBackALargeBurstAtOnce(t *testing.T) {
 	})
 }
 
+func TestAnEngineAtLightWorkGivesBackWhatABurstTook(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := start(t, engine.Config{MaxPending: -1})
+		v := vars.New("v")
+		before := liveHeap()
+		done := hold(bg, e, "hold", vars.Write(v))
+		for range 100_000 {
+			e.Push(bg, noop, vars.Write(v))
+		}
+		done(nil)
+		for range 10_000 {
+			e.Push(bg, noop, vars.Write(v))
+			time.Sleep(250 * time.Microsecond)
+		}
+		require.Less(t, liveHeap()-before, int64(2<<20))
+	})
+}
+
+func TestReplaysTakeNoMemoryWhileTheyWaitForRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := start(t, engine.Config{MaxPending: 1})
+		v := vars.New("v")
+		g := recordChain(t, e, noop, 2000, v)
+		defer hold(bg, e, "hold", vars.Write(v))(nil)
+		before := liveHeap()
+		for range 100 {
+			go g.Replay(bg)
+		}
+		synctest.Wait()
+		require.Less(t, liveHeap()-before, int64(1<<20))
+	})
+}
+
+func TestManyGraphsKeepLittleOfTheirBursts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := start(t, engine.Config{})
+		v := vars.New("v")
+		before := liveHeap()
+		var graphs []*engine.Graph
+		for i := range 50 {
+			graphs = append(graphs, recordChain(t, e, noop, 2, v))
+			done := hold(bg, e, "hold", vars.Write(v))
+			for range 500 {
+				graphs[i].Replay(bg)
+			}
+			done(nil)
+			time.Sleep(2 * time.Second)
+		}
+		require.Less(t, liveHeap()-before, int64(1<<20))
+		runtime.KeepAlive(graphs)
+	})
+}
+
 func TestOpsOutliveATrim(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		e := start(t, engine.Config{Workers: 2})

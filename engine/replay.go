@@ -71,14 +71,13 @@ func (p *plan) replay(ctx context.Context) {
 	}
 
 	p.order.DisownForeign(&e.deps)
-	r := p.take()
 	e.lockWithRoom(&by, kindRun)
 	if e.phase != open || e.observers != nil || !e.deps.ClaimAll(p.order) {
-		p.put(r)
 		p.pushOpByOpAndUnlock(&by)
 		return
 	}
-	r.startAndUnlock(&by)
+	// A replay is taken only now, or each caller that waits for room would hold the memory of one.
+	p.take().startAndUnlock(&by)
 }
 
 // pushOpByOpAndUnlock is for a replay in which some op needs a task of its own: one that is wrong, is observed, or takes

@@ -37,7 +37,7 @@ func (s *Scope) Wait(ctx context.Context) error {
 	if s.ops.Contains(from.opScope) {
 		return fmt.Errorf("Scope.Wait: %w", ErrDeadlock)
 	}
-	if s.ops.Busy() {
+	if s.ops.Blocker() != nil {
 		if err := s.block(ctx, from); err != nil {
 			return err
 		}
@@ -61,18 +61,17 @@ func (s *Scope) block(ctx context.Context, from *frame) error {
 	w := e.newWaiter()
 	defer e.putWaiter(w)
 	w.from, w.goal.Scope = from, s.ops
-	s.ops.BeginWait()
-	defer s.ops.EndWait()
 	defer e.resume(e.suspend(from, math.MaxUint64))
 
-	for s.ops.Busy() {
+	for blocker := s.ops.Blocker(); blocker != nil; {
 		var err error
-		s.ops.Idle.Add(&w.Sleeper)
-		if s.ops.Busy() {
+		blocker.Idle.Add(&w.Sleeper)
+		if blocker.Busy() {
 			err = e.block(ctx, w)
 		}
-		s.ops.Idle.Remove(&w.Sleeper)
-		if err != nil && (s.ops.Busy() || errors.Is(err, ErrDeadlock)) {
+		blocker.Idle.Remove(&w.Sleeper)
+		blocker = s.ops.Blocker()
+		if err != nil && (blocker != nil || errors.Is(err, ErrDeadlock)) {
 			return e.gaveUp(err, w.goal)
 		}
 	}

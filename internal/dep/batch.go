@@ -190,6 +190,17 @@ func (g *Graph) PendingBatches() iter.Seq[*Batch] {
 	}
 }
 
+// WalksAtMost tells whether the pending ops can be found among n node slots and n nodes of batches.
+func (g *Graph) WalksAtMost(n int) bool {
+	if len(g.slots) > n || len(g.batches) > n {
+		return false
+	}
+	for b := range g.PendingBatches() {
+		n -= len(b.nodes)
+	}
+	return n >= 0
+}
+
 // Idle tells whether every node has ended, and every batch.
 func (g *Graph) Idle() bool {
 	for range g.PendingBatches() {

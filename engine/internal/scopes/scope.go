@@ -1,6 +1,7 @@
 package scopes
 
 import (
+	"cmp"
 	"sync/atomic"
 
 	"github.com/varflow/varflow/engine/internal/ledger"
@@ -15,14 +16,14 @@ import (
 // an outer scope only if it is the first or the last of all within. Failures move outwards the same way: a scope hands
 // them to its parent when its count returns to zero, which is before any wait for the parent can end.
 //
-// That leaves one costly case, an op that is alone in a deep scope. A [pin] deals with it.
+// That leaves one costly case, an op that is alone in a deep scope. The [tree] deals with it.
 type Scope struct {
 	parent *Scope
 	depth  int
 	jump   *Scope // an ancestor, chosen so that any other is a logarithmic number of jumps and steps away
-	pin    *pin   // shared by the tree
+	tree   *tree
 
-	busy atomic.Int64 // its own pending ops, and its children that are busy
+	busy atomic.Int64 // its own pending ops, its children that are busy and not listed, and listedBit
 	// Idle fires when the count returns to zero.
 	Idle wake.Signal
 
@@ -38,12 +39,12 @@ func New(parent *Scope) *Scope {
 	if parent == nil {
 		root := &struct {
 			scope Scope
-			pin   pin
+			tree  tree
 		}{}
-		root.scope.jump, root.scope.pin = &root.scope, &root.pin
+		root.scope.jump, root.scope.tree = &root.scope, &root.tree
 		return &root.scope
 	}
-	s := &Scope{parent: parent, depth: parent.depth + 1, jump: parent, pin: parent.pin}
+	s := &Scope{parent: parent, depth: parent.depth + 1, jump: parent, tree: parent.tree}
 	// Two jumps of the same length merge into one, as the digits of a skew-binary number do.
 	if j := parent.jump; parent.depth-j.depth == j.depth-j.jump.depth {
 		s.jump = j.jump
@@ -68,16 +69,16 @@ func (s *Scope) Contains(inner *Scope) bool {
 
 // Enter counts in an op of g, or a whole replay. It needs g's lock, so no two calls overlap.
 func (s *Scope) Enter(g *dep.Graph, op dep.Handle) {
-	wereIdle := 0
-	for outer := s; outer != nil; outer = outer.parent {
-		outer.sample.add(g, op)
-		if outer.busy.Add(1) > 1 {
-			break
+	for walked := 1; ; walked++ {
+		s.sample.add(g, op)
+		if s.busy.Add(1) > 1 || s.parent == nil {
+			return
 		}
-		wereIdle++
-	}
-	if wereIdle > longWalk {
-		s.pin.placeAt(s.parent)
+		if walked == longestWalk {
+			s.tree.list(s)
+			return
+		}
+		s = s.parent
 	}
 }
 
@@ -86,18 +87,21 @@ func (s *Scope) Leave() (woke bool) {
 	for ; s != nil; s = s.parent {
 		busy := s.busy.Add(-1)
 		invariant.Check(busy >= 0, "an op leaves its scope once")
+		if busy == listedBit {
+			return (s.tree.unlist(s) && s.fireIdle()) || woke
+		}
 		if busy > 0 {
 			break
 		}
 		s.handFailuresOut()
-		if s.Idle.Armed() {
-			woke = s.Idle.Fire() || woke
-		}
+		woke = s.fireIdle() || woke
 	}
 	return woke
 }
 
-// Busy tells whether an op within s is pending. Outside BeginWait and EndWait, it may return true although none is.
+func (s *Scope) fireIdle() (woke bool) { return s.Idle.Armed() && s.Idle.Fire() }
+
+// Busy tells whether Idle is yet to fire. A scope that is not busy may still have a [Scope.Blocker].
 func (s *Scope) Busy() bool { return s.busy.Load() > 0 }
 
 // Note records the failure of an op that has yet to leave s. Either may be nil.
@@ -125,8 +129,8 @@ func (s *Scope) handFailuresOut() {
 	}
 }
 
-// TakeFailures returns those noted since the last call. Once s has been idle, those of inner scopes are among them.
+// TakeFailures returns those noted since the last call. Once s has had no Blocker, those of inner scopes are among them.
 func (s *Scope) TakeFailures() ledger.Failures { return s.failures.Take() }
 
 // Sample returns some of the ops that were entered within s, in push order. It needs the graph's lock.
-func (s *Scope) Sample() []dep.Handle { return s.sample }
+func (s *Scope) Sample() []dep.Handle { return cmp.Or(s.Blocker(), s).sample }

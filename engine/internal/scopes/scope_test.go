@@ -17,7 +17,7 @@ import (
 // forTrees runs check on random trees, whose roots come first. Each scope's parent is one of the few made just before it,
 // and the fewer those are, the deeper is the tree.
 func forTrees(t *testing.T, check func(t *testing.T, random *rand.Rand, tree []*Scope)) {
-	const size = 6 * longWalk
+	const size = 8 * maxListed
 	for _, parents := range []int{1, 3, size} {
 		t.Run(fmt.Sprintf("%d possible parents", parents), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(uint64(parents), 0))
@@ -52,7 +52,7 @@ func TestContainsMatchesAWalkToTheRoot(t *testing.T) {
 func TestScopesMatchACountInEveryOuterScope(t *testing.T) {
 	forTrees(t, func(t *testing.T, random *rand.Rand, tree []*Scope) {
 		var g dep.Graph
-		var pending, awaited []*Scope
+		var pending []*Scope
 		counts := map[*Scope]int{}
 		untaken := map[*Scope][]*dep.Failure{}
 		takeFailures := func(s *Scope) {
@@ -60,22 +60,22 @@ func TestScopesMatchACountInEveryOuterScope(t *testing.T) {
 			untaken[s] = nil
 		}
 
-		// Few ops and waits are under way at a time, since only a tree that is mostly idle has a use for its pin.
+		// The tree is mostly idle at some times, and at others has more ops than its list has room for.
 		for step := range uint64(3000) {
 			s := tree[random.IntN(len(tree))]
-			switch choice := random.IntN(10); {
-			case choice < 3:
+			switch wanted := []int{2, 4 * maxListed}[step/100%2]; {
+			case random.IntN(2*wanted) >= len(pending):
 				s.Enter(&g, dep.Handle{})
 				pending = append(pending, s)
 				for _, outer := range outwards(s) {
 					counts[outer]++
 				}
-			case choice < 7 && len(pending) > 0:
+			default:
 				i := random.IntN(len(pending))
 				s = pending[i]
 				pending = slices.Delete(pending, i, i+1)
 				var failed []*dep.Failure
-				if random.IntN(10) == 0 {
+				if random.IntN(20) == 0 {
 					failed = append(failed, g.NewFailure(step, assert.AnError))
 					s.Note(failed[0])
 				}
@@ -84,21 +84,13 @@ func TestScopesMatchACountInEveryOuterScope(t *testing.T) {
 					counts[outer]--
 					untaken[outer] = append(untaken[outer], failed...)
 				}
-			case choice == 7:
-				s.BeginWait()
-				awaited = append(awaited, s)
-			case choice > 7 && len(awaited) > 0:
-				awaited[0].EndWait()
-				awaited = awaited[1:]
 			}
 
 			for _, s := range tree {
-				switch {
-				case s.Busy() && counts[s] == 0 && slices.Contains(awaited, s):
-					t.Fatalf("step %d: an awaited scope is busy with no op", step)
-				case !s.Busy() && counts[s] > 0:
-					t.Fatalf("step %d: a scope with an op is idle", step)
-				case !s.Busy() && random.IntN(20) == 0:
+				switch blocker := s.Blocker(); {
+				case (blocker != nil) != (counts[s] > 0):
+					t.Fatalf("step %d: a scope with %d ops has the blocker %p", step, counts[s], blocker)
+				case blocker == nil && random.IntN(20) == 0:
 					takeFailures(s)
 				}
 			}
@@ -107,40 +99,37 @@ func TestScopesMatchACountInEveryOuterScope(t *testing.T) {
 		for _, s := range pending {
 			s.Leave()
 		}
-		tree[0].BeginWait()
 		for _, s := range tree {
 			takeFailures(s)
 		}
 	})
 }
 
-func TestALoneOpInADeepScopeLeavesTheRootAlone(t *testing.T) {
+func TestLoneOpsInDeepScopesLeaveTheRootAlone(t *testing.T) {
 	root := New(nil)
-	deep := root
-	for range 2 * longWalk {
-		deep = New(deep)
-	}
-	root.BeginWait()
-	root.EndWait()
 	var g dep.Graph
-	for range 5 {
+	for range maxListed {
+		deep := root
+		for range longestWalk {
+			deep = New(deep)
+		}
 		deep.Enter(&g, dep.Handle{})
-		deep.Leave()
+		defer deep.Leave()
 	}
-	require.Len(t, root.Sample(), 1, "only the first op walks to the root")
+	require.False(t, root.Busy())
+	require.NotNil(t, root.Blocker())
+	require.Len(t, root.Sample(), 1)
 }
 
 // awaitIdle waits as the engine does.
 func awaitIdle(s *Scope) {
-	s.BeginWait()
-	defer s.EndWait()
 	sleeper := wake.NewSleeper()
-	for s.Busy() {
-		s.Idle.Add(&sleeper)
-		if s.Busy() {
+	for blocker := s.Blocker(); blocker != nil; blocker = s.Blocker() {
+		blocker.Idle.Add(&sleeper)
+		if blocker.Busy() {
 			<-sleeper.C
 		}
-		s.Idle.Remove(&sleeper)
+		blocker.Idle.Remove(&sleeper)
 	}
 }
 
@@ -151,9 +140,10 @@ func TestAWaitEndsAndFindsTheFailuresOfTheOpsBeforeIt(t *testing.T) {
 			var goroutines sync.WaitGroup
 			// Only one goroutine takes the failures of a scope, so that it must find them all.
 			awaited := map[*Scope]bool{}
-			for op := range uint64(3) {
+			const most = 3 * maxListed
+			for op := range 1 + round%most {
 				s := tree[random.IntN(len(tree))]
-				failure := g.NewFailure(3*round+op, assert.AnError)
+				failure := g.NewFailure(most*round+op, assert.AnError)
 				s.Enter(&g, dep.Handle{})
 				goroutines.Go(func() {
 					s.Note(failure)
@@ -174,7 +164,7 @@ func TestAWaitEndsAndFindsTheFailuresOfTheOpsBeforeIt(t *testing.T) {
 			// A scope keeps only so many failures, so each round starts with none.
 			awaitIdle(tree[0])
 			for _, s := range tree {
-				require.False(t, s.Busy())
+				require.Nil(t, s.Blocker())
 				s.TakeFailures()
 			}
 		}
