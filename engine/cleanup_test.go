@@ -2,11 +2,14 @@ package engine_test
 
 import (
 	"context"
+	"math"
+	"runtime"
 	"runtime/debug"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/varflow/varflow/callback"
@@ -73,7 +76,7 @@ func TestAPreparedWorkerRunsAReleaseAheadOfAllOps(t *testing.T) {
 		var order []string
 		release := occupy(bg, e, "hog")
 		urgent := doing("urgent", func() { order = append(order, "urgent") })
-		urgent.Priority = 1 << 30
+		urgent.Priority = math.MaxInt
 		e.Push(bg, urgent)
 		e.Free(bg, vars.New("v"), func() { order = append(order, "release") })
 		synctest.Wait()
@@ -147,4 +150,24 @@ func TestABlockedClearWaitsOnlyForItsOwnLimit(t *testing.T) {
 		synctest.Wait()
 		require.EqualValues(t, 1+allowance, v.Version())
 	})
+}
+
+func TestAReplacedWorkerRunsInitBeforeARelease(t *testing.T) {
+	var inits int
+	e := start(t, engine.Config{Pools: map[string]engine.Pool{"": {Workers: 1, Init: func(int) error {
+		inits++
+		return nil
+	}}}})
+	v := vars.New("v")
+	e.Push(bg, doing("exit", runtime.Goexit), vars.Write(v))
+	e.Free(bg, v, func() { assert.Equal(t, 2, inits) })
+	require.Equal(t, []string{"exit"}, failedOps(e.WaitAll(bg)))
+}
+
+func TestGoexitInAReleaseDoesNotStopACloseThatGivesUp(t *testing.T) {
+	e := start(t, engine.Config{Pools: map[string]engine.Pool{"": {Workers: 1, LockThread: true}}})
+	defer occupy(bg, e, "stuck")()
+	e.Free(bg, vars.New("v"), runtime.Goexit)
+	e.Push(bg, never(t, "ready"))
+	require.ErrorIs(t, e.Close(cancelled(nil)), engine.ErrClosed)
 }

@@ -84,19 +84,33 @@ func (e *Engine) abort() {
 	e.stopWorkers()
 
 	swept := make(chan struct{})
+	e.sweepAll(swept)
+	<-swept
+	if first {
+		close(e.abandoned)
+	}
+}
+
+// sweepAll has a goroutine end all tasks that are ready or become so, and then close swept. If a release function takes
+// that goroutine with it by runtime.Goexit, another carries on.
+func (e *Engine) sweepAll(swept chan<- struct{}) {
 	e.goroutines.Go(func() {
-		defer close(swept)
+		finished := false
+		defer func() {
+			if finished {
+				close(swept)
+			} else {
+				e.sweepAll(swept)
+			}
+		}()
 		for again := true; again; {
 			again = false
 			for _, p := range e.pools {
 				again = p.sweep() || again
 			}
 		}
+		finished = true
 	})
-	<-swept
-	if first {
-		close(e.abandoned)
-	}
 }
 
 // settleLocked waits out the moment between the last task being counted and its node ending, in which its variables could

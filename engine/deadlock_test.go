@@ -118,6 +118,28 @@ func TestAPushIntoAnAwaitedScopeCanCloseACycle(t *testing.T) {
 	})
 }
 
+func TestOtherOpsOfAScopeDoNotHideACycleThroughADeepOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := start(t, engine.Config{Workers: 2})
+		contexts, scopes := nestScopes(e, 20)
+		v, pushed := vars.New("v"), make(chan struct{})
+		e.Push(bg, ops.Op{Name: "waiter", Run: func(ctx context.Context) error {
+			<-pushed
+			return scopes[0].Wait(ctx)
+		}}, vars.Write(v))
+		e.Push(contexts[19], noop, vars.Read(v))
+		for i := range 20 {
+			done := hold(contexts[0], e, "item")
+			if i == 0 {
+				close(pushed)
+			}
+			time.Sleep(30 * time.Millisecond)
+			done(nil)
+		}
+		requireFailure(t, e.Wait(cancelled(nil), v), "waiter", engine.ErrDeadlock)
+	})
+}
+
 func TestOnlyTheWaitsOnACycleFail(t *testing.T) {
 	bystanders := 10_000
 	if race.Enabled {

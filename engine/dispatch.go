@@ -6,9 +6,10 @@ import (
 
 // This file sends a ready task to whoever runs it.
 //
-// Clear and Free never wait behind other work. One that runs none of the user's code is ended on the spot, by whoever
-// makes it ready. Any other is the next task of the worker that makes it ready, or if that is no worker, goes to the
-// cleanup pool. It cannot be left to a worker that looks idle, which may just have taken a long op.
+// Under the parallel schedule, Clear and Free never wait behind other work. One that runs none of the user's code is ended
+// on the spot, by whoever makes it ready. Any other has the highest priority. It stays with a worker that makes it ready and
+// may run it (see sendSpecial), and otherwise goes to the cleanup pool, unless it needs a thread that Init has prepared. It
+// cannot be left to a worker that looks idle, which may just have taken a long op.
 
 // goesToRing tells whether the task can go straight to one of its pool's rings, the queues for ops with no priority.
 func (t *task) goesToRing() bool {

@@ -162,8 +162,7 @@ func (h *handoff) sendSpecial(t *task) {
 }
 
 // endCleanups ends h.cleanup, and those that follow it. A cleanup has one variable, and so makes at most one other cleanup
-// ready.
-// A chain of them, however long, therefore stays in this loop, and needs no deeper stack.
+// ready. A chain of them, however long, therefore stays in this loop, and needs no deeper stack.
 func (h *handoff) endCleanups() {
 	for h.cleanup != nil {
 		t := h.cleanup

@@ -67,6 +67,10 @@ const (
 	opSite
 )
 
+// Users' priorities above mergedPriority move down by one, so that a cleanup's is higher than math.MaxInt. That makes two
+// neighbours equal, so they are two that nobody would choose.
+const mergedPriority = math.MaxInt64 / 7 * 5
+
 // kindOf returns the kind of an op that a user pushes, and makes it invalid unless it has exactly one body.
 func kindOf(spec *ops.Op) kind {
 	switch {
@@ -102,6 +106,8 @@ func (o *op) define(spec *ops.Op, k kind, site *callsite.Site, poolByName map[st
 	o.priority = int64(spec.Priority)
 	if o.kind.isCleanup() {
 		o.priority = math.MaxInt64
+	} else if o.priority > mergedPriority {
+		o.priority--
 	}
 	if o.priority != 0 {
 		o.flags |= opPriority

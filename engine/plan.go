@@ -29,6 +29,7 @@ type plan struct {
 	mu      sync.Mutex
 	spare   []*replay
 	running int
+	peak    int // of running, since dropUnused
 }
 
 func newPlan(e *Engine, calls []recordedCall) *plan {
@@ -72,6 +73,7 @@ func (p *plan) compile() {
 func (p *plan) take() *replay {
 	p.mu.Lock()
 	p.running++
+	p.peak = max(p.peak, p.running)
 	last := len(p.spare) - 1
 	if last < 0 {
 		p.mu.Unlock()
@@ -88,6 +90,16 @@ func (p *plan) put(r *replay) {
 	defer p.mu.Unlock()
 	p.running--
 	p.spare = append(p.spare, r)
+}
+
+// dropUnused drops spare replays if there are far more than have been needed since the last call.
+func (p *plan) dropUnused() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if keep := max(keptReplays, p.peak); len(p.spare) > surplusFactor*keep {
+		p.spare = slices.Clone(p.spare[:keep])
+	}
+	p.peak = p.running
 }
 
 // trim drops the spare replays that only a burst needs, but never the last, and tells whether more may come back later.

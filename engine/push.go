@@ -34,7 +34,7 @@ func (e *Engine) Clear(ctx context.Context, v ...vars.Ref) {
 	}
 }
 
-// Free calls release, which may be nil, after all earlier uses of v, failed or not, and ahead of all ops that are ready.
+// Free calls release, which may be nil, after all earlier uses of v, failed or not, with the highest priority.
 // Any later use of v is a wrong push that fails with [ErrFreed]. Free ignores cancellation, and works after Close.
 // release must not push or wait.
 func (e *Engine) Free(ctx context.Context, v vars.Ref, release func()) {

@@ -88,6 +88,11 @@ func (e *Engine) reclaim() {
 		}
 		e.trimLocked(keep)
 	}
+	for _, weakly := range r.plans {
+		if p := weakly.Value(); p != nil {
+			p.dropUnused()
+		}
+	}
 	r.pushed, r.ended, r.trimmed = pushed, ended, trim || stoodStill
 
 	if trim && e.deps.NodeSlots() <= keptTasks && !e.deps.HasStragglers() && len(r.plans) == 0 {

@@ -114,21 +114,32 @@ func TestWaitAllGivesBackALargeBurstAtOnce(t *testing.T) {
 }
 
 func TestAnEngineAtLightWorkGivesBackWhatABurstTook(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		e := start(t, engine.Config{MaxPending: -1})
-		v := vars.New("v")
-		before := liveHeap()
-		done := hold(bg, e, "hold", vars.Write(v))
-		for range 100_000 {
-			e.Push(bg, noop, vars.Write(v))
-		}
-		done(nil)
-		for range 10_000 {
-			e.Push(bg, noop, vars.Write(v))
-			time.Sleep(250 * time.Microsecond)
-		}
-		require.Less(t, liveHeap()-before, int64(2<<20))
-	})
+	for _, replayed := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			e := start(t, engine.Config{MaxPending: -1})
+			v := vars.New("v")
+			step := func(ctx context.Context) {
+				for range 100 {
+					e.Push(ctx, noop, vars.Write(v))
+				}
+			}
+			if replayed {
+				step = record(t, e, step).Replay
+			}
+			before := liveHeap()
+			done := hold(bg, e, "hold", vars.Write(v))
+			for range 1000 {
+				step(bg)
+			}
+			done(nil)
+			for range 100 {
+				step(bg)
+				time.Sleep(25 * time.Millisecond)
+			}
+			require.Less(t, liveHeap()-before, int64(2<<20), "replayed %v", replayed)
+			runtime.KeepAlive(step)
+		})
+	}
 }
 
 func TestReplaysTakeNoMemoryWhileTheyWaitForRoom(t *testing.T) {

@@ -59,14 +59,15 @@ func (x *runner) perform(t *task) (next *task) {
 	switch {
 	case !run:
 		return x.end(t, e.conclude(t, o, nil))
-	case k.isCleanup():
-		return x.call(t.context(), t, o)
-	case w == nil: // only a closed engine's queues are emptied by others than its workers
+	case w == nil && !k.isCleanup(): // only a closed engine's queues are emptied by others than its workers
 		return x.endUnrun(t, ErrClosed)
-	case w.needsInit:
+	case w != nil && w.needsInit && k != kindClear:
 		if err := w.init(func(err error) { x.handOn(x.endUnrun(t, err)) }); err != nil {
 			return x.endUnrun(t, err)
 		}
+	}
+	if k.isCleanup() {
+		return x.call(t.context(), t, o)
 	}
 
 	var ctx *framed

@@ -63,17 +63,37 @@ func (s *Scope) block(ctx context.Context, from *frame) error {
 	w.from, w.goal.Scope = from, s.ops
 	defer e.resume(e.suspend(from, math.MaxUint64))
 
-	for blocker := s.ops.Blocker(); blocker != nil; {
-		var err error
-		blocker.Idle.Add(&w.Sleeper)
-		if blocker.Busy() {
-			err = e.block(ctx, w)
-		}
-		blocker.Idle.Remove(&w.Sleeper)
-		blocker = s.ops.Blocker()
-		if err != nil && (blocker != nil || errors.Is(err, ErrDeadlock)) {
-			return e.gaveUp(err, w.goal)
-		}
+	if !w.awaitBlocker() {
+		return nil
+	}
+	err := e.block(ctx, w)
+	w.leaveBlocker()
+	if err != nil && (s.ops.Blocker() != nil || errors.Is(err, ErrDeadlock)) {
+		return e.gaveUp(err, w.goal)
 	}
 	return nil
+}
+
+// awaitBlocker has w woken when the scope that it waits for may have become idle. It returns false if that is idle now, or
+// if w waits for no scope.
+func (w *waiter) awaitBlocker() bool {
+	for w.goal.Scope != nil {
+		w.leaveBlocker()
+		w.blocker = w.goal.Scope.Blocker()
+		if w.blocker == nil {
+			break
+		}
+		w.blocker.Idle.Add(&w.Sleeper)
+		if w.blocker.Busy() {
+			return true
+		}
+	}
+	return false
+}
+
+func (w *waiter) leaveBlocker() {
+	if w.blocker != nil {
+		w.blocker.Idle.Remove(&w.Sleeper)
+		w.blocker = nil
+	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/varflow/varflow/engine/internal/deadlock"
 	"github.com/varflow/varflow/engine/internal/goroutine"
+	"github.com/varflow/varflow/engine/internal/scopes"
 	"github.com/varflow/varflow/engine/internal/snapshot"
 	"github.com/varflow/varflow/engine/internal/wake"
 	"github.com/varflow/varflow/internal/cpu"
@@ -23,7 +24,8 @@ type waiter struct {
 	from    *frame
 	goal    snapshot.Goal
 	watches []watch
-	left    atomic.Int32 // watches that have not ended
+	left    atomic.Int32  // watches that have not ended
+	blocker *scopes.Scope // on whose Idle a wait for a scope sleeps
 
 	spun       bool // the caller has already watched for a while
 	forClose   bool // it outlasts an earlier Close that has given up, and is not checked for cycles
@@ -67,7 +69,9 @@ func (e *Engine) block(ctx context.Context, w *waiter) error {
 	}
 	if w.Woken() {
 		<-w.C
-		return nil
+		if !w.awaitBlocker() {
+			return nil
+		}
 	}
 	if ctx.Err() != nil {
 		return contextError(ctx)
@@ -103,14 +107,19 @@ func (e *Engine) sleep(ctx context.Context, w *waiter) error {
 	if w.forClose {
 		abandoned = nil
 	}
-	select {
-	case <-w.C:
-		return nil
-	case <-ctx.Done():
-		return contextError(ctx)
-	case <-abandoned:
-		return ErrClosed
-	case <-w.inDetector.Found:
-		return ErrDeadlock
+	for {
+		select {
+		case <-w.C:
+			// A wait for a scope may be woken many times. It stays one wait, or the detector would never find it old enough.
+			if !w.awaitBlocker() {
+				return nil
+			}
+		case <-ctx.Done():
+			return contextError(ctx)
+		case <-abandoned:
+			return ErrClosed
+		case <-w.inDetector.Found:
+			return ErrDeadlock
+		}
 	}
 }

@@ -20,8 +20,9 @@ func (s *Store) Init(ctx context.Context, key string, value *tensor.Tensor) {
 	if ops.AtReplay(ctx, func(ctx context.Context) { s.Init(ctx, key, value) }) {
 		return
 	}
+	ctx = s.awaitRoom(ctx)
 	e, invalid := s.create(key, value)
-	ctx = s.beginCall(ctx, e)
+	e.calling.Lock()
 	defer e.calling.Unlock()
 	agreed := s.session != nil && invalid == nil
 

@@ -209,3 +209,25 @@ func TestACallInsideAnOpPassesOneThatWaitsForRoom(t *testing.T) {
 		})
 	}
 }
+
+func TestAnInitThatWaitsForRoomComesAfterOneInsideAnOp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx := t.Context()
+		e, err := engine.New(engine.Config{MaxPending: 1})
+		require.NoError(t, err)
+		s, err := kvstore.New(ctx, e, kvstore.Config{})
+		require.NoError(t, err)
+		e.Push(ctx, ops.Op{Run: func(ctx context.Context) error {
+			time.Sleep(time.Second)
+			s.Init(ctx, "k", filled(2, 2))
+			return nil
+		}})
+		s.Init(ctx, "k", filled(3, 3))
+
+		out := filled(0, 3)
+		s.Pull(ctx, "k", out)
+		require.NoError(t, s.Close(ctx))
+		require.NoError(t, e.Close(ctx))
+		require.Equal(t, []float32{3, 3, 3}, tensor.Data[float32](out))
+	})
+}

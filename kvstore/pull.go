@@ -19,6 +19,7 @@ func (s *Store) Pull(ctx context.Context, key string, outs ...*tensor.Tensor) {
 			return
 		}
 	}
+	ctx = s.awaitRoom(ctx)
 	e, invalid := s.find(key, outs...)
 	access, targets := declare(vars.Overwrite, outs)
 	s.pull(ctx, e, invalid, access, func(clock int, done callback.Done) {
@@ -39,7 +40,7 @@ func (s *Store) Pull(ctx context.Context, key string, outs ...*tensor.Tensor) {
 }
 
 func (s *Store) pull(ctx context.Context, e *entry, invalid error, access []vars.Access, start func(clock int, done callback.Done)) {
-	ctx = s.beginCall(ctx, e)
+	e.calling.Lock()
 	defer e.calling.Unlock()
 	clock := e.clock
 	s.engine.Push(ctx, ops.Op{

@@ -45,17 +45,18 @@ func (s *Store) Push(ctx context.Context, key string, values ...*tensor.Tensor) 
 			return
 		}
 	}
+	ctx = s.awaitRoom(ctx)
 	e, invalid := s.find(key, values...)
 	if invalid == nil && len(values) == 0 {
 		invalid = fmt.Errorf("key %q: no values to push", key)
 	}
-	ctx = s.beginCall(ctx, e)
+	e.calling.Lock()
 	defer e.calling.Unlock()
 	reads, addends := declare(vars.Read, values)
 	var sum tensor.Buffer
 	staged := len(values) > 1 || s.reducing()
 	if staged {
-		sum = e.staging().Buffer()
+		sum = e.stageLocked().Buffer()
 	} else if len(values) == 1 && values[0] != nil {
 		sum = values[0].Buffer()
 	}
@@ -87,26 +88,27 @@ func (s *Store) PushPull(ctx context.Context, key string, dst, src *tensor.Tenso
 
 func (c *core) reducing() bool { return c.session != nil && c.cfg.Mode == AllReduce }
 
-// beginCall locks e.calling, and returns the context for the call's pushes. It waits for room in the engine first, and they
-// do not. Waiting under the lock would block an op that calls with the same key, and with it the ops that could make room.
-func (s *Store) beginCall(ctx context.Context, e *entry) context.Context {
-	if ctx != nil { // The engine refuses the pushes of a nil one.
-		room.Await(ctx, s.engine)
-		ctx = ctxkey.OverLimit(ctx)
+// awaitRoom waits for room in the engine, and returns a context whose pushes do not. A call does so before it looks up its
+// key, which an Init may replace meanwhile. If it waited under the key's lock, it would block an op that calls with the same
+// key, and with it the ops that could make room.
+func (s *Store) awaitRoom(ctx context.Context) context.Context {
+	if ctx == nil { // The engine refuses its pushes.
+		return nil
 	}
-	e.calling.Lock()
-	return ctx
+	room.Await(ctx, s.engine)
+	return ctxkey.OverLimit(ctx)
 }
 
-// staging needs calling.
-func (e *entry) staging() *tensor.Tensor {
+// stageLocked returns the buffer in which values are summed before they are sent. It is made on first use, because most
+// keys never need it. The caller holds e.calling.
+func (e *entry) stageLocked() *tensor.Tensor {
 	if e.stage == nil {
 		e.stage = tensor.On(e.round, tensor.NewBuffer(cmp.Or(e.dtype, tensor.U8), e.n))
 	}
 	return e.stage
 }
 
-// contribute needs calling.
+// contribute pushes the ops that give c to the next round of its key. The caller holds e.calling.
 func (s *Store) contribute(ctx context.Context, e *entry, c *contribution) {
 	e.clock++
 	c.clock = e.clock
@@ -117,7 +119,7 @@ func (s *Store) contribute(ctx context.Context, e *entry, c *contribution) {
 	}
 	var stage *tensor.Tensor
 	if s.reducing() {
-		stage = e.staging()
+		stage = e.stageLocked()
 	}
 	s.engine.Push(ctx, ops.Op{Name: "push " + e.key, Priority: s.priority, Invalid: c.invalid, Run: func(context.Context) error {
 		err := c.check()

@@ -19,13 +19,14 @@ func (s *Store) PushRows(ctx context.Context, key string, src, indices *tensor.T
 	if ops.AtReplay(ctx, func(ctx context.Context) { s.PushRows(ctx, key, src, indices) }) {
 		return
 	}
+	ctx = s.awaitRoom(ctx)
 	e, invalid := s.find(key)
 	if invalid = cmp.Or(invalid, e.checkIndices(indices)); invalid == nil && indices != nil && src != nil && e.dtype != 0 {
 		if want := append([]int{indices.Len()}, e.shape[1:]...); src.DType() != e.dtype || !slices.Equal(src.Shape(), want) {
 			invalid = fmt.Errorf("%w: %d rows of key %q are %v%v, not %v", collective.ErrMismatch, indices.Len(), key, e.dtype, want, src)
 		}
 	}
-	ctx = s.beginCall(ctx, e)
+	e.calling.Lock()
 	defer e.calling.Unlock()
 	var places []int
 	s.contribute(ctx, e, &contribution{
@@ -52,6 +53,7 @@ func (s *Store) PullRows(ctx context.Context, key string, dst, indices *tensor.T
 	if ops.AtReplay(ctx, func(ctx context.Context) { s.PullRows(ctx, key, dst, indices) }) {
 		return
 	}
+	ctx = s.awaitRoom(ctx)
 	e, invalid := s.find(key, dst)
 	s.pull(ctx, e, cmp.Or(invalid, e.checkIndices(indices)), []vars.Access{vars.Overwrite(dst), vars.Read(indices)}, func(clock int, done callback.Done) {
 		places, err := e.rowsAt(indices)

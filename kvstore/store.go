@@ -192,11 +192,12 @@ func (c *core) call(server int, m message, k *call) {
 		message: &m, rank: c.ownIndex(),
 		body: func([]byte) ([]byte, error) { return k.data, nil },
 		reply: func(data []byte, err error) {
-			if len(k.into) != len(data) {
-				k.into = make([]byte, len(data))
+			answer := k.into
+			if len(answer) != len(data) {
+				answer = make([]byte, len(data))
 			}
-			copy(k.into, data)
-			k.done(k.into, err)
+			copy(answer, data)
+			k.done(answer, err)
 		},
 	})
 }

@@ -67,7 +67,7 @@ func (g *Graph) Registered(n *Node, index int32) bool {
 // NodeSlots counts the registered nodes.
 func (g *Graph) NodeSlots() int { return len(g.slots) }
 
-// PendingNodes yields the registered nodes whose ops have not ended.
+// PendingNodes yields the registered nodes and the stragglers whose ops have not ended.
 func (g *Graph) PendingNodes() iter.Seq[*Node] {
 	return func(yield func(*Node) bool) {
 		for i := range g.slots {

@@ -98,9 +98,11 @@ func (v *Var) FreedLocked() bool { return v.freed }
 
 // Freed is FreedLocked for a caller that holds no graph's lock.
 func (v *Var) Freed() bool {
-	if g := v.lockOwner(); g != nil {
-		defer g.Unlock()
+	g := v.lockOwner()
+	if g == nil { // A Free gives it an owner.
+		return false
 	}
+	defer g.Unlock()
 	return v.freed
 }
 

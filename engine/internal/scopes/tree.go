@@ -66,8 +66,8 @@ func (t *tree) unlist(s *Scope) bool {
 	return true
 }
 
-// Blocker returns nil if no op within s is pending. Otherwise it returns s or a scope within it, whose Idle fires no later
-// than that is so.
+// Blocker returns nil if no op within s is pending. Otherwise it returns s or a scope within it, that keeps s from being
+// idle. A wait sleeps on the Idle of that one, and then asks again.
 func (s *Scope) Blocker() *Scope {
 	t := s.tree
 	t.mu.Lock()
