@@ -102,11 +102,7 @@ func (h *handoff) releaseReplayed(t *task) {
 		h.endNode(t)
 	}
 	for _, index := range successors {
-		switch s := &tasks[index]; {
-		case !s.Arrive():
-		case h.next == nil && s.has(taskSimple) && h.runner.inPoolOf(s): // as send would, but with no call
-			h.next = s
-		default:
+		if s := &tasks[index]; s.Arrive() && !h.keepIfSimple(s) {
 			h.send(s)
 		}
 	}
@@ -126,6 +122,15 @@ func (h *handoff) endNode(t *task) {
 	if successors > 0 {
 		h.runner.engine.deps.ReleaseSuccessors(&t.Node, successors, func(n *dep.Node) { h.send(taskOf(n)) })
 	}
+}
+
+// keepIfSimple is the common case of send, in a form that can be inlined. It tells whether the worker runs t next.
+func (h *handoff) keepIfSimple(t *task) bool {
+	if h.next != nil || !t.has(taskSimple) || !h.runner.inPoolOf(t) {
+		return false
+	}
+	h.next = t
+	return true
 }
 
 // send decides where a successor that has become ready will run.

@@ -60,10 +60,14 @@ func (w *worker) runSimpleTasks(t *task) (next *task, obstructed bool, err error
 	var ctx *framed
 	for {
 		w.current = t
+		var inPlan []int32 // the task's successors there
 		if t.replay == nil {
 			t.PrefetchSuccessors()
-		} else if successors := t.replay.order.Successors(t.index); len(successors) > 1 {
-			t.replay.prefetch(successors)
+		} else {
+			inPlan = t.replay.order.Successors(t.index)
+		}
+		if len(inPlan) > 1 {
+			t.replay.prefetch(inPlan)
 		}
 		if !sameContext(t.context(), pushedWith) {
 			pushedWith, ctx = t.context(), w.contexts.get(t, w)
@@ -85,10 +89,16 @@ func (w *worker) runSimpleTasks(t *task) (next *task, obstructed bool, err error
 		}
 		w.tally.countInStreak()
 		h := handoff{runner: &w.runner}
-		if t.replay != nil {
-			h.releaseReplayed(t)
-		} else {
+		switch {
+		case t.replay == nil:
 			h.releasePushed(t)
+		case len(inPlan) != 1 || t.has(taskIsExit):
+			h.releaseReplayed(t)
+		default: // releaseReplayed comes down to this for a link of a chain, and the call would be a sixth of its time.
+			t.replay.batch.EndOp(t.index, &t.Node)
+			if s := &t.replay.tasks[inPlan[0]]; s.Arrive() && !h.keepIfSimple(s) {
+				h.send(s)
+			}
 		}
 		if h.needsFinish() || e.limits.room.Armed() {
 			h.finish()
