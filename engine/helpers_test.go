@@ -125,6 +125,7 @@ func failedOps(err error) (names []string) {
 
 func liveHeap() int64 {
 	runtime.GC()
+	runtime.GC() // What a sync.Pool points at lasts through one collection, even if an earlier test has left it.
 	var m runtime.MemStats
 	runtime.ReadMemStats(&m)
 	return int64(m.HeapAlloc)

@@ -67,7 +67,6 @@ func TestAnIdleEngineGivesBackWhatABurstTook(t *testing.T) {
 
 				done(nil)
 				time.Sleep(2 * time.Second)
-				liveHeap() // A sync.Pool empties in two collections.
 				require.Less(t, liveHeap()-before, int64(1<<20))
 				runtime.KeepAlive(g)
 				runtime.KeepAlive(v)
