@@ -1,8 +1,6 @@
 package engine
 
-import (
-	"sync/atomic"
-)
+import "sync/atomic"
 
 // waitCounts are the waits that block one worker: its own, and those of any goroutine with a context that it gave out,
 // since its op may be waiting for that goroutine.

@@ -107,6 +107,6 @@ func (p *plan) trim() (running bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	keep := min(len(p.spare), keptReplays, max(1, keptTasks/len(p.ops)))
-	p.spare = append([]*replay(nil), p.spare[:keep]...)
+	p.spare = slices.Clone(p.spare[:keep])
 	return p.running > 0
 }

@@ -82,7 +82,6 @@ func (x *runner) perform(t *task) (next *task) {
 	return x.call(ctx, t, o)
 }
 
-// endUnrun ends a task unrun.
 func (x *runner) endUnrun(t *task, cause error) (next *task) {
 	return x.end(t, x.engine.conclude(t, obstacle{cause: cause}, nil))
 }

@@ -73,9 +73,9 @@ func (n *Node) End() (successors int) { return int(atomic.SwapUint32(&n.state, 0
 // Arrive notes that one predecessor has ended, and tells whether it was the last. The last has nobody to tell, so it
 // need not count, and a chain costs no atomic write.
 func (n *Node) Arrive() bool {
-	waits := atomic.LoadInt32(&n.predecessorsLeft)
-	invariant.Check(waits > 0, "each predecessor arrives once")
-	return waits == 1 || atomic.AddInt32(&n.predecessorsLeft, -1) == 0
+	left := atomic.LoadInt32(&n.predecessorsLeft)
+	invariant.Check(left > 0, "each predecessor arrives once")
+	return left == 1 || atomic.AddInt32(&n.predecessorsLeft, -1) == 0
 }
 
 // ReleaseSuccessors counts down the successors of a node that has ended, in push order, and calls ready for each that

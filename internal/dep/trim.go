@@ -3,7 +3,6 @@ package dep
 import (
 	"maps"
 	"slices"
-	"sync/atomic"
 )
 
 // maxStragglers bounds the map in which they are looked up.
@@ -67,6 +66,6 @@ func (g *Graph) trimBatches() {
 		used--
 	}
 	if used < len(g.batches) {
-		g.batches = append([]*atomic.Pointer[Batch](nil), g.batches[:used]...)
+		g.batches = slices.Clone(g.batches[:used])
 	}
 }

@@ -36,7 +36,8 @@ type Pools[T any] interface {
 	QueuePrioritized(ops []runq.Prioritized[T])
 }
 
-// Parallel leaves the order to the pools. The other schedules embed it for the methods that they have no use for.
+// Parallel leaves the order to the pools. The other schedules embed it for its Pools, and for the methods that they have
+// no use for.
 type Parallel[T any] struct{ Pools Pools[T] }
 
 //revive:disable:exported // Schedule documents these.

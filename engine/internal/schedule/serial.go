@@ -13,7 +13,6 @@ import (
 // When its wait is over, it goes on once no other body is running, and before any new op.
 type serial[T any] struct {
 	Parallel[T]
-	pools Pools[T]
 
 	mu        sync.Mutex
 	ready     runq.Heap[T]    // with minus seq as the priority
@@ -27,7 +26,7 @@ type serial[T any] struct {
 
 // NewSerial returns the schedule that runs one body at a time.
 func NewSerial[T any](pools Pools[T]) Schedule[T] {
-	return &serial[T]{pools: pools, next: 1, early: map[uint64]bool{}}
+	return &serial[T]{Parallel: Parallel[T]{Pools: pools}, next: 1, early: map[uint64]bool{}}
 }
 
 func (s *serial[T]) TakesOps() bool { return true }
@@ -98,7 +97,7 @@ func (s *serial[T]) advanceLocked() {
 		}
 		s.markPassedLocked(seq)
 		s.running++
-		s.pools.Queue(s.ready.Pop(runq.Lowest))
+		s.Pools.Queue(s.ready.Pop(runq.Lowest))
 	}
 }
 

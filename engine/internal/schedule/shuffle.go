@@ -17,8 +17,7 @@ const shuffleDelay = 20 * time.Millisecond
 // back until somebody waits, or for shuffleDelay.
 type shuffle[T any] struct {
 	Parallel[T]
-	pools Pools[T]
-	seed  uint64
+	seed uint64
 
 	mu      sync.Mutex
 	held    []runq.Prioritized[T]
@@ -29,7 +28,7 @@ type shuffle[T any] struct {
 
 // NewShuffle returns the schedule that runs ready ops in an order drawn from seed.
 func NewShuffle[T any](pools Pools[T], seed uint64) Schedule[T] {
-	return &shuffle[T]{pools: pools, seed: seed}
+	return &shuffle[T]{Parallel: Parallel[T]{Pools: pools}, seed: seed}
 }
 
 func (s *shuffle[T]) TakesOps() bool { return true }
@@ -37,7 +36,7 @@ func (s *shuffle[T]) TakesOps() bool { return true }
 func (s *shuffle[T]) Ready(op *T, seq uint64, atPush bool) {
 	ranked := runq.Prioritized[T]{Item: op, Priority: int64(rand.NewPCG(s.seed, seq).Uint64()>>2) + 1}
 	if !atPush {
-		s.pools.QueuePrioritized([]runq.Prioritized[T]{ranked})
+		s.Pools.QueuePrioritized([]runq.Prioritized[T]{ranked})
 		return
 	}
 	s.mu.Lock()
@@ -91,6 +90,6 @@ func (s *shuffle[T]) releaseLocked() {
 		s.timer.Stop()
 		s.timer = nil
 	}
-	s.pools.QueuePrioritized(s.held)
+	s.Pools.QueuePrioritized(s.held)
 	s.held = nil
 }
