@@ -100,10 +100,31 @@ func (g *Group) exchange(ctx context.Context) error {
 		return nil
 	}
 	err := g.backend.Exchange(ctx, g.sends, g.recvs)
+	g.progress.Step()
 	clear(g.sends)
 	clear(g.recvs)
 	g.sends, g.recvs = g.sends[:0], g.recvs[:0]
 	return err
+}
+
+// roundBytes is the most that one exchange moves on a lane, so that a long call can be seen to make progress.
+const roundBytes = 4 << 20
+
+// exchangeWithAll sends out(r) to each other rank r, and fills in(r) from it.
+func (g *Group) exchangeWithAll(ctx context.Context, out, in func(rank int) []byte) error {
+	for round := 0; ; round++ {
+		for distance := 1; distance < g.size; distance++ {
+			to, from := g.neighbour(distance), g.neighbour(-distance)
+			g.send(to, piece(out(to), round, roundBytes))
+			g.recv(from, piece(in(from), round, roundBytes))
+		}
+		if len(g.sends)+len(g.recvs) == 0 {
+			return nil
+		}
+		if err := g.exchange(ctx); err != nil {
+			return err
+		}
+	}
 }
 
 // scratch returns aligned memory that is valid until the next call of scratch.

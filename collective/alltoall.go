@@ -55,12 +55,7 @@ func (g *Group) AllToAll(ctx context.Context, dst, src tensor.Buffer, dstCounts,
 
 func (g *Group) transpose(ctx context.Context, dst, src []byte, in, out parts) error {
 	copy(in.of(dst, g.rank), out.of(src, g.rank))
-	for distance := 1; distance < g.size; distance++ {
-		to, from := g.neighbour(distance), g.neighbour(-distance)
-		g.send(to, out.of(src, to))
-		g.recv(from, in.of(dst, from))
-	}
-	return g.exchange(ctx)
+	return g.exchangeWithAll(ctx, func(r int) []byte { return out.of(src, r) }, func(r int) []byte { return in.of(dst, r) })
 }
 
 func (g *Group) orEqual(counts []int, total int) (_ []int, ok bool) {
@@ -76,6 +71,9 @@ func scramble(from, to, count int) uint64 {
 	return source.Uint64()
 }
 
+// wrongCount is what a receiver finds of the lowest sender whose count differs from its own. It is zero if none does.
+type wrongCount struct{ Sender, Sent, Expected int64 }
+
 // findWrongCount returns, on all ranks, the mismatch that the lowest receiver finds.
 func (g *Group) findWrongCount(ctx context.Context, dstCounts, srcCounts []int) error {
 	offered, sent := make([]int64, g.size), make([]int64, g.size)
@@ -86,19 +84,18 @@ func (g *Group) findWrongCount(ctx context.Context, dstCounts, srcCounts []int) 
 	if err := g.transpose(ctx, tensor.BufferOf(offered).Bytes(), tensor.BufferOf(sent).Bytes(), each, each); err != nil {
 		return err
 	}
-	var finding header
+	var found wrongCount
 	for r, n := range slices.Backward(offered) {
 		if int(n) != dstCounts[r] {
-			finding = header{root: r, src: int(n), dst: dstCounts[r]}
+			found = wrongCount{Sender: int64(r), Sent: n, Expected: int64(dstCounts[r])}
 		}
 	}
-	finding.put(g.headers)
-	if err := g.gather(ctx, g.headers, headerBytes); err != nil {
+	if err := g.agree(ctx, header{kind: kindAllToAll}, encodePayload(found)); err != nil {
 		return err
 	}
 	for r := range g.size {
-		if f := g.header(r); f.src != f.dst {
-			return mismatch("AllToAll: rank %d sends %d elements to rank %d, which expects %d", f.root, f.src, r, f.dst)
+		if f := decodePayload[wrongCount](g.payload(r)); f.Sent != f.Expected {
+			return mismatch("AllToAll: rank %d sends %d elements to rank %d, which expects %d", f.Sender, f.Sent, r, f.Expected)
 		}
 	}
 	return mismatch("AllToAll: the ranks' counts do not fit")

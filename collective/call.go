@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/progress"
 	"github.com/varflow/varflow/internal/recording"
 )
 
@@ -20,7 +22,9 @@ func (g *Group) do(ctx context.Context, method string, call func() error) error 
 	if err := g.usable(ctx); err != nil {
 		return err
 	}
-	err := call()
+	g.progress = progress.Of(ctx)
+	err := g.guarded(call)
+	g.progress.Step()
 	clear(g.operands)
 	if err == nil {
 		return nil
@@ -28,10 +32,11 @@ func (g *Group) do(ctx context.Context, method string, call func() error) error 
 	if refused, ok := err.(refusal); ok { //nolint:errorlint // it is never wrapped
 		return refused.error
 	}
-	if err = g.fail(ctx, err); errors.Is(err, ErrRankLost) && g.broken.CompareAndSwap(nil, &err) {
+	err = g.fail(ctx, err)
+	if backend.BlameOf(err).Lost && g.broken.CompareAndSwap(nil, new(err)) {
 		// Ranks that wait for this one, and not for the lost one itself, must hear too. An abort would also fail the
 		// previous call on ranks that have yet to return from it.
-		_ = g.backend.Close(err)
+		_ = g.closeBackend(err)
 	}
 	return err
 }
@@ -51,9 +56,9 @@ func (g *Group) usable(ctx context.Context) error {
 
 // fail handles an error of the back end, and returns the one for the caller.
 func (g *Group) fail(ctx context.Context, err error) error {
-	switch {
+	switch blame := backend.BlameOf(err); {
 	case g.broken.Load() != nil:
-	case isAbort(err):
+	case blame.Aborted:
 		g.broken.CompareAndSwap(nil, &err)
 	case ctx.Err() != nil:
 		cause := context.Cause(ctx)
@@ -61,7 +66,7 @@ func (g *Group) fail(ctx context.Context, err error) error {
 			cause = fmt.Errorf("%w: %w", ctx.Err(), cause)
 		}
 		g.Abort(cause)
-	case errors.Is(err, ErrRankLost):
+	case blame.Lost:
 		return err
 	default:
 		g.Abort(err)

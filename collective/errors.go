@@ -2,7 +2,6 @@ package collective
 
 import (
 	"errors"
-	"strings"
 
 	"github.com/varflow/varflow/collective/backend"
 	registry "github.com/varflow/varflow/internal/sentinel"
@@ -28,7 +27,8 @@ var (
 // RegisterError makes errors.Is hold for sentinel on other ranks, if they register it too. An error from another rank
 // otherwise keeps only its text, the context errors and this module's sentinels.
 //
-// Sentinels are matched by their text. RegisterError panics if a different one with the same text is registered.
+// The ranks know a registered sentinel by its text, which may also be that of one of this module's. RegisterError panics
+// if it has been given a different sentinel with the same text.
 func RegisterError(sentinel error) { registry.Register(sentinel) }
 
 // ReduceOp is a way to combine the ranks' elements.
@@ -43,13 +43,3 @@ const (
 	Max     = backend.Max
 	Product = backend.Product
 )
-
-// isAbort tells the abort of a group from the loss of a rank that left because some other group was aborted. Each may
-// wrap the other, and from another process only the text tells which is outermost.
-func isAbort(err error) bool {
-	if !errors.Is(err, ErrAborted) || !errors.Is(err, ErrRankLost) {
-		return errors.Is(err, ErrAborted)
-	}
-	beforeLoss, _, _ := strings.Cut(err.Error(), ErrRankLost.Error())
-	return strings.Contains(beforeLoss, ErrAborted.Error())
-}

@@ -43,11 +43,9 @@ func (g *Group) AllGather(ctx context.Context, dst, src tensor.Buffer) error {
 				copy(p.of(all, r), g.block(table, longest, r))
 			}
 		default:
-			for distance := 1; distance < g.size; distance++ {
-				g.send(g.neighbour(distance), p.of(all, g.rank))
-				g.recv(g.neighbour(-distance), p.of(all, g.neighbour(-distance)))
-			}
+			mine := p.of(all, g.rank)
+			return g.exchangeWithAll(ctx, func(int) []byte { return mine }, func(r int) []byte { return p.of(all, r) })
 		}
-		return g.exchange(ctx)
+		return nil
 	})
 }

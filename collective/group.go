@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/progress"
+	"github.com/varflow/varflow/internal/relay"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -36,6 +38,7 @@ type Group struct {
 	room         []byte
 	sends, recvs []backend.Message
 	operands     [][]byte
+	progress     *progress.Meter // of its context, or nil
 
 	mu       sync.Mutex
 	parent   *Group
@@ -80,12 +83,17 @@ func (g *Group) LocalRank() int { return g.localRank }
 // Abort fails the waiting and later calls on every rank, with a [RankError] that names this rank and wraps
 // [ErrAborted] and cause. It aborts the group's duplicates too, but not its splits.
 func (g *Group) Abort(cause error) {
-	reason := ErrAborted
-	if cause != nil {
-		reason = fmt.Errorf("%w: %w", ErrAborted, cause)
+	var err error
+	switch cause := cause.(type) { //nolint:errorlint // a relay is never wrapped
+	case nil:
+		err = &RankError{Rank: g.rank, Err: ErrAborted}
+	case relay.Abort:
+		err = cause.Err
+	default:
+		err = &RankError{Rank: g.rank, Err: fmt.Errorf("%w: %w", ErrAborted, cause)}
 	}
-	if err := error(&RankError{Rank: g.rank, Err: reason}); g.broken.CompareAndSwap(nil, &err) {
-		g.backend.Abort(err)
+	if g.broken.CompareAndSwap(nil, &err) {
+		g.abortBackend(err)
 	}
 	for child, duplicate := range g.family() {
 		if duplicate {
@@ -116,11 +124,11 @@ func (g *Group) close(cause error, splits bool) error {
 	}
 	if !again {
 		farewell := backend.Lost(g.rank, cmp.Or(cause, errClosed))
-		if lost, ok := cause.(*RankError); ok && !splits && errors.Is(lost, ErrRankLost) && !isAbort(lost) { //nolint:errorlint // as a call returned it
+		if lost, ok := cause.(*RankError); ok && !splits && backend.BlameOf(lost).Lost { //nolint:errorlint // as a call returned it
 			farewell = lost
 		}
 		g.broken.CompareAndSwap(nil, &farewell)
-		errs = append(errs, g.backend.Close(*g.broken.Load()))
+		errs = append(errs, g.closeBackend(*g.broken.Load()))
 		if g.bootstrap != nil {
 			errs = append(errs, g.bootstrap.Close(*g.broken.Load()))
 		}

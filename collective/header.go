@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/varflow/varflow/internal/wire"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -16,7 +17,7 @@ type header struct {
 	op    ReduceOp
 	fault fault
 	root  int
-	// The lengths of the buffers in elements. Split sends its color and key in their place.
+	// The lengths of the buffers in elements.
 	src, dst int
 }
 
@@ -33,12 +34,36 @@ func (h *header) put(b []byte) {
 	binary.LittleEndian.PutUint64(b[16:], uint64(h.dst))
 }
 
+// putSealed writes the header of a Send. Its receiver allocates by the length, and has none of its own to compare that
+// with, so a checksum takes the place of dst, which a Send does not have.
+func (h *header) putSealed(b []byte) {
+	h.put(b)
+	binary.LittleEndian.PutUint64(b[16:], seal(b))
+}
+
+func sealHolds(b []byte) bool { return binary.LittleEndian.Uint64(b[16:]) == seal(b) }
+
+func seal(b []byte) uint64 { return uint64(wire.Checksum(b[:16])) }
+
 func parseHeader(b []byte) header {
 	return header{
 		kind: kind(b[0]), dtype: tensor.DType(b[1]), op: ReduceOp(b[2]), fault: fault(b[3]),
 		root: int(int32(binary.LittleEndian.Uint32(b[4:]))),
 		src:  int(binary.LittleEndian.Uint64(b[8:])), dst: int(binary.LittleEndian.Uint64(b[16:])),
 	}
+}
+
+// payload is a struct of fixed size that fits in payloadBytes, so that encoding and decoding it cannot fail.
+type payload interface{ splitWish | wrongCount }
+
+func encodePayload[P payload](p P) []byte {
+	b, _ := binary.Append(nil, binary.LittleEndian, p)
+	return b
+}
+
+func decodePayload[P payload](b []byte) (p P) {
+	_, _ = binary.Decode(b, binary.LittleEndian, &p)
+	return p
 }
 
 type kind uint8
@@ -107,7 +132,7 @@ func (h header) common() header {
 		h.src = 0
 	case kindReduceScatter:
 		h.dst = 0
-	case kindAllToAll, kindSplit, kindDuplicate:
+	case kindAllToAll:
 		h.src, h.dst = 0, 0
 	}
 	return h

@@ -11,6 +11,7 @@ import (
 
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/wire"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -27,14 +28,14 @@ func (g *Group) Send(ctx context.Context, buf tensor.Buffer, to int) error {
 	}
 	return g.onLane(ctx, to, 0, func(e *envelope) error {
 		h := header{kind: kindSend, dtype: buf.DType(), src: buf.Len()}
-		h.put(e.header[:])
+		h.putSealed(e.header[:])
 		e.messages = append(e.messages, backend.Message{Peer: to, Data: e.header[:]})
 		if data := buf.Bytes(); len(data) <= payloadBytes {
 			copy(e.payload(), data)
 		} else {
 			e.addPieces(to, data)
 		}
-		return g.backend.Exchange(ctx, e.messages, nil)
+		return g.exchangeGuarded(ctx, e.messages, nil)
 	})
 }
 
@@ -59,17 +60,20 @@ func (g *Group) RecvFunc(ctx context.Context, from int, place func(dtype tensor.
 func (g *Group) recvFunc(ctx context.Context, from int, place func(dtype tensor.DType, n int) (tensor.Buffer, error)) error {
 	return g.onLane(ctx, from, 1, func(e *envelope) error {
 		e.messages = append(e.messages, backend.Message{Peer: from, Data: e.header[:]})
-		if err := g.backend.Exchange(ctx, nil, e.messages); err != nil {
+		if err := g.exchangeGuarded(ctx, nil, e.messages); err != nil {
 			return err
 		}
 		h := parseHeader(e.header[:])
-		if h.kind != kindSend || h.src < 0 || h.src > math.MaxInt/8 {
+		if h.kind != kindSend {
 			return fmt.Errorf("%w: rank %d called Recv, and rank %d %v", ErrMismatch, g.rank, from, h)
 		}
 		if h.dtype != 0 && h.dtype.Size() == 0 {
 			// The message cannot be dropped, since its length in bytes is unknown, so this error aborts the group.
 			return fmt.Errorf("%w: rank %d sent %d %v, which rank %d does not know: they run different versions of varflow",
 				ErrMismatch, from, h.src, h.dtype, g.rank)
+		}
+		if !sealHolds(e.header[:]) || h.src < 0 || h.src > math.MaxInt/8 {
+			return fmt.Errorf("the header of a message from rank %d is damaged: %w", from, wire.ErrMalformed)
 		}
 		size := h.src * h.dtype.Size()
 		buf, err := place(h.dtype, h.src)
@@ -85,7 +89,7 @@ func (g *Group) recvFunc(ctx context.Context, from int, place func(dtype tensor.
 			return nil
 		}
 		e.addPieces(from, buf.Bytes())
-		return g.backend.Exchange(ctx, nil, e.messages[1:])
+		return g.exchangeGuarded(ctx, nil, e.messages[1:])
 	})
 }
 
@@ -95,7 +99,7 @@ func (g *Group) drop(ctx context.Context, from, size int) error {
 	}
 	room := make([]byte, min(size, sendPieceBytes))
 	for ; size > 0; size -= len(room) {
-		if err := g.backend.Exchange(ctx, nil, []backend.Message{{Peer: from, Data: room[:min(size, len(room))]}}); err != nil {
+		if err := g.exchangeGuarded(ctx, nil, []backend.Message{{Peer: from, Data: room[:min(size, len(room))]}}); err != nil {
 			return err
 		}
 	}

@@ -1,10 +1,8 @@
 package collective
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"maps"
 	"slices"
@@ -25,22 +23,30 @@ func (g *Group) Duplicate(ctx context.Context) (*Group, error) {
 	return g.split(ctx, "Group.Duplicate", kindDuplicate, 0, -1)
 }
 
+// splitWish is the payload of a split's header.
+type splitWish struct {
+	Color, Key int64
+	Host       uint64
+}
+
 func (g *Group) split(ctx context.Context, method string, k kind, color, key int) (child *Group, err error) {
 	err = g.do(ctx, method, func() error {
 		if key < 0 {
 			key = g.rank
 		}
-		host := binary.LittleEndian.AppendUint64(nil, g.host)
-		if err := g.agree(ctx, header{kind: k, src: color, dst: key}, host); err != nil {
+		mine := splitWish{Color: int64(color), Key: int64(key), Host: g.host}
+		if err := g.agree(ctx, header{kind: k}, encodePayload(mine)); err != nil {
 			return err
 		}
+		wishes := make([]splitWish, g.size)
 		var ranks []int
-		for r := range g.size {
-			if color >= 0 && g.header(r).src == color {
+		for r := range wishes {
+			wishes[r] = decodePayload[splitWish](g.payload(r))
+			if color >= 0 && wishes[r].Color == mine.Color {
 				ranks = append(ranks, r)
 			}
 		}
-		slices.SortStableFunc(ranks, func(a, b int) int { return cmp.Compare(g.header(a).dst, g.header(b).dst) })
+		slices.SortStableFunc(ranks, func(a, b int) int { return cmp.Compare(wishes[a].Key, wishes[b].Key) })
 
 		b, err := g.backend.Split(ctx, ranks)
 		if err != nil || ranks == nil {
@@ -50,7 +56,7 @@ func (g *Group) split(ctx context.Context, method string, k kind, color, key int
 		child.parent, child.backendName, child.worldRank = g, g.backendName, g.worldRank
 		child.host, child.localRank = g.host, 0
 		for _, r := range ranks[:child.rank] {
-			if bytes.HasPrefix(g.payload(r), host) {
+			if wishes[r].Host == g.host {
 				child.localRank++
 			}
 		}

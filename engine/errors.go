@@ -11,14 +11,14 @@ import (
 
 var (
 	// ErrClosed is the failure of an op that a closed engine refuses or never starts.
-	ErrClosed = sentinel.New("engine is closed")
+	ErrClosed = sentinel.New("engine.ErrClosed", "engine is closed")
 	// ErrFreed is the failure of a push or a wait that names a variable after [Engine.Free].
-	ErrFreed = sentinel.New("used after Free")
+	ErrFreed = sentinel.New("engine.ErrFreed", "used after Free")
 	// ErrDeadlock is returned by a wait inside an op that could end only after that op.
-	ErrDeadlock = sentinel.New("deadlock: an op waits for its own end")
+	ErrDeadlock = sentinel.New("engine.ErrDeadlock", "deadlock: an op waits for its own end")
 	// ErrTooManyWaits is returned by a wait inside an op of a pool with LockThread, if the process has 4,096 threads
 	// that stand in for such workers already.
-	ErrTooManyWaits = sentinel.New("too many waits inside ops")
+	ErrTooManyWaits = sentinel.New("engine.ErrTooManyWaits", "too many waits inside ops")
 )
 
 var (

@@ -14,11 +14,11 @@ import (
 
 var (
 	// ErrStalled is wrapped by the failure of a use that lacked ranks for Config.StallTimeout.
-	ErrStalled = sentinel.New("stalled")
+	ErrStalled = sentinel.New("horovod.ErrStalled", "stalled")
 	// ErrClosed is the failure of a call made after [Session.Close].
-	ErrClosed = sentinel.New("horovod session is closed")
+	ErrClosed = sentinel.New("horovod.ErrClosed", "horovod session is closed")
 	// ErrNotFinite is wrapped by the failure of an [Optimizer]'s step whose gradient has a NaN or an infinity.
-	ErrNotFinite = sentinel.New("not finite")
+	ErrNotFinite = sentinel.New("horovod.ErrNotFinite", "not finite")
 )
 
 var errLeft = errors.New("it closed its horovod session")
@@ -53,7 +53,7 @@ func (s *Session) stalled(p *match.Part) error {
 }
 
 // errRelayed marks a fault that is itself the failure of an earlier collective.
-var errRelayed = sentinel.New("relayed by a collective")
+var errRelayed = sentinel.New("horovod.errRelayed", "relayed by a collective")
 
 type relayed struct{ error }
 

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/ops"
 )
 
@@ -32,7 +33,7 @@ type updateCause struct {
 
 // causeKey is equal for errors with one cause.
 type causeKey struct {
-	rank     int // or -1
+	blame    backend.Blame
 	sentinel error
 	text     string
 }
@@ -40,19 +41,19 @@ type causeKey struct {
 // listedCauses bounds the length of the text.
 const listedCauses = 5
 
-// keyOf goes by the text, unless the error is of a kind that tells one cause in different words for each gradient.
+// keyOf groups errors for the reader alone. It goes by the text, unless the error is of a kind that tells one cause in
+// different words for each gradient.
 func keyOf(err error) causeKey {
-	key := causeKey{rank: -1}
-	if blamed, ok := errors.AsType[*collective.RankError](err); ok {
-		key.rank = blamed.Rank
+	key := causeKey{blame: backend.BlameOf(err)}
+	switch {
+	case key.blame.Aborted || key.blame.Lost:
+	case errors.Is(err, ErrStalled):
+		key.sentinel = ErrStalled
+	case errors.Is(err, collective.ErrMismatch):
+		key.sentinel = collective.ErrMismatch
+	default:
+		key.text = err.Error()
 	}
-	for _, sentinel := range []error{collective.ErrAborted, collective.ErrRankLost, ErrStalled, collective.ErrMismatch} {
-		if errors.Is(err, sentinel) {
-			key.sentinel = sentinel
-			return key
-		}
-	}
-	key.text = err.Error()
 	return key
 }
 

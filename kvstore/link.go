@@ -2,13 +2,13 @@ package kvstore
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"math"
 	"slices"
 	"sync"
 
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/internal/runq"
 	"github.com/varflow/varflow/tensor"
 )
@@ -155,7 +155,7 @@ func (l *link) read() error {
 			err = l.receive(m)
 		}
 	}
-	if !errors.Is(err, collective.ErrRankLost) {
+	if !backend.BlameOf(err).Lost {
 		l.group.Abort(err)
 	}
 

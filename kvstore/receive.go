@@ -48,21 +48,19 @@ func (l *link) receive(m *message) error {
 	delete(waits, m.id)
 	l.mu.Unlock()
 	if m.key != "" {
-		err = &collective.RankError{Rank: l.peer, Err: backend.DecodeError([]byte(m.key))}
+		err = failureOfServer(l.peer, backend.DecodeError([]byte(m.key)))
 	}
 	c.sent.Wait()
-	c.done(answer, blameOnce(err))
+	c.done(answer, err)
 	return nil
 }
 
-// blameOnce keeps a server from taking the blame for a lost worker that it reports.
-func blameOnce(err error) error {
-	if outer, ok := errors.AsType[*collective.RankError](err); ok {
-		if inner, ok := errors.AsType[*collective.RankError](outer.Err); ok && errors.Is(inner, collective.ErrRankLost) {
-			return inner
-		}
+// failureOfServer keeps a server from taking the blame for a lost worker that it reports.
+func failureOfServer(server int, err error) error {
+	if _, named := errors.AsType[*collective.RankError](err); named && backend.BlameOf(err).Lost {
+		return err
 	}
-	return err
+	return &collective.RankError{Rank: server, Err: err}
 }
 
 var errFinished = errors.New("it closed its kvstore")

@@ -12,6 +12,7 @@ import (
 	"github.com/sourcegraph/conc"
 
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/horovod"
 	"github.com/varflow/varflow/internal/recording"
@@ -22,9 +23,9 @@ import (
 
 var (
 	// ErrUnknownKey is wrapped by the failure of a call whose key has had no Init.
-	ErrUnknownKey = sentinel.New("unknown key")
+	ErrUnknownKey = sentinel.New("kvstore.ErrUnknownKey", "unknown key")
 	// ErrClosed is the failure of a call made after [Store.Close].
-	ErrClosed = sentinel.New("kvstore is closed")
+	ErrClosed = sentinel.New("kvstore.ErrClosed", "kvstore is closed")
 
 	errServer = errors.New("this rank is a dedicated server")
 )
@@ -154,7 +155,7 @@ func (c *core) startLink(peer int) {
 		err := l.read()
 		l.finish(err)
 		// The workers' group is a split, which does not end with its parent by itself.
-		if blamed, ok := errors.AsType[*collective.RankError](err); c.workerGroup != nil && (!ok || blamed.Rank == c.rank || errors.Is(err, collective.ErrAborted)) {
+		if c.workerGroup != nil && !c.isLossOfPeer(backend.BlameOf(err)) {
 			_ = c.workerGroup.CloseWithError(err)
 		}
 	})
@@ -169,12 +170,16 @@ func (s *Store) IsWorker() bool { return s.rank < s.workers }
 // WithPriority returns the same store, whose calls go before those of a lower priority.
 func (s *Store) WithPriority(priority int) *Store { return &Store{s.core, priority} }
 
+// isLossOfPeer tells the loss of another rank from an abort, and from this rank's own leaving.
+func (c *core) isLossOfPeer(blame backend.Blame) bool { return blame.Lost && blame.Rank != c.rank }
+
 // DeadRanks lists the ranks that are gone without having closed the store.
 func (s *Store) DeadRanks() (ranks []int) {
 	for _, peer := range slices.Sorted(maps.Keys(s.links)) {
 		l := s.links[peer]
 		l.mu.Lock()
-		if blamed, ok := errors.AsType[*collective.RankError](l.failure); ok && !l.bye && blamed.Rank != s.rank && errors.Is(blamed, collective.ErrRankLost) {
+		// An abort that a loss has caused can come before the news of the loss itself.
+		if blame := backend.BlameOf(l.failure); !l.bye && (s.isLossOfPeer(blame) || blame.LostRank == peer) {
 			ranks = append(ranks, peer)
 		}
 		l.mu.Unlock()

@@ -29,7 +29,7 @@ const (
 )
 
 // ErrInjected is wrapped by the failures that [Inject] causes.
-var ErrInjected = sentinel.New("injected fault")
+var ErrInjected = sentinel.New("testutil.ErrInjected", "injected fault")
 
 // AllRanks is the Rank of a fault that strikes on each.
 const AllRanks = -1

@@ -211,6 +211,6 @@ func (g *group) failedLeaver() error {
 }
 
 func ownAccord(cause error, rank int) bool {
-	blamed, ok := errors.AsType[*backend.RankError](cause)
-	return ok && blamed.Rank == rank && !errors.Is(cause, backend.ErrAborted)
+	// A rank that leaves because some other group was aborted has failed too.
+	return backend.BlameOf(cause).Rank == rank && !errors.Is(cause, backend.ErrAborted)
 }

@@ -3,6 +3,7 @@ package wire
 import (
 	"encoding/binary"
 	"errors"
+	"hash/crc32"
 	"math"
 
 	"github.com/varflow/varflow/tensor"
@@ -11,8 +12,21 @@ import (
 // ErrMalformed is the error of a message that is cut short, too long or out of range.
 var ErrMalformed = errors.New("malformed message")
 
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// Checksum is CRC-32C, which processors compute in hardware.
+func Checksum(b []byte) uint32 { return crc32.Checksum(b, castagnoli) }
+
 // AppendInt appends a number of any sign.
 func AppendInt(b []byte, n int) []byte { return binary.AppendVarint(b, int64(n)) }
+
+// AppendBool appends a flag.
+func AppendBool(b []byte, flag bool) []byte {
+	if flag {
+		return AppendInt(b, 1)
+	}
+	return AppendInt(b, 0)
+}
 
 // AppendBytes appends s after its length.
 func AppendBytes[S ~string | ~[]byte](b []byte, s S) []byte {
@@ -38,6 +52,9 @@ func (r *Reader) Int(low, high int) int {
 	r.rest = r.rest[size:]
 	return int(n)
 }
+
+// Bool reads a flag.
+func (r *Reader) Bool() bool { return r.Int(0, 1) == 1 }
 
 // DType reads the number of a known dtype.
 func (r *Reader) DType() tensor.DType {

@@ -15,7 +15,7 @@ import (
 
 // ErrNoCheckpoint is wrapped by the failure to load from a folder that has no checkpoint, or to rewind to an iteration
 // that it does not have.
-var ErrNoCheckpoint = sentinel.New("there is no checkpoint")
+var ErrNoCheckpoint = sentinel.New("modelstore.ErrNoCheckpoint", "there is no checkpoint")
 
 // Checkpoint is named tensors, such as a model or a kvstore's snapshot, at some iteration.
 type Checkpoint struct {

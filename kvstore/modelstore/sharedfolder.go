@@ -21,7 +21,7 @@ type sharedFolder struct {
 }
 
 // errDamaged marks the errors after which an earlier checkpoint may be tried, on all ranks alike.
-var errDamaged = sentinel.New("the checkpoint is damaged")
+var errDamaged = sentinel.New("modelstore.errDamaged", "the checkpoint is damaged")
 
 // damage adds that mark to an error, and nothing to its text.
 type damage struct{ error }

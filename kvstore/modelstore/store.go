@@ -21,11 +21,11 @@ import (
 
 var (
 	// ErrDropped is wrapped by the failure to get an iteration that is older than the newest, and not kept.
-	ErrDropped = sentinel.New("that iteration has been dropped")
+	ErrDropped = sentinel.New("modelstore.ErrDropped", "that iteration has been dropped")
 	// ErrNotYet is wrapped by the failure to get an iteration that is newer than all.
-	ErrNotYet = sentinel.New("that iteration has not been stored yet")
+	ErrNotYet = sentinel.New("modelstore.ErrNotYet", "that iteration has not been stored yet")
 	// ErrRefused is wrapped by the failure to store an iteration that is kept already, or older than all in a full store.
-	ErrRefused = sentinel.New("that iteration cannot be stored")
+	ErrRefused = sentinel.New("modelstore.ErrRefused", "that iteration cannot be stored")
 )
 
 // Config sets a store up. The zero value is a good default.
