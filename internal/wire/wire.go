@@ -102,6 +102,9 @@ func (r *Reader) More() bool { return len(r.rest) > 0 }
 // Fail marks the message as malformed.
 func (r *Reader) Fail() { r.rest, r.failed = nil, true }
 
+// Failed tells whether the message has been found malformed.
+func (r *Reader) Failed() bool { return r.failed }
+
 // Close returns ErrMalformed unless the message has been read whole, without an error.
 func (r *Reader) Close() error {
 	if r.failed || r.More() {

@@ -1,0 +1,139 @@
+package agree
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/tensor"
+)
+
+// Negotiator is one rank's end of the protocol. T is what its user keeps with each call.
+//
+// The user calls Begin in the order of its calls, and Offer when each has its turn. A call that fails, or belongs to a
+// pair, comes back through Config.End. Any other comes back in a [Batch], which the user carries out.
+//
+// All under mu is driven by events: a call's turn, a frame from a neighbour, the end of a batch, a tick. Each goes into the
+// machine of one team, and is followed by flushLocked.
+type Negotiator[T any] struct {
+	cfg Config[T]
+	// The groups are private duplicates, so that the ranks can negotiate the next batch while one travels.
+	control, data, pairGroup *collective.Group
+
+	goroutines sync.WaitGroup
+	writers    sync.WaitGroup // of the pairs
+	finished   chan struct{}  // closed once this rank has left, and its goroutines have ended
+
+	mu      sync.Mutex
+	changed sync.Cond // for NextBatch
+	ending  sync.Cond // the team of all ranks has failed, or a batch has been finished since
+	state   state
+	failure error // the first of any team
+	all     *team[T]
+	pairs   map[int]*team[T] // by peer
+	batchQueue[T]
+	joins
+
+	timer    *time.Timer
+	ticking  bool
+	lastTick time.Time
+}
+
+// state is a negotiator's life, as its user sees it:
+//
+//	running <--> joined
+//	   |           |
+//	   v           |
+//	closing <------+
+//	   |
+//	   v
+//	closed
+//
+// A failure is no state. It belongs to a team, and a pair can go on when a third rank has left.
+type state uint8
+
+const (
+	running state = iota
+	joined        // it begins no calls until all ranks have joined
+	closing       // it begins no calls, and waits for those that it has
+	closed        // it has left
+)
+
+// Config sets a negotiator up. Its functions are called under the negotiator's lock, so they must neither block nor call it.
+type Config[T any] struct {
+	Limits
+	// BatchBytes is the most that a batch holds, unless it is of one use.
+	BatchBytes int
+	Logger     *zap.Logger
+
+	// Closed is the error of what is asked of this rank after Close, and Left is the reason that the other ranks hear.
+	Closed, Left error
+
+	// End is given each call that has been offered and is in no batch, once.
+	End func(c *Call[T], err error)
+	// Contrast puts two signatures that differ into words.
+	Contrast func(a, b Signature) (inA, inB string)
+	// Agreed, if set, is told of each use that this rank has made and that is going to be transferred.
+	Agreed func(d *Decision[T])
+}
+
+// protocol is checked by Open. It changes with the meaning of any message, or of any signature.
+const protocol = 3
+
+// Open starts a negotiator. All ranks of g call it. It does not use g afterwards, but fails if g is closed or aborted.
+func Open[T any](ctx context.Context, g *collective.Group, cfg Config[T]) (*Negotiator[T], error) {
+	if err := checkProtocol(ctx, g); err != nil {
+		return nil, err
+	}
+	var groups [3]*collective.Group
+	for i := range groups {
+		var err error
+		if groups[i], err = g.Duplicate(ctx); err != nil {
+			return nil, errors.Join(err, closeAll(err, groups[:i]...))
+		}
+	}
+	n := &Negotiator[T]{
+		cfg: cfg, control: groups[0], data: groups[1], pairGroup: groups[2], finished: make(chan struct{}), pairs: map[int]*team[T]{},
+	}
+	n.changed.L, n.ending.L = &n.mu, &n.mu
+
+	var writers sync.WaitGroup
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.all = n.startTeam(placeInTree(g.Rank(), g.Size(), fanout), n.control, &writers)
+	n.goroutines.Go(func() { n.closeAfterFailure(&writers) })
+	return n, nil
+}
+
+func checkProtocol(ctx context.Context, g *collective.Group) error {
+	versions := []int32{protocol, -protocol}
+	buf := tensor.BufferOf(versions)
+	if err := g.AllReduce(ctx, buf, buf, collective.Max); err != nil {
+		return err
+	}
+	if newest, oldest := versions[0], -versions[1]; newest != oldest {
+		return fmt.Errorf("%w: the ranks speak versions %d and %d of its protocol", collective.ErrMismatch, oldest, newest)
+	}
+	return nil
+}
+
+// Rank is this rank's number.
+func (n *Negotiator[T]) Rank() int { return n.control.Rank() }
+
+// Size is the number of ranks.
+func (n *Negotiator[T]) Size() int { return n.control.Size() }
+
+// Err returns nil until this rank learns of a lost rank or an abort, or has closed.
+func (n *Negotiator[T]) Err() error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.state >= closing && n.failure != nil {
+		return n.cfg.Closed
+	}
+	return n.failure
+}

@@ -1,0 +1,107 @@
+package agree
+
+import (
+	"errors"
+
+	"github.com/varflow/varflow/collective/backend"
+)
+
+// Offer is what a call brings to its use.
+type Offer struct {
+	// Fault, if it is not nil, is offered in place of data, and only Step counts beside it.
+	Fault     error
+	Signature Signature
+	Step      Step
+	Priority  int
+	Bytes     int
+	// Rooted says that this is the rank whose data the others need.
+	Rooted bool
+	// Data is for a pair: the bytes to send, or the room for those to receive.
+	Data []byte
+}
+
+// Step is a number that the calls of a use must share, if they give one.
+type Step struct {
+	Number int
+	Given  bool
+}
+
+var errJoined = errors.New("this rank has joined, and makes no calls until all have")
+
+// Begin returns the next call of a name, which all ranks make. The caller must offer it in the end, or no later call of
+// that name is matched. The error is for a call that this rank may not make now.
+func (n *Negotiator[T]) Begin(name string) (*Call[T], error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.state != running {
+		return n.refuseLocked()
+	}
+	return n.beginLocked(n.all, name), nil
+}
+
+// refuseLocked answers a call on a rank that is not running.
+func (n *Negotiator[T]) refuseLocked() (*Call[T], error) {
+	switch {
+	case n.state >= closing:
+		return nil, n.cfg.Closed
+	case n.all.failure != nil:
+		return failedCall[T](n.all.failure), nil
+	}
+	return nil, errJoined
+}
+
+func (n *Negotiator[T]) beginLocked(t *team[T], name string) *Call[T] {
+	n.unreturned = nil
+	if t.failure != nil && !t.hasMissed(name) {
+		return failedCall[T](t.failure)
+	}
+	c := t.begin(name)
+	c.team = t
+	return c
+}
+
+// failedCall returns a call that belongs to no use, and ends as soon as it is offered.
+func failedCall[T any](verdict error) *Call[T] {
+	return &Call[T]{callState: callState{verdict: verdict}}
+}
+
+// Offer gives a call its turn. It may have ended, and its memory may serve another, by the time that Offer returns.
+func (n *Negotiator[T]) Offer(c *Call[T], o *Offer) {
+	part := o.part(n.Rank())
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	c.hadTurn, c.part, c.fault, c.data = true, part, o.Fault, o.Data
+	if c.verdict != nil {
+		n.endLocked(c, c.verdict)
+		return
+	}
+	t := c.team
+	t.offer(c)
+	n.flushLocked(t)
+}
+
+// part calls the methods of a user's error, and so must not run under the lock.
+func (o *Offer) part(rank int) Part {
+	p := Part{Last: rank}
+	if o.Step.Given {
+		p.step = claim(rank, o.Step.Number)
+	}
+	if o.Fault != nil {
+		p.trouble = &trouble{fault: claim(rank, encodedError(backend.EncodeError(o.Fault)))}
+	} else {
+		p.Terms = Terms{Signature: claim(rank, o.Signature), Priority: o.Priority, Bytes: o.Bytes, Rooted: o.Rooted}
+	}
+	return p
+}
+
+// endLocked ends a call that is in no batch. If it has yet to have its turn, it ends then. c may be nil.
+func (n *Negotiator[T]) endLocked(c *Call[T], err error) {
+	switch {
+	case c == nil:
+	case c.hadTurn:
+		n.cfg.End(c, err)
+		c.recycle()
+	default:
+		c.verdict = err
+	}
+}
