@@ -20,7 +20,7 @@ func (x *runner) callListeners(t *task, o outcome, first int) {
 			func() error {
 				if i > 0 {
 					t.extra().observers[i-1].observe(t.extra().event)
-				} else if t.op.has(opOnComplete) {
+				} else if t.op.has(opOnComplete) || (o.failure != nil && t.op.has(opOnFailure)) {
 					t.op.onComplete(o.err())
 				}
 				return nil

@@ -47,6 +47,7 @@ type kind uint8
 const (
 	kindRun kind = iota
 	kindAsync
+	kindOwnAsync // of ownop.Push; an op that is defined with it is of kindAsync, and has opOnFailure
 	kindDo
 	kindClear
 	kindFree
@@ -62,6 +63,7 @@ const (
 	opAlways opFlags = 1 << iota
 	opPriority
 	opOnComplete
+	opOnFailure // onComplete hears only of a failure
 	opManyAccesses
 	opWrong
 	opSite
@@ -115,6 +117,10 @@ func (o *op) define(spec *ops.Op, k kind, site *callsite.Site, poolByName map[st
 	if spec.OnComplete != nil {
 		o.onComplete = spec.OnComplete
 		o.flags |= opOnComplete
+	}
+	if k == kindOwnAsync {
+		o.kind = kindAsync
+		o.flags = o.flags&^opOnComplete | opOnFailure
 	}
 	if o.kind == kindAsync {
 		o.async = spec.Async

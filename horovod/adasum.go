@@ -7,18 +7,18 @@ import (
 
 // adasum sends each tensor up a binary tree to rank 0, which broadcasts the result. A rank that has joined has zeros,
 // which leave the other operand as it is.
-func (s *Session) adasum(t *task) error {
+func (x *executor) adasum(t *task) error {
 	for i, l := range t.layouts {
 		mine, theirs := tensor.NewBuffer(kernel.Wide(l.dtype), l.len()), tensor.NewBuffer(kernel.Wide(l.dtype), l.len())
 		if t.srcs != nil {
 			kernel.Convert(mine, t.source(i), t.prescale)
 		}
-		for distance := 1; distance < s.Size() && s.Rank()%distance == 0; distance *= 2 {
+		for distance := 1; distance < x.size && x.rank%distance == 0; distance *= 2 {
 			var err error
-			if s.Rank()%(2*distance) != 0 {
-				err = s.data.Send(uncancelled, mine, s.Rank()-distance)
-			} else if s.Rank()+distance < s.Size() {
-				err = s.data.Recv(uncancelled, theirs, s.Rank()+distance)
+			if x.rank%(2*distance) != 0 {
+				err = x.group.Send(x.ctx, mine, x.rank-distance)
+			} else if x.rank+distance < x.size {
+				err = x.group.Recv(x.ctx, theirs, x.rank+distance)
 				combine(mine, theirs)
 			}
 			if err != nil {
@@ -26,7 +26,7 @@ func (s *Session) adasum(t *task) error {
 			}
 		}
 		// A message must be received before its receiver's next collective, and each rank's have been.
-		if err := s.data.Broadcast(uncancelled, mine, 0); err != nil {
+		if err := x.group.Broadcast(x.ctx, mine, 0); err != nil {
 			return err
 		}
 		if t.dsts != nil {

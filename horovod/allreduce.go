@@ -21,13 +21,19 @@ const Adasum collective.ReduceOp = 64
 // dst has the dtype and shape of src, and may be src. op is one of collective's, or [Adasum]. The dtype must have
 // arithmetic.
 func (s *Session) AllReduce(ctx context.Context, name string, dst, src *tensor.Tensor, op collective.ReduceOp, opts ...Option) {
-	both := []*tensor.Tensor{dst, src}
-	s.push(ctx, name, allReduceRequest(both[:1], both[1:], op, opts))
+	r := s.newRequest(ctx, name, kindAllReduce, opts)
+	r.setDst(dst)
+	r.setSrc(src)
+	r.setReduction(op)
+	s.push(ctx, r)
 }
 
 // GroupedAllReduce is AllReduce of several tensors as one op, which succeeds or fails as a whole.
 func (s *Session) GroupedAllReduce(ctx context.Context, name string, dsts, srcs []*tensor.Tensor, op collective.ReduceOp, opts ...Option) {
-	s.push(ctx, name, allReduceRequest(slices.Clone(dsts), slices.Clone(srcs), op, opts))
+	r := s.newRequest(ctx, name, kindAllReduce, opts)
+	r.dsts, r.srcs = slices.Clone(dsts), slices.Clone(srcs)
+	r.setReduction(op)
+	s.push(ctx, r)
 }
 
 // AllReduceBuffers is a grouped all-reduce in place that blocks, for a runtime that only lends its memory. Once it has
@@ -46,9 +52,11 @@ func (s *Session) AllReduceBuffers(ctx context.Context, name string, buffers []t
 		}
 	}
 	var ended callback.Future
-	r := allReduceRequest(tensors, tensors, op, opts)
+	r := s.newRequest(ctx, name, kindAllReduce, opts)
+	r.dsts, r.srcs = tensors, tensors
+	r.setReduction(op)
 	r.over, r.ended = []vars.Ref{v}, ended.Done
-	s.push(ctx, name, r)
+	s.push(ctx, r)
 
 	// The engine's wait keeps a calling op's pool working. It gives up if the engine is closed, and the second does not.
 	ctx = context.WithoutCancel(ctx)
@@ -56,9 +64,20 @@ func (s *Session) AllReduceBuffers(ctx context.Context, name string, buffers []t
 	return ended.Wait(ctx)
 }
 
-func allReduceRequest(dsts, srcs []*tensor.Tensor, op collective.ReduceOp, opts []Option) *request {
-	r := newRequest(newSignature(kindAllReduce, srcs...), opts)
-	r.op, r.dsts, r.srcs = op, dsts, srcs
+// inPlaceAllReduce returns a template.
+func inPlaceAllReduce(name string, t *tensor.Tensor, op collective.ReduceOp, opts ...Option) *request {
+	r := newTemplate(address{name: name}, kindAllReduce, opts)
+	r.setDst(t)
+	r.setSrc(t)
+	r.setReduction(op)
+	return r
+}
+
+// setReduction completes the request of an all-reduce that has its tensors.
+func (r *request) setReduction(op collective.ReduceOp) {
+	dsts, srcs := r.dsts, r.srcs
+	r.op = op
+	r.setLayouts(srcs...)
 	switch {
 	case op > collective.Product && op != Adasum:
 		r.refuse("unknown %v", op)
@@ -66,7 +85,7 @@ func allReduceRequest(dsts, srcs []*tensor.Tensor, op collective.ReduceOp, opts 
 		r.refuse("Adasum cannot be compressed")
 	case len(dsts) != len(srcs):
 		r.refuse("%d destinations for %d sources", len(dsts), len(srcs))
-		return r
+		return
 	}
 	for i, src := range srcs {
 		if src == nil {
@@ -78,5 +97,4 @@ func allReduceRequest(dsts, srcs []*tensor.Tensor, op collective.ReduceOp, opts 
 			r.refuse("Adasum and scaling need floats, not %v", src)
 		}
 	}
-	return r
 }

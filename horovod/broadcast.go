@@ -12,13 +12,16 @@ import (
 // Broadcast pushes an op that overwrites every rank's dst with the root's src, which has the same dtype and shape and
 // may be dst. On the other ranks src is not read, and may be nil, so a broadcast heals their dst.
 func (s *Session) Broadcast(ctx context.Context, name string, dst, src *tensor.Tensor, root int, opts ...Option) {
-	r := newRequest(newSignature(kindBroadcast, dst), opts)
-	if r.dsts = []*tensor.Tensor{dst}; s.setRoot(r, root) {
-		if r.srcs = []*tensor.Tensor{src}; src != nil {
+	r := s.newRequest(ctx, name, kindBroadcast, opts)
+	r.setDst(dst)
+	r.setLayouts(dst)
+	if s.setRoot(r, root) {
+		r.setSrc(src)
+		if src != nil {
 			r.needLike(dst, src)
 		}
 	}
-	s.push(ctx, name, r)
+	s.push(ctx, r)
 }
 
 // setRoot tells whether this rank is the root.
@@ -37,13 +40,17 @@ func BroadcastValue[T any](ctx context.Context, s *Session, name string, value T
 	if err := recording.Forbid(ctx, "horovod.BroadcastValue"); err != nil {
 		return got.Value, err
 	}
+	// The request is a template, since gob runs the user's code, and a panic must not leave a call that is never offered.
+	r := newTemplate(address{name: name}, kindValue, nil)
 	var encoded bytes.Buffer
-	r := newRequest(newSignature(kindValue, tensor.New[uint8](0)), nil)
 	if s.setRoot(r, root) {
 		r.invalid = gob.NewEncoder(&encoded).Encode(box{value})
 	}
-	r.output, r.srcs = new(Output), []*tensor.Tensor{tensor.Wrap(encoded.Bytes())}
-	s.push(ctx, name, r)
+	src := tensor.Wrap(encoded.Bytes())
+	r.setSrc(src)
+	r.setLayouts(src)
+	r.output = new(Output)
+	s.push(ctx, r)
 
 	err := s.engine.Wait(ctx, r.output)
 	if err == nil {

@@ -1,197 +1,232 @@
 package horovod
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/varflow/varflow/callback"
-	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/horovod/internal/match"
+	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/internal/agree"
+	"github.com/varflow/varflow/internal/ownop"
 	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/ops"
-	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )
 
-// call is one use of a name on this rank. Its fields are under Session.mu until the executor has it.
+// call is this rank's side of one use of a name, and the op that stands for it in the engine.
+//
+// It has one owner at a time: the caller until the op is pushed, then the op until it has offered the call, and then the
+// negotiator or the executor, which ends it. A call that has succeeded serves the next one of its name, so a training loop
+// allocates nothing for it.
 type call struct {
-	*request      // from its turn until it has ended
-	counted  bool // Close waits for it
-
-	// Set when the op has its turn.
-	ready bool
-	done  callback.Done // nil if the engine refused the op
-	fault error         // contributed in place of data
-	claim string        // the fault or the signature, encoded
-	turn  time.Time     // if there is a profiler
-
-	verdict error // if it failed before its turn
+	request
+	callProgress
+	callCache
 }
 
-// request is what a caller asks for.
-type request struct {
-	signature
-	priority int
-
-	dsts, srcs []*tensor.Tensor
-	output     *Output
-	counts     []int
-	over       []vars.Ref // what a barrier writes
-	invalid    error
-	ended      callback.Done
-	started    bool     // its op has had its turn
-	join       *joining // of a join, which has no op
-
-	// An Optimizer's calls have these.
-	extraAccess []vars.Access // what the op declares beside its tensors
-	// atTurn runs at the op's turn, if its inputs are good. Its error is contributed in place of data.
-	atTurn func(ctx context.Context) error
-	// report is given the outcome before the op ends, and the op itself then does not fail, unless the engine refuses
-	// it. It is called once, and must not block.
-	report func(err error)
+// callProgress is what becomes known of a call after its request.
+type callProgress struct {
+	refusal error // of a call that this rank may not make at all, and that is no use of its name
+	step    agree.Step
+	hadTurn bool
+	done    callback.Done // nil if the engine refused the op
+	since   time.Time     // the start of its present phase, if there is a profiler
 }
 
-func (c *call) finish(err error) {
-	if c.done != nil {
-		c.done(err)
-	}
-	c.verdict, c.request = err, nil
+// callCache is what the next call of the same name is likely to need too.
+type callCache struct {
+	session *Session
+	agreed  *agree.Call[call] // that holds it
+	encoded agree.Signature
+	opName  string
+	opKind  kind // that opName is for
+	access  [4]vars.Access
+
+	// These are its methods, of which each value costs an allocation.
+	async     func(context.Context, callback.Done)
+	onFailure callback.Done
 }
 
 // maxNameBytes bounds a name, which travels between the ranks.
 const maxNameBytes = 4096
 
-// internalMark begins the names that the session uses for itself, as match.JoinName does. Users do not see it.
-const internalMark = "\x00"
+// newRequest returns a request among all ranks. The caller must fill it in and push it.
+func (s *Session) newRequest(ctx context.Context, name string, k kind, opts []Option) *request {
+	return s.newRequestTo(ctx, address{name: name}, k, opts)
+}
 
-func shownName(name string) string { return strings.TrimPrefix(name, internalMark) }
+func (s *Session) newRequestTo(ctx context.Context, to address, k kind, opts []Option) *request {
+	if recording.Of(ctx) != nil {
+		return newTemplate(to, k, opts)
+	}
+	c := s.begin(to)
+	c.start(to, k, opts)
+	c.request.call = c
+	return &c.request
+}
 
-// push pushes the op of a request. The op is an Always op, so that it can tell the other ranks of a failed input, and
-// has an OnComplete to tell them if the engine refuses it.
-func (s *Session) push(ctx context.Context, name string, r *request) {
-	if recording.Of(ctx) != nil && s.pushAtReplay(ctx, name, r) {
+// push pushes the op of a request. A template is recorded if ctx is recording, so that each replay is a new use of the name.
+func (s *Session) push(ctx context.Context, r *request) {
+	if r.call != nil {
+		r.call.push(ctx)
 		return
 	}
-	op := ops.Op{Name: r.kind.String() + " " + shownName(name), Always: true, Priority: r.priority, OnComplete: r.ended}
-	var c *call
-	if len(name) > maxNameBytes || name == match.JoinName {
-		op.Name = r.kind.String()
-		op.Invalid = fmt.Errorf("the name %.20q is reserved or too long: the limit is %d bytes", name, maxNameBytes)
-	} else if c, op.Invalid = s.open(name, r); c != nil {
-		op.Async = func(ctx context.Context, done callback.Done) {
-			fault := r.faultAt(ctx) // if this panics, OnComplete contributes the panic
-			r.started = true
-			s.takeTurn(name, c, r, fault, r.reporting(done))
-		}
-		op.OnComplete = func(err error) {
-			if !r.started {
-				if r.report != nil {
-					r.report(err)
-				}
-				s.takeTurn(name, c, r, err, nil)
-			}
-			if r.ended != nil {
-				r.ended(err)
-			}
-		}
+	if !ops.AtReplay(ctx, func(ctx context.Context) { s.beginCopy(r).push(ctx) }) {
+		s.beginCopy(r).push(ctx)
 	}
-	if op.Invalid != nil && r.report != nil {
-		// The session has refused the call. An empty op takes its place, for the sake of those that wait for it.
-		r.report(op.Invalid)
-		op.Invalid, op.Run = nil, doNothing
+}
+
+// beginCopy returns a call that asks for what a template does.
+func (s *Session) beginCopy(template *request) *call {
+	c := s.begin(template.address)
+	c.request = *template
+	c.request.call = c
+	return c
+}
+
+// begin returns the next call of a name, with an empty request.
+func (s *Session) begin(to address) *call {
+	agreed, err := s.beginInNegotiator(to)
+	if err != nil {
+		return &call{callProgress: callProgress{refusal: err}, callCache: callCache{session: s}}
 	}
-	access := r.accesses(make([]vars.Access, 0, 4))
+	c := &agreed.Value
+	if c.agreed == nil {
+		c.callCache = callCache{session: s, agreed: agreed, async: c.takeTurn, onFailure: c.opEnded}
+	}
+	return c
+}
+
+func (s *Session) beginInNegotiator(to address) (*agree.Call[call], error) {
+	switch {
+	case len(to.name) > maxNameBytes || to.name == agree.JoinName:
+		return nil, fmt.Errorf("the name %.20q is reserved or too long: the limit is %d bytes", to.name, maxNameBytes)
+	case to.role == amongAll:
+		return s.negotiator.Begin(to.name)
+	case to.peer < 0 || to.peer >= s.Size() || to.peer == s.Rank():
+		return nil, fmt.Errorf("%w: rank %d of %d has no peer %d", collective.ErrMismatch, s.Rank(), s.Size(), to.peer)
+	case to.role == sender:
+		return s.negotiator.BeginSend(to.name, to.peer)
+	}
+	return s.negotiator.BeginReceive(to.name, to.peer)
+}
+
+// push pushes the call's op. That is an Always op, so that it can tell the other ranks of a failed input, and has an
+// OnComplete to tell them if the engine refuses it.
+func (c *call) push(ctx context.Context) {
+	s := c.session
+	access := c.appendAccesses(c.access[:0])
 	if v := s.timeline.open; v != nil {
 		access = append(access, vars.Read(v))
 	}
-	s.engine.Push(ctx, op, access...)
-}
-
-// pushAtReplay records a request, so that each replay is a new use of the name. A request holds its own copies of the
-// caller's slices, and nothing changes those, so the replays can share them. The requests that have callbacks never come
-// here: they belong to calls that block, and to an Optimizer, which makes new ones at each replay.
-func (s *Session) pushAtReplay(ctx context.Context, name string, r *request) bool {
-	return ops.AtReplay(ctx, func(ctx context.Context) {
-		use := *r
-		s.push(ctx, name, &use)
-	})
-}
-
-// reporting returns a callback that gives the outcome to the request's report, if it has one, and otherwise to done.
-func (r *request) reporting(done callback.Done) callback.Done {
-	if r.report == nil {
-		return done
-	}
-	return func(err error) {
-		r.report(err)
-		done(nil)
-	}
-}
-
-func (r *request) accesses(access []vars.Access) []vars.Access {
-	access = append(access, r.extraAccess...)
-	for _, t := range r.srcs {
-		access = append(access, vars.Read(t))
-	}
-	for _, t := range r.dsts {
-		access = append(access, vars.Overwrite(t))
-	}
-	for _, v := range r.over {
-		access = append(access, vars.Write(v))
-	}
-	if r.kind.sized() {
-		access = append(access, vars.Overwrite(r.output))
-	}
-	return access
-}
-
-// faultAt returns the error to contribute in place of data, if there is one, when the op has its turn.
-func (r *request) faultAt(ctx context.Context) error {
-	if err := cmp.Or(r.invalid, asFault(ops.InputErr(ctx))); err != nil || r.atTurn == nil {
-		return err
-	}
-	return r.atTurn(ctx)
-}
-
-func (s *Session) open(name string, r *request) (*call, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch {
-	case s.closing:
-		return nil, ErrClosed
-	case s.failure != nil && !s.book.owes(name):
-		return &call{verdict: s.failure}, nil
-	case s.joining != nil:
-		return nil, errJoined
-	}
-	s.unreturnedJoin = nil
-	s.progress.calls++
-	if r.settings != nil { // each update makes one such call
-		s.progress.updates++
-	}
-	return s.book.open(name), nil
-}
-
-// takeTurn contributes a call's data, or its fault.
-func (s *Session) takeTurn(name string, c *call, r *request, fault error, done callback.Done) {
-	var claim string
-	if fault != nil {
-		claim = string(backend.EncodeError(fault))
-	} else {
-		claim = r.encode()
-	}
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	c.request, c.ready, c.done, c.fault, c.claim = r, true, done, fault, claim
-	c.turn = s.timeline.now()
-	if c.verdict != nil {
-		c.finish(c.verdict)
+	op := ops.Op{Name: c.nameOfOp(), Always: true, Priority: c.priority}
+	if c.refusal != nil {
+		s.engine.Push(ctx, c.refused(op), access...)
 		return
 	}
-	s.offer(name)
-	s.flush()
+	s.progress.count(&c.request)
+	c.step = stepOf(ctx)
+	op.Async, op.OnComplete = c.async, c.onFailure
+	if c.ended != nil {
+		s.engine.Push(ctx, op, access...)
+	} else {
+		ownop.Push(ctx, s.engine, op, access)
+	}
+}
+
+func (c *call) nameOfOp() string {
+	if c.opName == "" || c.opKind != c.kind {
+		c.opName, c.opKind = c.verb(), c.kind
+		if len(c.name) <= maxNameBytes {
+			c.opName += " " + agree.ShownName(c.name)
+		}
+	}
+	return c.opName
+}
+
+func (r *request) verb() string {
+	switch r.role {
+	case sender:
+		return "send"
+	case receiver:
+		return "recv"
+	default:
+		return r.kind.String()
+	}
+}
+
+// refused completes the op of a call that the session has refused.
+func (c *call) refused(op ops.Op) ops.Op {
+	op.OnComplete = c.ended
+	if c.report == nil {
+		op.Invalid = c.refusal
+		return op
+	}
+	// An empty op takes the call's place, for the sake of those that wait for it.
+	c.report(c.refusal)
+	op.Run = doNothing
+	return op
+}
+
+// takeTurn is the body of the op.
+func (c *call) takeTurn(ctx context.Context, done callback.Done) {
+	fault := c.faultAt(ctx) // if this panics, opEnded contributes the panic
+	c.done = done
+	c.offer(fault)
+}
+
+// opEnded is the op's OnComplete.
+func (c *call) opEnded(err error) {
+	ended := c.ended
+	if !c.hadTurn {
+		if c.report != nil {
+			c.report(err)
+		}
+		c.offer(err)
+	}
+	if ended != nil {
+		ended(err)
+	}
+}
+
+// offer contributes the call's data, or a fault. The call then belongs to the negotiator.
+func (c *call) offer(fault error) {
+	s := c.session
+	c.hadTurn, c.since = true, s.timeline.now()
+	o := agree.Offer{Fault: fault, Step: c.step}
+	if fault == nil {
+		c.encoded = c.encodeOr(c.encoded)
+		o.Signature, o.Priority, o.Bytes = c.encoded, c.priority, c.bytes()
+		o.Rooted = c.kind.rooted() && c.root == s.Rank()
+		o.Data = c.dataInPair()
+	}
+	s.negotiator.Offer(c.agreed, &o)
+}
+
+// endOutsideBatch ends a call that has failed, or one of a pair.
+func (s *Session) endOutsideBatch(agreed *agree.Call[call], err error) {
+	c := &agreed.Value
+	if err == nil {
+		s.timeline.transferred(c)
+	}
+	c.end(err)
+}
+
+// end ends the op of a call that has been offered, unless the engine has refused it.
+func (c *call) end(err error) {
+	done, report := c.done, c.report
+	if done == nil {
+		return
+	}
+	// The engine calls opEnded only if the op fails or has an ended, and that is the last use of a call.
+	if err == nil && c.ended == nil {
+		c.request, c.callProgress, c.access = request{}, callProgress{}, [4]vars.Access{}
+		c.agreed.AllowReuse()
+	}
+	if report != nil {
+		report(err)
+		err = nil
+	}
+	done(err)
 }

@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/internal/agree"
 	"github.com/varflow/varflow/internal/stepper"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
@@ -69,8 +70,8 @@ func (c *comparison) push(ctx context.Context, o *Optimizer, gradients []gradien
 			c.data[2*settingCount+i] = 1
 		}
 	}
-	data := []*tensor.Tensor{tensor.Wrap(c.data)}
-	r := allReduceRequest(data, data, collective.Max, []Option{Priority(math.MaxInt32)})
+	data := tensor.Wrap(c.data)
+	r := inPlaceAllReduce(agree.InternalMark+"settings "+o.name(), data, collective.Max, Priority(math.MaxInt32))
 	r.settings = o.settings
 
 	// The keys are looked up for each update, since the user may have reset one.
@@ -98,8 +99,8 @@ func (c *comparison) push(ctx context.Context, o *Optimizer, gradients []gradien
 			o.warnMismatch.Do(func() { o.warn("the ranks' optimizers differ", zap.Error(err)) })
 		}
 	}
-	o.session.push(ctx, internalMark+"settings "+o.name(), r)
-	return data[0]
+	o.session.beginCopy(r).push(ctx)
+	return data
 }
 
 // fill puts in this rank's settings, at the comparison's turn.

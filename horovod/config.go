@@ -60,15 +60,3 @@ func fill[T int | time.Duration](field *T, variable string, unit T) error {
 	*field = cmp.Or(T(n), -1)
 	return nil
 }
-
-// stallPeriod is how often open uses are checked, so that they are reported at most a quarter late. It is 0 for never.
-func (c Config) stallPeriod() time.Duration {
-	shortest := min(c.StallWarning, c.StallTimeout)
-	if shortest < 0 {
-		shortest = max(c.StallWarning, c.StallTimeout)
-	}
-	if shortest < 0 {
-		return 0
-	}
-	return max(shortest/4, time.Millisecond)
-}

@@ -79,7 +79,7 @@ func (g *gradient) pushReduction(ctx context.Context) {
 		}, vars.Overwrite(vars.Of(s.sum)))
 	}
 
-	r := *s.reduction
+	r := g.optimizer.session.beginCopy(s.reduction)
 	r.extraAccess = []vars.Access{vars.Overwrite(s.checked), vars.Read(scale)}
 	r.atTurn = func(opCtx context.Context) error {
 		if err := cmp.Or(g.cancelled, context.Cause(ctx)); err != nil {
@@ -92,10 +92,10 @@ func (g *gradient) pushReduction(ctx context.Context) {
 	}
 	r.report = func(err error) {
 		if err != nil {
-			g.err, g.failedOp = err, "allreduce "+s.useName
+			g.err, g.failedOp = err, "allreduce "+s.reduction.name
 		}
 	}
-	g.optimizer.session.push(ctxkey.Uncancellable(ctx), s.useName, &r)
+	r.push(ctxkey.Uncancellable(ctx))
 	g.push(ctx, s.opNames.check, func(ctx context.Context) error {
 		g.checkCombined(ctx)
 		return nil

@@ -119,7 +119,7 @@ func (o *Optimizer) init(params []Parameter) (err error) {
 			o.local.NoteUnstepped(p.Name)
 		}
 	}
-	o.session.dropReplaced(o)
+	o.session.unflushed.dropReplaced(o)
 	return nil
 }
 
@@ -153,9 +153,12 @@ func (o *Optimizer) Step(ctx context.Context) {
 	if o.waiting.passes == o.cfg.Passes {
 		o.flushLocked(ctx)
 	} else {
-		o.session.notePassesWaiting(o, true)
+		o.session.unflushed.set(o, true)
 	}
 }
+
+// namesInWarning bounds the length of a warning.
+const namesInWarning = 20
 
 // warnOfUnwritten warns if the backward pass has left some Grads out. If it has written none, they are presumably filled
 // outside the engine.
@@ -197,7 +200,7 @@ func (o *Optimizer) flushLocked(ctx context.Context) {
 	o.waiting.push(ctx)
 	o.waiting = nil
 	if o.cfg.Passes > 1 {
-		o.session.notePassesWaiting(o, false)
+		o.session.unflushed.set(o, false)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/internal/agree"
 	"github.com/varflow/varflow/internal/wire"
 	"github.com/varflow/varflow/tensor"
 )
@@ -40,14 +41,16 @@ const (
 	kindGather
 	kindScatter
 	kindBarrier
-	kindJoin
+	kindAllGatherInto
+	kindMessage // a send, and its receive
 
 	kinds
 )
 
 func (k kind) String() string {
 	return [kinds]string{
-		"allreduce", "broadcast", "allgather", "reducescatter", "alltoall", "broadcast value", "gather", "scatter", "barrier", "join",
+		"allreduce", "broadcast", "allgather", "reducescatter", "alltoall", "broadcast value", "gather", "scatter", "barrier",
+		"allgatherinto", "message",
 	}[k]
 }
 
@@ -56,22 +59,11 @@ func (k kind) sized() bool { return k == kindAllGather || k == kindAllToAll || k
 
 func (k kind) rooted() bool { return k == kindBroadcast || k == kindValue }
 
+// shared tells whether one of the op's tensors is whole, and the other this rank's share of it.
+func (k kind) shared() bool { return k == kindReduceScatter || k == kindAllGatherInto }
+
 // ragged tells whether the ranks may differ in the first dimension.
 func (k kind) ragged() bool { return k.sized() || k == kindGather || k == kindScatter }
-
-func newSignature(k kind, tensors ...*tensor.Tensor) signature {
-	s := signature{kind: k, prescale: 1, postscale: 1}
-	for _, t := range tensors {
-		if t == nil {
-			continue
-		}
-		l := layout{t.DType(), t.Shape()}
-		if s.layouts = append(s.layouts, l); k.ragged() && len(l.shape) > 0 {
-			l.shape[0] = 0
-		}
-	}
-	return s
-}
 
 func product(dimensions []int) int {
 	n := 1
@@ -86,6 +78,14 @@ func (l layout) len() int { return product(l.shape) }
 // rowLen is the number of elements for each index of the first dimension.
 func (l layout) rowLen() int { return product(l.shape[1:]) }
 
+// share returns the elements of a rank's share of the rows.
+func (l layout) share(rank, size int) (from, to int) {
+	from, to = shareOfRows(l.shape[0], rank, size)
+	return from * l.rowLen(), to * l.rowLen()
+}
+
+func (s *signature) scaled() bool { return s.prescale != 1 || s.postscale != 1 }
+
 func (s *signature) bytes() (n int) {
 	for _, l := range s.layouts {
 		n += l.len() * l.dtype.Size()
@@ -93,11 +93,21 @@ func (s *signature) bytes() (n int) {
 	return n
 }
 
-func (s *signature) encode() string {
-	b := make([]byte, 0, 64)
-	for _, n := range [...]int{
-		int(s.kind), int(s.op), s.root, int(s.wire), int(math.Float64bits(s.prescale)), int(math.Float64bits(s.postscale)), len(s.layouts),
-	} {
+// bitsOfOne is taken off a factor, so that the usual one travels as a byte.
+var bitsOfOne = math.Float64bits(1)
+
+// encodeOr encodes the signature. If that gives known, it allocates nothing.
+func (s *signature) encodeOr(known agree.Signature) agree.Signature {
+	b := s.appendTo(make([]byte, 0, 64))
+	if string(b) == string(known) {
+		return known
+	}
+	return agree.Signature(b)
+}
+
+func (s *signature) appendTo(b []byte) []byte {
+	prescale, postscale := math.Float64bits(s.prescale)^bitsOfOne, math.Float64bits(s.postscale)^bitsOfOne
+	for _, n := range [...]int{int(s.kind), int(s.op), s.root, int(s.wire), int(prescale), int(postscale), len(s.layouts)} {
 		b = wire.AppendInt(b, n)
 	}
 	for _, l := range s.layouts {
@@ -110,12 +120,12 @@ func (s *signature) encode() string {
 	for _, setting := range s.settings {
 		b = wire.AppendBytes(b, setting)
 	}
-	return string(b)
+	return b
 }
 
-func parseSignature(text string) (s signature, err error) {
+func parseSignature(text agree.Signature) (s signature, err error) {
 	r := wire.NewReader([]byte(text))
-	float := func() float64 { return math.Float64frombits(uint64(r.Int(math.MinInt, math.MaxInt))) }
+	float := func() float64 { return math.Float64frombits(uint64(r.Int(math.MinInt, math.MaxInt)) ^ bitsOfOne) }
 	s.kind, s.op = kind(r.Int(0, int(kinds)-1)), collective.ReduceOp(r.Int(0, math.MaxUint8))
 	s.root, s.wire = r.Int(0, math.MaxInt32), tensor.DType(r.Int(0, int(tensor.BF16)))
 	s.prescale, s.postscale = float(), float()
@@ -133,7 +143,7 @@ func parseSignature(text string) (s signature, err error) {
 }
 
 // contrast puts two encoded signatures that differ into words. Of optimizers' settings, it gives only those that differ.
-func contrast(a, b string) (inA, inB string) {
+func contrast(a, b agree.Signature) (inA, inB string) {
 	// A signature that does not parse has no settings to compare, and describe says what is wrong with it.
 	first, _ := parseSignature(a)
 	second, _ := parseSignature(b)
@@ -145,7 +155,7 @@ func contrast(a, b string) (inA, inB string) {
 }
 
 // describe puts an encoded signature into words.
-func describe(text string) string {
+func describe(text agree.Signature) string {
 	s, err := parseSignature(text)
 	if err != nil {
 		return "a " + err.Error()
@@ -166,7 +176,7 @@ func describe(text string) string {
 	if s.kind.rooted() {
 		words = append(words, fmt.Sprint("from root ", s.root))
 	}
-	if s.prescale != 1 || s.postscale != 1 {
+	if s.scaled() {
 		words = append(words, fmt.Sprintf("scaled by %v and %v", s.prescale, s.postscale))
 	}
 	if s.wire != 0 {

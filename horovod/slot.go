@@ -21,11 +21,10 @@ type slot struct {
 	sum *tensor.Tensor
 	// checked orders the ops that tell an update about this gradient before the op that judges the update.
 	checked *vars.Var
-	// reduction is the all-reduce of sum, to be copied for each update.
+	// reduction is the template of the all-reduce of sum.
 	reduction *request
 
-	// The names of that all-reduce in the session, and of the slot's ops, are made once and not for each update.
-	useName string
+	// The names of the slot's ops are made once, and not for each update.
 	opNames struct{ accumulate, check, finish string }
 }
 
@@ -87,7 +86,6 @@ func newSlot(local *stepper.Optimizer, group []Parameter) (*slot, error) {
 		return nil, fmt.Errorf("parameter %q is %v, which has no arithmetic: give it no Grad, so that it is frozen", first.Name, first.Value)
 	}
 	s := &slot{name: first.Name, value: first.Value, checked: vars.New("check of " + first.Name)}
-	s.useName = "grad " + s.name
 	s.opNames.accumulate, s.opNames.check, s.opNames.finish = "accumulate "+s.name, "check "+s.name, "finish "+s.name
 	key, err := local.Key(s.name, s.value)
 	if err != nil {
@@ -135,8 +133,7 @@ func (s *slot) plan(cfg *OptimizerConfig, sharedGrad bool) {
 		s.sum = tensor.Zeros(kernel.Wide(dtype), s.value.Shape()...)
 	}
 
-	sum := []*tensor.Tensor{s.sum}
-	s.reduction = allReduceRequest(sum, sum, cfg.ReduceOp, append([]Option{Priority(s.priority)}, cfg.Options...))
+	s.reduction = inPlaceAllReduce("grad "+s.name, s.sum, cfg.ReduceOp, append([]Option{Priority(s.priority)}, cfg.Options...)...)
 	if half && s.reduction.wire != 0 {
 		s.reduction.wire = dtype // the other half float would lose its range or its precision, and save nothing
 	}

@@ -2,9 +2,11 @@ package horovod
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/wire"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -15,7 +17,11 @@ import (
 // Only the rows asked for travel, once for each rank that asks. The backward pass is [Session.Scatter] of dst's
 // gradient with the same indices, whose own gradient is zero.
 func (s *Session) Gather(ctx context.Context, name string, dst, table, indices *tensor.Tensor, opts ...Option) {
-	s.push(ctx, name, tableRequest(kindGather, dst, table, table, dst, indices, opts))
+	r := s.newRequest(ctx, name, kindGather, opts)
+	r.setDst(dst)
+	r.srcs = []*tensor.Tensor{table, indices}
+	r.setTable(table, dst, indices)
+	s.push(ctx, r)
 }
 
 // Scatter is the transpose of [Session.Gather]. It pushes an op that overwrites each rank's block of the table with the
@@ -23,16 +29,19 @@ func (s *Session) Gather(ctx context.Context, name string, dst, table, indices *
 //
 // Each rank adds its own rows in their order, and the ranks' sums are added in rank order. The backward pass is Gather.
 func (s *Session) Scatter(ctx context.Context, name string, table, src, indices *tensor.Tensor, opts ...Option) {
-	r := tableRequest(kindScatter, table, src, table, src, indices, opts)
+	r := s.newRequest(ctx, name, kindScatter, opts)
+	r.setDst(table)
+	r.srcs = []*tensor.Tensor{src, indices}
+	r.setTable(table, src, indices)
 	r.needArithmetic(table)
-	s.push(ctx, name, r)
+	s.push(ctx, r)
 }
 
-func tableRequest(k kind, dst, src, table, rows, indices *tensor.Tensor, opts []Option) *request {
-	r := newRequest(newSignature(k, table), opts)
-	r.dsts, r.srcs = []*tensor.Tensor{dst}, []*tensor.Tensor{src, indices}
+// setTable takes the layout of a table, and refuses rows that are not those of its indices.
+func (r *request) setTable(table, rows, indices *tensor.Tensor) {
+	r.setLayouts(table)
 	if _, ok := r.rows(table); !ok || rows == nil || indices == nil {
-		return r
+		return
 	}
 	switch want := append(indices.Shape(), table.Shape()[1:]...); {
 	case indices.DType() != tensor.I32 && indices.DType() != tensor.I64:
@@ -40,7 +49,6 @@ func tableRequest(k kind, dst, src, table, rows, indices *tensor.Tensor, opts []
 	case rows.DType() != table.DType() || !slices.Equal(rows.Shape(), want):
 		r.refuse("the indices %v of the table %v make %v%v, not %v", indices, table, table.DType(), want, rows)
 	}
-	return r
 }
 
 // route is which rows go between this rank and the others.
@@ -52,8 +60,8 @@ type route struct {
 	from   []int // how many of those each rank names
 }
 
-func (s *Session) route(table, indices *tensor.Tensor) (*route, error) {
-	blocks, err := s.gatherCounts(table.Shape()[0])
+func (x *executor) route(table, indices *tensor.Tensor) (*route, error) {
+	blocks, err := x.gatherCounts(table.Shape()[0])
 	if err != nil {
 		return nil, err
 	}
@@ -87,7 +95,7 @@ func (s *Session) route(table, indices *tensor.Tensor) (*route, error) {
 		r.to[owner]++
 	}
 
-	if r.from, err = s.swapCounts(r.to); err != nil {
+	if r.from, err = x.swapCounts(r.to); err != nil {
 		return nil, err
 	}
 	total := 0
@@ -95,9 +103,14 @@ func (s *Session) route(table, indices *tensor.Tensor) (*route, error) {
 		total += n
 	}
 	served := make([]int64, total)
-	err = s.swapRows(tensor.BufferOf(served), tensor.BufferOf(local), r.from, r.to, 1)
+	if err := x.swapRows(tensor.BufferOf(served), tensor.BufferOf(local), r.from, r.to, 1); err != nil {
+		return nil, err
+	}
 	r.served = converted[int](served, 1)
-	return r, err
+	if slices.ContainsFunc(r.served, func(row int) bool { return row < 0 || row >= blocks[x.rank] }) {
+		return nil, fmt.Errorf("the rows that the ranks ask of rank %d are damaged: %w", x.rank, wire.ErrMalformed)
+	}
+	return r, nil
 }
 
 // matrix is a buffer seen as rows.
@@ -135,21 +148,21 @@ func (m matrix) spread(src matrix, places []int) {
 	}
 }
 
-func (s *Session) gather(t *task) error {
-	r, err := s.route(t.srcs[0], t.srcs[1])
+func (x *executor) gather(t *task) error {
+	r, err := x.route(t.srcs[0], t.srcs[1])
 	if err != nil {
 		return err
 	}
 	table := matrix{t.source(0), t.layouts[0].rowLen()}
 	out, in := table.blank(len(r.served)), table.blank(r.named)
 	out.pick(table, r.served)
-	err = s.swapRows(in.Buffer, out.Buffer, r.to, r.from, table.rowLen)
+	err = x.swapRows(in.Buffer, out.Buffer, r.to, r.from, table.rowLen)
 	matrix{t.destination(0), table.rowLen}.pick(in, r.slots)
 	return err
 }
 
-func (s *Session) scatter(t *task) error {
-	r, err := s.route(t.dsts[0], t.srcs[1])
+func (x *executor) scatter(t *task) error {
+	r, err := x.route(t.dsts[0], t.srcs[1])
 	if err != nil {
 		return err
 	}
@@ -162,7 +175,7 @@ func (s *Session) scatter(t *task) error {
 	}
 	out, in := src.blank(r.named), src.blank(len(r.served))
 	out.spread(src, r.slots)
-	err = s.swapRows(in.Buffer, out.Buffer, r.from, r.to, src.rowLen)
+	err = x.swapRows(in.Buffer, out.Buffer, r.from, r.to, src.rowLen)
 	table.spread(in, r.served)
 	return err
 }

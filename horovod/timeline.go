@@ -14,7 +14,7 @@ import (
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/engine/trace"
-	"github.com/varflow/varflow/horovod/internal/match"
+	"github.com/varflow/varflow/internal/agree"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )
@@ -96,9 +96,19 @@ func (t *timeline) now() time.Time {
 	return time.Now()
 }
 
-func (t *timeline) waited(c *call, d *match.Decision) {
-	if t.profiler != nil && d.Mine && d.Name != match.JoinName && d.Last < len(t.worldRanks) {
-		t.profiler.AddSpan(trace.Span{Name: shownName(d.Name), Phase: trace.PhaseWait, Start: c.turn, End: time.Now(), Last: int(t.worldRanks[d.Last])})
+// agreed records the wait of a call that the other ranks have matched.
+func (t *timeline) agreed(d *agree.Decision[call]) {
+	if t.profiler != nil {
+		c, now := &d.Call.Value, time.Now()
+		t.profiler.AddSpan(trace.Span{Name: agree.ShownName(c.name), Phase: trace.PhaseWait, Start: c.since, End: now, Last: int(t.worldRanks[d.Last])})
+		c.since = now
+	}
+}
+
+// transferred records the transfer of a send or a receive.
+func (t *timeline) transferred(c *call) {
+	if t.profiler != nil {
+		t.profiler.AddSpan(trace.Span{Name: c.name, Phase: phaseTransfer, Start: c.since, End: time.Now(), Fused: 1})
 	}
 }
 
@@ -106,8 +116,8 @@ func (t *timeline) waited(c *call, d *match.Decision) {
 func (t *timeline) phase(p *pack, phase string, start time.Time) time.Time {
 	now := t.now()
 	for i := 0; t.profiler != nil && i < len(p.pieces); i++ {
-		if task := p.pieces[i].task; (i == 0 || task != p.pieces[i-1].task) && task.kind != kindJoin {
-			t.profiler.AddSpan(trace.Span{Name: shownName(task.name), Phase: phase, Start: start, End: now, Fused: len(p.pieces)})
+		if task := p.pieces[i].task; i == 0 || task != p.pieces[i-1].task {
+			t.profiler.AddSpan(trace.Span{Name: agree.ShownName(task.name), Phase: phase, Start: start, End: now, Fused: len(p.pieces)})
 		}
 	}
 	return now

@@ -72,7 +72,11 @@ func Data[T Element](t *Tensor) []T { return Elements[T](t.buffer) }
 func (t *Tensor) Buffer() Buffer { return t.buffer }
 
 // Shape returns a copy of the dimensions.
-func (t *Tensor) Shape() []int { return slices.Clone(t.shape) }
+func (t *Tensor) Shape() []int {
+	shape := make([]int, len(t.shape)) // unlike that of slices.Clone, this can stay on the caller's stack
+	copy(shape, t.shape)
+	return shape
+}
 
 // DType returns the type of the elements.
 func (t *Tensor) DType() DType { return t.buffer.dtype }

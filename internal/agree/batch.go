@@ -88,9 +88,9 @@ func (n *Negotiator[T]) acceptLocked(decisions []Decision[T]) (joinFailure error
 	for i := range decisions {
 		d := &decisions[i]
 		switch err := n.verdict(d); {
-		case d.Name == JoinName && err == nil && n.all.joining:
+		case d.Name == JoinName && err == nil && n.all.joining && d.Last < n.Size():
 			n.all.joining = false
-			n.join.Last = d.Last
+			n.join.Result = d.Last
 			b.Join = n.join
 		case d.Name == JoinName:
 			joinFailure = err

@@ -9,8 +9,9 @@ import (
 // Join is one join of this rank, which any number of goroutines may wait for. It is offered in every team, and ends when
 // each has decided it and its batch has been finished.
 type Join struct {
-	// Last is the rank that joined last. Whoever carries the batch out may put another in its place, for Join to return.
-	Last int
+	// Result is the rank for Negotiator.Join to return. It is the one that joined last, unless whoever carries the batch out
+	// puts another in its place.
+	Result int
 
 	teams int // that have yet to finish with it
 	ended callback.Future
@@ -31,7 +32,7 @@ func (n *Negotiator[T]) HasJoined() bool {
 }
 
 // Join has this rank stand in, after its calls so far, for all further uses by the other ranks, until they have all joined.
-// It returns the Last of the join. If ctx ends first, the rank stays joined, and the next Join waits for the same one.
+// It returns the Result of the join. If ctx ends first, the rank stays joined, and the next Join waits for the same one.
 func (n *Negotiator[T]) Join(ctx context.Context) (int, error) {
 	j, err := n.beginJoin()
 	if err == nil {
@@ -45,7 +46,7 @@ func (n *Negotiator[T]) Join(ctx context.Context) (int, error) {
 	if n.unreturned == j {
 		n.unreturned = nil
 	}
-	return j.Last, nil
+	return j.Result, nil
 }
 
 func (n *Negotiator[T]) beginJoin() (*Join, error) {

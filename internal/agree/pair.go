@@ -99,8 +99,11 @@ func (n *Negotiator[T]) acceptInPairLocked(t *team[T], decisions []Decision[T]) 
 		case d.Name == JoinName:
 			n.leaveJoinLocked(t, nil) // if it fails here, it does so among all ranks too
 		case d.Call == nil:
-		case err != nil || len(d.Call.data) == 0:
+		case err != nil:
 			n.endLocked(d.Call, err)
+		case len(d.Call.data) == 0:
+			n.tellAgreed(d)
+			n.endLocked(d.Call, nil)
 		default:
 			n.tellAgreed(d)
 			t.startTransfer(d.Call, d.Priority)

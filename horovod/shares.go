@@ -1,0 +1,73 @@
+package horovod
+
+import (
+	"context"
+	"slices"
+
+	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/tensor"
+)
+
+// Share returns this rank's rows in a ReduceScatter or an AllGatherInto of that many: an equal share, and one more for each
+// of the first ranks if they do not divide.
+func (s *Session) Share(rows int) (from, to int) { return shareOfRows(rows, s.Rank(), s.Size()) }
+
+func shareOfRows(rows, rank, size int) (from, to int) {
+	each, extra := rows/size, rows%size
+	return rank*each + min(rank, extra), (rank+1)*each + min(rank+1, extra)
+}
+
+// ReduceScatter pushes an op that combines the ranks' src as AllReduce does, and overwrites dst with this rank's
+// [Session.Share] of the rows. dst may be those rows of src.
+func (s *Session) ReduceScatter(ctx context.Context, name string, dst, src *tensor.Tensor, op collective.ReduceOp, opts ...Option) {
+	r := s.newRequest(ctx, name, kindReduceScatter, opts)
+	r.setDst(dst)
+	r.setSrc(src)
+	r.setLayouts(src)
+	r.op = op
+	if op > collective.Product {
+		r.refuse("ReduceScatter has no %v", op)
+	}
+	r.needArithmetic(src)
+	s.needShare(r, "dst", dst, src)
+	s.push(ctx, r)
+}
+
+// AllGatherInto is the way back from [Session.ReduceScatter]. It pushes an op that overwrites dst with the ranks' src, each
+// of which is that rank's [Session.Share] of the rows. In place, src is those rows of dst:
+//
+//	s.AllGatherInto(ctx, name, w, w.Slice(s.Share(rows)))
+//
+// It fails if a rank has joined, since that rank's rows would be missing.
+func (s *Session) AllGatherInto(ctx context.Context, name string, dst, src *tensor.Tensor, opts ...Option) {
+	r := s.newRequest(ctx, name, kindAllGatherInto, opts)
+	r.setDst(dst)
+	r.setSrc(src)
+	r.setLayouts(dst)
+	s.needShare(r, "src", src, dst)
+	s.push(ctx, r)
+}
+
+// needShare refuses a tensor that is not like this rank's share of another. It leaves a nil one to the engine.
+func (s *Session) needShare(r *request, argument string, share, whole *tensor.Tensor) {
+	rows, ok := r.rows(whole)
+	if !ok || share == nil {
+		return
+	}
+	from, to := s.Share(rows)
+	shape := whole.Shape()
+	shape[0] = to - from
+	if share.DType() != whole.DType() || !slices.Equal(share.Shape(), shape) {
+		r.refuse("%s is %v, and has to be %v%v", argument, share, whole.DType(), slices.Clone(shape))
+	}
+}
+
+func (x *executor) reduceScatter(t *task) error {
+	if !t.partial {
+		return x.group.ReduceScatter(x.ctx, t.destination(0), t.source(0), t.op)
+	}
+	all := tensor.NewBuffer(t.layouts[0].dtype, t.layouts[0].len())
+	err := x.reduce(t.op, t.active, all, t.source(0))
+	copy(t.destination(0).Bytes(), x.shareIn(all, t, x.rank))
+	return err
+}
