@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"time"
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/horovod"
-	"github.com/varflow/varflow/tensor"
 )
 
 func main() {
@@ -21,59 +21,77 @@ func main() {
 	}
 }
 
-func run(ctx context.Context) (err error) {
-	g, err := collective.Init(ctx, collective.Config{Strict: true})
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, g.CloseWithError(err)) }()
-	e, err := engine.New(engine.Config{})
-	if err != nil {
-		return err
-	}
-	defer e.Close(ctx)
-	hvd, err := horovod.New(ctx, e, g, horovod.Config{})
-	if err != nil {
-		return err
-	}
-	defer hvd.Close(ctx)
+// rank is what a process of the job has.
+type rank struct {
+	group          *collective.Group
+	engine         *engine.Engine
+	fused, unfused *horovod.Session
+}
 
-	for _, c := range []struct {
-		name                     string
-		tensors, elements, steps int
-		plain                    bool
-	}{
-		{"one", 1, 2, 2000, false}, {"many", 200, 1024, 200, false}, {"large", 1, 16 << 20, 10, false}, {"plain", 1, 16 << 20, 10, true},
-	} {
-		tensors, names := make([]*tensor.Tensor, c.tensors), make([]string, c.tensors)
-		for i := range tensors {
-			tensors[i], names[i] = tensor.Wrap(slices.Repeat([]float32{float32(g.Rank())}, c.elements)), fmt.Sprint(c.name, i)
-		}
-		step := func() error {
-			if c.plain {
-				return g.AllReduce(ctx, tensors[0].Buffer(), tensors[0].Buffer(), collective.Average)
-			}
-			for i, t := range tensors {
-				hvd.AllReduce(ctx, names[i], t, t, collective.Average)
-			}
-			return e.WaitAll(ctx)
-		}
-		var start time.Time
-		for i := -c.steps / 5; i < c.steps; i++ {
-			if i == 0 {
-				start = time.Now()
-			}
-			if err := step(); err != nil {
-				return err
-			}
-		}
-		elapsed := time.Since(start)
-		if got := tensor.Data[float32](tensors[c.tensors-1])[c.elements-1]; got != float32(g.Size()-1)/2 {
-			return fmt.Errorf("%s: the average is %v", c.name, got)
-		}
-		if g.Rank() == 0 {
-			fmt.Printf("%s %f\n", c.name, elapsed.Seconds()*1e6/float64(c.steps))
+func run(ctx context.Context) (err error) {
+	var r rank
+	if r.group, err = collective.Init(ctx, collective.Config{Strict: true}); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, r.group.CloseWithError(err)) }()
+	if r.engine, err = engine.New(engine.Config{}); err != nil {
+		return err
+	}
+	defer r.engine.Close(ctx)
+	if r.fused, err = horovod.New(ctx, r.engine, r.group, horovod.Config{}); err != nil {
+		return err
+	}
+	defer r.fused.Close(ctx)
+	if r.unfused, err = horovod.New(ctx, r.engine, r.group, horovod.Config{FusionThreshold: -1}); err != nil {
+		return err
+	}
+	defer r.unfused.Close(ctx)
+
+	for _, loads := range r.comparisons() {
+		if err := r.compare(ctx, loads()); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// rounds is how often loads that are compared take turns, so that a noisy moment hits all alike.
+const rounds = 7
+
+// compare prints the median time of each load, and its allocations for each tensor.
+func (r *rank) compare(ctx context.Context, loads []*load) error {
+	micros, allocations := make([][]float64, len(loads)), make([]float64, len(loads))
+	for round := range 1 + rounds {
+		for i, l := range loads {
+			elapsed, mallocs, err := measure(ctx, l)
+			if err != nil {
+				return err
+			}
+			if round > 0 { // the first warms up
+				micros[i] = append(micros[i], elapsed.Seconds()*1e6/float64(l.steps*l.units))
+				allocations[i] += float64(mallocs) / float64(rounds*l.steps*len(l.tensors))
+			}
+		}
+	}
+	for i, l := range loads {
+		if err := l.check(r.group.Size()); err != nil {
+			return err
+		}
+		if slices.Sort(micros[i]); r.group.Rank() == 0 {
+			fmt.Printf("%s %f µs, %.2f allocations a tensor\n", l.name, micros[i][rounds/2], allocations[i])
+		}
+	}
+	return nil
+}
+
+func measure(ctx context.Context, l *load) (elapsed time.Duration, mallocs uint64, err error) {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	start := time.Now()
+	for i := 0; i < l.steps && err == nil; i++ {
+		err = l.step(ctx)
+	}
+	elapsed = time.Since(start)
+	runtime.ReadMemStats(&after)
+	return elapsed, after.Mallocs - before.Mallocs, err
 }
