@@ -9,20 +9,21 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/agree"
 	"github.com/varflow/varflow/internal/runq"
-	"github.com/varflow/varflow/tensor"
+	"github.com/varflow/varflow/internal/wire"
 )
 
 // link is the connection to one other rank, in both roles. One goroutine writes its frames, the most urgent first, and
 // one reads them, straight into the memory that awaits them.
 type link struct {
+	*agree.Link
 	group  *collective.Group
 	peer   int
 	serve  func(*exchange) // starts to handle a request
 	finish func(cause error)
 
 	outbox  runq.Heap[frame]
-	wake    chan struct{}
 	written chan struct{} // closed when the writer has exited
 
 	mu      sync.Mutex
@@ -51,7 +52,7 @@ type call struct {
 
 func newLink(g *collective.Group, peer int) *link {
 	return &link{
-		group: g, peer: peer, wake: make(chan struct{}, 1), written: make(chan struct{}),
+		Link: agree.NewLink(g, peer), group: g, peer: peer, written: make(chan struct{}),
 		calls: map[int]*call{}, fetches: map[int]*call{},
 	}
 }
@@ -72,15 +73,8 @@ func (l *link) postLocked(f *frame) error {
 	}
 	f.carries = f.carries || len(f.data) > 0
 	l.outbox.Push(f, int64(f.priority))
-	l.signal()
+	l.Wake()
 	return nil
-}
-
-func (l *link) signal() {
-	select {
-	case l.wake <- struct{}{}:
-	default:
-	}
 }
 
 func (l *link) request(m message, c *call) {
@@ -107,54 +101,74 @@ func (l *link) leave() {
 	defer l.mu.Unlock()
 	_ = l.postLocked(&frame{message: message{kind: kindBye, priority: math.MinInt}}) // a peer that is gone needs none
 	l.leaving = true
-	l.signal()
+	l.Wake()
 }
 
-// write leaves errors to the reader, which meets them after the replies that the peer sent before it left.
+// write sends all the messages that wait together, up to the first that carries data. If more data followed, the reader
+// could get a reply, and would wait for the writer, while the peer's reader did the same.
 func (l *link) write() {
 	defer close(l.written)
-	var head []byte
-	var err error
-	for last := false; !last; {
-		<-l.wake
+	var carrier *frame // whose data is being sent
+	release := func() {
+		if carrier != nil {
+			carrier.release()
+			carrier = nil
+		}
+	}
+	defer release() // if the back end ends this goroutine
+	var encoded []byte
+	l.Write(func(out *agree.Frame) (last bool) {
 		l.mu.Lock()
 		last = l.failure != nil || l.leaving
 		l.mu.Unlock()
 		for f := l.outbox.Pop(runq.Lowest); f != nil; f = l.outbox.Pop(runq.Lowest) {
-			if head = f.appendTo(head[:0]); err == nil {
-				err = l.group.Send(uncancelled, tensor.BufferOf(head), l.peer)
+			encoded = f.appendTo(encoded[:0])
+			out.Head = wire.AppendBytes(out.Head, encoded)
+			if f.carries {
+				carrier, out.Payloads = f, append(out.Payloads, f.data)
+				l.Wake()
+				return false
 			}
-			if err == nil && f.carries {
-				err = l.group.Send(uncancelled, tensor.BufferOf(f.data), l.peer)
-			}
-			if f.sent != nil {
-				f.sent.Done()
-			}
-			*f = frame{} // the heap may go on pointing at it
+			f.release()
 		}
-	}
+		return last
+	}, func(*agree.Frame, error) { release() })
 }
 
-// uncancelled is the context of a transfer. A link ends by the closing of its group.
+// release says that nothing reads the frame's data any more.
+func (f *frame) release() {
+	if f.sent != nil {
+		f.sent.Done()
+	}
+	*f = frame{} // the heap may go on pointing at it
+}
+
+// uncancelled is the context of a wait for a link, which ends by the closing of its group.
 var uncancelled = context.Background()
 
-// read returns the cause with which the link has failed, once every wait on it has been told.
-func (l *link) read() error {
-	var head []byte
-	place := func(_ tensor.DType, n int) (tensor.Buffer, error) {
-		head = slices.Grow(head[:0], n)[:n]
-		return tensor.BufferOf(head), nil
-	}
-	var err error
-	for err == nil {
-		var m *message
-		if err = l.group.RecvFunc(uncancelled, l.peer, place); err == nil {
-			m, err = parseMessage(head)
+// read calls ended with the cause with which the link has failed, once every wait on it has been told.
+func (l *link) read(ended func(cause error)) {
+	err := agree.ErrGoexit
+	defer func() {
+		l.fail(err)
+		ended(err)
+	}()
+	err = l.Read(func(head []byte) error {
+		r := wire.NewReader(head)
+		for r.More() {
+			m, err := parseMessage(r.Bytes())
+			if err == nil {
+				err = l.receive(m)
+			}
+			if err != nil {
+				return err
+			}
 		}
-		if err == nil {
-			err = l.receive(m)
-		}
-	}
+		return nil
+	})
+}
+
+func (l *link) fail(err error) {
 	if !backend.BlameOf(err).Lost {
 		l.group.Abort(err)
 	}
@@ -163,16 +177,13 @@ func (l *link) read() error {
 	l.failure = err
 	waits := slices.AppendSeq(slices.Collect(maps.Values(l.calls)), maps.Values(l.fetches))
 	l.calls, l.fetches = nil, nil
-	l.signal()
+	l.Wake()
 	l.mu.Unlock()
 	<-l.written // it may have been reading the data of these calls
 	for f := l.outbox.Pop(runq.Lowest); f != nil; f = l.outbox.Pop(runq.Lowest) {
-		if f.sent != nil {
-			f.sent.Done()
-		}
+		f.release()
 	}
 	for _, c := range waits {
 		c.done(nil, err)
 	}
-	return err
 }

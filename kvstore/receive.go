@@ -72,7 +72,7 @@ func (l *link) data(m *message, into []byte) ([]byte, error) {
 	if len(into) != m.size {
 		into = tensor.NewBuffer(tensor.U8, m.size).Bytes()
 	}
-	return into, l.group.Recv(uncancelled, tensor.BufferOf(into), l.peer)
+	return into, l.ReadPayload(into)
 }
 
 func (l *link) newExchange(m *message, inline []byte) *exchange {

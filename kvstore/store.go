@@ -124,7 +124,7 @@ func (c *core) connect(ctx context.Context, invalid error) (err error) {
 	if invalid != nil {
 		return invalid
 	}
-	const protocol = 3
+	const protocol = 4
 	mine, all := []int32{protocol, int32(c.cfg.Mode), int32(c.cfg.Servers)}, make([]int32, 3*c.group.Size())
 	if err := c.group.AllGather(ctx, tensor.BufferOf(all), tensor.BufferOf(mine)); err != nil {
 		return err
@@ -152,12 +152,13 @@ func (c *core) startLink(peer int) {
 	c.links[peer] = l
 	c.loops.Go(l.write)
 	c.loops.Go(func() {
-		err := l.read()
-		l.finish(err)
-		// The workers' group is a split, which does not end with its parent by itself.
-		if c.workerGroup != nil && !c.isLossOfPeer(backend.BlameOf(err)) {
-			_ = c.workerGroup.CloseWithError(err)
-		}
+		l.read(func(cause error) {
+			l.finish(cause)
+			// The workers' group is a split, which does not end with its parent by itself.
+			if c.workerGroup != nil && !c.isLossOfPeer(backend.BlameOf(cause)) {
+				_ = c.workerGroup.CloseWithError(cause)
+			}
+		})
 	})
 }
 

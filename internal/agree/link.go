@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/internal/guard"
 	"github.com/varflow/varflow/internal/wire"
 	"github.com/varflow/varflow/tensor"
 )
@@ -40,6 +41,10 @@ const (
 	pieceBytes    = 1 << 20
 	checksumBytes = 4
 )
+
+// ErrGoexit is for the owner of a link to report if Read or Write never returns, since the back end has ended the goroutine.
+// The group has been aborted by then.
+var ErrGoexit = fmt.Errorf("the back end %w", guard.ErrGoexit)
 
 // uncancelled is the context of a link's calls.
 var uncancelled = context.Background()

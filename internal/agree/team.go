@@ -1,7 +1,6 @@
 package agree
 
 import (
-	"errors"
 	"math"
 	"sync"
 
@@ -102,9 +101,6 @@ func (t *team[T]) post(envelopes []envelope) {
 	}
 }
 
-// errGoexit stands for the error of a link whose back end ended the goroutine. The group has been aborted by then.
-var errGoexit = errors.New("the back end called runtime.Goexit")
-
 // write sends a link's messages until its team has failed and they have all gone.
 func (n *Negotiator[T]) write(t *team[T], end *linkEnd) {
 	defer n.writerEnded(t)
@@ -128,7 +124,7 @@ func (n *Negotiator[T]) writerEnded(t *team[T]) {
 	unexpected := t.failure == nil
 	n.mu.Unlock()
 	if unexpected {
-		n.fail(t, errGoexit)
+		n.fail(t, ErrGoexit)
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -139,7 +135,7 @@ func (n *Negotiator[T]) writerEnded(t *team[T]) {
 
 // read feeds a link's messages to its team until the link fails.
 func (n *Negotiator[T]) read(t *team[T], from int) {
-	err := errGoexit
+	err := ErrGoexit
 	defer func() { n.readerEnded(t, err) }()
 	handle := func(m *message) error { return n.receiveLocked(t, from, m) }
 	err = t.ends[from].Read(func(head []byte) error {
