@@ -66,7 +66,8 @@ var (
 		(*horovod.Optimizer).Flush, (*horovod.Optimizer).Step, (*horovod.Session).AllGather, (*horovod.Session).AllReduce,
 		(*horovod.Session).AllToAll, (*horovod.Session).Barrier, (*horovod.Session).Broadcast, (*horovod.Session).BroadcastParameters,
 		(*horovod.Session).BroadcastState, (*horovod.Session).Gather, (*horovod.Session).GroupedAllReduce,
-		(*horovod.Session).ReduceScatter, (*horovod.Session).Scatter,
+		(*horovod.Session).ReduceScatter, (*horovod.Session).Scatter, (*horovod.Session).AllGatherInto, (*horovod.Session).Send,
+		(*horovod.Session).Recv,
 
 		(*kvstore.Store).Broadcast, (*kvstore.Store).Init, (*kvstore.Store).Pull, (*kvstore.Store).PullRows, (*kvstore.Store).Push,
 		(*kvstore.Store).PushPull, (*kvstore.Store).PushRows,

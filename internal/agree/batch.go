@@ -87,7 +87,7 @@ func (n *Negotiator[T]) acceptLocked(decisions []Decision[T]) (joinFailure error
 	b := Batch[T]{Uses: decisions[:0]}
 	for i := range decisions {
 		d := &decisions[i]
-		switch err := n.verdict(d); {
+		switch err := n.cfg.verdict(d, n.Rank()); {
 		case d.Name == JoinName && err == nil && n.all.joining && d.Last < n.Size():
 			n.all.joining = false
 			n.join.Result = d.Last

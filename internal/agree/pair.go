@@ -91,7 +91,7 @@ func (n *Negotiator[T]) pairLocked(peer int) *team[T] {
 func (n *Negotiator[T]) acceptInPairLocked(t *team[T], decisions []Decision[T]) {
 	for i := range decisions {
 		d := &decisions[i]
-		err := n.verdict(d)
+		err := n.cfg.verdict(d, n.Rank())
 		if err == nil && d.Idle > 0 {
 			err = &backend.RankError{Rank: t.pair.peer, Err: fmt.Errorf("%w: it has joined", collective.ErrMismatch)}
 		}

@@ -18,26 +18,26 @@ const InternalMark = "\x00"
 // ShownName returns a name as errors, logs and traces give it.
 func ShownName(name string) string { return strings.TrimPrefix(name, InternalMark) }
 
-// verdict returns the error with which a use fails on every rank, or nil.
+// verdict returns the error with which a use fails on every rank, or nil. The rank whose fault it is keeps that error whole.
 //
 // Different steps come before a fault or a mismatch, since ranks that are out of step may well differ in those too.
-func (n *Negotiator[T]) verdict(d *Decision[T]) error {
+func (cfg *Config[T]) verdict(d *Decision[T], rank int) error {
 	switch t := d.trouble; {
 	case t == nil:
 		return nil
 	case t.closed.Made:
-		return backend.Lost(t.closed.Rank, n.cfg.Left)
+		return backend.Lost(t.closed.Rank, cfg.Left)
 	case t.absentees > 0:
-		return fmt.Errorf("%w: %q was missing for %v on %s", ErrStalled, ShownName(d.Name), n.cfg.Timeout, t.absentRanks())
+		return fmt.Errorf("%w: %q was missing for %v on %s", ErrStalled, ShownName(d.Name), cfg.Timeout, t.absentRanks())
 	case t.otherStep.Made:
 		return fmt.Errorf("%w: rank %d is at step %d, and rank %d is at step %d",
 			collective.ErrMismatch, d.step.Rank, d.step.Value, t.otherStep.Rank, t.otherStep.Value)
-	case t.fault.Made && t.fault.Rank == n.Rank() && d.Call != nil && d.Call.fault != nil:
+	case t.fault.Made && t.fault.Rank == rank && d.Call != nil && d.Call.fault != nil:
 		return &collective.RankError{Rank: t.fault.Rank, Err: d.Call.fault}
 	case t.fault.Made:
 		return &collective.RankError{Rank: t.fault.Rank, Err: backend.DecodeError([]byte(t.fault.Value))}
 	default:
-		first, other := n.cfg.Contrast(d.Signature.Value, t.otherSignature.Value)
+		first, other := cfg.Contrast(d.Signature.Value, t.otherSignature.Value)
 		return fmt.Errorf("%w: rank %d has %s, and rank %d has %s", collective.ErrMismatch, d.Signature.Rank, first, t.otherSignature.Rank, other)
 	}
 }
