@@ -2,6 +2,7 @@ package horovod_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/varflow/varflow/collective"
@@ -82,5 +83,60 @@ func ExampleOptimizer_LossScale() {
 	// false [+Inf] [10]
 	// true [1] [9.5]
 	// true [1] [9]
+	// <nil>
+}
+
+// Each rank is a stage of a pipeline. All micro-batches are pushed at once, and the stages work on different ones at the same
+// time. One that fails does not shift those that follow.
+func ExampleSession_Send() {
+	const stages, microBatches = 3, 4
+	err := collective.RunLocal(context.Background(), stages, func(ctx context.Context, g *collective.Group) error {
+		e, _ := engine.New(engine.Config{})
+		defer e.Close(ctx)
+		hvd, _ := horovod.New(ctx, e, g, horovod.Config{})
+		defer hvd.Close(ctx)
+		stage := hvd.Rank()
+		load := func(x *tensor.Tensor, i int) {
+			e.Push(ctx, ops.Op{Name: "load", Run: func(context.Context) error {
+				if i == 1 {
+					return errors.New("bad sample")
+				}
+				tensor.Data[float32](x)[0] = float32(i + 1)
+				return nil
+			}}, vars.Overwrite(x))
+		}
+
+		var activations []*tensor.Tensor
+		for i := range microBatches {
+			x := tensor.New[float32](1)
+			if stage == 0 {
+				load(x, i)
+			} else {
+				hvd.Recv(ctx, "activations", x, stage-1)
+			}
+			linalg.Scale(ctx, e, x, 10)
+			if stage < stages-1 {
+				hvd.Send(ctx, "activations", x, stage+1)
+			}
+			activations = append(activations, x)
+		}
+
+		for _, x := range activations {
+			switch err := e.Wait(ctx, x); {
+			case stage < stages-1:
+			case err != nil:
+				fmt.Println(err)
+			default:
+				fmt.Println(tensor.Data[float32](x))
+			}
+		}
+		return nil
+	})
+	fmt.Println(err)
+	// Output:
+	// [1000]
+	// op "recv activations": rank 1: op "recv activations": rank 0: op "load": bad sample
+	// [3000]
+	// [4000]
 	// <nil>
 }

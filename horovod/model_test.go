@@ -30,15 +30,23 @@ type use struct {
 	cuts       [][]int     // by rank: the counts of an all-to-all, or the indices of a gather or a scatter
 	failing    []int
 	odd        int // the rank that calls something else, or -1
+	ahead      int // the rank that gives another step, or -1
+	to         int // of a send, which is from the root
 }
 
 func randomProgram(random *rand.Rand, size int) []use {
-	program := make([]use, 30)
+	program := make([]use, 45)
 	for i := range program {
-		kinds := []string{"allreduce", "allreduce", "allreduce", "broadcast", "allgather", "reducescatter", "alltoall", "gather", "scatter"}
+		kinds := []string{
+			"allreduce", "allreduce", "allreduce", "broadcast", "allgather", "reducescatter", "reducescatter", "allgatherinto", "allgatherinto",
+			"alltoall", "gather", "scatter", "send", "send", "send",
+		}
 		u := use{
 			name: strconv.Itoa(random.IntN(8)), kind: kinds[random.IntN(len(kinds))], op: collective.ReduceOp(random.IntN(5)),
-			root: random.IntN(size), priority: random.IntN(3), odd: -1,
+			root: random.IntN(size), priority: random.IntN(3), odd: -1, ahead: -1, to: random.IntN(size),
+		}
+		if u.kind == "send" && u.to == u.root {
+			u.kind = "broadcast"
 		}
 		n := []int{0, 1, size - 1, 13, 100, 40_000}[random.IntN(6)]
 		for rank := range size {
@@ -62,21 +70,35 @@ func randomProgram(random *rand.Rand, size int) []use {
 			for i := range min(n, 100) {
 				values[i] = float32(random.NormFloat64())
 			}
-			if u.in, u.cuts = append(u.in, values), append(u.cuts, cuts); random.IntN(8*size) == 0 && (u.kind != "broadcast" || rank == u.root) {
+			if u.in, u.cuts = append(u.in, values), append(u.cuts, cuts); random.IntN(8*size) == 0 && (!u.rooted() || rank == u.root) {
 				u.failing = append(u.failing, rank)
 			}
 		}
-		if size > 1 && u.failing == nil && random.IntN(12) == 0 {
+		switch mistake := random.IntN(12); {
+		case size == 1 || u.failing != nil:
+		case mistake == 0 && u.kind != "send":
 			u.odd = 1 + random.IntN(size-1)
+		case mistake == 1 && u.kind == "send":
+			u.ahead = u.to
+		case mistake == 1:
+			u.ahead = random.IntN(size)
 		}
 		program[i] = u
 	}
 	return program
 }
 
+func (u *use) rooted() bool { return u.kind == "broadcast" || u.kind == "send" }
+
 // expected is the serial oracle: a rank's values, or a part of its error.
 func (u *use) expected(r rank) (values []float32, failure string) {
 	switch {
+	case u.kind == "send" && r.Rank() != u.to && slices.Contains(u.failing, r.Rank()):
+		return nil, "boom"
+	case u.kind == "send" && r.Rank() != u.to:
+		return u.in[r.Rank()], ""
+	case u.ahead >= 0:
+		return nil, "is at step 2"
 	case u.failing != nil:
 		return nil, fmt.Sprintf(`: rank %d: op "load": boom`, u.failing[0])
 	case u.odd >= 0:
@@ -84,8 +106,16 @@ func (u *use) expected(r rank) (values []float32, failure string) {
 	}
 	all := slices.Concat(u.in...)
 	switch u.kind {
-	case "broadcast":
+	case "broadcast", "send":
 		return u.in[u.root], ""
+	case "allgatherinto": // the first ranks have a row more, if the rows do not divide
+		for rank, in := range u.in {
+			rows := len(in) / len(u.in)
+			if rank < len(in)%len(u.in) {
+				rows++
+			}
+			values = append(values, in[len(values):][:rows]...)
+		}
 	case "allgather":
 		return all, ""
 	case "alltoall":
@@ -148,6 +178,9 @@ func (u *use) push(ctx context.Context, r rank, delay time.Duration) (vars.Ref, 
 	for i, index := range cuts {
 		tensor.Data[int32](indices)[i] = int32(index)
 	}
+	if ctx = horovod.WithStep(ctx, 1); u.ahead == r.Rank() {
+		ctx = horovod.WithStep(ctx, 2)
+	}
 	switch {
 	case u.odd == r.Rank():
 		r.Barrier(ctx, u.name, dst)
@@ -158,6 +191,13 @@ func (u *use) push(ctx context.Context, r rank, delay time.Duration) (vars.Ref, 
 	case u.kind == "reducescatter":
 		dst = tensor.New[float32](src.Slice(r.Share(src.Len())).Len())
 		r.ReduceScatter(ctx, u.name, dst, src, u.op, priority)
+	case u.kind == "allgatherinto":
+		r.AllGatherInto(ctx, u.name, dst, src.Slice(r.Share(src.Len())), priority)
+	case u.kind == "send" && r.Rank() == u.root:
+		r.Send(ctx, u.name, src, u.to, priority)
+	case u.kind == "send" && r.Rank() == u.to:
+		r.Recv(ctx, u.name, dst, u.root, priority)
+	case u.kind == "send":
 	case u.kind == "gather":
 		dst = tensor.New[float32](len(cuts))
 		r.Gather(ctx, u.name, dst, src, indices, priority)

@@ -43,7 +43,7 @@ func TestReplayedCollectivesAreNewUses(t *testing.T) {
 		x, sum, grouped, copied, table, misfit, reached := vector(), vector(), vector(), vector(), vector(), floats(0), floats(0)
 		share, rows, indices := floats(0), floats(0, 0), tensor.Wrap([]int32{8, int32(r.Rank())})
 		gathered, exchanged := new(horovod.Output), new(horovod.Output)
-		allRows, myRows := tensor.New[float32](9), vector()
+		allRows, myRows, whole, passed := tensor.New[float32](9), vector(), vector(), vector()
 		unpack := func(ctx context.Context, dst *tensor.Tensor, src *horovod.Output) {
 			r.e.Push(ctx, ops.Op{Name: "unpack", Run: func(context.Context) error {
 				copy(dst.Buffer().Bytes(), src.Tensor().Buffer().Bytes())
@@ -59,6 +59,9 @@ func TestReplayedCollectivesAreNewUses(t *testing.T) {
 			r.GroupedAllReduce(ctx, "grouped", dsts, srcs, collective.Max)
 			r.Broadcast(ctx, "copied", copied, x, 2)
 			r.ReduceScatter(ctx, "share", share, x, collective.Sum)
+			r.AllGatherInto(ctx, "whole", whole, share)
+			r.Send(ctx, "passed", x, (r.Rank()+1)%3)
+			r.Recv(ctx, "passed", passed, (r.Rank()+2)%3)
 			r.AllGather(ctx, "gathered", gathered, x)
 			unpack(ctx, allRows, gathered)
 			r.AllToAll(ctx, "exchanged", exchanged, x, counts)
@@ -80,7 +83,7 @@ func TestReplayedCollectivesAreNewUses(t *testing.T) {
 				r.fail(ctx, x)
 			}
 			step(ctx)
-			history.Note(ctx, r.e, sum, misfit, grouped, copied, share, allRows, myRows, rows, table, reached)
+			history.Note(ctx, r.e, sum, misfit, grouped, copied, share, whole, passed, allRows, myRows, rows, table, reached)
 		}
 		release()
 		return history.Finish(ctx, r.e)

@@ -162,8 +162,8 @@ func (n *Negotiator[T]) receiveLocked(t *team[T], from int, m *message) error {
 		return nil
 	}
 	err := t.receive(from, m)
-	if m.signal != nil {
-		// What a signal starts must come before the next message: a pair that is introduced before a join is part of it.
+	if len(t.batches)+len(t.introduced) > 0 {
+		// These two must keep their order: a pair is part of a join if it is introduced before that is decided.
 		n.flushLocked(t)
 	}
 	return err

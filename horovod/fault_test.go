@@ -1,0 +1,255 @@
+package horovod_test
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+
+	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/collective/local"
+	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/horovod"
+	"github.com/varflow/varflow/tensor"
+)
+
+// hooked is a back end, with its splits, that runs a test's code around what it does.
+type hooked struct {
+	backend.Backend
+	*hooks
+}
+
+type hooks struct {
+	// before is called with the bytes of an exchange, and with 0 before an abort or a close.
+	before func(bytes int)
+	after  func(recvs []backend.Message)
+}
+
+func (h hooked) Exchange(ctx context.Context, sends, recvs []backend.Message) error {
+	bytes := 0
+	for _, m := range slices.Concat(sends, recvs) {
+		bytes += len(m.Data)
+	}
+	h.before(bytes)
+	err := h.Backend.Exchange(ctx, sends, recvs)
+	if err == nil && h.after != nil {
+		h.after(recvs)
+	}
+	return err
+}
+
+func (h hooked) Abort(cause error) {
+	h.before(0)
+	h.Backend.Abort(cause)
+}
+
+func (h hooked) Close(cause error) error {
+	h.before(0)
+	return h.Backend.Close(cause)
+}
+
+func (h hooked) Split(ctx context.Context, ranks []int) (backend.Backend, error) {
+	b, err := h.Backend.Split(ctx, ranks)
+	if b == nil {
+		return nil, err
+	}
+	return hooked{b, h.hooks}, err
+}
+
+// hookedCluster is cluster with hooks on one rank, which take effect once its session is open.
+func hookedCluster(t *testing.T, n, victim int, cfg horovod.Config, makeHooks func() hooks, body func(ctx context.Context, t *testing.T, r rank)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		var ranks sync.WaitGroup
+		for _, b := range local.New(n) {
+			ranks.Go(func() {
+				var armed atomic.Bool
+				own := makeHooks()
+				active := func() bool { return b.Rank() == victim && armed.Load() }
+				ctx, g := t.Context(), collective.New(hooked{b, &hooks{
+					before: func(bytes int) {
+						if active() && own.before != nil {
+							own.before(bytes)
+						}
+					},
+					after: func(recvs []backend.Message) {
+						if active() && own.after != nil {
+							own.after(recvs)
+						}
+					},
+				}})
+				defer g.Close()
+				core, logs := observer.New(zap.WarnLevel)
+				e, err := engine.New(engine.Config{Workers: 1, Logger: zap.New(core), StallWarning: -1})
+				require.NoError(t, err)
+				defer e.Close(ctx)
+				s, err := horovod.New(ctx, e, g, cfg)
+				require.NoError(t, err)
+				defer s.Close(ctx)
+				time.Sleep(time.Second)
+				armed.Store(true)
+				body(ctx, t, rank{s, e, g, logs})
+			})
+		}
+		ranks.Wait()
+	})
+}
+
+// dataBytes is more than any exchange but those of a large tensor's data.
+const dataBytes = 16 << 10
+
+// transfers are the ways in which some rank takes part in moving a tensor. Each is for all ranks, and pushes their calls.
+var transfers = map[string]func(ctx context.Context, r rank, x *tensor.Tensor, other int){
+	"allreduce": func(ctx context.Context, r rank, x *tensor.Tensor, _ int) {
+		r.AllReduce(ctx, "x", x, x, collective.Sum)
+	},
+	"to it": func(ctx context.Context, r rank, x *tensor.Tensor, other int) {
+		r.pass(ctx, x, (other+1)%r.Size(), other)
+	},
+	"from it": func(ctx context.Context, r rank, x *tensor.Tensor, other int) {
+		r.pass(ctx, x, other, (other+1)%r.Size())
+	},
+}
+
+// pass is for all ranks. Those that take no part wait in a join for the session to end.
+func (r rank) pass(ctx context.Context, x *tensor.Tensor, from, to int) {
+	switch r.Rank() {
+	case from:
+		r.Send(ctx, "x", x, to)
+	case to:
+		r.Recv(ctx, "x", x, from)
+	default:
+		_, _ = r.Join(ctx)
+	}
+}
+
+func TestARankThatStopsDuringATransferIsLoggedAndNamed(t *testing.T) {
+	cfg := horovod.Config{StallWarning: time.Second, StallTimeout: 10 * time.Second}
+	stopForAnHour := func() hooks {
+		var stopped atomic.Bool
+		resume := time.Now().Add(time.Hour)
+		return hooks{before: func(bytes int) {
+			if bytes > dataBytes {
+				stopped.Store(true)
+			}
+			if stopped.Load() {
+				time.Sleep(time.Until(resume))
+			}
+		}}
+	}
+	for name, transfer := range transfers {
+		// With 20 ranks, rank 6 is between ranks 0 and 7.
+		for _, c := range []struct{ size, victim int }{{2, 0}, {3, 2}, {20, 6}, {20, 7}} {
+			t.Run(fmt.Sprint(name, c), func(t *testing.T) {
+				var logged atomic.Int32
+				hookedCluster(t, c.size, c.victim, cfg, stopForAnHour, func(ctx context.Context, t *testing.T, r rank) {
+					start := time.Now()
+					transfer(ctx, r, tensor.New[float32](1<<19), c.victim)
+					_ = r.e.WaitAll(ctx)
+					if r.Rank() == c.victim {
+						return
+					}
+					blame := fmt.Sprint("rank ", c.victim)
+					assert.ErrorIs(t, r.Err(), horovod.ErrStalled)
+					assert.ErrorContains(t, r.Err(), "stood still for 10s, and "+blame+" does not answer")
+					assert.InDelta(t, 11, time.Since(start).Seconds(), 1)
+					for _, entry := range r.logs.FilterMessage("stall: a transfer stands still").All() {
+						logged.Add(1)
+						assert.Equal(t, blame, entry.ContextMap()["missing"])
+					}
+				})
+				assert.Positive(t, logged.Load())
+			})
+		}
+	}
+}
+
+func TestASlowTransferIsNoStall(t *testing.T) {
+	cfg := horovod.Config{StallWarning: 2 * time.Second, StallTimeout: 3 * time.Second}
+	slow := func() hooks {
+		return hooks{before: func(bytes int) {
+			if bytes > dataBytes {
+				time.Sleep(time.Second)
+			}
+		}}
+	}
+	for name, transfer := range transfers {
+		t.Run(name, func(t *testing.T) {
+			hookedCluster(t, 2, 1, cfg, slow, func(ctx context.Context, t *testing.T, r rank) {
+				start := time.Now()
+				transfer(ctx, r, tensor.New[float32](3<<20), 1)
+				assert.NoError(t, r.e.WaitAll(ctx))
+				assert.Greater(t, time.Since(start), 2*cfg.StallTimeout)
+				assert.Empty(t, r.logs.All())
+			})
+		})
+	}
+}
+
+func TestABackEndThatCrashesFailsTheCallOnAllRanks(t *testing.T) {
+	crashes := map[string]func(){"panic: broken": func() { panic("broken") }, "Goexit": runtime.Goexit}
+	for text, crash := range crashes {
+		for name, transfer := range transfers {
+			for _, from := range []int{1, dataBytes} { // while the ranks negotiate, or while they transfer
+				t.Run(fmt.Sprint(text, name, from), func(t *testing.T) {
+					crashing := func() hooks {
+						return hooks{before: func(bytes int) {
+							if bytes >= from {
+								crash()
+							}
+						}}
+					}
+					hookedCluster(t, 2, 1, horovod.Config{}, crashing, func(ctx context.Context, t *testing.T, r rank) {
+						transfer(ctx, r, tensor.New[float32](1<<20), 1)
+						err := r.e.WaitAll(ctx)
+						assert.ErrorContains(t, err, text)
+						assert.ErrorIs(t, r.Err(), collective.ErrAborted)
+						assertBlames(t, r.Err(), 1, text)
+					})
+				})
+			}
+		}
+	}
+}
+
+// A flipped bit in a tensor's data gives a wrong value, which only the transport could prevent. Anywhere else, it must
+// neither crash nor hang a rank.
+func TestAFlippedBitDoesNotCrashARank(t *testing.T) {
+	cfg := horovod.Config{StallWarning: -1, StallTimeout: time.Second}
+	failures := 0
+	for seed := range 600 {
+		flipping := func() hooks {
+			var messages atomic.Int32
+			return hooks{after: func(recvs []backend.Message) {
+				for _, m := range recvs {
+					if len(m.Data) > 0 && int(messages.Add(1)) == 1+seed%20 {
+						bit := seed * 37 % (8 * len(m.Data))
+						m.Data[bit/8] ^= 1 << (bit % 8)
+					}
+				}
+			}}
+		}
+		hookedCluster(t, 2, seed%2, cfg, flipping, func(ctx context.Context, _ *testing.T, r rank) {
+			x, rows := tensor.New[float32](4, 100), tensor.New[float32](2, 100)
+			r.AllGather(ctx, "gather", new(horovod.Output), x)
+			r.AllToAll(ctx, "exchange", new(horovod.Output), x, nil)
+			r.Gather(ctx, "rows", rows, x, tensor.Wrap([]int64{0, 7}))
+			r.pass(ctx, rows, 0, 1)
+			if err := r.e.WaitAll(ctx); err != nil && r.Rank() == 0 {
+				failures++
+			}
+		})
+	}
+	assert.Positive(t, failures)
+}
