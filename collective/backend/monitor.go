@@ -2,7 +2,7 @@ package backend
 
 import (
 	"cmp"
-	"encoding/binary"
+	"fmt"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -11,57 +11,92 @@ import (
 
 // Monitor gives a back end Abort, Close and the detection of lost ranks, over one spare connection to each peer.
 // The back end moves its data by other means, and asks the monitor whether to go on.
+//
+// A Monitor serves one group. The groups that are split from it can share its connections, through [Monitor.Split].
 type Monitor struct {
-	peers   []*watched // nil for this rank
+	control *control
+	id      uint64
+	peers   []*member // nil for this rank
 	changed func(peer int)
 
 	aborted, closed atomic.Pointer[error]
-	aborting, stop  chan struct{} // closed when those are set
-	loops           sync.WaitGroup
+	aborting        chan struct{} // closed when aborted is set
+	closing         sync.Once
+	deliveries      sync.WaitGroup // counts the notices that are being handled for this group
 }
 
-type watched struct {
-	conn    net.Conn
-	writing sync.Mutex
+// member is a peer as one group sees it.
+type member struct {
+	monitor *Monitor
+	rank    int
+	conn    *controlConn
+
+	leaving sync.Once
 	gone    atomic.Pointer[error]
 	silent  atomic.Bool
-	left    chan struct{}
+	left    chan struct{} // closed when gone is set
 }
-
-// The kinds of notice. Each is a kind, a length of four bytes, and an encoded error or nothing.
-const (
-	noticeBeat = iota
-	noticeRing
-	noticeAbort
-	noticeGoodbye
-)
-
-const (
-	// beatsPerTimeout heartbeats must be missed in a row. Counting them, and not the time, keeps a rank that was itself
-	// stopped from blaming its peers.
-	beatsPerTimeout = 10
-	// noticeTimeout bounds how long Abort and Close wait for a peer that is stopped.
-	noticeTimeout = time.Second
-)
 
 // Start takes over conns, which has one connection for each rank and nil for this one. Call it once, first.
 //
 // A peer is lost when its connection ends, or, if timeout is positive, when its heartbeats stop for that long.
 // changed is called, from any goroutine, when Err(peer) may have changed or when peer rings. It must not block.
 func (m *Monitor) Start(conns []net.Conn, timeout time.Duration, changed func(peer int)) {
-	m.peers, m.changed = make([]*watched, len(conns)), changed
-	m.aborting, m.stop = make(chan struct{}), make(chan struct{})
-	for rank, conn := range conns {
-		if conn != nil {
-			m.peers[rank] = &watched{conn: conn, left: make(chan struct{})}
+	c := newControl(conns)
+	m.init(c, 0, c.conns, changed)
+	c.addLocked(m) // no other goroutine has c yet
+	c.start(timeout)
+}
+
+// Split starts child, in place of Start, as the monitor of a new group of these ranks of m, in their new order. It sends
+// nothing, and takes no connection or goroutine. It fails if m is closed.
+//
+// The two groups are aborted and closed independently, but a peer that dies or falls silent is lost to both. The
+// connections end when the last monitor that shares them is closed.
+//
+// All ranks of the new group give the same id, which is not 0 and which no other group on these connections has had.
+// A rank drops the notices for an id that it does not know, so the group must not be used until all have called Split.
+// To ensure that, call it from the factory that is given to [Reconnect].
+func (m *Monitor) Split(child *Monitor, id uint64, ranks []int, changed func(peer int)) error {
+	conns := make([]*controlConn, len(ranks))
+	for i, rank := range ranks {
+		if p := m.peers[rank]; p != nil {
+			conns[i] = p.conn
 		}
 	}
-	interval := timeout / beatsPerTimeout
-	for rank, p := range m.others {
-		m.loops.Go(func() { m.watch(rank, p, interval) })
+	child.init(m.control, id, conns, changed)
+	if err := m.addSplit(child); err != nil {
+		return err
 	}
-	if interval > 0 {
-		m.loops.Go(func() { m.beat(interval) })
+	for rank, p := range child.others {
+		if p.gone.Load() != nil {
+			changed(rank)
+		}
+	}
+	return nil
+}
+
+func (m *Monitor) addSplit(child *Monitor) error {
+	m.control.mu.Lock()
+	defer m.control.mu.Unlock()
+	if cause := m.closed.Load(); cause != nil {
+		return *cause
+	}
+	if child.id == 0 || m.control.groups[child.id] {
+		return fmt.Errorf("backend: the group id %d is taken", child.id)
+	}
+	m.control.addLocked(child)
+	return nil
+}
+
+func (m *Monitor) init(c *control, id uint64, conns []*controlConn, changed func(peer int)) {
+	m.control, m.id, m.changed = c, id, changed
+	m.aborting = make(chan struct{})
+	m.peers = make([]*member, len(conns))
+	for rank, conn := range conns {
+		if conn != nil {
+			m.peers[rank] = &member{monitor: m, rank: rank, conn: conn, left: make(chan struct{})}
+		}
 	}
 }
 
@@ -86,11 +121,14 @@ func (m *Monitor) Silent(peer int) bool { return m.peers[peer].silent.Load() }
 func (m *Monitor) Left(peer int) <-chan struct{} { return m.peers[peer].left }
 
 // Ring has changed called on peer, as to wake it.
-func (m *Monitor) Ring(peer int) { m.peers[peer].send(noticeRing, nil) }
+func (m *Monitor) Ring(peer int) {
+	m.peers[peer].conn.send(notice{kind: noticeRing, group: m.id}.encode())
+}
 
 // Abort implements Backend.Abort.
 func (m *Monitor) Abort(cause error) {
-	if m.abort(cause) {
+	first := m.abort(cause)
+	if first && m.closed.Load() == nil {
 		m.tellAll(noticeAbort, cause)
 	}
 }
@@ -104,27 +142,28 @@ func (m *Monitor) abort(cause error) bool {
 	return first
 }
 
-// Close tells the peers that this rank is leaving, and ends the monitor's connections and goroutines.
+// Close tells the peers that this rank is leaving the group. It ends the monitor's connections and goroutines, unless
+// an open monitor shares them.
 func (m *Monitor) Close(cause error) {
-	if m.closed.CompareAndSwap(nil, &cause) {
-		close(m.stop)
+	m.closing.Do(func() {
+		m.closed.Store(&cause)
 		m.allChanged()
 		if aborted := m.aborted.Load(); aborted != nil {
 			m.tellAll(noticeAbort, *aborted) // or the goodbye could reach a third rank before the abort itself does
 		}
 		m.tellAll(noticeGoodbye, cause)
-		// A peer hangs up when it has read the goodbye. To hang up first could discard it on the way.
-		impatient := time.AfterFunc(noticeTimeout, func() {
-			for _, p := range m.others {
-				_ = p.conn.Close()
-			}
-		})
-		defer impatient.Stop()
-	}
-	m.loops.Wait()
+		for _, p := range m.others {
+			p.leave(cause, false)
+		}
+		last := m.control.remove(m)
+		m.deliveries.Wait()
+		if last {
+			m.control.close()
+		}
+	})
 }
 
-func (m *Monitor) others(yield func(rank int, p *watched) bool) {
+func (m *Monitor) others(yield func(rank int, p *member) bool) {
 	for rank, p := range m.peers {
 		if p != nil && !yield(rank, p) {
 			return
@@ -138,19 +177,37 @@ func (m *Monitor) allChanged() {
 	}
 }
 
-func (m *Monitor) tellAll(kind byte, cause error) {
-	encoded := EncodeError(cause)
+// tellAll writes to the peers in parallel, so that those that are stopped cost one time-out between them.
+func (m *Monitor) tellAll(kind noticeKind, cause error) {
+	encoded := notice{kind: kind, group: m.id, cause: cause}.encode()
 	var senders sync.WaitGroup
 	for _, p := range m.others {
-		senders.Go(func() { p.send(kind, encoded) })
+		if p.gone.Load() == nil {
+			senders.Go(func() { p.conn.send(encoded) })
+		}
 	}
 	senders.Wait()
 }
 
-// send leaves a broken connection to be noticed by its reader.
-func (p *watched) send(kind byte, payload []byte) {
-	p.writing.Lock()
-	defer p.writing.Unlock()
-	_ = p.conn.SetWriteDeadline(time.Now().Add(noticeTimeout))
-	_, _ = p.conn.Write(append(binary.LittleEndian.AppendUint32([]byte{kind}, uint32(len(payload))), payload...))
+// handle acts on a notice from the peer. Its goodbye is its last word in this group.
+func (p *member) handle(n notice) {
+	switch {
+	case p.gone.Load() != nil:
+	case n.kind == noticeRing:
+		p.monitor.changed(p.rank)
+	case n.kind == noticeAbort:
+		p.monitor.abort(n.cause)
+	case n.kind == noticeGoodbye:
+		p.leave(n.cause, false)
+		p.monitor.changed(p.rank)
+	}
+}
+
+// leave records that the peer is out of the group. The first cause stands.
+func (p *member) leave(cause error, silent bool) {
+	p.leaving.Do(func() {
+		p.silent.Store(silent)
+		p.gone.Store(&cause)
+		close(p.left)
+	})
 }

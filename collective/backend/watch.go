@@ -2,84 +2,95 @@ package backend
 
 import (
 	"bufio"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"time"
-
-	"github.com/varflow/varflow/internal/wire"
 )
 
-func (m *Monitor) beat(interval time.Duration) {
+// beatsPerTimeout heartbeats must be missed in a row. Counting them, and not the time, keeps a rank that was itself
+// stopped from blaming its peers.
+const beatsPerTimeout = 10
+
+func (c *control) beat(interval time.Duration) {
+	heartbeat := notice{kind: noticeBeat}.encode()
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for {
 		select {
-		case <-m.stop:
+		case <-c.stop:
 			return
 		case <-ticker.C:
-			for _, p := range m.others {
-				p.send(noticeBeat, nil)
+			for conn := range c.all {
+				conn.send(heartbeat)
 			}
 		}
 	}
 }
 
 // watch reads a peer's notices until it is gone.
-func (m *Monitor) watch(rank int, p *watched, interval time.Duration) {
-	in := bufio.NewReaderSize(patient{p.conn, interval}, 64)
-	var gone error
-	for gone == nil {
-		kind, cause, err := readNotice(in)
+func (c *control) watch(conn *controlConn, interval time.Duration) {
+	defer func() { _ = conn.conn.Close() }()
+	in := bufio.NewReaderSize(patientReader{conn.conn, interval}, 64)
+	for {
+		n, err := readNotice(in)
 		switch {
 		case errors.Is(err, os.ErrDeadlineExceeded):
-			p.silent.Store(true)
-			gone = Lost(rank, fmt.Errorf("no heartbeat for %v", beatsPerTimeout*interval))
+			c.lose(conn, fmt.Errorf("no heartbeat for %v", beatsPerTimeout*interval), true)
+			return
 		case err != nil:
-			gone = Lost(rank, fmt.Errorf("its connection ended: %w", err))
-		case kind == noticeRing:
-			m.changed(rank)
-		case kind == noticeAbort:
-			m.abort(cause)
-		case kind == noticeGoodbye:
-			gone = cause
+			c.lose(conn, fmt.Errorf("its connection ended: %w", err), false)
+			return
+		case n.kind == noticeHangUp:
+			c.lose(conn, errors.New("it closed its last group"), false)
+			return
+		case n.kind != noticeBeat:
+			c.deliver(conn, n)
 		}
 	}
-	p.gone.Store(&gone)
-	close(p.left)
-	m.changed(rank)
-	_ = p.conn.Close()
 }
 
-func readNotice(in io.Reader) (kind byte, cause, err error) {
-	var head [5]byte
-	if _, err := io.ReadFull(in, head[:]); err != nil {
-		return 0, nil, err
+// deliver hands a notice to its group. The back end's callback runs without the lock, and Close waits for it.
+func (c *control) deliver(conn *controlConn, n notice) {
+	c.mu.Lock()
+	p := conn.members[n.group]
+	if p == nil {
+		c.mu.Unlock()
+		return
 	}
-	kind, size := head[0], binary.LittleEndian.Uint32(head[1:])
-	if kind > noticeGoodbye || size > MaxErrorBytes || (kind < noticeAbort && size > 0) {
-		return 0, nil, fmt.Errorf("a notice of kind %d and %d bytes: %w", kind, size, wire.ErrMalformed)
-	}
-	if kind < noticeAbort {
-		return kind, nil, nil
-	}
-	payload := make([]byte, size)
-	if _, err := io.ReadFull(in, payload); err != nil {
-		return 0, nil, err
-	}
-	return kind, DecodeError(payload), nil
+	p.monitor.deliveries.Add(1)
+	c.mu.Unlock()
+
+	p.handle(n)
+	p.monitor.deliveries.Done()
 }
 
-// patient reads from a connection, and gives up after beatsPerTimeout empty intervals.
-type patient struct {
+// lose takes the peer of a connection that has ended out of every group.
+func (c *control) lose(conn *controlConn, failure error, silent bool) {
+	var members []*member
+	c.mu.Lock()
+	conn.failure, conn.silent = failure, silent
+	for _, p := range conn.members {
+		p.leave(Lost(p.rank, failure), silent)
+		p.monitor.deliveries.Add(1)
+		members = append(members, p)
+	}
+	c.mu.Unlock()
+
+	for _, p := range members {
+		p.monitor.changed(p.rank)
+		p.monitor.deliveries.Done()
+	}
+}
+
+// patientReader reads from a connection, and gives up after beatsPerTimeout empty intervals.
+type patientReader struct {
 	conn     net.Conn
 	interval time.Duration
 }
 
-func (p patient) Read(b []byte) (n int, err error) {
+func (p patientReader) Read(b []byte) (n int, err error) {
 	if p.interval <= 0 {
 		return p.conn.Read(b)
 	}

@@ -8,7 +8,6 @@ import (
 	"net"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/varflow/varflow/collective/backend"
@@ -34,21 +33,17 @@ func guarded(ctx context.Context, conn net.Conn, talk func() error) error {
 const redialDelay = 50 * time.Millisecond
 
 // dial connects to a rank, and keeps trying until it listens, its name resolves, or ctx ends.
-func (c *credentials) dial(ctx context.Context, address string, s seat) (net.Conn, error) {
+func (c *credentials) dial(ctx context.Context, address string, id connID) (net.Conn, error) {
 	var last error
 	for delay := time.Millisecond; ; delay = min(2*delay, redialDelay) {
-		conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+		conn, err := c.dialOnce(ctx, address, id)
 		if err == nil {
-			if c.tls != nil {
-				conn = tls.Client(conn, c.tls)
-			}
-			if err = guarded(ctx, conn, func() error { return c.introduce(conn, s) }); err == nil {
-				return conn, nil
-			}
-			_, refused := errors.AsType[verdict](err)
-			if _, plain := errors.AsType[tls.RecordHeaderError](err); refused || plain {
-				return nil, fmt.Errorf("cannot join %s: %w", address, err)
-			}
+			return conn, nil
+		}
+		_, refused := errors.AsType[verdict](err)
+		_, plain := errors.AsType[tls.RecordHeaderError](err)
+		if refused || plain {
+			return nil, fmt.Errorf("cannot join %s: %w", address, err)
 		}
 		if last == nil || ctx.Err() == nil {
 			last = err
@@ -61,78 +56,19 @@ func (c *credentials) dial(ctx context.Context, address string, s seat) (net.Con
 	}
 }
 
-// arrival is a dialer that has been admitted.
-type arrival struct {
-	seat
-	conn net.Conn
-}
-
-// reception admits dialers to a set of seats. Anyone else is turned away, and harms nothing.
-type reception struct {
-	arrivals chan arrival
-	cancel   context.CancelFunc
-	greeters sync.WaitGroup
-
-	mu   sync.Mutex
-	free map[seat]bool
-}
-
-// receive takes over listener.
-func (c *credentials) receive(listener net.Listener, seats []seat) *reception {
-	ctx, cancel := context.WithCancel(context.Background())
-	r := &reception{arrivals: make(chan arrival, len(seats)), free: map[seat]bool{}}
-	r.cancel = func() {
-		cancel()
-		_ = listener.Close()
+// dialOnce makes one attempt at a connection and its handshake.
+func (c *credentials) dialOnce(ctx context.Context, address string, id connID) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
 	}
-	for _, s := range seats {
-		r.free[s] = true
-	}
-	r.greeters.Go(func() {
-		for ctx.Err() == nil {
-			if conn, err := listener.Accept(); err == nil {
-				r.greeters.Go(func() { r.greet(ctx, c, conn) })
-			} else if ctx.Err() == nil {
-				time.Sleep(redialDelay) // out of descriptors, until some handshakes time out
-			}
-		}
-	})
-	return r
-}
-
-func (r *reception) greet(ctx context.Context, c *credentials, conn net.Conn) {
 	if c.tls != nil {
-		conn = tls.Server(conn, c.tls)
+		conn = tls.Client(conn, c.tls)
 	}
-	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
-	defer cancel()
-	var taken *seat
-	err := guarded(ctx, conn, func() error {
-		return c.admit(conn, func(s seat) bool {
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			if r.free[s] {
-				r.free[s], taken = false, &s
-			}
-			return taken != nil
-		})
-	})
-	if err == nil {
-		r.arrivals <- arrival{*taken, conn}
-	} else if taken != nil {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.free[*taken] = true
+	if err := guarded(ctx, conn, func() error { return c.introduce(conn, id) }); err != nil {
+		return nil, err
 	}
-}
-
-// close stops listening, and hangs up on the arrivals that nobody has taken.
-func (r *reception) close() {
-	r.cancel()
-	r.greeters.Wait()
-	for len(r.arrivals) > 0 {
-		_ = (<-r.arrivals).conn.Close()
-	}
+	return conn, nil
 }
 
 func isLoopback(host string) bool {

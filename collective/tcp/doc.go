@@ -2,7 +2,8 @@
 // but package backend.
 //
 // Each pair of ranks has two connections. One carries the messages, each after its length, and is read straight into
-// the caller's buffer. The other carries heartbeats, aborts and goodbyes.
+// the caller's buffer. The other carries heartbeats, aborts and goodbyes, for the first group and for all its splits.
+// A split opens no connection. A pair gets one for its messages in that split when either of the two first sends.
 //
 // A rank listens on loopback unless it is told otherwise, and elsewhere needs the job's secret. Both ends of a
 // connection prove that they know it, without sending it. Without TLS, the data that follows is neither hidden nor

@@ -2,87 +2,118 @@ package tcp
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
-	"io"
-	"net"
 	"sync"
-	"time"
 
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/recording"
 )
 
-// end is one rank.
+// end is one rank of one group.
 type end struct {
+	family  *family
+	id      uint64
 	job     backend.Job
 	peers   []*peer // nil for this rank
 	monitor backend.Monitor
+	splits  uint64 // the calls of Split so far, which is the same number on every rank
+
 	calls   sync.RWMutex // read-locked by each Exchange
+	dials   sync.WaitGroup
 	closing sync.Once
 }
 
-// peer is the data connection to one rank.
+// peer is the way to one rank.
 type peer struct {
-	socket     *net.TCPConn // under the TLS, if there is any
+	address    string // of its listener
+	link       link
 	send, recv lane
 }
 
-func newPeer(rank int, conn net.Conn) *peer {
-	p := new(peer)
-	under := conn
-	if secured, ok := conn.(*tls.Conn); ok {
-		under = secured.NetConn()
+// newEnd returns an end with no connections, whose monitor has yet to be started. addresses are by rank.
+func newEnd(f *family, id uint64, job backend.Job, addresses []string) *end {
+	e := &end{family: f, id: id, job: job, peers: make([]*peer, job.Size)}
+	for rank, address := range addresses {
+		if rank == job.Rank {
+			continue
+		}
+		p := &peer{address: address, link: link{settled: make(chan struct{})}}
+		p.send = lane{peer: rank, link: &p.link, sending: true}
+		p.recv = lane{peer: rank, link: &p.link}
+		e.peers[rank] = p
 	}
-	p.socket, _ = under.(*net.TCPConn)
-	p.send.init(rank, conn, true)
-	p.recv.init(rank, conn, false)
-	return p
+	return e
+}
+
+func (e *end) others(yield func(rank int, p *peer) bool) {
+	for rank, p := range e.peers {
+		if p != nil && !yield(rank, p) {
+			return
+		}
+	}
 }
 
 func (e *end) Rank() int { return e.job.Rank }
 
 func (e *end) Size() int { return e.job.Size }
 
+// Split only adds the new group to the family. Reconnect then has its ranks make two exchanges through this group, and
+// closes it if they fail. A rank that passes the second knows that every rank passed the first, so all had added the
+// group before any could use or close it. A notice or a dialer for an unknown group can therefore be turned away.
 func (e *end) Split(ctx context.Context, ranks []int) (backend.Backend, error) {
-	return backend.Reconnect(ctx, e, ranks, e.job, e.monitor.Watch(ranks, Open))
+	// A call that is refused must not be counted, since the other ranks do not see it.
+	if err := recording.Forbid(ctx, "Backend.Split"); err != nil {
+		return nil, err
+	}
+	e.splits++
+	addresses := make([]string, len(ranks))
+	for i, rank := range ranks {
+		if p := e.peers[rank]; p != nil {
+			addresses[i] = p.address
+		}
+	}
+	return backend.Reconnect(ctx, e, ranks, e.job, func(_ context.Context, job backend.Job) (backend.Backend, error) {
+		job.Swap = nil // it would keep this end in memory for as long as the child
+		child := newEnd(e.family, splitID(e.id, e.splits), job, addresses)
+		if err := e.family.addSplit(e, child, ranks); err != nil {
+			return nil, err
+		}
+		return child, nil
+	})
 }
 
 func (e *end) Abort(cause error) { e.monitor.Abort(cause) }
 
-// changed interrupts the transfers with a rank that can no longer succeed.
+// changed is the monitor's callback. If nothing is wrong, the peer has rung to ask for a connection.
 func (e *end) changed(rank int) {
-	p := e.peers[rank]
-	if e.monitor.Err(e.job.Rank) != nil || e.monitor.Silent(rank) {
-		_ = p.socket.SetDeadline(expired)
-	} else if e.monitor.Err(rank) != nil {
-		// It has left. What it sent can still be read, and it waits to see that nothing more is coming.
-		_ = p.socket.CloseWrite()
+	// The peer is looked at first, so that a failure that comes in between is not taken for its goodbye.
+	peerErr := e.monitor.Err(rank)
+	switch {
+	case e.monitor.Err(e.job.Rank) != nil || e.monitor.Silent(rank):
+		e.peers[rank].link.interrupt()
+	case peerErr != nil:
+		e.peers[rank].link.notePeerLeft()
+	case rank < e.job.Rank:
+		e.startDial(rank)
 	}
 }
 
-// lingerTime bounds how long Close waits for a peer that is stopped.
-const lingerTime = time.Second
-
 func (e *end) Close(cause error) error {
 	e.closing.Do(func() {
-		e.monitor.Close(cause)
+		e.monitor.Close(cause) // this interrupts every link
 		e.calls.Lock()
 		defer e.calls.Unlock()
-		// To close a socket with unread data would discard what it has yet to send.
-		var drains sync.WaitGroup
-		for rank, p := range e.peers {
-			if p == nil {
-				continue
+		e.dials.Wait()
+
+		var links sync.WaitGroup
+		for rank, p := range e.others {
+			if p.link.connection() != nil {
+				linger := !e.monitor.Silent(rank) && !errors.Is(cause, backend.ErrAborted)
+				links.Go(func() { p.link.close(linger) })
 			}
-			drains.Go(func() {
-				if _ = p.socket.CloseWrite(); !e.monitor.Silent(rank) && !errors.Is(cause, backend.ErrAborted) {
-					_ = p.socket.SetReadDeadline(time.Now().Add(lingerTime))
-					_, _ = io.Copy(io.Discard, p.socket)
-				}
-				_ = p.socket.Close()
-			})
 		}
-		drains.Wait()
+		links.Wait()
+		e.family.remove(e)
 	})
 	return nil
 }

@@ -40,6 +40,9 @@ func (e *end) Exchange(ctx context.Context, sends, recvs []backend.Message) erro
 	}
 	for _, l := range lanes {
 		l.frame()
+		if l.conn == nil {
+			e.connectLane(l)
+		}
 	}
 	defer func() {
 		for _, l := range lanes {
@@ -122,6 +125,9 @@ func block(ctx context.Context, open []*lane) (failed *lane, err error) {
 	return failed, err
 }
 
+// noticeDelay is how long a rank whose socket has failed waits for the monitor to give a better reason.
+const noticeDelay = 2 * lingerTime
+
 // explain turns the error of a socket into that of the call. A peer's goodbye may arrive after its data connection
 // has ended.
 func (e *end) explain(ctx context.Context, l *lane, err error) error {
@@ -133,7 +139,7 @@ func (e *end) explain(ctx context.Context, l *lane, err error) error {
 		return e.monitor.Err(l.peer)
 	case <-ctx.Done():
 		return context.Cause(ctx)
-	case <-time.After(2 * lingerTime):
+	case <-time.After(noticeDelay):
 		return cmp.Or(e.monitor.Err(l.peer), backend.Lost(l.peer, err))
 	}
 }

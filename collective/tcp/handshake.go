@@ -28,7 +28,7 @@ import (
 // guesses against. Under TLS the proofs also cover the session's keys, which is what authenticates the session.
 const (
 	magic   = "varflow\x00"
-	version = 1
+	version = 2
 
 	// handshakeTimeout frees a connection that says nothing.
 	handshakeTimeout = 10 * time.Second
@@ -43,11 +43,15 @@ type greeting struct {
 type hello struct {
 	Greeting greeting
 	Job      [sha256.Size]byte
-	Seat     seat
+	Conn     connID
 }
 
-// seat is what a dialer asks to be.
-type seat struct{ Rank, Channel uint32 }
+// connID says which connection a dialer is making. A listener accepts each at most once.
+type connID struct {
+	Group   uint64
+	Rank    uint32 // of the dialer, in that group
+	Channel uint32
+}
 
 type proof = [sha256.Size]byte
 
@@ -58,21 +62,21 @@ const (
 	refusedVersion
 	refusedJob
 	refusedSecret
-	refusedSeat
+	refusedDuplicate
 )
 
 func (v verdict) Error() string {
 	return cmp.Or(map[verdict]string{
-		refusedVersion: "it speaks another version of the protocol",
-		refusedJob:     "it belongs to another job, or to one of another size",
-		refusedSecret:  "it has another secret",
-		refusedSeat:    "it already has a rank of this number",
+		refusedVersion:   "it speaks another version of the protocol",
+		refusedJob:       "it belongs to another job, or to one of another size",
+		refusedSecret:    "it has another secret",
+		refusedDuplicate: "it already has a rank of this number",
 	}[v], "it is not a rank of varflow")
 }
 
 const refusedStranger verdict = math.MaxUint8
 
-// credentials are what the ranks of one group share.
+// credentials are what the ranks of a group and of its splits share.
 type credentials struct {
 	job    [sha256.Size]byte
 	secret []byte
@@ -147,8 +151,8 @@ type answer struct {
 	Proof   proof
 }
 
-// admit is the listener's side. take claims a seat for a dialer that has proved itself.
-func (c *credentials) admit(conn io.ReadWriter, take func(seat) bool) error {
+// admit is the listener's side. claim is asked whether a dialer that has proved itself is expected.
+func (c *credentials) admit(conn io.ReadWriter, claim func(connID) bool) error {
 	g := newGreeting()
 	var r request
 	if err := binary.Write(conn, binary.LittleEndian, &g); err != nil {
@@ -165,8 +169,8 @@ func (c *credentials) admit(conn io.ReadWriter, take func(seat) bool) error {
 		a.Verdict = refusedJob
 	case !hmac.Equal(r.Proof[:], want[:]):
 		a.Verdict = refusedSecret
-	case !take(r.Hello.Seat):
-		a.Verdict = refusedSeat
+	case !claim(r.Hello.Conn):
+		a.Verdict = refusedDuplicate
 	default:
 		a.Proof = c.prove(conn, "listener", &g, &r.Hello)
 		return binary.Write(conn, binary.LittleEndian, &a)
@@ -175,7 +179,7 @@ func (c *credentials) admit(conn io.ReadWriter, take func(seat) bool) error {
 }
 
 // introduce is the dialer's side.
-func (c *credentials) introduce(conn io.ReadWriter, s seat) error {
+func (c *credentials) introduce(conn io.ReadWriter, id connID) error {
 	var g greeting
 	if err := binary.Read(conn, binary.LittleEndian, &g); err != nil {
 		return err
@@ -183,7 +187,7 @@ func (c *credentials) introduce(conn io.ReadWriter, s seat) error {
 	if v := g.check(); v != accepted {
 		return v
 	}
-	r := request{Hello: hello{newGreeting(), c.job, s}}
+	r := request{Hello: hello{newGreeting(), c.job, id}}
 	r.Proof = c.prove(conn, "dialer", &g, &r.Hello)
 	var a answer
 	if err := binary.Write(conn, binary.LittleEndian, &r); err != nil {

@@ -3,6 +3,7 @@ package tcp
 import (
 	"cmp"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -13,13 +14,18 @@ import (
 
 const lengthBytes = 8
 
-// lane is one direction of a data connection, and its share of the Exchange that is using it.
+// lane is one direction of a link, and its share of the Exchange that is using it.
 type lane struct {
 	peer    int
-	conn    net.Conn
+	link    *link
 	sending bool
-	// try moves what it can without blocking. It is nil under TLS, and where the system has no such call.
+
+	// conn is the link's connection, once a call has found it there. The lane's own copy needs no lock.
+	conn net.Conn
+	// try moves what it can without blocking. It is nil without conn, under TLS, and where the system has no such call.
 	try func() (int, error)
+	// interrupted ends the wait of a call that began without a connection. It is nil in other calls.
+	interrupted chan struct{}
 
 	messages [][]byte
 	lengths  []byte   // as they travel
@@ -28,9 +34,32 @@ type lane struct {
 	checked  int      // lengths that have been received and compared
 }
 
-func (l *lane) init(peer int, conn net.Conn, sending bool) {
-	l.peer, l.conn, l.sending = peer, conn, sending
+func (l *lane) attach(conn net.Conn) {
+	l.conn = conn
 	l.try = nonBlocking(l)
+}
+
+// errNoConnection ends the wait for a connection. The monitor or the context has the reason.
+var errNoConnection = errors.New("no connection was made")
+
+// awaitConnection blocks until the link is connected, or never will be, or the lane is interrupted.
+func (l *lane) awaitConnection() error {
+	select {
+	case <-l.link.settled:
+	case <-l.interrupted:
+	}
+	// The connection is read first. If it is there and the lane is not yet interrupted, interrupt will find it too.
+	conn := l.link.connection()
+	select {
+	case <-l.interrupted:
+		return errNoConnection
+	default:
+	}
+	if conn == nil {
+		return errNoConnection
+	}
+	l.attach(conn)
+	return nil
 }
 
 // frame lays the lane's messages out.
@@ -47,6 +76,7 @@ func (l *lane) reset() {
 	clear(l.messages)
 	clear(l.buffers)
 	l.messages, l.buffers, l.rest = l.messages[:0], l.buffers[:0], nil
+	l.interrupted = nil
 }
 
 // errLength is a frame that is not the one expected, which is the ranks' fault and not the network's.
@@ -70,6 +100,11 @@ func (l *lane) moved(n int) error {
 
 // finish blocks until all has moved.
 func (l *lane) finish() error {
+	if l.conn == nil {
+		if err := l.awaitConnection(); err != nil {
+			return err
+		}
+	}
 	if l.sending {
 		_, err := (*net.Buffers)(&l.rest).WriteTo(l.conn)
 		return err
@@ -83,11 +118,16 @@ func (l *lane) finish() error {
 	return nil
 }
 
-// interrupt makes finish return, and the lane unusable.
+// interrupt makes finish return, and the lane unusable. It is called at most once in a call, from any goroutine.
 func (l *lane) interrupt() {
-	if l.sending {
-		_ = l.conn.SetWriteDeadline(expired)
-	} else {
-		_ = l.conn.SetReadDeadline(expired)
+	if l.interrupted != nil {
+		close(l.interrupted)
+	}
+	switch conn := l.link.connection(); {
+	case conn == nil:
+	case l.sending:
+		_ = conn.SetWriteDeadline(expired)
+	default:
+		_ = conn.SetReadDeadline(expired)
 	}
 }

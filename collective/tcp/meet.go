@@ -64,18 +64,22 @@ func (m *Meeting) gather(ctx context.Context, c *credentials, host, port string)
 	if err != nil {
 		return err
 	}
-	var seats []seat
+	var ids []connID
 	for rank := 1; rank < len(m.conns); rank++ {
-		seats = append(seats, seat{Rank: uint32(rank)})
+		ids = append(ids, connID{Rank: uint32(rank)})
 	}
-	r := c.receive(listener, seats)
-	defer r.close()
+	expected := expect(ids)
+	defer expected.discard()
+	acceptor := startAcceptor(listener, c, len(m.conns), expected.claim)
+	defer acceptor.close()
 
 	var roster <-chan time.Time
-	for missing := len(seats); missing > 0; {
+	for missing := len(ids); missing > 0; {
 		select {
-		case a := <-r.arrivals:
-			if m.conns[a.Rank], missing = a.conn, missing-1; isLoopback(m.host) {
+		case a := <-expected.accepted:
+			m.conns[a.id.Rank] = a.conn
+			missing--
+			if isLoopback(m.host) {
 				m.host = localHost(a.conn)
 			}
 			if roster == nil {
@@ -93,7 +97,7 @@ func (m *Meeting) gather(ctx context.Context, c *credentials, host, port string)
 }
 
 func (m *Meeting) join(ctx context.Context, c *credentials, address string) (err error) {
-	if m.conns[0], err = c.dial(ctx, address, seat{Rank: uint32(m.rank)}); err != nil {
+	if m.conns[0], err = c.dial(ctx, address, connID{Rank: uint32(m.rank)}); err != nil {
 		if ctx.Err() != nil {
 			err = fmt.Errorf("%w; absent ranks: 0, and maybe others", err)
 		}

@@ -15,7 +15,7 @@ import (
 
 func init() { backend.Register("tcp", backend.Driver{Open: Open}) }
 
-// The two connections of a pair.
+// A pair has two connections in the first group, and at most the one for data in a split.
 const (
 	dataChannel = iota
 	controlChannel
@@ -23,6 +23,7 @@ const (
 )
 
 // Open is the back end's factory. Each rank listens at job.Host on a free port, and connects to the ranks below it.
+// It listens until it has closed the group and all its splits.
 func Open(ctx context.Context, job backend.Job) (backend.Backend, error) {
 	if err := recording.Forbid(ctx, "tcp.Open"); err != nil {
 		return nil, err
@@ -35,9 +36,31 @@ func Open(ctx context.Context, job backend.Job) (backend.Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = listener.Close() }()
+	f, err := newFamily(ctx, job, listener)
+	if err != nil {
+		_ = listener.Close()
+		return nil, err
+	}
+	conns, err := f.connectAll(ctx, job)
+	if err != nil {
+		f.close()
+		closeAll(slices.Concat(conns[:]...))
+		return nil, err
+	}
 
-	// The random words make the credentials of this group differ from those of its siblings.
+	e := newEnd(f, firstGroupID, job, f.addresses)
+	for rank, p := range e.others {
+		p.link.endHandshake(conns[dataChannel][rank])
+	}
+	e.monitor.Start(conns[controlChannel], job.PeerTimeout, e.changed)
+	f.addFirst(e)
+	return e, nil
+}
+
+// newFamily trades addresses with the other ranks, and starts to accept their connections. If it succeeds, it has taken
+// over listener.
+func newFamily(ctx context.Context, job backend.Job, listener net.Listener) (*family, error) {
+	// The random words make the credentials of this family differ from those of any other in the job.
 	cards, err := job.Swap(ctx, []byte(listener.Addr().String()+" "+rand.Text()))
 	if err != nil {
 		return nil, err
@@ -46,49 +69,43 @@ func Open(ctx context.Context, job backend.Job) (backend.Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, job.PeerTimeout, fmt.Errorf("no connection in %v", job.PeerTimeout))
-	defer cancel()
-	conns, err := connectAll(ctx, c, listener, job.Rank, cards)
-	if err != nil {
-		closeAll(slices.Concat(conns[:]...))
-		return nil, err
+	f := &family{credentials: c, groups: map[uint64]*end{}}
+	for _, card := range cards {
+		address, _, _ := strings.Cut(string(card), " ")
+		f.addresses = append(f.addresses, address)
 	}
-
-	e := &end{job: job, peers: make([]*peer, job.Size)}
-	for rank, conn := range conns[dataChannel] {
-		if conn != nil {
-			e.peers[rank] = newPeer(rank, conn)
+	var ids []connID
+	for higher := job.Rank + 1; higher < job.Size; higher++ {
+		for channel := range channels {
+			ids = append(ids, connID{firstGroupID, uint32(higher), uint32(channel)})
 		}
 	}
-	e.monitor.Start(conns[controlChannel], job.PeerTimeout, e.changed)
-	return e, nil
+	f.startup = expect(ids)
+	f.acceptor = startAcceptor(listener, c, job.Size, f.claim)
+	return f, nil
 }
 
-func connectAll(ctx context.Context, c *credentials, listener net.Listener, rank int, cards [][]byte) (conns [channels][]net.Conn, err error) {
-	var seats []seat
+// connectAll makes the connections of the first group. After a failure it returns those that it has made.
+func (f *family) connectAll(ctx context.Context, job backend.Job) (conns [channels][]net.Conn, err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, job.PeerTimeout, fmt.Errorf("no connection in %v", job.PeerTimeout))
+	defer cancel()
 	for channel := range conns {
-		conns[channel] = make([]net.Conn, len(cards))
-		for higher := rank + 1; higher < len(cards); higher++ {
-			seats = append(seats, seat{uint32(higher), uint32(channel)})
-		}
+		conns[channel] = make([]net.Conn, job.Size)
 	}
-	r := c.receive(listener, seats)
-	defer r.close()
-
-	for lower, card := range cards[:rank] {
-		address, _, _ := strings.Cut(string(card), " ")
+	for lower, address := range f.addresses[:job.Rank] {
 		for channel := range conns {
-			if conns[channel][lower], err = c.dial(ctx, address, seat{uint32(rank), uint32(channel)}); err != nil {
+			conns[channel][lower], err = f.credentials.dial(ctx, address, connID{firstGroupID, uint32(job.Rank), uint32(channel)})
+			if err != nil {
 				return conns, backend.Lost(lower, err)
 			}
 		}
 	}
-	for range seats {
+	for range channels * (job.Size - 1 - job.Rank) {
 		select {
-		case a := <-r.arrivals:
-			conns[a.Channel][a.Rank] = a.conn
+		case a := <-f.startup.accepted:
+			conns[a.id.Channel][a.id.Rank] = a.conn
 		case <-ctx.Done():
-			return conns, fmt.Errorf("%w; %s", context.Cause(ctx), absent(conns[controlChannel], rank+1))
+			return conns, fmt.Errorf("%w; %s", context.Cause(ctx), absent(conns[controlChannel], job.Rank+1))
 		}
 	}
 	return conns, nil

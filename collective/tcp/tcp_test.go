@@ -96,12 +96,12 @@ func TestTheSecretStaysOffTheWireAndCannotBeReplayed(t *testing.T) {
 	var fromDialer, fromListener bytes.Buffer
 	near, far := net.Pipe()
 	var admitted callback.Future
-	callback.Go(admitted.Done, func() error { return c.admit(tap{far, &fromDialer}, func(seat) bool { return true }) })
-	require.NoError(t, errors.Join(c.introduce(tap{near, &fromListener}, seat{Rank: 1}), admitted.Wait(t.Context())))
+	callback.Go(admitted.Done, func() error { return c.admit(tap{far, &fromDialer}, func(connID) bool { return true }) })
+	require.NoError(t, errors.Join(c.introduce(tap{near, &fromListener}, connID{Rank: 1}), admitted.Wait(t.Context())))
 	require.NotContains(t, fromDialer.String()+fromListener.String(), "sesame")
 
-	require.ErrorIs(t, c.admit(script{&fromDialer, io.Discard}, func(seat) bool { return true }), refusedSecret)
-	require.ErrorIs(t, c.introduce(script{&fromListener, io.Discard}, seat{Rank: 1}), refusedSecret)
+	require.ErrorIs(t, c.admit(script{&fromDialer, io.Discard}, func(connID) bool { return true }), refusedSecret)
+	require.ErrorIs(t, c.introduce(script{&fromListener, io.Discard}, connID{Rank: 1}), refusedSecret)
 }
 
 type script struct {
@@ -121,9 +121,9 @@ func TestAManInTheMiddleOfTLSIsRefused(t *testing.T) {
 	all.Go(func() { _, _ = io.Copy(a, b) })
 	all.Go(func() { _, _ = io.Copy(b, a) })
 	all.Go(func() {
-		assert.ErrorIs(t, c.admit(tls.Server(listener, c.tls), func(seat) bool { return true }), refusedSecret)
+		assert.ErrorIs(t, c.admit(tls.Server(listener, c.tls), func(connID) bool { return true }), refusedSecret)
 	})
-	require.ErrorIs(t, c.introduce(tls.Client(dialer, c.tls), seat{}), refusedSecret)
+	require.ErrorIs(t, c.introduce(tls.Client(dialer, c.tls), connID{}), refusedSecret)
 	closeAll([]net.Conn{dialer, listener})
 	all.Wait()
 }
@@ -132,8 +132,8 @@ func TestAFrameOfTheWrongLengthIsRefused(t *testing.T) {
 	near, far := net.Pipe()
 	defer closeAll([]net.Conn{near, far})
 	go func() { _, _ = far.Write(binary.LittleEndian.AppendUint64(nil, 1<<60)) }()
-	l := &lane{messages: [][]byte{make([]byte, 4)}}
-	l.init(1, near, false)
+	l := &lane{peer: 1, messages: [][]byte{make([]byte, 4)}}
+	l.attach(near)
 	l.frame()
 	require.ErrorContains(t, l.finish(), "rank 1 sent 1152921504606846976 bytes where 4 were expected")
 
@@ -144,12 +144,12 @@ func TestAFrameOfTheWrongLengthIsRefused(t *testing.T) {
 func FuzzHandshake(f *testing.F) {
 	c, err := newCredentials(job(0).Network, 3, nil)
 	require.NoError(f, err)
-	opening, err := binary.Append(nil, binary.LittleEndian, request{Hello: hello{newGreeting(), c.job, seat{}}})
+	opening, err := binary.Append(nil, binary.LittleEndian, request{Hello: hello{newGreeting(), c.job, connID{}}})
 	require.NoError(f, err)
 	f.Add(opening)
 	f.Fuzz(func(t *testing.T, data []byte) {
-		require.Error(t, c.admit(script{bytes.NewReader(data), io.Discard}, func(seat) bool { return true }))
-		require.Error(t, c.introduce(script{bytes.NewReader(data), io.Discard}, seat{}))
+		require.Error(t, c.admit(script{bytes.NewReader(data), io.Discard}, func(connID) bool { return true }))
+		require.Error(t, c.introduce(script{bytes.NewReader(data), io.Discard}, connID{}))
 	})
 }
 

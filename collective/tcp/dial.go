@@ -1,0 +1,84 @@
+package tcp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"syscall"
+	"time"
+
+	"github.com/varflow/varflow/collective/backend"
+)
+
+// connectLane gives a lane its link's connection, or prepares it to wait for one. Only a send has one made, because a
+// rank often waits on peers that never send to it.
+func (e *end) connectLane(l *lane) {
+	if conn := l.link.connection(); conn != nil {
+		l.attach(conn)
+		return
+	}
+	l.interrupted = make(chan struct{})
+	switch {
+	case !l.sending:
+	case l.peer < e.job.Rank:
+		e.startDial(l.peer)
+	default:
+		e.monitor.Ring(l.peer)
+	}
+}
+
+// startDial connects to a lower rank in the background, unless that is done or under way. A failure aborts the group,
+// since the peer may be waiting for the connection, and no call of this rank may be there to report it.
+func (e *end) startDial(lower int) {
+	link := &e.peers[lower].link
+	ctx, cancel := context.WithCancel(context.Background())
+	if !link.beginHandshake(cancel) {
+		cancel()
+		return
+	}
+	e.dials.Go(func() {
+		defer cancel()
+		conn, err := e.dial(ctx, lower)
+		if err != nil && e.monitor.Err(lower) == nil {
+			cause := fmt.Errorf("%w: cannot connect to rank %d: %w", backend.ErrAborted, lower, err)
+			e.monitor.Abort(&backend.RankError{Rank: e.job.Rank, Err: cause})
+		}
+		link.endHandshake(conn)
+	})
+}
+
+// dial tries until the peer has left, or for PeerTimeout. A refusal is tried again like any failure, because it is what
+// a peer answers that has closed the group, and whose goodbye is on its way.
+func (e *end) dial(ctx context.Context, lower int) (net.Conn, error) {
+	address := e.peers[lower].address
+	id := connID{e.id, uint32(e.job.Rank), dataChannel}
+	left := e.monitor.Left(lower)
+	attempts, cancel := context.WithTimeout(ctx, e.job.PeerTimeout)
+	defer cancel()
+
+	last := errors.New("it does not answer, and may be out of descriptors")
+	for delay := time.Millisecond; attempts.Err() == nil; delay = min(2*delay, redialDelay) {
+		conn, err := e.family.credentials.dialOnce(attempts, address, id)
+		if err == nil || errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
+			return conn, err
+		}
+		if attempts.Err() == nil {
+			last = err
+		}
+		select {
+		case <-time.After(delay):
+		case <-attempts.Done():
+		case <-left:
+			return nil, err
+		}
+	}
+
+	// A peer that stopped during the handshake is about to be lost for its silence, which is no reason to abort.
+	select {
+	case <-time.After(min(noticeDelay, e.job.PeerTimeout)):
+	case <-left:
+	case <-ctx.Done():
+	}
+	return nil, fmt.Errorf("no connection to %s in %v: %v", address, e.job.PeerTimeout, last) //nolint:errorlint // it must not pass for the end of a caller's context
+}
