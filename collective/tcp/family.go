@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"net"
 	"sync"
+	"time"
 )
 
 // family is what one rank's ends of a group and of all its splits share: the listener and the credentials. It lasts until
@@ -12,6 +13,7 @@ import (
 type family struct {
 	credentials *credentials
 	addresses   []string       // of the listeners, by rank in the first group
+	peerTimeout time.Duration  // the shortest of all ranks, since it also sets the pace of their heartbeats
 	startup     *expectedConns // the connections of the first group
 	acceptor    *acceptor
 

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
-	"strings"
+	"time"
 
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/internal/recording"
@@ -23,7 +23,7 @@ const (
 )
 
 // Open is the back end's factory. Each rank listens at job.Host on a free port, and connects to the ranks below it.
-// It listens until it has closed the group and all its splits.
+// It listens until it has closed the group and all its splits. The ranks use the shortest of their PeerTimeouts.
 func Open(ctx context.Context, job backend.Job) (backend.Backend, error) {
 	if err := recording.Forbid(ctx, "tcp.Open"); err != nil {
 		return nil, err
@@ -41,6 +41,7 @@ func Open(ctx context.Context, job backend.Job) (backend.Backend, error) {
 		_ = listener.Close()
 		return nil, err
 	}
+	job.PeerTimeout = f.peerTimeout
 	conns, err := f.connectAll(ctx, job)
 	if err != nil {
 		f.close()
@@ -57,11 +58,11 @@ func Open(ctx context.Context, job backend.Job) (backend.Backend, error) {
 	return e, nil
 }
 
-// newFamily trades addresses with the other ranks, and starts to accept their connections. If it succeeds, it has taken
+// newFamily trades addresses and time-outs with the other ranks, and starts to accept their connections. If it succeeds, it has taken
 // over listener.
 func newFamily(ctx context.Context, job backend.Job, listener net.Listener) (*family, error) {
 	// The random words make the credentials of this family differ from those of any other in the job.
-	cards, err := job.Swap(ctx, []byte(listener.Addr().String()+" "+rand.Text()))
+	cards, err := job.Swap(ctx, fmt.Appendf(nil, "%s %d %s", listener.Addr(), job.PeerTimeout, rand.Text()))
 	if err != nil {
 		return nil, err
 	}
@@ -69,10 +70,15 @@ func newFamily(ctx context.Context, job backend.Job, listener net.Listener) (*fa
 	if err != nil {
 		return nil, err
 	}
-	f := &family{credentials: c, groups: map[uint64]*end{}}
-	for _, card := range cards {
-		address, _, _ := strings.Cut(string(card), " ")
+	f := &family{credentials: c, peerTimeout: job.PeerTimeout, groups: map[uint64]*end{}}
+	for rank, card := range cards {
+		var address string
+		var timeout time.Duration
+		if _, err := fmt.Sscanf(string(card), "%s %d", &address, &timeout); err != nil {
+			return nil, fmt.Errorf("rank %d may have another version of varflow, since its start-up data is malformed: %w", rank, err)
+		}
 		f.addresses = append(f.addresses, address)
+		f.peerTimeout = min(f.peerTimeout, timeout)
 	}
 	var ids []connID
 	for higher := job.Rank + 1; higher < job.Size; higher++ {
