@@ -43,7 +43,8 @@ type Config struct {
 	// StartTimeout (VARFLOW_START_TIMEOUT) is how long to wait for the other ranks to start. 0 means 5 minutes.
 	StartTimeout time.Duration
 
-	// PeerTimeout (VARFLOW_PEER_TIMEOUT) is how long a rank may be silent on tcp before it is lost. 0 means 30 s.
+	// PeerTimeout (VARFLOW_PEER_TIMEOUT) is how long a rank may be stopped or cut off before it is lost. 0 means 30 s on
+	// tcp, and no limit on shm. Where the ranks differ, both back ends take the shortest.
 	PeerTimeout time.Duration
 }
 
@@ -60,14 +61,19 @@ func (c Config) withEnvironment() (Config, error) {
 		fill(&c.RankOrder, "VARFLOW_RANK_ORDER", strconv.ParseBool), fill(&c.TLS, "VARFLOW_TLS", strconv.ParseBool),
 		fill(&c.StartTimeout, "VARFLOW_START_TIMEOUT", time.ParseDuration),
 		fill(&c.PeerTimeout, "VARFLOW_PEER_TIMEOUT", time.ParseDuration))
-	c.StartTimeout, c.PeerTimeout = cmp.Or(c.StartTimeout, defaultStartTimeout), cmp.Or(c.PeerTimeout, backend.DefaultPeerTimeout)
-	if min(c.StartTimeout, c.PeerTimeout) < shortestTimeout {
-		err = errors.Join(err, fmt.Errorf("the time-outs are %v and %v: want at least %v", c.StartTimeout, c.PeerTimeout, shortestTimeout))
+	c.StartTimeout = cmp.Or(c.StartTimeout, defaultStartTimeout)
+	if peerTimeout := c.peerTimeoutOrDefault(); min(c.StartTimeout, peerTimeout) < shortestTimeout {
+		err = errors.Join(err, fmt.Errorf("the time-outs are %v and %v: want at least %v", c.StartTimeout, peerTimeout, shortestTimeout))
 	}
 	if _, _, noPort := net.SplitHostPort(c.Addr); c.Addr != "" && noPort != nil {
 		c.Addr = net.JoinHostPort(strings.Trim(c.Addr, "[]"), strconv.Itoa(launcher.DefaultPort))
 	}
 	return c, err
+}
+
+// peerTimeoutOrDefault is what every back end but shm is given. The field itself stays 0 unless the user has set it.
+func (c Config) peerTimeoutOrDefault() time.Duration {
+	return cmp.Or(c.PeerTimeout, backend.DefaultPeerTimeout)
 }
 
 func fill[T comparable](field *T, variable string, parse func(string) (T, error)) (err error) {

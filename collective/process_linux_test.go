@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -34,16 +35,93 @@ func TestAShortStopIsNotALoss(t *testing.T) {
 	}
 }
 
+// Only rank 1 asks for the short time-out, so rank 0 must have it from the start-up exchange.
 func TestALongStopIsALoss(t *testing.T) {
-	ranks := startRanks(t, "churn", 3, "VARFLOW_BACKEND=tcp", "VARFLOW_PEER_TIMEOUT=2s")
-	for _, rank := range ranks {
-		rank.Expect("running")
+	settings := [][]string{nil, {"VARFLOW_PEER_TIMEOUT=2s"}, {"VARFLOW_PEER_TIMEOUT=1h"}}
+	for _, name := range processBackends() {
+		for _, role := range []string{"churn", "churn-in-a-split", "keep-splitting"} {
+			t.Run(name+"/"+role, func(t *testing.T) {
+				t.Parallel()
+				ranks := startRanksWith(t, role, name, settings)
+				for _, rank := range ranks {
+					rank.Expect("running")
+				}
+				require.NoError(t, ranks[2].Signal(syscall.SIGSTOP))
+				for _, rank := range ranks[:2] {
+					rank.Expect("failed: rank 2: rank lost: no heartbeat for 2s")
+				}
+
+				// The rank that was given up on must not hang when it is continued.
+				require.NoError(t, ranks[2].Signal(syscall.SIGCONT))
+				ranks[2].Expect("rank lost")
+			})
+		}
 	}
-	require.NoError(t, ranks[2].Signal(syscall.SIGSTOP))
-	for _, rank := range ranks[:2] {
-		rank.Expect("rank 2: rank lost: no heartbeat for 2s")
+}
+
+// The busy rank has one processor, and has set no time-out itself. Its heartbeats must still keep the other's pace.
+func TestABusyRankIsNotALoss(t *testing.T) {
+	settings := [][]string{{"VARFLOW_PEER_TIMEOUT=2s"}, {"GOMAXPROCS=1"}}
+	for _, name := range processBackends() {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			for _, rank := range startRanksWith(t, "compute", name, settings) {
+				rank.Succeed()
+			}
+		})
 	}
-	require.NoError(t, ranks[2].Kill())
+}
+
+// startRanksWith starts one rank for each list of variables.
+func startRanksWith(t *testing.T, role, backend string, settings [][]string) (ranks []*ranktest.Process) {
+	address := ranktest.FreeAddress(t)
+	for r, own := range settings {
+		env := append(ranktest.Place(r, len(settings), address, own...), "VARFLOW_BACKEND="+backend)
+		ranks = append(ranks, ranktest.Start(t, role, env, ranktest.Self(t)))
+	}
+	return ranks
+}
+
+func init() {
+	// churn-in-a-split closes the first group, so that only the split can notice a loss.
+	roles["churn-in-a-split"] = func(ctx context.Context, g *collective.Group) error {
+		split, err := g.Split(ctx, 0, -1)
+		if err != nil {
+			return err
+		}
+		defer split.Close()
+		if err := g.Close(); err != nil {
+			return err
+		}
+		return roles["churn"](ctx, split)
+	}
+
+	// keep-splitting makes, uses and closes duplicates until something fails.
+	roles["keep-splitting"] = func(ctx context.Context, g *collective.Group) error {
+		fmt.Println("running")
+		for {
+			duplicate, err := g.Duplicate(ctx)
+			if err != nil {
+				return err
+			}
+			if err := duplicate.Barrier(ctx); err != nil {
+				return err
+			}
+			if err := duplicate.Close(); err != nil {
+				return err
+			}
+		}
+	}
+
+	// compute has rank 0 wait, while rank 1 spends 3 s in a loop that never blocks.
+	roles["compute"] = func(ctx context.Context, g *collective.Group) error {
+		var done atomic.Bool
+		time.AfterFunc(3*time.Second, func() { done.Store(true) })
+		for g.Rank() == 1 && !done.Load() {
+			continue
+		}
+		return g.Barrier(ctx)
+	}
 }
 
 func TestACutLinkIsALoss(t *testing.T) {

@@ -25,7 +25,7 @@ func (s *startup) open(ctx context.Context) (b backend.Backend, err error) {
 	job := backend.Job{
 		Rank: s.place.Rank, Size: s.place.Size, RankOrder: s.RankOrder,
 		Network: backend.Network{
-			ID: cmp.Or(os.Getenv("VARFLOW_JOB"), s.place.Job), Secret: s.Secret, TLS: s.TLS, PeerTimeout: s.PeerTimeout,
+			ID: cmp.Or(os.Getenv("VARFLOW_JOB"), s.place.Job), Secret: s.Secret, TLS: s.TLS, PeerTimeout: s.peerTimeoutOrDefault(),
 		},
 	}
 	if job.Host, err = interfaceAddress(s.Interface); err != nil {
@@ -87,7 +87,7 @@ func (s *startup) openAgreed(ctx context.Context, job backend.Job, drivers map[s
 	}
 	if s.Backend == "" && oneHost {
 		// Ranks may share a host's name and not its memory, as containers do. shm then fails on all of them.
-		if b, err := drivers["shm"].Open(ctx, job); err == nil {
+		if b, err := s.openDriver(ctx, job, drivers, "shm"); err == nil {
 			s.Backend = "shm"
 			return b, nil
 		}
@@ -95,5 +95,14 @@ func (s *startup) openAgreed(ctx context.Context, job backend.Job, drivers map[s
 	if s.Backend = cmp.Or(s.Backend, "tcp"); s.Backend == "tcp" && job.Host == "" && !oneHost {
 		return nil, errors.New("tcp listens on loopback, and the ranks are on several hosts: set VARFLOW_INTERFACE")
 	}
-	return drivers[s.Backend].Open(ctx, job)
+	return s.openDriver(ctx, job, drivers, s.Backend)
+}
+
+// openDriver gives shm a PeerTimeout only if the user has set one. On one host the system reports a rank that has died,
+// so a silent one is merely stopped, perhaps in a debugger.
+func (s *startup) openDriver(ctx context.Context, job backend.Job, drivers map[string]backend.Driver, name string) (backend.Backend, error) {
+	if name == "shm" {
+		job.PeerTimeout = s.PeerTimeout
+	}
+	return drivers[name].Open(ctx, job)
 }

@@ -33,7 +33,8 @@ type Network struct {
 	ID, Secret string
 	// TLS asks for encryption.
 	TLS bool
-	// PeerTimeout is how long a rank may be silent before it counts as dead. 0 means [DefaultPeerTimeout].
+	// PeerTimeout is how long a rank may be silent before it counts as dead. 0 means [DefaultPeerTimeout],
+	// except to package shm, for which it means no limit.
 	PeerTimeout time.Duration
 }
 

@@ -6,6 +6,9 @@
 //
 // The socket stays open to wake a rank that sleeps, and its end tells that a rank has died. The ranks must share a
 // network namespace.
+//
+// A rank that is stopped is waited for, unless some rank's Job has a PeerTimeout. Then the sockets also carry heartbeats,
+// and all ranks use the shortest such time-out, in the group and in its splits.
 package shm
 
 import (

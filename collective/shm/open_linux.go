@@ -20,8 +20,20 @@ import (
 
 // card is what a rank tells the others at the start.
 type card struct {
-	Socket [32]byte
-	Cores  unix.CPUSet
+	Socket      [32]byte
+	Cores       unix.CPUSet
+	PeerTimeout time.Duration
+}
+
+// agreedTimeout returns the shortest time-out that a rank has set, or 0 if none has. All ranks need the same one, because
+// it also sets the pace of their heartbeats.
+func agreedTimeout(cards []card) (shortest time.Duration) {
+	for _, c := range cards {
+		if c.PeerTimeout > 0 && (shortest == 0 || c.PeerTimeout < shortest) {
+			shortest = c.PeerTimeout
+		}
+	}
+	return shortest
 }
 
 // Open is the back end's factory. It fails on all ranks or on none, so that they can fall back on another together.
@@ -43,9 +55,13 @@ func open(ctx context.Context, job backend.Job, crowded bool) (backend.Backend, 
 				_ = conn.Close()
 			}
 		}
-		return nil, errors.Join(err, e.unmap())
+		// A lost rank's error is returned as it is, so that Group.CloseWithError passes the blame on.
+		if unmapErr := e.unmap(); unmapErr != nil {
+			err = errors.Join(err, unmapErr)
+		}
+		return nil, err
 	}
-	e.monitor.Start(conns, 0, e.changed)
+	e.monitor.Start(conns, e.job.PeerTimeout, e.changed)
 	return e, nil
 }
 
@@ -63,7 +79,7 @@ func agree(ctx context.Context, job backend.Job, mine error) error {
 }
 
 func (e *end) connect(ctx context.Context, conns []net.Conn) error {
-	var mine card
+	mine := card{PeerTimeout: e.job.PeerTimeout}
 	copy(mine.Socket[:], "@shm."+rand.Text()+"$")
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: string(mine.Socket[:])})
 	if err == nil {
@@ -84,6 +100,7 @@ func (e *end) connect(ctx context.Context, conns []net.Conn) error {
 		}
 	}
 	e.crowded = e.crowded || e.job.Size > cores.Count()
+	e.job.PeerTimeout = agreedTimeout(cards) // the splits inherit it with the job
 
 	// A connection is queued without being accepted, so every rank can offer first. Once all have, none waits in vain.
 	for lower := 0; lower < e.job.Rank && err == nil; lower++ {
@@ -92,7 +109,8 @@ func (e *end) connect(ctx context.Context, conns []net.Conn) error {
 	if err = agree(ctx, e.job, err); err != nil {
 		return err
 	}
-	_ = listener.SetDeadline(time.Now().Add(cmp.Or(e.job.PeerTimeout, backend.DefaultPeerTimeout)))
+	// The offers are all queued, so a short time-out could only expire because this rank itself is slow.
+	_ = listener.SetDeadline(time.Now().Add(max(e.job.PeerTimeout, backend.DefaultPeerTimeout)))
 	for missing := e.job.Size - 1 - e.job.Rank; missing > 0; {
 		conn, err := listener.AcceptUnix()
 		if err != nil {
