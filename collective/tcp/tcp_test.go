@@ -9,6 +9,7 @@ import (
 	"net"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/collective/local"
 	"github.com/varflow/varflow/internal/ranktest"
 )
 
@@ -80,6 +82,19 @@ func TestStrangersAreRefusedAndTheJobGoesOn(t *testing.T) {
 	}
 	require.ErrorContains(t, <-twins, "already has a rank of this number")
 	require.NoError(t, errors.Join(meeting(t, address, job(2)).Wait(t.Context()), <-twins, host.Wait(t.Context())))
+}
+
+func TestTheRanksTakeTheShortestTimeout(t *testing.T) {
+	timeouts := []time.Duration{time.Hour, time.Minute, 2 * time.Minute}
+	startup := local.New(len(timeouts))
+	g := makeGroup(t, len(timeouts), func(rank int) (backend.Backend, error) {
+		j := job(rank)
+		j.Swap, j.PeerTimeout = backend.SwapThrough(startup[rank]), timeouts[rank]
+		return Open(t.Context(), j)
+	})
+	for _, e := range g.duplicate(t) {
+		require.Equal(t, time.Minute, e.job.PeerTimeout)
+	}
 }
 
 // tap records what passes a connection.
