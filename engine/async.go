@@ -27,16 +27,12 @@ type asyncCall struct {
 
 // launch calls Async.
 func (w *worker) launch(ctx context.Context, t *task, o obstacle) (next *task) {
-	seq, name, x, s := t.seq(), t.op.name, &w.slot.outside, t.sync()
+	seq, x, s := t.seq(), &w.slot.outside, t.sync()
 	s.mu.Lock()
 	s.async = asyncCall{seq: seq, skipped: o.input != nil, refused: o.cause != nil}
 	s.mu.Unlock()
 
-	done := func(err error) {
-		if !x.complete(t, seq, err) {
-			x.engine.log.Warn("done was called again, or after its op had ended", zap.String("op", name), zap.Error(err))
-		}
-	}
+	done := x.doneOf(t)
 	if w.engine.checked {
 		done = onDrop(done, func() { x.complete(t, seq, errDropped) })
 	}
@@ -49,6 +45,16 @@ func (w *worker) launch(ctx context.Context, t *task, o obstacle) (next *task) {
 		},
 		func(err error) { w.handOn(w.asyncReturned(t, o, err)) })
 	return w.asyncReturned(t, o, crash)
+}
+
+// doneOf returns the callback of an async op that is starting.
+func (x *runner) doneOf(t *task) callback.Done {
+	seq, name := t.seq(), t.op.name
+	return func(err error) {
+		if !x.complete(t, seq, err) {
+			x.engine.log.Warn("done was called again, or after its op had ended", zap.String("op", name), zap.Error(err))
+		}
+	}
 }
 
 // asyncReturned handles the return of Async, or its crash.

@@ -8,7 +8,6 @@ import (
 	"github.com/varflow/varflow/engine/internal/scopes"
 	"github.com/varflow/varflow/internal/ctxkey"
 	"github.com/varflow/varflow/internal/dep"
-	"github.com/varflow/varflow/internal/ownop"
 	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
@@ -24,12 +23,6 @@ import (
 func (e *Engine) Push(ctx context.Context, op ops.Op, access ...vars.Access) {
 	if !e.pushFast(ctx, &op, access) {
 		e.push(ctx, &op, kindOf(&op), nil, access)
-	}
-}
-
-func init() {
-	ownop.Push = func(ctx context.Context, engine ops.Pusher, op ops.Op, access []vars.Access) {
-		engine.(*Engine).push(ctx, &op, kindOwnAsync, nil, access)
 	}
 }
 

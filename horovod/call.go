@@ -128,10 +128,16 @@ func (c *call) push(ctx context.Context) {
 	s.progress.count(&c.request)
 	c.step = stepOf(ctx)
 	op.Async, op.OnComplete = c.async, c.onFailure
-	if c.ended != nil {
+	switch {
+	case c.ended != nil:
 		s.engine.Push(ctx, op, access...)
-	} else {
+	case c.atTurn != nil:
 		ownop.Push(ctx, s.engine, op, access)
+	default:
+		if done := ownop.Start(ctx, s.engine, op, access); done != nil {
+			c.done = done
+			c.offer(c.invalid)
+		}
 	}
 }
 

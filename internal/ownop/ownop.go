@@ -3,13 +3,19 @@ package ownop
 import (
 	"context"
 
+	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
 )
 
-// Push is Engine.Push for an op whose OnComplete hears only of a failure. Its success so runs no listener, for which the
-// engine would start a goroutine.
-//
-// Package engine sets it, since it is no part of the public API. engine must be an *engine.Engine, a type that this package
-// cannot name.
-var Push func(ctx context.Context, engine ops.Pusher, op ops.Op, access []vars.Access)
+// Package engine sets these, since they are no part of the public API. Their engine must be an *engine.Engine, a type that
+// this package cannot name. The op must have an Async and an OnComplete, and state no Bytes.
+var (
+	// Push is Engine.Push for an op whose OnComplete hears only of a failure. Its success so runs no listener, for which the
+	// engine would start a goroutine.
+	Push func(ctx context.Context, engine ops.Pusher, op ops.Op, access []vars.Access)
+
+	// Start is Push for an op whose Async is too short to be worth a worker. If the op can run at once, its inputs are good
+	// and nothing observes it, Start returns its done, and the caller does what Async would have. Otherwise it returns nil.
+	Start func(ctx context.Context, engine ops.Pusher, op ops.Op, access []vars.Access) callback.Done
+)

@@ -1,0 +1,49 @@
+package engine
+
+import (
+	"context"
+
+	"github.com/varflow/varflow/callback"
+	"github.com/varflow/varflow/internal/ownop"
+	"github.com/varflow/varflow/ops"
+	"github.com/varflow/varflow/vars"
+)
+
+func init() {
+	ownop.Push = func(ctx context.Context, engine ops.Pusher, op ops.Op, access []vars.Access) {
+		engine.(*Engine).push(ctx, &op, kindOwnAsync, nil, access)
+	}
+	ownop.Start = func(ctx context.Context, engine ops.Pusher, op ops.Op, access []vars.Access) callback.Done {
+		return engine.(*Engine).startOwn(ctx, &op, access)
+	}
+}
+
+// startOwn is ownop.Start. It mirrors push, for an op that states no bytes.
+func (e *Engine) startOwn(ctx context.Context, spec *ops.Op, access []vars.Access) callback.Done {
+	var by origin
+	if ctx != nil && e.mayPushFast {
+		by.ctx, by.from = e.enter(ctx)
+	}
+	if by.from == nil || by.from.recorder != nil {
+		e.push(ctx, spec, kindOwnAsync, nil, access)
+		return nil
+	}
+	e.disownForeign(access)
+	e.lockWithRoom(&by, kindOwnAsync)
+	t, _, ready := e.joinLocked(&by, spec, kindOwnAsync, access)
+	endHere, plain := ready && e.pusherEndsLocked(t), ready && e.phase == open && !t.has(taskObserved)
+	e.deps.Unlock()
+	if !ready {
+		return nil
+	}
+	if o, _ := e.judge(t); o.exists() || !plain {
+		e.dispatchPushed(t, endHere)
+		return nil
+	}
+
+	s := t.sync()
+	s.mu.Lock()
+	s.async = asyncCall{seq: t.seq(), returned: true}
+	s.mu.Unlock()
+	return e.outside.doneOf(t)
+}
