@@ -10,11 +10,11 @@ import (
 )
 
 func init() {
-	ownop.Push = func(ctx context.Context, engine ops.Pusher, op ops.Op, access []vars.Access) {
-		engine.(*Engine).push(ctx, &op, kindOwnAsync, nil, access)
+	ownop.Push = func(ctx context.Context, engine ops.Pusher, op *ops.Op, access []vars.Access) {
+		engine.(*Engine).push(ctx, op, kindOwnAsync, nil, access)
 	}
-	ownop.Start = func(ctx context.Context, engine ops.Pusher, op ops.Op, access []vars.Access) callback.Done {
-		return engine.(*Engine).startOwn(ctx, &op, access)
+	ownop.Start = func(ctx context.Context, engine ops.Pusher, op *ops.Op, access []vars.Access) callback.Done {
+		return engine.(*Engine).startOwn(ctx, op, access)
 	}
 }
 

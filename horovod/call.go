@@ -39,13 +39,9 @@ type callCache struct {
 	session *Session
 	agreed  *agree.Call[call] // that holds it
 	encoded agree.Signature
-	opName  string
-	opKind  kind // that opName is for
+	op      ops.Op // whose name and functions each cost an allocation
+	opKind  kind   // that the name is for
 	access  [4]vars.Access
-
-	// These are its methods, of which each value costs an allocation.
-	async     func(context.Context, callback.Done)
-	onFailure callback.Done
 }
 
 // maxNameBytes bounds a name, which travels between the ranks.
@@ -93,7 +89,9 @@ func (s *Session) begin(to address) *call {
 	}
 	c := &agreed.Value
 	if c.agreed == nil {
-		c.callCache = callCache{session: s, agreed: agreed, async: c.takeTurn, onFailure: c.opEnded}
+		// The op is an Always op, so that it can tell the other ranks of a failed input. Its OnComplete tells them if the
+		// engine refuses it.
+		c.callCache = callCache{session: s, agreed: agreed, op: ops.Op{Always: true, Async: c.takeTurn, OnComplete: c.opEnded}}
 	}
 	return c
 }
@@ -112,43 +110,42 @@ func (s *Session) beginInNegotiator(to address) (*agree.Call[call], error) {
 	return s.negotiator.BeginReceive(to.name, to.peer)
 }
 
-// push pushes the call's op. That is an Always op, so that it can tell the other ranks of a failed input, and has an
-// OnComplete to tell them if the engine refuses it.
+// push pushes the call's op. The call may have ended by the time that it returns.
 func (c *call) push(ctx context.Context) {
 	s := c.session
 	access := c.appendAccesses(c.access[:0])
 	if v := s.timeline.open; v != nil {
 		access = append(access, vars.Read(v))
 	}
-	op := ops.Op{Name: c.nameOfOp(), Always: true, Priority: c.priority}
+	c.nameOp()
+	c.op.Priority = c.priority
 	if c.refusal != nil {
-		s.engine.Push(ctx, c.refused(op), access...)
+		s.engine.Push(ctx, c.refusedOp(), access...)
 		return
 	}
 	s.progress.count(&c.request)
 	c.step = stepOf(ctx)
-	op.Async, op.OnComplete = c.async, c.onFailure
 	switch {
 	case c.ended != nil:
-		s.engine.Push(ctx, op, access...)
+		s.engine.Push(ctx, c.op, access...)
 	case c.atTurn != nil:
-		ownop.Push(ctx, s.engine, op, access)
+		ownop.Push(ctx, s.engine, &c.op, access)
 	default:
-		if done := ownop.Start(ctx, s.engine, op, access); done != nil {
+		if done := ownop.Start(ctx, s.engine, &c.op, access); done != nil {
 			c.done = done
 			c.offer(c.invalid)
 		}
 	}
 }
 
-func (c *call) nameOfOp() string {
-	if c.opName == "" || c.opKind != c.kind {
-		c.opName, c.opKind = c.verb(), c.kind
-		if len(c.name) <= maxNameBytes {
-			c.opName += " " + agree.ShownName(c.name)
-		}
+func (c *call) nameOp() {
+	if c.op.Name != "" && c.opKind == c.kind {
+		return
 	}
-	return c.opName
+	c.op.Name, c.opKind = c.verb(), c.kind
+	if len(c.name) <= maxNameBytes {
+		c.op.Name += " " + agree.ShownName(c.name)
+	}
 }
 
 func (r *request) verb() string {
@@ -162,9 +159,9 @@ func (r *request) verb() string {
 	}
 }
 
-// refused completes the op of a call that the session has refused.
-func (c *call) refused(op ops.Op) ops.Op {
-	op.OnComplete = c.ended
+// refusedOp is the op of a call that the session has refused.
+func (c *call) refusedOp() ops.Op {
+	op := ops.Op{Name: c.op.Name, Always: true, Priority: c.priority, OnComplete: c.ended}
 	if c.report == nil {
 		op.Invalid = c.refusal
 		return op
@@ -227,7 +224,9 @@ func (c *call) end(err error) {
 	}
 	// The engine calls opEnded only if the op fails or has an ended, and that is the last use of a call.
 	if err == nil && c.ended == nil {
-		c.request, c.callProgress, c.access = request{}, callProgress{}, [4]vars.Access{}
+		c.request = request{}
+		c.callProgress = callProgress{}
+		clear(c.access[:])
 		c.agreed.AllowReuse()
 	}
 	if report != nil {

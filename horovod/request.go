@@ -104,11 +104,17 @@ func (r *request) setLayouts(tensors ...*tensor.Tensor) {
 // appendAccesses appends what the request's op declares.
 func (r *request) appendAccesses(access []vars.Access) []vars.Access {
 	access = append(access, r.extraAccess...)
-	for _, t := range r.srcs {
-		access = append(access, vars.Read(t))
-	}
-	for _, t := range r.dsts {
-		access = append(access, vars.Overwrite(t))
+	if slices.Equal(r.dsts, r.srcs) { // in place, where one access says the same as two
+		for _, t := range r.dsts {
+			access = append(access, vars.Write(t))
+		}
+	} else {
+		for _, t := range r.srcs {
+			access = append(access, vars.Read(t))
+		}
+		for _, t := range r.dsts {
+			access = append(access, vars.Overwrite(t))
+		}
 	}
 	for _, v := range r.over {
 		access = append(access, vars.Write(v))

@@ -2,6 +2,7 @@ package agree
 
 import (
 	"context"
+	"runtime"
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/internal/progress"
@@ -44,6 +45,7 @@ func (n *Negotiator[T]) NextBatch() (Batch[T], bool) {
 		case t.ready.len() > 0 && n.underWay == 0:
 			t.release(n.cfg.BatchBytes)
 			n.flushLocked(t)
+			n.yieldToWritersLocked()
 		default:
 			n.changed.Wait()
 		}
@@ -54,6 +56,14 @@ func (n *Negotiator[T]) NextBatch() (Batch[T], bool) {
 	n.latest = b.Uses
 	n.all.meter.Step()
 	return b, true
+}
+
+// yieldToWritersLocked lets a decision leave before this rank starts on its batch. On a busy processor the other ranks would
+// otherwise begin to pack only when this one had finished.
+func (n *Negotiator[T]) yieldToWritersLocked() {
+	n.mu.Unlock()
+	defer n.mu.Lock()
+	runtime.Gosched()
 }
 
 // Finish says that a batch has been carried out, or that its transfers have failed with err. Any goroutine may call it, as

@@ -59,7 +59,7 @@ func (m *machine[T]) dropOldestUse(name *nameState[T]) *Call[T] {
 	name.passed--
 	m.openUses--
 	if len(name.uses) == 0 {
-		name.uses, name.firstUse = nil, [1]use[T]{}
+		name.uses, name.firstUse[0].call = nil, nil // it has a stale copy if the uses have outgrown it
 		m.names.dropIfIdle(name)
 	}
 	return c

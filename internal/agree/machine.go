@@ -2,7 +2,6 @@ package agree
 
 import (
 	"fmt"
-	"math/bits"
 	"sort"
 	"time"
 )
@@ -138,7 +137,11 @@ func (m *machine[T]) openUse(name *nameState[T], index int) *use[T] {
 
 // addPart gives a source's part to the first use that lacks one. call is nil unless the part is this rank's.
 func (m *machine[T]) addPart(name *nameState[T], source int, p *Part, call *Call[T]) {
-	u := m.openUse(name, sort.Search(len(name.uses), func(i int) bool { return !name.uses[i].arrived.has(source) }))
+	index := 0
+	if len(name.uses) > 0 && name.uses[0].arrived.has(source) {
+		index = sort.Search(len(name.uses), func(i int) bool { return !name.uses[i].arrived.has(source) })
+	}
+	u := m.openUse(name, index)
 	u.add(source, p)
 	if call != nil {
 		u.call = call
@@ -152,7 +155,11 @@ func (m *machine[T]) addPart(name *nameState[T], source int, p *Part, call *Call
 }
 
 func (u *use[T]) add(source int, p *Part) {
-	u.merge(p)
+	if u.arrived == 0 {
+		u.Part = *p
+	} else {
+		u.merge(p)
+	}
 	u.arrived |= setOf(source)
 }
 
@@ -197,8 +204,8 @@ func (m *machine[T]) advance(name *nameState[T]) {
 
 // standIn adds the parts of the sources that have joined.
 func (m *machine[T]) standIn(u *use[T]) {
-	for idle := m.joined &^ u.arrived; idle != 0; idle &= idle - 1 {
-		source := bits.TrailingZeros32(uint32(idle))
+	for idle := m.joined &^ u.arrived; idle != 0; idle = idle.withoutLowest() {
+		source := idle.lowest()
 		u.add(source, &Part{Terms: Terms{Idle: m.sources[source].size()}})
 	}
 }

@@ -82,7 +82,7 @@ func TestTheOrderOfMergingDoesNotChangeADecision(t *testing.T) {
 			if random.IntN(8) == 0 {
 				o.Fault = errors.New("fault")
 			}
-			parts[rank] = o.part(rank)
+			parts[rank] = partOf(o, rank)
 		}
 		mergeAtRandom := func() Part {
 			left := slices.Clone(parts)
@@ -171,7 +171,7 @@ func decodeAll(d *decoder, frame []byte) (messages []message, err error) {
 func FuzzMessages(f *testing.F) {
 	faulty, usual := Offer{Fault: errors.New("fault")}, Offer{Signature: "s", Step: Step{1, true}}
 	for _, m := range []message{
-		{name: "x", part: usual.part(2)}, {name: "x", part: faulty.part(2)}, {name: JoinName}, {signal: closingNotice{}}, {signal: endOfBatch{}},
+		{name: "x", part: partOf(usual, 2)}, {name: "x", part: partOf(faulty, 2)}, {name: JoinName}, {signal: closingNotice{}}, {signal: endOfBatch{}},
 		{signal: demand{expire, "x", 0}}, {signal: stallNotice{"x", spans{only(4)}}}, {signal: introduction{4, 2}},
 		{signal: pulse{true, 1, nobody}}, {signal: piece{0, 1}},
 	} {

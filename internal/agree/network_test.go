@@ -57,8 +57,13 @@ func (r *testRank) beginCall(name string) *Call[int] {
 }
 
 func (r *testRank) giveTurn(c *Call[int], o Offer) {
-	c.hadTurn, c.part = true, o.part(r.rank)
+	c.hadTurn, c.part = true, partOf(o, r.rank)
 	r.offer(c)
+}
+
+func partOf(o Offer, rank int) (p Part) {
+	o.fill(&p, rank)
+	return p
 }
 
 func (r *testRank) call(name string, o Offer) { r.giveTurn(r.beginCall(name), o) }

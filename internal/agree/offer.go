@@ -67,10 +67,10 @@ func failedCall[T any](verdict error) *Call[T] {
 
 // Offer gives a call its turn. It may have ended, and its memory may serve another, by the time that Offer returns.
 func (n *Negotiator[T]) Offer(c *Call[T], o *Offer) {
-	part := o.part(n.Rank())
+	o.fill(&c.part, n.Rank())
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	c.hadTurn, c.part, c.fault, c.data = true, part, o.Fault, o.Data
+	c.hadTurn, c.fault, c.data = true, o.Fault, o.Data
 	if c.verdict != nil {
 		n.endLocked(c, c.verdict)
 		return
@@ -80,18 +80,18 @@ func (n *Negotiator[T]) Offer(c *Call[T], o *Offer) {
 	n.flushLocked(t)
 }
 
-// part calls the methods of a user's error, and so must not run under the lock.
-func (o *Offer) part(rank int) Part {
-	p := Part{Last: rank}
+// fill makes an empty part that of the offer. It calls the methods of a user's error, and so must not run under the lock.
+func (o *Offer) fill(p *Part, rank int) {
+	p.Last = rank
 	if o.Step.Given {
 		p.step = claim(rank, o.Step.Number)
 	}
 	if o.Fault != nil {
 		p.trouble = &trouble{fault: claim(rank, encodedError(backend.EncodeError(o.Fault)))}
-	} else {
-		p.Terms = Terms{Signature: claim(rank, o.Signature), Priority: o.Priority, Bytes: o.Bytes, Rooted: o.Rooted}
+		return
 	}
-	return p
+	p.Signature.Value, p.Signature.Rank, p.Signature.Made = o.Signature, rank, true
+	p.Priority, p.Bytes, p.Rooted = o.Priority, o.Bytes, o.Rooted
 }
 
 // endLocked ends a call that is in no batch. If it has yet to have its turn, it ends then. c may be nil.

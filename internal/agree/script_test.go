@@ -57,7 +57,9 @@ var scriptConfig = Config[int]{
 	Limits: testLimits, Left: errors.New("it has closed"), Contrast: func(a, b Signature) (string, string) { return string(a), string(b) },
 }
 
-func (s *script) say(format string, args ...any) { s.lines = append(s.lines, fmt.Sprintf(format, args...)) }
+func (s *script) say(format string, args ...any) {
+	s.lines = append(s.lines, fmt.Sprintf(format, args...))
+}
 
 func (s *script) run(t *testing.T, d *datadriven.TestData) {
 	var ranks []int

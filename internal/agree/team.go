@@ -68,7 +68,9 @@ func (n *Negotiator[T]) flushLocked(t *team[T]) {
 			joinFailure = err
 		}
 	}
-	n.logStalls(t.stalls)
+	if len(t.stalls) > 0 {
+		n.logStalls(t.stalls)
+	}
 	introduced := t.introduced
 	t.clear()
 
@@ -89,10 +91,8 @@ func (n *Negotiator[T]) flushLocked(t *team[T]) {
 func (t *team[T]) post(envelopes []envelope) {
 	for i := range envelopes {
 		e := &envelopes[i]
-		for neighbour, end := range t.ends {
-			if !e.to.has(neighbour) {
-				continue
-			}
+		for to := e.to; to != 0; to = to.withoutLowest() {
+			end := t.ends[to.lowest()]
 			if end.encoder.empty() {
 				end.Wake()
 			}

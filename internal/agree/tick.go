@@ -88,9 +88,6 @@ func (n *Negotiator[T]) logStandstill(names []string, silent int) {
 }
 
 func (n *Negotiator[T]) logStalls(stalls []stallNotice) {
-	if len(stalls) == 0 {
-		return
-	}
 	names := map[string][]string{}
 	for _, stall := range stalls {
 		missing := stall.missing.String()

@@ -2,6 +2,7 @@ package agree
 
 import (
 	"fmt"
+	"math/bits"
 	"slices"
 	"strings"
 )
@@ -67,6 +68,10 @@ type set uint32
 func setOf(index int) set { return 1 << index }
 
 func (s set) has(index int) bool { return s&setOf(index) != 0 }
+
+func (s set) lowest() int { return bits.TrailingZeros32(uint32(s)) }
+
+func (s set) withoutLowest() set { return s & (s - 1) }
 
 // placeInTree places a rank among all ranks of a group.
 func placeInTree(rank, size, fanout int) place {

@@ -13,9 +13,9 @@ import (
 var (
 	// Push is Engine.Push for an op whose OnComplete hears only of a failure. Its success so runs no listener, for which the
 	// engine would start a goroutine.
-	Push func(ctx context.Context, engine ops.Pusher, op ops.Op, access []vars.Access)
+	Push func(ctx context.Context, engine ops.Pusher, op *ops.Op, access []vars.Access)
 
 	// Start is Push for an op whose Async is too short to be worth a worker. If the op can run at once, its inputs are good
 	// and nothing observes it, Start returns its done, and the caller does what Async would have. Otherwise it returns nil.
-	Start func(ctx context.Context, engine ops.Pusher, op ops.Op, access []vars.Access) callback.Done
+	Start func(ctx context.Context, engine ops.Pusher, op *ops.Op, access []vars.Access) callback.Done
 )
