@@ -27,12 +27,16 @@ type asyncCall struct {
 
 // launch calls Async.
 func (w *worker) launch(ctx context.Context, t *task, o obstacle) (next *task) {
-	seq, x, s := t.seq(), &w.slot.outside, t.sync()
+	seq, name, x, s := t.seq(), t.op.name, &w.slot.outside, t.sync()
 	s.mu.Lock()
 	s.async = asyncCall{seq: seq, skipped: o.input != nil, refused: o.cause != nil}
 	s.mu.Unlock()
 
-	done := x.doneOf(t)
+	done := func(err error) {
+		if !x.complete(t, seq, err) {
+			x.engine.log.Warn("done was called again, or after its op had ended", zap.String("op", name), zap.Error(err))
+		}
+	}
 	if w.engine.checked {
 		done = onDrop(done, func() { x.complete(t, seq, errDropped) })
 	}
@@ -45,16 +49,6 @@ func (w *worker) launch(ctx context.Context, t *task, o obstacle) (next *task) {
 		},
 		func(err error) { w.handOn(w.asyncReturned(t, o, err)) })
 	return w.asyncReturned(t, o, crash)
-}
-
-// doneOf returns the callback of an async op that is starting.
-func (x *runner) doneOf(t *task) callback.Done {
-	seq, name := t.seq(), t.op.name
-	return func(err error) {
-		if !x.complete(t, seq, err) {
-			x.engine.log.Warn("done was called again, or after its op had ended", zap.String("op", name), zap.Error(err))
-		}
-	}
 }
 
 // asyncReturned handles the return of Async, or its crash.
@@ -101,13 +95,17 @@ func (x *runner) complete(t *task, seq uint64, err error) bool {
 	}
 	s.async = asyncCall{}
 	s.mu.Unlock()
+	x.endAfterDone(t, call, err)
+	return true
+}
 
+// endAfterDone ends a task whose Async had returned by the time that done was called.
+func (x *runner) endAfterDone(t *task, call asyncCall, err error) {
 	if err == nil && !call.refused && !t.hasListeners() {
 		x.endAsync(t, call, nil)
 	} else {
 		x.endAsyncLater(t, call, err)
 	}
-	return true
 }
 
 // endAsyncLater ends a task whose end runs users' code: listeners, or the methods of an error or a context. The caller

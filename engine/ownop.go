@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 
-	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/internal/ownop"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
@@ -13,13 +12,13 @@ func init() {
 	ownop.Push = func(ctx context.Context, engine ops.Pusher, op *ops.Op, access []vars.Access) {
 		engine.(*Engine).push(ctx, op, kindOwnAsync, nil, access)
 	}
-	ownop.Start = func(ctx context.Context, engine ops.Pusher, op *ops.Op, access []vars.Access) callback.Done {
+	ownop.Start = func(ctx context.Context, engine ops.Pusher, op *ops.Op, access []vars.Access) ownop.Started {
 		return engine.(*Engine).startOwn(ctx, op, access)
 	}
 }
 
 // startOwn is ownop.Start. It mirrors push, for an op that states no bytes.
-func (e *Engine) startOwn(ctx context.Context, spec *ops.Op, access []vars.Access) callback.Done {
+func (e *Engine) startOwn(ctx context.Context, spec *ops.Op, access []vars.Access) ownop.Started {
 	var by origin
 	if ctx != nil && e.mayPushFast {
 		by.ctx, by.from = e.enter(ctx)
@@ -40,10 +39,12 @@ func (e *Engine) startOwn(ctx context.Context, spec *ops.Op, access []vars.Acces
 		e.dispatchPushed(t, endHere)
 		return nil
 	}
+	return (*startedTask)(t)
+}
 
-	s := t.sync()
-	s.mu.Lock()
-	s.async = asyncCall{seq: t.seq(), returned: true}
-	s.mu.Unlock()
-	return e.outside.doneOf(t)
+// startedTask needs no asyncCall, since its done is called once, and Async never.
+type startedTask task
+
+func (t *startedTask) Done(engine ops.Pusher, err error) {
+	engine.(*Engine).outside.endAfterDone((*task)(t), asyncCall{}, err)
 }

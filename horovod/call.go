@@ -30,8 +30,11 @@ type callProgress struct {
 	refusal error // of a call that this rank may not make at all, and that is no use of its name
 	step    agree.Step
 	hadTurn bool
-	done    callback.Done // nil if the engine refused the op
-	since   time.Time     // the start of its present phase, if there is a profiler
+	since   time.Time // the start of its present phase, if there is a profiler
+
+	// One of these ends the op, unless the engine has refused it.
+	done    callback.Done
+	started ownop.Started
 }
 
 // callCache is what the next call of the same name is likely to need too.
@@ -131,8 +134,8 @@ func (c *call) push(ctx context.Context) {
 	case c.atTurn != nil:
 		ownop.Push(ctx, s.engine, &c.op, access)
 	default:
-		if done := ownop.Start(ctx, s.engine, &c.op, access); done != nil {
-			c.done = done
+		if started := ownop.Start(ctx, s.engine, &c.op, access); started != nil {
+			c.started = started
 			c.offer(c.invalid)
 		}
 	}
@@ -218,8 +221,8 @@ func (s *Session) endOutsideBatch(agreed *agree.Call[call], err error) {
 
 // end ends the op of a call that has been offered, unless the engine has refused it.
 func (c *call) end(err error) {
-	done, report := c.done, c.report
-	if done == nil {
+	done, started, report := c.done, c.started, c.report
+	if done == nil && started == nil {
 		return
 	}
 	// The engine calls opEnded only if the op fails or has an ended, and that is the last use of a call.
@@ -233,5 +236,9 @@ func (c *call) end(err error) {
 		report(err)
 		err = nil
 	}
-	done(err)
+	if started != nil {
+		started.Done(c.session.engine, err)
+	} else {
+		done(err)
+	}
 }

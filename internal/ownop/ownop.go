@@ -3,7 +3,6 @@ package ownop
 import (
 	"context"
 
-	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
 )
@@ -16,6 +15,12 @@ var (
 	Push func(ctx context.Context, engine ops.Pusher, op *ops.Op, access []vars.Access)
 
 	// Start is Push for an op whose Async is too short to be worth a worker. If the op can run at once, its inputs are good
-	// and nothing observes it, Start returns its done, and the caller does what Async would have. Otherwise it returns nil.
-	Start func(ctx context.Context, engine ops.Pusher, op *ops.Op, access []vars.Access) callback.Done
+	// and nothing observes it, Start returns it, and the caller does what Async would have. Otherwise Start returns nil.
+	Start func(ctx context.Context, engine ops.Pusher, op *ops.Op, access []vars.Access) Started
 )
+
+// Started is an op that Start has started. Unlike a callback, it costs no allocation.
+type Started interface {
+	// Done is the op's callback. It must be called exactly once, with the op's engine.
+	Done(engine ops.Pusher, err error)
+}
