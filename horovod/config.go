@@ -21,12 +21,13 @@ type Config struct {
 	// 0 means 128 MiB, and a negative value no fusion.
 	FusionThreshold int
 
-	// StallWarning (HOROVOD_STALL_CHECK_TIME_SECONDS) is how long a use may lack ranks before they are logged.
-	// 0 means a minute, and a negative value never.
+	// StallWarning (HOROVOD_STALL_CHECK_TIME_SECONDS) is how long a use may lack ranks, or a transfer stand still,
+	// before that is logged. 0 means a minute, and a negative value never.
 	StallWarning time.Duration
 
 	// StallTimeout (HOROVOD_STALL_SHUTDOWN_TIME_SECONDS) is how long a use may lack ranks before it fails on all, with
-	// [ErrStalled]. 0 means 30 minutes, and a negative value never.
+	// [ErrStalled]. A transfer that stands still for so long ends the session. 0 means 30 minutes, and a negative value
+	// never.
 	StallTimeout time.Duration
 
 	// Logger receives stall warnings. nil means the engine's.

@@ -8,5 +8,8 @@
 // A failure crosses ranks. If the input has failed on one rank, the output fails on all, with an error that names
 // the rank and the cause, and the next use of the name works.
 //
+// [Session.Send] and [Session.Recv] are such ops between two ranks, and [WithStep] has the ranks check that the calls that
+// meet belong to the same step.
+//
 // docs/horovod.md in the repository states the rules in full.
 package horovod

@@ -140,3 +140,56 @@ func ExampleSession_Send() {
 	// [4000]
 	// <nil>
 }
+
+// Each rank updates only its own rows of the weights, and then gets the others'.
+func ExampleSession_AllGatherInto() {
+	const rows, rate = 3, 0.5
+	err := collective.RunLocal(context.Background(), 2, func(ctx context.Context, g *collective.Group) error {
+		e, _ := engine.New(engine.Config{})
+		defer e.Close(ctx)
+		hvd, _ := horovod.New(ctx, e, g, horovod.Config{})
+		defer hvd.Close(ctx)
+		w, grad := tensor.Wrap([]float32{10, 20, 30}), tensor.New[float32](rows)
+		linalg.Fill(ctx, e, grad, float64(1+2*g.Rank()))
+
+		from, to := hvd.Share(rows)
+		hvd.ReduceScatter(ctx, "grad", grad.Slice(from, to), grad, collective.Average)
+		linalg.Axpy(ctx, e, w.Slice(from, to), -rate, grad.Slice(from, to))
+		hvd.AllGatherInto(ctx, "w", w, w.Slice(from, to))
+
+		err := e.Wait(ctx, w)
+		fmt.Println(tensor.Data[float32](w))
+		return err
+	})
+	fmt.Println(err)
+	// Output:
+	// [9 19 29]
+	// [9 19 29]
+	// <nil>
+}
+
+func ExampleWithStep() {
+	_ = collective.RunLocal(context.Background(), 2, func(ctx context.Context, g *collective.Group) error {
+		e, _ := engine.New(engine.Config{})
+		defer e.Close(ctx)
+		hvd, _ := horovod.New(ctx, e, g, horovod.Config{})
+		defer hvd.Close(ctx)
+
+		for step := range 100 {
+			if step == 20 && g.Rank() == 1 {
+				continue // a bug
+			}
+			loss := tensor.New[float32](1)
+			stepCtx := horovod.WithStep(ctx, step)
+			hvd.AllReduce(stepCtx, "loss", loss, loss, collective.Average)
+			if err := e.Wait(ctx, loss); err != nil {
+				fmt.Println(err)
+				break
+			}
+		}
+		return nil
+	})
+	// Output:
+	// op "allreduce loss": mismatch: rank 0 is at step 20, and rank 1 is at step 21
+	// op "allreduce loss": mismatch: rank 0 is at step 20, and rank 1 is at step 21
+}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/horovod"
 	"github.com/varflow/varflow/kvstore"
 )
 
@@ -36,4 +37,18 @@ func TestAnAbortOverALossLeavesOnlyTheLostRankDead(t *testing.T) {
 		time.Sleep(time.Second)
 		assert.Equal(w.t, []int{3}, w.DeadRanks(), "rank %d", w.g.Rank())
 	})
+}
+
+func TestARoundAtDifferentStepsAppliesNothing(t *testing.T) {
+	for _, mode := range []kvstore.Mode{kvstore.Sync, kvstore.AllReduce} {
+		cluster(t, 2, kvstore.Config{Mode: mode, Updater: twice}, func(ctx context.Context, w worker) {
+			w.Init(ctx, "w", filled(0, 1))
+			out := filled(0, 1)
+			w.Push(horovod.WithStep(ctx, w.g.Rank()), "w", filled(100, 1))
+			w.Pull(ctx, "w", out)
+			assert.ErrorContains(w.t, w.e.Wait(ctx, out), "rank 0 is at step 0, and rank 1 is at step 1")
+			w.Push(horovod.WithStep(ctx, 2), "w", filled(1, 1))
+			w.holds(ctx, "w", 4, 1)
+		})
+	}
 }

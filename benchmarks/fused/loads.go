@@ -76,7 +76,7 @@ func (r *rank) plain(l *load) *load {
 
 // perName gives the time for each of that many tensors of 8 bytes.
 func (r *rank) perName(s *horovod.Session, kind string, names int) *load {
-	l := r.named(s, r.newLoad(fmt.Sprint(kind, names), names, 2, 100000/names))
+	l := r.named(s, r.newLoad(fmt.Sprint(kind, names), names, 2, 50000/names))
 	l.units = names
 	return l
 }

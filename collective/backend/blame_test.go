@@ -10,8 +10,8 @@ import (
 	"github.com/varflow/varflow/collective/backend"
 )
 
-func aborted(rank int, cause error) error {
-	return &backend.RankError{Rank: rank, Err: fmt.Errorf("%w: %w", backend.ErrAborted, cause)}
+func abortedBy0(cause error) error {
+	return &backend.RankError{Rank: 0, Err: fmt.Errorf("%w: %w", backend.ErrAborted, cause)}
 }
 
 func travelled(err error) error { return backend.DecodeError(backend.EncodeError(err)) }
@@ -34,13 +34,13 @@ func TestBlameGoesByStructureAndSurvivesTravel(t *testing.T) {
 		"a loss of nobody":             {backend.ErrRankLost, backend.Blame{Lost: true, Rank: -1, LostRank: -1}},
 		"a loss in misleading words":   {fmt.Errorf("group aborted? %w", lost), lossOf3},
 		"a loss that another reports":  {&backend.RankError{Rank: 1, Err: lost}, lossOf3},
-		"leaving over an abort":        {backend.Lost(3, aborted(0, plain)), lossOf3},
-		"leaving over a remote abort":  {backend.Lost(3, travelled(aborted(0, plain))), lossOf3},
+		"leaving over an abort":        {backend.Lost(3, abortedBy0(plain)), lossOf3},
+		"leaving over a remote abort":  {backend.Lost(3, travelled(abortedBy0(plain))), lossOf3},
 		"leaving with the sentinel":    {backend.Lost(3, backend.ErrAborted), lossOf3},
-		"an abort":                     {aborted(0, plain), backend.Blame{Aborted: true, Rank: 0, LostRank: -1}},
-		"an abort over a loss":         {aborted(0, lost), abortOver3},
-		"an abort over a remote loss":  {aborted(0, travelled(fmt.Errorf("push: %w", lost))), abortOver3},
-		"an abort in misleading words": {fmt.Errorf("rank lost? %w", aborted(0, lost)), abortOver3},
+		"an abort":                     {abortedBy0(plain), backend.Blame{Aborted: true, Rank: 0, LostRank: -1}},
+		"an abort over a loss":         {abortedBy0(lost), abortOver3},
+		"an abort over a remote loss":  {abortedBy0(travelled(fmt.Errorf("push: %w", lost))), abortOver3},
+		"an abort in misleading words": {fmt.Errorf("rank lost? %w", abortedBy0(lost)), abortOver3},
 		"one of several":               {errors.Join(plain, lost), lossOf3},
 	} {
 		assert.Equal(t, c.want, backend.BlameOf(c.err), name)

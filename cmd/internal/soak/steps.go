@@ -28,7 +28,8 @@ func (s *stack) step(ctx context.Context) {
 	if s.random.IntN(25) == 0 {
 		m.saboteur = s.random.IntN(s.session.Size())
 	}
-	what := pick(s.random, s.fill, s.fill, s.fill, s.mix, s.mix, s.clear, s.allReduce, s.allReduce, s.broadcast, s.allGather, s.push, s.pull)(ctx, m)
+	what := pick(s.random,
+		s.fill, s.fill, s.fill, s.mix, s.mix, s.clear, s.allReduce, s.allReduce, s.broadcast, s.allGather, s.send, s.push, s.pull)(ctx, m)
 	if t, want := f.tensors[m.dst], f.cells[m.dst][s.rank]; s.random.IntN(3) > 0 {
 		s.expect(ctx, what+" of "+f.key, t, want.failed, func() error { return want.check(tensor.Data[float32](t)) })
 	}
@@ -147,6 +148,23 @@ func (s *stack) broadcast(ctx context.Context, m move) string {
 	m.spread(m.cells[m.src][root])
 	s.session.Broadcast(s.sabotaged(ctx, m), s.name(), m.tensors[m.dst], m.tensors[m.src], root)
 	return "broadcast"
+}
+
+func (s *stack) send(ctx context.Context, m move) string {
+	from, to, name := s.random.IntN(s.session.Size()), s.random.IntN(s.session.Size()), s.name()
+	if from == to {
+		return "send to no other rank"
+	}
+	result := m.cells[m.src][from]
+	result.failed = result.failed || m.saboteur == from || m.saboteur == to
+	m.cells[m.dst][to].overwrite(result)
+	switch s.rank {
+	case from:
+		s.session.Send(s.sabotaged(ctx, m), name, m.tensors[m.src], to)
+	case to:
+		s.session.Recv(s.sabotaged(ctx, m), name, m.tensors[m.dst], from)
+	}
+	return "send"
 }
 
 // allGather has each rank give another number of elements.
