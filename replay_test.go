@@ -81,8 +81,8 @@ var (
 		(*optim.Optimizer).Step,
 	}
 
-	// otherCalls only look at their context, or hand it to the user's function.
-	otherCalls = []any{ops.AtReplay, ops.InputErr, kvstore.UpdaterFunc.Update}
+	// otherCalls only look at their context, add to it, or hand it to the user's function.
+	otherCalls = []any{horovod.WithStep, ops.AtReplay, ops.InputErr, kvstore.UpdaterFunc.Update}
 )
 
 // nameOfCall returns a function's package and name, such as "horovod" and "Session.Join".

@@ -61,7 +61,7 @@ func (s *Session) newRequestTo(ctx context.Context, to address, k kind, opts []O
 	}
 	c := s.begin(to)
 	c.start(to, k, opts)
-	c.request.call = c
+	c.call = c
 	return &c.request
 }
 
@@ -80,7 +80,7 @@ func (s *Session) push(ctx context.Context, r *request) {
 func (s *Session) beginCopy(template *request) *call {
 	c := s.begin(template.address)
 	c.request = *template
-	c.request.call = c
+	c.call = c
 	return c
 }
 

@@ -15,10 +15,10 @@ import (
 	"github.com/varflow/varflow/tensor"
 )
 
-// recv pushes a receive of one number.
-func (r rank) recv(ctx context.Context, name string, from int) *tensor.Tensor {
+// recv pushes a receive of one number, under the name "x".
+func (r rank) recv(ctx context.Context, from int) *tensor.Tensor {
 	x := floats(-1)
-	r.Recv(ctx, name, x, from)
+	r.Recv(ctx, "x", x, from)
 	return x
 }
 
@@ -36,7 +36,7 @@ func TestAFailedMicroBatchDoesNotShiftTheNext(t *testing.T) {
 			assert.ErrorContains(t, r.e.WaitAll(ctx), `op "send x": rank 2: op "load": boom`)
 		case 1:
 			time.Sleep(time.Second)
-			first, second, third := r.recv(ctx, "x", 2), r.recv(ctx, "x", 2), r.recv(ctx, "x", 2)
+			first, second, third := r.recv(ctx, 2), r.recv(ctx, 2), r.recv(ctx, 2)
 			assertBlames(t, r.e.Wait(ctx, first), 2, "boom")
 			r.want(ctx, t, second, 1)
 			r.want(ctx, t, third, 2)
@@ -51,7 +51,7 @@ func TestPairsMayBePushedInAnyOrder(t *testing.T) {
 		for distance := 1; distance < size; distance++ {
 			peer := (r.Rank() + distance) % size
 			r.Send(ctx, "x", floats(float32(100*r.Rank()+peer)), peer)
-			got[peer] = r.recv(ctx, "x", peer)
+			got[peer] = r.recv(ctx, peer)
 		}
 		r.want(ctx, t, r.sum(ctx, "x", 1), size*(size+1)/2)
 		for peer, x := range got {
@@ -88,7 +88,7 @@ func TestASendEndsOnlyOnceItIsMatched(t *testing.T) {
 		start := time.Now()
 		if r.Rank() == 1 {
 			time.Sleep(time.Second)
-			r.want(ctx, t, r.recv(ctx, "x", 0), 7)
+			r.want(ctx, t, r.recv(ctx, 0), 7)
 			return
 		}
 		x := floats(7)
@@ -111,7 +111,7 @@ func TestAWrongPairFailsBothAndTheNextWorks(t *testing.T) {
 		"dtype":  {func(ctx context.Context, r rank) { r.Recv(ctx, "x", tensor.New[int32](1), 0) }, "rank 1 has message of int32[1]"},
 		"option": {func(ctx context.Context, r rank) { r.Recv(ctx, "x", floats(0), 0, horovod.Prescale(2)) }, "only an all-reduce"},
 		"nil":    {func(ctx context.Context, r rank) { r.Recv(ctx, "x", nil, 0) }, "nil variable"},
-		"step":   {func(ctx context.Context, r rank) { r.recv(horovod.WithStep(ctx, 4), "x", 0) }, "rank 0 is at step 3, and rank 1 is at step 4"},
+		"step":   {func(ctx context.Context, r rank) { r.recv(horovod.WithStep(ctx, 4), 0) }, "rank 0 is at step 3, and rank 1 is at step 4"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			cluster(t, 2, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
@@ -120,7 +120,7 @@ func TestAWrongPairFailsBothAndTheNextWorks(t *testing.T) {
 					r.Send(ctx, "x", floats(2), 1)
 				} else {
 					c.recv(ctx, r)
-					r.want(ctx, t, r.recv(ctx, "x", 0), 2)
+					r.want(ctx, t, r.recv(ctx, 0), 2)
 				}
 				assert.ErrorContains(t, r.e.WaitAll(ctx), c.want)
 				r.want(ctx, t, r.sum(ctx, "x", 1), 3)
@@ -132,7 +132,7 @@ func TestAWrongPairFailsBothAndTheNextWorks(t *testing.T) {
 func TestAPeerThatDoesNotExistIsRefused(t *testing.T) {
 	cluster(t, 2, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
 		for _, peer := range []int{-1, r.Rank(), 2} {
-			err := r.e.Wait(ctx, r.recv(ctx, "x", peer))
+			err := r.e.Wait(ctx, r.recv(ctx, peer))
 			assert.ErrorIs(t, err, collective.ErrMismatch)
 			assert.ErrorContains(t, err, fmt.Sprintf("has no peer %d", peer))
 		}
@@ -158,7 +158,7 @@ func TestAPeerThatHasJoinedFailsAPair(t *testing.T) {
 				peer, inPair := 3-r.Rank(), r.Rank() > 0
 				exchange := func() {
 					r.Send(ctx, "x", floats(float32(r.Rank())), peer)
-					r.want(ctx, t, r.recv(ctx, "x", peer), float32(peer))
+					r.want(ctx, t, r.recv(ctx, peer), float32(peer))
 				}
 				if inPair && pairExists {
 					exchange()
@@ -166,7 +166,7 @@ func TestAPeerThatHasJoinedFailsAPair(t *testing.T) {
 				if inPair && r.Rank() != joiner {
 					time.Sleep(time.Second)
 					r.Send(ctx, "x", floats(0), peer)
-					err := r.e.Wait(ctx, r.recv(ctx, "x", peer))
+					err := r.e.Wait(ctx, r.recv(ctx, peer))
 					assert.ErrorIs(t, err, collective.ErrMismatch)
 					assertBlames(t, err, joiner, "it has joined")
 					assert.ErrorContains(t, r.e.WaitAll(ctx), `op "send x"`)
@@ -186,7 +186,7 @@ func TestASendBeforeAJoinStillArrives(t *testing.T) {
 			r.Send(ctx, "x", floats(5), 1)
 		} else {
 			time.Sleep(time.Second)
-			r.want(ctx, t, r.recv(ctx, "x", 0), 5)
+			r.want(ctx, t, r.recv(ctx, 0), 5)
 		}
 		_, err := r.Join(ctx)
 		assert.NoError(t, err)
@@ -201,8 +201,8 @@ func TestALatePeerIsNamedAndDoesNotSlip(t *testing.T) {
 				time.Sleep(time.Hour)
 			case late:
 				time.Sleep(90 * time.Second)
-				assert.ErrorIs(t, r.e.Wait(ctx, r.recv(ctx, "x", 3-late)), horovod.ErrStalled)
-				r.want(ctx, t, r.recv(ctx, "x", 3-late), 2)
+				assert.ErrorIs(t, r.e.Wait(ctx, r.recv(ctx, 3-late)), horovod.ErrStalled)
+				r.want(ctx, t, r.recv(ctx, 3-late), 2)
 			default:
 				r.Send(ctx, "x", floats(1), late)
 				assert.ErrorContains(t, r.e.WaitAll(ctx), fmt.Sprintf(`"x from rank %d" was missing for 1m0s on rank %d`, r.Rank(), late))
@@ -219,11 +219,11 @@ func TestALatePeerIsNamedAndDoesNotSlip(t *testing.T) {
 func TestRanksThatCloseWithPairsOpenDoNotWaitForEachOther(t *testing.T) {
 	cluster(t, 3, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
 		start := time.Now()
-		x := r.recv(ctx, "x", (r.Rank()+1)%3)
+		x := r.recv(ctx, (r.Rank()+1)%3)
 		assert.NoError(t, r.Close(ctx))
 		assert.ErrorIs(t, r.e.Wait(ctx, x), collective.ErrRankLost)
 		assert.Zero(t, time.Since(start))
-		assert.ErrorIs(t, r.e.Wait(ctx, r.recv(ctx, "x", (r.Rank()+1)%3)), horovod.ErrClosed)
+		assert.ErrorIs(t, r.e.Wait(ctx, r.recv(ctx, (r.Rank()+1)%3)), horovod.ErrClosed)
 	})
 }
 
@@ -233,7 +233,7 @@ func TestCloseThatGivesUpNamesAPair(t *testing.T) {
 			time.Sleep(10 * time.Second)
 			return
 		}
-		x := r.recv(ctx, "x", 1)
+		x := r.recv(ctx, 1)
 		short, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
 		assert.ErrorContains(t, r.Close(short), `gave up on ["x from rank 1"]`)
@@ -248,7 +248,7 @@ func TestAnAbortFailsThePairs(t *testing.T) {
 			r.g.Abort(errBoom)
 			return
 		}
-		err := r.e.Wait(ctx, r.recv(ctx, "x", 3-r.Rank()))
+		err := r.e.Wait(ctx, r.recv(ctx, 3-r.Rank()))
 		assert.ErrorIs(t, err, collective.ErrAborted)
 		assertBlames(t, err, 0, "boom")
 	})

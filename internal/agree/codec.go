@@ -159,14 +159,15 @@ func (d *decoder) decodeItem(r *wire.Reader, handle func(*message) error) error 
 		return nil
 	case formRun:
 		return d.decodeRun(r, handle)
-	case formPart, formKeptPart, formTroubled:
+	case formPart:
+		d.setPart(new(readEntry(r)))
+	case formKeptPart:
 		entry := readEntry(r)
 		d.setPart(&entry)
-		if form == formKeptPart {
-			d.keep(entry)
-		} else if form == formTroubled {
-			d.current.part.trouble = readTrouble(r)
-		}
+		d.keep(entry)
+	case formTroubled:
+		d.setPart(new(readEntry(r)))
+		d.current.part.trouble = readTrouble(r)
 	default:
 		d.current = message{signal: readSignal(r, form)}
 	}
