@@ -23,7 +23,7 @@ func (g *Group) guarded(call func() error) error {
 
 // exchangeGuarded is an exchange of Send or Recv. They are not guarded as a whole, since they call the user's code too.
 func (g *Group) exchangeGuarded(ctx context.Context, sends, recvs []backend.Message) error {
-	defer progress.Of(ctx).Step()
+	defer progress.Of(ctx).Advance()
 	return g.guarded(func() error { return g.backend.Exchange(ctx, sends, recvs) })
 }
 

@@ -47,7 +47,7 @@ type kind uint8
 const (
 	kindRun kind = iota
 	kindAsync
-	kindOwnAsync // of ownop.Push; an op that is defined with it is of kindAsync, and has opOnFailure
+	kindLean // of leanop.Push; an op that is defined with it is of kindAsync, and has opOnFailure
 	kindDo
 	kindClear
 	kindFree
@@ -118,7 +118,7 @@ func (o *op) define(spec *ops.Op, k kind, site *callsite.Site, poolByName map[st
 		o.onComplete = spec.OnComplete
 		o.flags |= opOnComplete
 	}
-	if k == kindOwnAsync {
+	if k == kindLean {
 		o.kind = kindAsync
 		o.flags = o.flags&^opOnComplete | opOnFailure
 	}

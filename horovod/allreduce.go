@@ -21,7 +21,7 @@ const Adasum collective.ReduceOp = 64
 // dst has the dtype and shape of src, and may be src. op is one of collective's, or [Adasum]. The dtype must have
 // arithmetic.
 func (s *Session) AllReduce(ctx context.Context, name string, dst, src *tensor.Tensor, op collective.ReduceOp, opts ...Option) {
-	r := s.newRequest(ctx, name, kindAllReduce, opts)
+	r := s.beginRequest(ctx, name, kindAllReduce, opts)
 	r.setDst(dst)
 	r.setSrc(src)
 	r.setReduction(op)
@@ -30,7 +30,7 @@ func (s *Session) AllReduce(ctx context.Context, name string, dst, src *tensor.T
 
 // GroupedAllReduce is AllReduce of several tensors as one op, which succeeds or fails as a whole.
 func (s *Session) GroupedAllReduce(ctx context.Context, name string, dsts, srcs []*tensor.Tensor, op collective.ReduceOp, opts ...Option) {
-	r := s.newRequest(ctx, name, kindAllReduce, opts)
+	r := s.beginRequest(ctx, name, kindAllReduce, opts)
 	r.dsts, r.srcs = slices.Clone(dsts), slices.Clone(srcs)
 	r.setReduction(op)
 	s.push(ctx, r)
@@ -52,10 +52,10 @@ func (s *Session) AllReduceBuffers(ctx context.Context, name string, buffers []t
 		}
 	}
 	var ended callback.Future
-	r := s.newRequest(ctx, name, kindAllReduce, opts)
+	r := s.beginRequest(ctx, name, kindAllReduce, opts)
 	r.dsts, r.srcs = tensors, tensors
 	r.setReduction(op)
-	r.over, r.ended = []vars.Ref{v}, ended.Done
+	r.over, r.onComplete = []vars.Ref{v}, ended.Done
 	s.push(ctx, r)
 
 	// The engine's wait keeps a calling op's pool working. It gives up if the engine is closed, and the second does not.
@@ -80,11 +80,11 @@ func (r *request) setReduction(op collective.ReduceOp) {
 	r.setLayouts(srcs...)
 	switch {
 	case op > collective.Product && op != Adasum:
-		r.refuse("unknown %v", op)
+		r.invalidate("unknown %v", op)
 	case op == Adasum && r.wire != 0:
-		r.refuse("Adasum cannot be compressed")
+		r.invalidate("Adasum cannot be compressed")
 	case len(dsts) != len(srcs):
-		r.refuse("%d destinations for %d sources", len(dsts), len(srcs))
+		r.invalidate("%d destinations for %d sources", len(dsts), len(srcs))
 		return
 	}
 	for i, src := range srcs {
@@ -94,7 +94,7 @@ func (r *request) setReduction(op collective.ReduceOp) {
 		r.needLike(dsts[i], src)
 		r.needArithmetic(src)
 		if !src.DType().IsFloat() && (op == Adasum || r.scaled()) {
-			r.refuse("Adasum and scaling need floats, not %v", src)
+			r.invalidate("Adasum and scaling need floats, not %v", src)
 		}
 	}
 }

@@ -12,7 +12,7 @@ import (
 // Broadcast pushes an op that overwrites every rank's dst with the root's src, which has the same dtype and shape and
 // may be dst. On the other ranks src is not read, and may be nil, so a broadcast heals their dst.
 func (s *Session) Broadcast(ctx context.Context, name string, dst, src *tensor.Tensor, root int, opts ...Option) {
-	r := s.newRequest(ctx, name, kindBroadcast, opts)
+	r := s.beginRequest(ctx, name, kindBroadcast, opts)
 	r.setDst(dst)
 	r.setLayouts(dst)
 	if s.setRoot(r, root) {
@@ -26,8 +26,9 @@ func (s *Session) Broadcast(ctx context.Context, name string, dst, src *tensor.T
 
 // setRoot tells whether this rank is the root.
 func (s *Session) setRoot(r *request, root int) bool {
-	if r.root = root; root < 0 || root >= s.Size() {
-		r.refuse("root %d in a group of %d", root, s.Size())
+	r.root = root
+	if root < 0 || root >= s.Size() {
+		r.invalidate("root %d in a group of %d", root, s.Size())
 	}
 	return root == s.Rank()
 }

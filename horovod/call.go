@@ -8,7 +8,7 @@ import (
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/internal/agree"
-	"github.com/varflow/varflow/internal/ownop"
+	"github.com/varflow/varflow/internal/leanop"
 	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
@@ -21,26 +21,26 @@ import (
 // allocates nothing for it.
 type call struct {
 	request
-	callProgress
+	callStatus
 	callCache
 }
 
-// callProgress is what becomes known of a call after its request.
-type callProgress struct {
-	refusal error // of a call that this rank may not make at all, and that is no use of its name
-	step    agree.Step
-	hadTurn bool
-	since   time.Time // the start of its present phase, if there is a profiler
+// callStatus is what becomes known of a call after its request.
+type callStatus struct {
+	rejection error // of a call that this rank may not make at all, and that is no use of its name
+	step      agree.Step
+	hadTurn   bool
+	since     time.Time // the start of its present phase, if there is a profiler
 
 	// One of these ends the op, unless the engine has refused it.
 	done    callback.Done
-	started ownop.Started
+	started leanop.Started
 }
 
 // callCache is what the next call of the same name is likely to need too.
 type callCache struct {
 	session *Session
-	agreed  *agree.Call[call] // that holds it
+	handle  *agree.Call[call] // the negotiator's, which holds it
 	encoded agree.Signature
 	op      ops.Op // whose name and functions each cost an allocation
 	opKind  kind   // that the name is for
@@ -50,12 +50,13 @@ type callCache struct {
 // maxNameBytes bounds a name, which travels between the ranks.
 const maxNameBytes = 4096
 
-// newRequest returns a request among all ranks. The caller must fill it in and push it.
-func (s *Session) newRequest(ctx context.Context, name string, k kind, opts []Option) *request {
-	return s.newRequestTo(ctx, address{name: name}, k, opts)
+// beginRequest returns a request among all ranks. It has taken its place among the calls of its name, so the caller must
+// fill it in and push it whatever happens, or no later call of that name is ever matched.
+func (s *Session) beginRequest(ctx context.Context, name string, k kind, opts []Option) *request {
+	return s.beginRequestTo(ctx, address{name: name}, k, opts)
 }
 
-func (s *Session) newRequestTo(ctx context.Context, to address, k kind, opts []Option) *request {
+func (s *Session) beginRequestTo(ctx context.Context, to address, k kind, opts []Option) *request {
 	if recording.Of(ctx) != nil {
 		return newTemplate(to, k, opts)
 	}
@@ -86,15 +87,15 @@ func (s *Session) beginCopy(template *request) *call {
 
 // begin returns the next call of a name, with an empty request.
 func (s *Session) begin(to address) *call {
-	agreed, err := s.beginInNegotiator(to)
+	handle, err := s.beginInNegotiator(to)
 	if err != nil {
-		return &call{callProgress: callProgress{refusal: err}, callCache: callCache{session: s}}
+		return &call{callStatus: callStatus{rejection: err}, callCache: callCache{session: s}}
 	}
-	c := &agreed.Value
-	if c.agreed == nil {
+	c := &handle.Value
+	if c.handle == nil {
 		// The op is an Always op, so that it can tell the other ranks of a failed input. Its OnComplete tells them if the
 		// engine refuses it.
-		c.callCache = callCache{session: s, agreed: agreed, op: ops.Op{Always: true, Async: c.takeTurn, OnComplete: c.opEnded}}
+		c.callCache = callCache{session: s, handle: handle, op: ops.Op{Always: true, Async: c.takeTurn, OnComplete: c.opEnded}}
 	}
 	return c
 }
@@ -122,19 +123,19 @@ func (c *call) push(ctx context.Context) {
 	}
 	c.nameOp()
 	c.op.Priority = c.priority
-	if c.refusal != nil {
-		s.engine.Push(ctx, c.refusedOp(), access...)
+	if c.rejection != nil {
+		s.engine.Push(ctx, c.rejectedOp(), access...)
 		return
 	}
-	s.progress.count(&c.request)
+	s.work.count(&c.request)
 	c.step = stepOf(ctx)
 	switch {
-	case c.ended != nil:
+	case c.onComplete != nil: // which must hear of a success too
 		s.engine.Push(ctx, c.op, access...)
-	case c.atTurn != nil:
-		ownop.Push(ctx, s.engine, &c.op, access)
+	case c.atTurn != nil: // which may take long, and so needs a worker
+		leanop.Push(ctx, s.engine, &c.op, access)
 	default:
-		if started := ownop.Start(ctx, s.engine, &c.op, access); started != nil {
+		if started := leanop.Start(ctx, s.engine, &c.op, access); started != nil {
 			c.started = started
 			c.offer(c.invalid)
 		}
@@ -162,15 +163,15 @@ func (r *request) verb() string {
 	}
 }
 
-// refusedOp is the op of a call that the session has refused.
-func (c *call) refusedOp() ops.Op {
-	op := ops.Op{Name: c.op.Name, Always: true, Priority: c.priority, OnComplete: c.ended}
+// rejectedOp is the op of a call that the session has rejected.
+func (c *call) rejectedOp() ops.Op {
+	op := ops.Op{Name: c.op.Name, Always: true, Priority: c.priority, OnComplete: c.onComplete}
 	if c.report == nil {
-		op.Invalid = c.refusal
+		op.Invalid = c.rejection
 		return op
 	}
 	// An empty op takes the call's place, for the sake of those that wait for it.
-	c.report(c.refusal)
+	c.report(c.rejection)
 	op.Run = doNothing
 	return op
 }
@@ -184,15 +185,15 @@ func (c *call) takeTurn(ctx context.Context, done callback.Done) {
 
 // opEnded is the op's OnComplete.
 func (c *call) opEnded(err error) {
-	ended := c.ended
+	onComplete := c.onComplete
 	if !c.hadTurn {
 		if c.report != nil {
 			c.report(err)
 		}
 		c.offer(err)
 	}
-	if ended != nil {
-		ended(err)
+	if onComplete != nil {
+		onComplete(err)
 	}
 }
 
@@ -207,12 +208,12 @@ func (c *call) offer(fault error) {
 		o.Rooted = c.kind.rooted() && c.root == s.Rank()
 		o.Data = c.dataInPair()
 	}
-	s.negotiator.Offer(c.agreed, &o)
+	s.negotiator.Offer(c.handle, &o)
 }
 
 // endOutsideBatch ends a call that has failed, or one of a pair.
-func (s *Session) endOutsideBatch(agreed *agree.Call[call], err error) {
-	c := &agreed.Value
+func (s *Session) endOutsideBatch(handle *agree.Call[call], err error) {
+	c := &handle.Value
 	if err == nil {
 		s.timeline.transferred(c)
 	}
@@ -225,12 +226,12 @@ func (c *call) end(err error) {
 	if done == nil && started == nil {
 		return
 	}
-	// The engine calls opEnded only if the op fails or has an ended, and that is the last use of a call.
-	if err == nil && c.ended == nil {
+	// opEnded reads the call after a failure, or if it has an onComplete. Otherwise nothing reads it again.
+	if err == nil && c.onComplete == nil {
 		c.request = request{}
-		c.callProgress = callProgress{}
+		c.callStatus = callStatus{}
 		clear(c.access[:])
-		c.agreed.AllowReuse()
+		c.handle.AllowReuse()
 	}
 	if report != nil {
 		report(err)

@@ -55,7 +55,8 @@ func fill[T int | time.Duration](field *T, variable string, unit T) error {
 		return nil
 	}
 	n, err := strconv.ParseFloat(text, 64)
-	if n *= float64(unit); err != nil || !(n >= 0 && n < math.MaxInt64) {
+	n *= float64(unit)
+	if err != nil || !(n >= 0 && n < math.MaxInt64) {
 		return fmt.Errorf("%s is %q: want a number that is not negative", variable, text)
 	}
 	*field = cmp.Or(T(n), -1)

@@ -17,7 +17,7 @@ import (
 type executor struct {
 	negotiator *agree.Negotiator[call]
 	timeline   *timeline
-	progress   *progress
+	work       *workSinceJoin
 	running    sync.WaitGroup
 
 	group      *collective.Group
@@ -34,9 +34,9 @@ type executor struct {
 // nothing else.
 type task struct {
 	*request
-	active  int  // ranks that have not joined
-	partial bool // some have
-	pieces  int  // of the plan that have yet to be transferred
+	active     int  // ranks that have not joined
+	partial    bool // some have
+	piecesLeft int  // to transfer
 }
 
 // source is the zero Buffer if this rank supplies no data, and so is destination if it takes none.
@@ -64,8 +64,8 @@ func (t *task) end(err error) {
 	}
 }
 
-func startExecutor(n *agree.Negotiator[call], t *timeline, p *progress) *executor {
-	x := &executor{negotiator: n, timeline: t, progress: p, rank: n.Rank(), size: n.Size()}
+func startExecutor(n *agree.Negotiator[call], t *timeline, w *workSinceJoin) *executor {
+	x := &executor{negotiator: n, timeline: t, work: w, rank: n.Rank(), size: n.Size()}
 	x.ctx, x.group = n.Transfers()
 	x.running.Go(x.run)
 	return x
@@ -102,7 +102,7 @@ func (x *executor) takeTasks(uses []agree.Decision[call]) (malformed error) {
 	x.tasks = slices.Grow(x.tasks, len(uses))
 	for i := range uses {
 		use := &uses[i]
-		t := task{active: x.size - use.Idle, partial: use.Idle > 0}
+		t := task{active: x.size - use.Joined, partial: use.Joined > 0}
 		if use.Call != nil {
 			t.request = &use.Call.Value.request
 		} else if sig, err := parseSignature(use.Signature.Value); err == nil {
@@ -127,7 +127,7 @@ func (x *executor) finish(batch agree.Batch[call], err error) {
 	if err != nil {
 		x.negotiator.Fail(err)
 		for i := range x.tasks {
-			if t := &x.tasks[i]; t.pieces > 0 {
+			if t := &x.tasks[i]; t.piecesLeft > 0 {
 				t.end(err)
 			}
 		}

@@ -2,7 +2,9 @@ package horovod_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"os"
 	"runtime"
 	"slices"
 	"sync"
@@ -12,7 +14,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
@@ -21,7 +22,10 @@ import (
 	"github.com/varflow/varflow/collective/local"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/horovod"
+	"github.com/varflow/varflow/internal/wire"
+	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
+	"github.com/varflow/varflow/vars"
 )
 
 // hooked is a back end, with its splits, that runs a test's code around what it does.
@@ -34,6 +38,13 @@ type hooks struct {
 	// before is called with the bytes of an exchange, and with 0 before an abort or a close.
 	before func(bytes int)
 	after  func(recvs []backend.Message)
+	// native is called where a back end would run an all-reduce of its own.
+	native func(bytes int)
+}
+
+func (h hooked) AllReduce(_ context.Context, dst, _ tensor.Buffer, _ backend.ReduceOp) error {
+	h.native(len(dst.Bytes()))
+	return errors.ErrUnsupported
 }
 
 func (h hooked) Exchange(ctx context.Context, sends, recvs []backend.Message) error {
@@ -88,14 +99,23 @@ func hookedCluster(t *testing.T, n, victim int, cfg horovod.Config, makeHooks fu
 							own.after(recvs)
 						}
 					},
+					native: func(bytes int) {
+						if active() && own.native != nil {
+							own.native(bytes)
+						}
+					},
 				}})
 				defer g.Close()
 				core, logs := observer.New(zap.WarnLevel)
 				e, err := engine.New(engine.Config{Workers: 1, Logger: zap.New(core), StallWarning: -1})
-				require.NoError(t, err)
+				if !assert.NoError(t, err) {
+					return
+				}
 				defer e.Close(ctx)
 				s, err := horovod.New(ctx, e, g, cfg)
-				require.NoError(t, err)
+				if !assert.NoError(t, err) {
+					return
+				}
 				defer s.Close(ctx)
 				time.Sleep(time.Second)
 				armed.Store(true)
@@ -175,15 +195,17 @@ func TestARankThatStopsDuringATransferIsLoggedAndNamed(t *testing.T) {
 	}
 }
 
+// slow has each exchange of a large tensor's data take a second.
+func slow() hooks {
+	return hooks{before: func(bytes int) {
+		if bytes > dataBytes {
+			time.Sleep(time.Second)
+		}
+	}}
+}
+
 func TestASlowTransferIsNoStall(t *testing.T) {
 	cfg := horovod.Config{StallWarning: 2 * time.Second, StallTimeout: 3 * time.Second}
-	slow := func() hooks {
-		return hooks{before: func(bytes int) {
-			if bytes > dataBytes {
-				time.Sleep(time.Second)
-			}
-		}}
-	}
 	for name, transfer := range transfers {
 		t.Run(name, func(t *testing.T) {
 			hookedCluster(t, 2, 1, cfg, slow, func(ctx context.Context, t *testing.T, r rank) {
@@ -195,6 +217,62 @@ func TestASlowTransferIsNoStall(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestALongAllReduceOfTheBackEndsOwnIsNoStall(t *testing.T) {
+	eightMiBASecond := func() hooks {
+		return hooks{native: func(bytes int) { time.Sleep(time.Duration(bytes>>23) * time.Second) }}
+	}
+	hookedCluster(t, 2, 1, horovod.Config{StallTimeout: 3 * time.Second}, eightMiBASecond, func(ctx context.Context, t *testing.T, r rank) {
+		x := tensor.New[float64](4<<20 + 1)
+		last := &tensor.Data[float64](x)[4<<20]
+		*last = 1
+		r.AllReduce(ctx, "x", x, x, collective.Sum)
+		assert.NoError(t, r.e.WaitAll(ctx))
+		assert.InDelta(t, 2, *last, 0)
+	})
+}
+
+func TestAnUrgentSendOvertakesALongOne(t *testing.T) {
+	hookedCluster(t, 2, 1, horovod.Config{}, slow, func(ctx context.Context, t *testing.T, r rank) {
+		start := time.Now()
+		r.pass(ctx, tensor.New[uint8](10<<20), 1, 0)
+		time.Sleep(1500 * time.Millisecond)
+		urgent := floats(float32(r.Rank()))
+		if r.Rank() == 1 {
+			r.Send(ctx, "urgent", urgent, 0)
+		} else {
+			r.Recv(ctx, "urgent", urgent, 1, horovod.Priority(1))
+			r.want(ctx, t, urgent, 1)
+			assert.Less(t, time.Since(start), 5*time.Second)
+		}
+		assert.NoError(t, r.e.WaitAll(ctx))
+		assert.GreaterOrEqual(t, time.Since(start), 10*time.Second)
+	})
+}
+
+func TestACloseWhoseContextHasEndedStillSendsItsDecisions(t *testing.T) {
+	lagging := func() hooks { return hooks{before: func(int) { time.Sleep(10 * time.Millisecond) }} }
+	hookedCluster(t, 2, 0, horovod.Config{}, lagging, func(ctx context.Context, t *testing.T, r rank) {
+		x := floats(1)
+		r.Barrier(ctx, "x", x)
+		r.want(ctx, t, x, 1)
+		ended, cancel := context.WithCancel(ctx)
+		cancel()
+		assert.NoError(t, r.Close(ended))
+	})
+}
+
+func TestAnErrorWhoseMethodsPanicStillReachesTheOthers(t *testing.T) {
+	cluster(t, 2, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
+		x := floats(1)
+		if r.Rank() == 1 {
+			r.e.Push(ctx, ops.Op{Name: "load", Run: func(context.Context) error { return (*os.PathError)(nil) }}, vars.Overwrite(x))
+		}
+		r.AllReduce(ctx, "x", x, x, collective.Sum)
+		assertBlames(t, r.e.Wait(ctx, x), 1, `op "load": <nil>`)
+		r.want(ctx, t, r.sum(ctx, "x", 1), 3)
+	})
 }
 
 func TestABackEndThatCrashesFailsTheCallOnAllRanks(t *testing.T) {
@@ -227,7 +305,7 @@ func TestABackEndThatCrashesFailsTheCallOnAllRanks(t *testing.T) {
 // neither crash nor hang a rank.
 func TestAFlippedBitDoesNotCrashARank(t *testing.T) {
 	cfg := horovod.Config{StallWarning: -1, StallTimeout: time.Second}
-	failures := 0
+	found := 0
 	for seed := range 600 {
 		flipping := func() hooks {
 			var messages atomic.Int32
@@ -240,16 +318,22 @@ func TestAFlippedBitDoesNotCrashARank(t *testing.T) {
 				}
 			}}
 		}
+		var ends [2]error
 		hookedCluster(t, 2, seed%2, cfg, flipping, func(ctx context.Context, _ *testing.T, r rank) {
 			x, rows := tensor.New[float32](4, 100), tensor.New[float32](2, 100)
 			r.AllGather(ctx, "gather", new(horovod.Output), x)
 			r.AllToAll(ctx, "exchange", new(horovod.Output), x, nil)
 			r.Gather(ctx, "rows", rows, x, tensor.Wrap([]int64{0, 7}))
 			r.pass(ctx, rows, 0, 1)
-			if err := r.e.WaitAll(ctx); err != nil && r.Rank() == 0 {
-				failures++
-			}
+			_ = r.e.WaitAll(ctx)
+			time.Sleep(time.Minute)
+			ends[r.Rank()] = r.Err()
+			time.Sleep(time.Minute)
 		})
+		if errors.Is(ends[seed%2], wire.ErrMalformed) {
+			found++
+			assert.ErrorIs(t, ends[1-seed%2], collective.ErrAborted, "seed %d", seed)
+		}
 	}
-	assert.Positive(t, failures)
+	assert.Positive(t, found)
 }

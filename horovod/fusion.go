@@ -51,8 +51,8 @@ func (x *executor) communicateFused(p *pack, buf tensor.Buffer) error {
 	return x.inPhases(p,
 		func() {
 			each(func(piece *piece, place tensor.Buffer) {
-				if piece.srcs != nil {
-					kernel.Convert(place, piece.source(), piece.prescale)
+				if piece.task.srcs != nil {
+					kernel.Convert(place, piece.source(), piece.task.prescale)
 					src = buf
 				}
 			})
@@ -60,8 +60,8 @@ func (x *executor) communicateFused(p *pack, buf tensor.Buffer) error {
 		func() error { return x.communicate(p.fusionKey, buf, src) },
 		func() {
 			each(func(piece *piece, place tensor.Buffer) {
-				if piece.dsts != nil {
-					kernel.Convert(piece.destination(), place, piece.postscale)
+				if piece.task.dsts != nil {
+					kernel.Convert(piece.destination(), place, piece.task.postscale)
 				}
 			})
 		})
@@ -111,7 +111,7 @@ func (x *executor) gatherSharesFused(p *pack, buf tensor.Buffer) error {
 // ownPart returns where this rank's shares lie in a pack, in elements.
 func (x *executor) ownPart(p *pack) (from, to int) {
 	for _, piece := range p.pieces {
-		first, end := piece.layouts[0].share(x.rank, x.size)
+		first, end := piece.task.layouts[0].share(x.rank, x.size)
 		from += first
 		to += end
 	}

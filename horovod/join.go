@@ -1,12 +1,9 @@
 package horovod
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/varflow/varflow/collective"
@@ -16,16 +13,16 @@ import (
 	"github.com/varflow/varflow/tensor"
 )
 
-// progress is what a rank has done since the last join. The rank with the most has the newest weights.
-type progress struct{ updates, calls atomic.Int64 }
+// workSinceJoin is what a rank has done since the last join. The rank with the most has the newest weights.
+type workSinceJoin struct{ updates, calls atomic.Int64 }
 
 // count leaves out sends and receives, of which the stages of a pipeline make different numbers for the same step.
-func (p *progress) count(r *request) {
+func (w *workSinceJoin) count(r *request) {
 	if r.role == amongAll {
-		p.calls.Add(1)
+		w.calls.Add(1)
 	}
 	if r.settings != nil { // each update makes one such call
-		p.updates.Add(1)
+		w.updates.Add(1)
 	}
 }
 
@@ -60,45 +57,9 @@ func (s *Session) Join(ctx context.Context) (newest int, err error) {
 	return newest, nil
 }
 
-// optimizerSet holds the optimizers that have passes for a join to flush. The zero value is empty.
-type optimizerSet struct {
-	mu  sync.Mutex
-	all map[*Optimizer]bool
-}
-
-func (s *optimizerSet) set(o *Optimizer, waiting bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.all == nil {
-		s.all = map[*Optimizer]bool{}
-	}
-	if waiting {
-		s.all[o] = true
-	} else {
-		delete(s.all, o)
-	}
-}
-
-// dropReplaced keeps a join from flushing the optimizers whose parameters a new one has taken over. The program has
-// most likely abandoned their passes. One that it still uses comes back with its next Step.
-func (s *optimizerSet) dropReplaced(successor *Optimizer) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	maps.DeleteFunc(s.all, func(o *Optimizer, _ bool) bool {
-		return slices.ContainsFunc(o.slots, func(old *slot) bool { return successor.steps(old.name) })
-	})
-}
-
-// sorted gives all ranks one order, since optimizers may share variables.
-func (s *optimizerSet) sorted() []*Optimizer {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.SortedFunc(maps.Keys(s.all), func(a, b *Optimizer) int { return cmp.Compare(a.name(), b.name()) })
-}
-
-// findNewest is the transfer of a join. This rank makes no calls meanwhile, so its progress stands.
+// findNewest is the transfer of a join. This rank makes no calls meanwhile, so its work stands.
 func (x *executor) findNewest(j *agree.Join) error {
-	own := []int64{x.progress.updates.Swap(0), x.progress.calls.Swap(0)}
+	own := []int64{x.work.updates.Swap(0), x.work.calls.Swap(0)}
 	all := make([]int64, 2*x.size)
 	err := x.group.AllGather(x.ctx, tensor.BufferOf(all), tensor.BufferOf(own))
 	for rank := range x.size {

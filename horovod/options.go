@@ -21,8 +21,9 @@ func Postscale(factor float64) Option { return func(r *request) { r.postscale = 
 // rounded to it after Prescale, accumulated in float32, and rounded once more.
 func Compress(dtype tensor.DType) Option {
 	return func(r *request) {
-		if r.wire = dtype; dtype != tensor.F16 && dtype != tensor.BF16 {
-			r.refuse("cannot compress to %v", dtype)
+		r.wire = dtype
+		if dtype != tensor.F16 && dtype != tensor.BF16 {
+			r.invalidate("cannot compress to %v", dtype)
 		}
 	}
 }

@@ -25,7 +25,7 @@ type fusionKey struct {
 	use *task
 }
 
-// pack is one step of a plan: pieces that go through the fusion buffer together, or a single one that does not.
+// pack is one transfer of a plan: pieces that go through the fusion buffer together, or a single one that does not.
 type pack struct {
 	fusionKey
 	pieces []piece
@@ -35,7 +35,7 @@ type pack struct {
 
 // piece is n elements of one of a task's tensors. A task of a kind that is never fused has one piece, of no elements.
 type piece struct {
-	*task
+	task    *task
 	tensor  int
 	from, n int
 }
@@ -52,14 +52,15 @@ func (p *piece) of(whole tensor.Buffer) tensor.Buffer {
 func (p *pack) add(next piece) {
 	p.pieces = append(p.pieces, next)
 	p.n += next.n
-	next.pieces++
+	next.task.piecesLeft++
 }
 
 // endTasks ends those that the pack has completed.
 func (p *pack) endTasks() {
 	for i := range p.pieces {
 		t := p.pieces[i].task
-		if t.pieces--; t.pieces == 0 {
+		t.piecesLeft--
+		if t.piecesLeft == 0 {
 			t.end(nil)
 		}
 	}
@@ -82,7 +83,7 @@ func (p *planner) plan(tasks []task) []pack {
 				p.addTensor(t, tensor)
 			}
 		}
-		if t.pieces == 0 {
+		if t.piecesLeft == 0 {
 			p.start(fusionKey{}).add(piece{task: t})
 		}
 	}

@@ -10,25 +10,38 @@ import (
 
 // This file has the transfers of all-reduces and broadcasts.
 
-// callBytes is the most that one call of the group moves of them. A back end shows no progress within a call, so a longer one
-// might pass for a stall.
-const callBytes = 16 << 20
+// chunkBytes is the most that one call of the group moves. A back end shows no progress within a call of its own, so a longer
+// one might pass for a stall.
+const chunkBytes = 16 << 20
 
 // transferAlone moves a piece that does not go through the fusion buffer.
 func (x *executor) transferAlone(key fusionKey, p *piece) error {
-	dst, src := p.destination(), p.source()
-	if dst.DType() == 0 {
-		dst = tensor.NewBuffer(key.dtype, p.n)
+	dst := p.destination()
+	if err := x.communicateInChunks(key, p.n, dst, p.source()); err != nil {
+		return err
 	}
-	step := callBytes / key.dtype.Size()
-	for from := 0; from < p.n; from += step {
-		to := min(from+step, p.n)
-		if err := x.communicate(key, dst.Slice(from, to), kernel.SliceIfAny(src, from, to)); err != nil {
+	if dst.DType() != 0 && p.task.postscale != 1 {
+		kernel.Convert(dst, dst, p.task.postscale)
+	}
+	return nil
+}
+
+// communicateInChunks is communicate for any number of elements. dst is the zero Buffer if this rank takes no result.
+func (x *executor) communicateInChunks(key fusionKey, n int, dst, src tensor.Buffer) error {
+	chunk := min(n, chunkBytes/key.dtype.Size())
+	var dropped tensor.Buffer
+	if dst.DType() == 0 {
+		dropped = tensor.NewBuffer(key.dtype, chunk)
+	}
+	for from := 0; from < n; from += chunk {
+		to := min(from+chunk, n)
+		into := kernel.SliceIfAny(dst, from, to)
+		if into.DType() == 0 {
+			into = dropped.Slice(0, to-from)
+		}
+		if err := x.communicate(key, into, kernel.SliceIfAny(src, from, to)); err != nil {
 			return err
 		}
-	}
-	if p.postscale != 1 {
-		kernel.Convert(dst, dst, p.postscale)
 	}
 	return nil
 }
@@ -63,10 +76,10 @@ func (x *executor) reduce(op collective.ReduceOp, active int, dst, src tensor.Bu
 
 // averageExactly gives every rank the active ranks' values, since in these dtypes their sum would round or overflow.
 func (x *executor) averageExactly(active int, dst, src tensor.Buffer) error {
-	step := max(packBytes/active/dst.DType().Size(), 1)
-	all := tensor.NewBuffer(dst.DType(), active*min(step, dst.Len()))
-	for from := 0; from < dst.Len(); from += step {
-		out := dst.Slice(from, min(from+step, dst.Len()))
+	chunk := max(packBytes/active/dst.DType().Size(), 1)
+	all := tensor.NewBuffer(dst.DType(), active*min(chunk, dst.Len()))
+	for from := 0; from < dst.Len(); from += chunk {
+		out := dst.Slice(from, min(from+chunk, dst.Len()))
 		values := all.Slice(0, active*out.Len())
 		if err := x.group.AllGather(x.ctx, values, kernel.SliceIfAny(src, from, from+out.Len())); err != nil {
 			return err

@@ -24,9 +24,9 @@ type request struct {
 	dsts, srcs []*tensor.Tensor
 	output     *Output
 	counts     []int
-	over       []vars.Ref // what a barrier writes
-	invalid    error      // it is a wrong call, which fails on all ranks
-	ended      callback.Done
+	over       []vars.Ref    // what a barrier writes
+	invalid    error         // it is a wrong call, which fails on all ranks
+	onComplete callback.Done // is told how the op has ended
 
 	// An Optimizer's calls have these.
 	extraAccess []vars.Access // what the op declares beside its tensors
@@ -75,7 +75,7 @@ func (r *request) start(to address, k kind, opts []Option) {
 		}
 	}
 	if k != kindAllReduce && (r.scaled() || r.wire != 0) {
-		r.refuse("only an all-reduce can be scaled or compressed")
+		r.invalidate("only an all-reduce can be scaled or compressed")
 	}
 }
 
@@ -133,31 +133,31 @@ func (r *request) faultAt(ctx context.Context) error {
 	return r.atTurn(ctx)
 }
 
-// refuse makes the call a wrong one, which fails on all ranks. The first reason counts.
-func (r *request) refuse(format string, args ...any) {
+// invalidate makes the call a wrong one, which fails on all ranks. The first reason counts.
+func (r *request) invalidate(format string, args ...any) {
 	if r.invalid == nil {
 		r.invalid = fmt.Errorf("%w: %s", collective.ErrMismatch, fmt.Sprintf(format, args...))
 	}
 }
 
-// needLike refuses a dst that lacks the dtype and shape of src. It leaves a nil dst to the engine, which refuses the op.
+// needLike invalidates a call with a dst that lacks the dtype and shape of src. It leaves a nil dst to the engine, which refuses the op.
 func (r *request) needLike(dst, src *tensor.Tensor) {
 	if dst != nil && !dst.Like(src) {
-		r.refuse("dst is %v, and has to be %v", dst, src)
+		r.invalidate("dst is %v, and has to be %v", dst, src)
 	}
 }
 
-// needArithmetic refuses a tensor whose elements cannot be reduced. It leaves a nil tensor to the engine.
+// needArithmetic invalidates a call with a tensor whose elements cannot be reduced. It leaves a nil tensor to the engine.
 func (r *request) needArithmetic(t *tensor.Tensor) {
 	if t != nil && !t.DType().HasArithmetic() {
-		r.refuse("%v of %v: the dtype has no arithmetic", r.kind, t)
+		r.invalidate("%v of %v: the dtype has no arithmetic", r.kind, t)
 	}
 }
 
 // rows returns the first dimension of t, and tells whether it has one.
 func (r *request) rows(t *tensor.Tensor) (n int, ok bool) {
 	if t == nil || len(t.Shape()) == 0 {
-		r.refuse("%v has no rows", t)
+		r.invalidate("%v has no rows", t)
 		return 0, false
 	}
 	return t.Shape()[0], true

@@ -14,7 +14,7 @@ import (
 
 // AllGather pushes an op that joins the ranks' src along the first dimension, in which they may differ.
 func (s *Session) AllGather(ctx context.Context, name string, dst *Output, src *tensor.Tensor, opts ...Option) {
-	r := s.newRequest(ctx, name, kindAllGather, opts)
+	r := s.beginRequest(ctx, name, kindAllGather, opts)
 	r.output = dst
 	r.setSrc(src)
 	r.setLayouts(src)
@@ -25,7 +25,7 @@ func (s *Session) AllGather(ctx context.Context, name string, dst *Output, src *
 // AllToAll pushes an op that sends the next counts[r] rows of src to rank r, and joins the rows that it receives in
 // rank order. nil counts are equal ones.
 func (s *Session) AllToAll(ctx context.Context, name string, dst *Output, src *tensor.Tensor, counts []int, opts ...Option) {
-	r := s.newRequest(ctx, name, kindAllToAll, opts)
+	r := s.beginRequest(ctx, name, kindAllToAll, opts)
 	r.output, r.counts = dst, slices.Clone(counts)
 	r.setSrc(src)
 	r.setLayouts(src)
@@ -40,7 +40,7 @@ func (s *Session) AllToAll(ctx context.Context, name string, dst *Output, src *t
 		}
 	}
 	if left != 0 || len(r.counts) != s.Size() {
-		r.refuse("the counts %v are not one for each of %d ranks, adding up to %d rows", r.counts, s.Size(), rows)
+		r.invalidate("the counts %v are not one for each of %d ranks, adding up to %d rows", r.counts, s.Size(), rows)
 	}
 	s.push(ctx, r)
 }
@@ -48,7 +48,7 @@ func (s *Session) AllToAll(ctx context.Context, name string, dst *Output, src *t
 // Barrier pushes an op that writes each v, and ends when all ranks have reached theirs. So the later uses of v on any
 // rank come after the earlier ones on all, and if v has failed on one rank it fails on all. Wait for v to block.
 func (s *Session) Barrier(ctx context.Context, name string, v ...vars.Ref) {
-	r := s.newRequest(ctx, name, kindBarrier, nil)
+	r := s.beginRequest(ctx, name, kindBarrier, nil)
 	r.over = slices.Clone(v)
 	s.push(ctx, r)
 }

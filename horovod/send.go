@@ -12,7 +12,7 @@ import (
 // The op ends once it has been matched and its data has gone. It writes no variable, so its failure goes to its scope and
 // to WaitAll. If src has failed, its error is sent in its place, and the next pair of that name works.
 func (s *Session) Send(ctx context.Context, name string, src *tensor.Tensor, to int, opts ...Option) {
-	r := s.newRequestTo(ctx, address{name, sender, to}, kindMessage, opts)
+	r := s.beginRequestTo(ctx, address{name, sender, to}, kindMessage, opts)
 	r.setSrc(src)
 	r.setLayouts(src)
 	s.push(ctx, r)
@@ -22,7 +22,7 @@ func (s *Session) Send(ctx context.Context, name string, src *tensor.Tensor, to 
 // fails with a collective.RankError. If the tensors differ, or that rank has joined, both ops fail with
 // collective.ErrMismatch.
 func (s *Session) Recv(ctx context.Context, name string, dst *tensor.Tensor, from int, opts ...Option) {
-	r := s.newRequestTo(ctx, address{name, receiver, from}, kindMessage, opts)
+	r := s.beginRequestTo(ctx, address{name, receiver, from}, kindMessage, opts)
 	r.setDst(dst)
 	r.setLayouts(dst)
 	s.push(ctx, r)

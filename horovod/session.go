@@ -25,7 +25,7 @@ type Session struct {
 	executor   *executor
 	timeline   timeline
 
-	progress  progress
+	work      workSinceJoin
 	unflushed optimizerSet
 }
 
@@ -62,7 +62,7 @@ func New(ctx context.Context, e *engine.Engine, g *collective.Group, cfg Config)
 		s.negotiator.Abandon(err)
 		return nil, fmt.Errorf("horovod: %w", err)
 	}
-	s.executor = startExecutor(s.negotiator, &s.timeline, &s.progress)
+	s.executor = startExecutor(s.negotiator, &s.timeline, &s.work)
 	return s, nil
 }
 

@@ -20,13 +20,13 @@ func shareOfRows(rows, rank, size int) (from, to int) {
 // ReduceScatter pushes an op that combines the ranks' src as AllReduce does, and overwrites dst with this rank's
 // [Session.Share] of the rows. dst may be those rows of src.
 func (s *Session) ReduceScatter(ctx context.Context, name string, dst, src *tensor.Tensor, op collective.ReduceOp, opts ...Option) {
-	r := s.newRequest(ctx, name, kindReduceScatter, opts)
+	r := s.beginRequest(ctx, name, kindReduceScatter, opts)
 	r.setDst(dst)
 	r.setSrc(src)
 	r.setLayouts(src)
 	r.op = op
 	if op > collective.Product {
-		r.refuse("ReduceScatter has no %v", op)
+		r.invalidate("ReduceScatter has no %v", op)
 	}
 	r.needArithmetic(src)
 	s.needShare(r, "dst", dst, src)
@@ -40,7 +40,7 @@ func (s *Session) ReduceScatter(ctx context.Context, name string, dst, src *tens
 //
 // It fails if a rank has joined, since that rank's rows would be missing.
 func (s *Session) AllGatherInto(ctx context.Context, name string, dst, src *tensor.Tensor, opts ...Option) {
-	r := s.newRequest(ctx, name, kindAllGatherInto, opts)
+	r := s.beginRequest(ctx, name, kindAllGatherInto, opts)
 	r.setDst(dst)
 	r.setSrc(src)
 	r.setLayouts(dst)
@@ -48,7 +48,7 @@ func (s *Session) AllGatherInto(ctx context.Context, name string, dst, src *tens
 	s.push(ctx, r)
 }
 
-// needShare refuses a tensor that is not like this rank's share of another. It leaves a nil one to the engine.
+// needShare invalidates a call whose share is not like this rank's of the whole. It leaves a nil tensor to the engine.
 func (s *Session) needShare(r *request, argument string, share, whole *tensor.Tensor) {
 	rows, ok := r.rows(whole)
 	if !ok || share == nil {
@@ -58,7 +58,7 @@ func (s *Session) needShare(r *request, argument string, share, whole *tensor.Te
 	shape := whole.Shape()
 	shape[0] = to - from
 	if share.DType() != whole.DType() || !slices.Equal(share.Shape(), shape) {
-		r.refuse("%s is %v, and has to be %v%v", argument, share, whole.DType(), slices.Clone(shape))
+		r.invalidate("%s is %v, and has to be %v%v", argument, share, whole.DType(), slices.Clone(shape))
 	}
 }
 
@@ -66,8 +66,13 @@ func (x *executor) reduceScatter(t *task) error {
 	if !t.partial {
 		return x.group.ReduceScatter(x.ctx, t.destination(0), t.source(0), t.op)
 	}
-	all := tensor.NewBuffer(t.layouts[0].dtype, t.layouts[0].len())
-	err := x.reduce(t.op, t.active, all, t.source(0))
+	// Only an all-reduce can do without some ranks' data.
+	l := t.layouts[0]
+	all := tensor.NewBuffer(l.dtype, l.len())
+	key := fusionKey{kind: kindAllReduce, op: t.op, dtype: l.dtype, active: t.active}
+	if err := x.communicateInChunks(key, l.len(), all, t.source(0)); err != nil {
+		return err
+	}
 	copy(t.destination(0).Bytes(), x.shareIn(all, t, x.rank))
-	return err
+	return nil
 }

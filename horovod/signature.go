@@ -171,7 +171,11 @@ func describe(text agree.Signature) string {
 		if s.kind.ragged() {
 			shape = strings.Replace(shape, "[0", "[any", 1)
 		}
-		words = append(words, map[bool]string{true: "of", false: "and"}[i == 0], l.dtype.String()+shape)
+		link := "and"
+		if i == 0 {
+			link = "of"
+		}
+		words = append(words, link, l.dtype.String()+shape)
 	}
 	if s.kind.rooted() {
 		words = append(words, fmt.Sprint("from root ", s.root))

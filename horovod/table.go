@@ -17,7 +17,7 @@ import (
 // Only the rows asked for travel, once for each rank that asks. The backward pass is [Session.Scatter] of dst's
 // gradient with the same indices, whose own gradient is zero.
 func (s *Session) Gather(ctx context.Context, name string, dst, table, indices *tensor.Tensor, opts ...Option) {
-	r := s.newRequest(ctx, name, kindGather, opts)
+	r := s.beginRequest(ctx, name, kindGather, opts)
 	r.setDst(dst)
 	r.srcs = []*tensor.Tensor{table, indices}
 	r.setTable(table, dst, indices)
@@ -29,7 +29,7 @@ func (s *Session) Gather(ctx context.Context, name string, dst, table, indices *
 //
 // Each rank adds its own rows in their order, and the ranks' sums are added in rank order. The backward pass is Gather.
 func (s *Session) Scatter(ctx context.Context, name string, table, src, indices *tensor.Tensor, opts ...Option) {
-	r := s.newRequest(ctx, name, kindScatter, opts)
+	r := s.beginRequest(ctx, name, kindScatter, opts)
 	r.setDst(table)
 	r.srcs = []*tensor.Tensor{src, indices}
 	r.setTable(table, src, indices)
@@ -37,7 +37,7 @@ func (s *Session) Scatter(ctx context.Context, name string, table, src, indices 
 	s.push(ctx, r)
 }
 
-// setTable takes the layout of a table, and refuses rows that are not those of its indices.
+// setTable takes the layout of a table, and invalidates a call whose rows do not fit its indices.
 func (r *request) setTable(table, rows, indices *tensor.Tensor) {
 	r.setLayouts(table)
 	if _, ok := r.rows(table); !ok || rows == nil || indices == nil {
@@ -45,9 +45,9 @@ func (r *request) setTable(table, rows, indices *tensor.Tensor) {
 	}
 	switch want := append(indices.Shape(), table.Shape()[1:]...); {
 	case indices.DType() != tensor.I32 && indices.DType() != tensor.I64:
-		r.refuse("the indices are %v: want int32 or int64", indices)
+		r.invalidate("the indices are %v: want int32 or int64", indices)
 	case rows.DType() != table.DType() || !slices.Equal(rows.Shape(), want):
-		r.refuse("the indices %v of the table %v make %v%v, not %v", indices, table, table.DType(), want, rows)
+		r.invalidate("the indices %v of the table %v make %v%v, not %v", indices, table, table.DType(), want, rows)
 	}
 }
 

@@ -61,7 +61,7 @@ func (s *Store) Close(ctx context.Context) error {
 	}
 	if err = cmp.Or(err, s.settle(ctx)); err == nil {
 		for _, l := range s.links {
-			_ = l.post(&frame{message: message{kind: kindFinished}}) // a rank that is gone need not hear
+			_ = l.post(&outgoing{message: message{kind: kindFinished}}) // a rank that is gone need not hear
 		}
 		if s.server.depart(s.ownIndex(), backend.Lost(s.rank, errFinished)); slices.Contains(s.servers, s.rank) {
 			err = s.server.awaitWorkers(ctx)

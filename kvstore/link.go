@@ -14,16 +14,16 @@ import (
 	"github.com/varflow/varflow/internal/wire"
 )
 
-// link is the connection to one other rank, in both roles. One goroutine writes its frames, the most urgent first, and
+// link is the connection to one other rank, in both roles. One goroutine writes its messages, the most urgent first, and
 // one reads them, straight into the memory that awaits them.
 type link struct {
-	*agree.Link
+	frames *agree.Link
 	group  *collective.Group
 	peer   int
 	serve  func(*exchange) // starts to handle a request
 	finish func(cause error)
 
-	outbox  runq.Heap[frame]
+	outbox  runq.Heap[outgoing]
 	written chan struct{} // closed when the writer has exited
 
 	mu      sync.Mutex
@@ -35,10 +35,11 @@ type link struct {
 	bye     bool // the peer has left in order
 }
 
-type frame struct {
+// outgoing is a message that waits for the writer.
+type outgoing struct {
 	message
 	data []byte
-	sent *sync.WaitGroup // if not nil, counts the frame from when it is queued until nothing reads data any more
+	sent *sync.WaitGroup // if not nil, counts the message from when it is queued until nothing reads data any more
 }
 
 // call is a wait for a reply, or for data.
@@ -52,19 +53,19 @@ type call struct {
 
 func newLink(g *collective.Group, peer int) *link {
 	return &link{
-		Link: agree.NewLink(g, peer), group: g, peer: peer, written: make(chan struct{}),
+		frames: agree.NewLink(g, peer), group: g, peer: peer, written: make(chan struct{}),
 		calls: map[int]*call{}, fetches: map[int]*call{},
 	}
 }
 
-// post queues a frame, unless the link has failed.
-func (l *link) post(f *frame) error {
+// post queues a message, unless the link has failed.
+func (l *link) post(f *outgoing) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.postLocked(f)
 }
 
-func (l *link) postLocked(f *frame) error {
+func (l *link) postLocked(f *outgoing) error {
 	if l.failure != nil {
 		return l.failure
 	}
@@ -73,7 +74,7 @@ func (l *link) postLocked(f *frame) error {
 	}
 	f.carries = f.carries || len(f.data) > 0
 	l.outbox.Push(f, int64(f.priority))
-	l.Wake()
+	l.frames.Wake()
 	return nil
 }
 
@@ -81,7 +82,7 @@ func (l *link) request(m message, c *call) {
 	l.mu.Lock()
 	l.lastID++
 	m.id, m.size = l.lastID, len(c.data)
-	f := &frame{message: m}
+	f := &outgoing{message: m}
 	if m.size <= inlineBytes {
 		f.data, f.sent = c.data, &c.sent
 	}
@@ -95,20 +96,22 @@ func (l *link) request(m message, c *call) {
 	}
 }
 
-// leave sends a last frame after all others.
+// leave sends a last message after all others.
 func (l *link) leave() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	_ = l.postLocked(&frame{message: message{kind: kindBye, priority: math.MinInt}}) // a peer that is gone needs none
+	_ = l.postLocked(&outgoing{message: message{kind: kindBye, priority: math.MinInt}}) // a peer that is gone needs none
 	l.leaving = true
-	l.Wake()
+	l.frames.Wake()
 }
 
-// write sends all the messages that wait together, up to the first that carries data. If more data followed, the reader
-// could get a reply, and would wait for the writer, while the peer's reader did the same.
+// write sends all the messages that wait together, up to the first that carries data.
+//
+// No more data may follow in that frame. The peer could reply before it had read the rest, and this rank's reader would then
+// wait on call.sent for the whole frame to go. With both ranks' readers waiting so, neither frame ever would.
 func (l *link) write() {
 	defer close(l.written)
-	var carrier *frame // whose data is being sent
+	var carrier *outgoing // whose data is being sent
 	release := func() {
 		if carrier != nil {
 			carrier.release()
@@ -117,7 +120,7 @@ func (l *link) write() {
 	}
 	defer release() // if the back end ends this goroutine
 	var encoded []byte
-	l.Write(func(out *agree.Frame) (last bool) {
+	l.frames.Write(func(out *agree.Frame) (last bool) {
 		l.mu.Lock()
 		last = l.failure != nil || l.leaving
 		l.mu.Unlock()
@@ -126,7 +129,7 @@ func (l *link) write() {
 			out.Head = wire.AppendBytes(out.Head, encoded)
 			if f.carries {
 				carrier, out.Payloads = f, append(out.Payloads, f.data)
-				l.Wake()
+				l.frames.Wake()
 				return false
 			}
 			f.release()
@@ -135,12 +138,12 @@ func (l *link) write() {
 	}, func(*agree.Frame, error) { release() })
 }
 
-// release says that nothing reads the frame's data any more.
-func (f *frame) release() {
+// release says that nothing reads the message's data any more.
+func (f *outgoing) release() {
 	if f.sent != nil {
 		f.sent.Done()
 	}
-	*f = frame{} // the heap may go on pointing at it
+	*f = outgoing{} // the heap may go on pointing at it
 }
 
 // uncancelled is the context of a wait for a link, which ends by the closing of its group.
@@ -153,7 +156,7 @@ func (l *link) read(ended func(cause error)) {
 		l.fail(err)
 		ended(err)
 	}()
-	err = l.Read(func(head []byte) error {
+	err = l.frames.Read(func(head []byte) error {
 		r := wire.NewReader(head)
 		for r.More() {
 			m, err := parseMessage(r.Bytes())
@@ -177,7 +180,7 @@ func (l *link) fail(err error) {
 	l.failure = err
 	waits := slices.AppendSeq(slices.Collect(maps.Values(l.calls)), maps.Values(l.fetches))
 	l.calls, l.fetches = nil, nil
-	l.Wake()
+	l.frames.Wake()
 	l.mu.Unlock()
 	<-l.written // it may have been reading the data of these calls
 	for f := l.outbox.Pop(runq.Lowest); f != nil; f = l.outbox.Pop(runq.Lowest) {

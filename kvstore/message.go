@@ -7,7 +7,7 @@ import (
 	"github.com/varflow/varflow/tensor"
 )
 
-// message is the head of a frame between two ranks. If carries is set, size bytes of data follow it.
+// message goes between two ranks. If carries is set, size bytes of data follow it.
 //
 // A worker sends a request, and the server answers with a reply. A request's data comes with it only if it is short.
 // Otherwise the server asks for it with a fetch when it has room, so its memory does not depend on the workers' pace.

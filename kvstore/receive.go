@@ -12,7 +12,7 @@ import (
 	"github.com/varflow/varflow/tensor"
 )
 
-// receive handles one frame, whose data is still to be read.
+// receive handles one message, whose data is still to be read.
 func (l *link) receive(m *message) error {
 	if m.kind.isRequest() {
 		data, err := l.data(m, nil)
@@ -38,7 +38,7 @@ func (l *link) receive(m *message) error {
 	case c == nil:
 		return fmt.Errorf("rank %d speaks of an unknown request: %w", l.peer, wire.ErrMalformed)
 	case m.kind == kindFetch:
-		return l.post(&frame{message: message{kind: kindData, id: m.id, priority: m.priority, size: len(c.data)}, data: c.data, sent: &c.sent})
+		return l.post(&outgoing{message: message{kind: kindData, id: m.id, priority: m.priority, size: len(c.data)}, data: c.data, sent: &c.sent})
 	}
 	answer, err := l.data(m, c.into)
 	if err != nil {
@@ -72,7 +72,7 @@ func (l *link) data(m *message, into []byte) ([]byte, error) {
 	if len(into) != m.size {
 		into = tensor.NewBuffer(tensor.U8, m.size).Bytes()
 	}
-	return into, l.ReadPayload(into)
+	return into, l.frames.ReadPayload(into)
 }
 
 func (l *link) newExchange(m *message, inline []byte) *exchange {
@@ -84,7 +84,7 @@ func (l *link) newExchange(m *message, inline []byte) *exchange {
 			}
 			var arrived callback.Future
 			l.mu.Lock()
-			if err = l.postLocked(&frame{message: message{kind: kindFetch, id: m.id, priority: m.priority}}); err == nil {
+			if err = l.postLocked(&outgoing{message: message{kind: kindFetch, id: m.id, priority: m.priority}}); err == nil {
 				l.fetches[m.id] = &call{into: into, done: func(answer []byte, err error) {
 					data = answer
 					arrived.Done(err)
@@ -98,7 +98,7 @@ func (l *link) newExchange(m *message, inline []byte) *exchange {
 		},
 		reply: func(data []byte, err error) {
 			var sent sync.WaitGroup
-			f := &frame{message: message{kind: kindReply, id: m.id, priority: m.priority, size: len(data)}, data: data, sent: &sent}
+			f := &outgoing{message: message{kind: kindReply, id: m.id, priority: m.priority, size: len(data)}, data: data, sent: &sent}
 			if err != nil {
 				f.key = string(backend.EncodeError(err))
 			}

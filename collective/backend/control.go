@@ -110,7 +110,8 @@ func (c *control) close() {
 }
 
 // send writes a notice, and leaves a broken connection to be noticed by its reader. What a stopped peer does not take
-// in time goes ahead of the next notice or heartbeat, because the other groups still need the stream whole.
+// in time goes ahead of the next notice or heartbeat, because the other groups still need the stream whole. TLS
+// refuses all later writes, so there the peer loses this rank for its silence.
 func (c *controlConn) send(encoded []byte) {
 	c.writeMu.Lock()
 	defer c.writeMu.Unlock()

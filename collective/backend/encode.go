@@ -18,8 +18,18 @@ const MaxErrorBytes = 64 << 10
 
 // EncodeError turns err into bytes for another rank. They keep its text, its [Blame], the rank of an outermost
 // *RankError, and which it wraps of the context errors, this module's sentinels and those of collective.RegisterError.
-// A text that does not fit loses its middle.
-func EncodeError(err error) []byte {
+// A text that does not fit loses its middle. Of an error whose methods panic, as those of a nil pointer may, only the text
+// is kept.
+func EncodeError(err error) (encoded []byte) {
+	defer func() {
+		if recover() != nil {
+			encoded = encodeError(errors.New(fmt.Sprint(err))) // fmt survives such methods
+		}
+	}()
+	return encodeError(err)
+}
+
+func encodeError(err error) []byte {
 	rank := -1
 	if e, ok := err.(*RankError); ok && e.Rank >= 0 && e.Err != nil { //nolint:errorlint // only the outermost
 		rank, err = e.Rank, e.Err

@@ -1,5 +1,5 @@
-// Package tcp is the back end for hosts that have no MPI, and the model for plugin authors: it uses nothing of varflow
-// but package backend.
+// Package tcp is the back end for hosts that have no MPI, and the model for plugin authors: a back end needs nothing of
+// varflow but package backend.
 //
 // Each pair of ranks has two connections. One carries the messages, each after its length, and is read straight into
 // the caller's buffer. The other carries heartbeats, aborts and goodbyes, for the first group and for all its splits.

@@ -1,8 +1,11 @@
 package agree
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"runtime"
+	"slices"
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/internal/progress"
@@ -13,16 +16,31 @@ type Batch[T any] struct {
 	Uses []Decision[T]
 	// Join is not nil if all ranks have joined. It comes after the uses.
 	Join *Join
+
+	number int
 }
 
-// batchQueue holds the batches from their decision until they are finished.
+// batchQueue holds the batches from their decision until they are finished. They are the transfers of the team of all ranks.
 type batchQueue[T any] struct {
+	decided  int
 	waiting  priorityQueue[Batch[T]]
-	underWay int
-	latest   []Decision[T] // the uses of the last one handed out, while any is under way
+	underWay []Batch[T]
 }
 
-func (q *batchQueue[T]) drained() bool { return q.waiting.len() == 0 && q.underWay == 0 }
+func (q *batchQueue[T]) transferring() bool { return q.waiting.len()+len(q.underWay) > 0 }
+
+func (q *batchQueue[T]) transferNames() (names []string) {
+	batches := slices.Clone(q.underWay)
+	if len(batches) == 0 && q.waiting.len() > 0 {
+		batches = append(batches, q.waiting.peek())
+	}
+	for _, b := range batches {
+		for i := range b.Uses {
+			names = append(names, b.Uses[i].Name)
+		}
+	}
+	return names
+}
 
 // Transfers returns the group on which batches are to be carried out, and the context for its calls. That never ends,
 // since the other ranks have begun the same transfers, and it lets the negotiator watch their progress.
@@ -42,7 +60,7 @@ func (n *Negotiator[T]) NextBatch() (Batch[T], bool) {
 		switch t := n.all; {
 		case t.failure != nil:
 			return Batch[T]{}, false
-		case t.ready.len() > 0 && n.underWay == 0:
+		case t.ready.len() > 0 && len(n.underWay) == 0:
 			t.release(n.cfg.BatchBytes)
 			n.flushLocked(t)
 			n.yieldToWritersLocked()
@@ -52,9 +70,8 @@ func (n *Negotiator[T]) NextBatch() (Batch[T], bool) {
 	}
 	b := n.waiting.peek()
 	n.waiting.drop()
-	n.underWay++
-	n.latest = b.Uses
-	n.all.meter.Step()
+	n.underWay = append(n.underWay, b)
+	n.all.meter.Advance()
 	return b, true
 }
 
@@ -66,12 +83,9 @@ func (n *Negotiator[T]) yieldToWritersLocked() {
 	runtime.Gosched()
 }
 
-// Finish says that a batch has been carried out, or that its transfers have failed with err. Any goroutine may call it, as
-// when a device tells of the end of a transfer. The batch must not be used afterwards.
+// Finish gives a batch back once all its calls have ended. err is nil, or what Fail has been told of its transfers. Any
+// goroutine may call it, as when a device tells of the end of a transfer. The batch must not be used afterwards.
 func (n *Negotiator[T]) Finish(b Batch[T], err error) {
-	if err != nil {
-		n.Fail(err)
-	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for i := range b.Uses {
@@ -80,8 +94,7 @@ func (n *Negotiator[T]) Finish(b Batch[T], err error) {
 		}
 	}
 	n.all.reuse(b.Uses)
-	n.underWay--
-	n.latest = nil
+	n.underWay = slices.DeleteFunc(n.underWay, func(other Batch[T]) bool { return other.number == b.number })
 	if b.Join != nil {
 		n.advanceJoinLocked(err)
 	}
@@ -91,19 +104,22 @@ func (n *Negotiator[T]) Finish(b Batch[T], err error) {
 	n.flushLocked(n.all)
 }
 
+var errNotJoined = errors.New("the ranks have decided a join that this rank has not made")
+
 // acceptLocked ends the uses of a batch that have failed, and queues the others. It returns the failure of a join, after
 // which the ranks cannot go on.
 func (n *Negotiator[T]) acceptLocked(decisions []Decision[T]) (joinFailure error) {
-	b := Batch[T]{Uses: decisions[:0]}
+	n.decided++
+	b := Batch[T]{Uses: decisions[:0], number: n.decided}
 	for i := range decisions {
 		d := &decisions[i]
 		switch err := n.cfg.verdict(d, n.Rank()); {
-		case d.Name == JoinName && err == nil && n.all.joining && d.Last < n.Size():
+		case d.Name == JoinName && err == nil && n.all.joining:
 			n.all.joining = false
 			n.join.Result = d.Last
 			b.Join = n.join
 		case d.Name == JoinName:
-			joinFailure = err
+			joinFailure = cmp.Or(err, errNotJoined)
 		case err != nil:
 			n.endLocked(d.Call, err)
 		default:
@@ -120,7 +136,7 @@ func (n *Negotiator[T]) acceptLocked(decisions []Decision[T]) (joinFailure error
 }
 
 func (n *Negotiator[T]) tellAgreed(d *Decision[T]) {
-	if n.cfg.Agreed != nil && d.Call != nil && d.Last < n.Size() {
+	if n.cfg.Agreed != nil && d.Call != nil {
 		n.cfg.Agreed(d)
 	}
 }

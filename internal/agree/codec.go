@@ -9,13 +9,13 @@ import (
 // A frame is a sequence of items, each of which starts with the number of its form.
 //
 // Both ends of a link keep a table of the names and terms that repeat. A training loop repeats its uses in nearly the
-// same order, so most travel as one run of slots, and cost a small part of a byte. The fields that change from step to
+// same order, so most travel as one run of entries, and cost a small part of a byte. The fields that change from step to
 // step, but seldom from one use to the next, are sent only when they do.
 const (
 	formPart     = iota // a name and terms
-	formKeptPart        // the same, which both ends keep in the next slot of their tables
+	formKeptPart        // the same, which both ends keep as the next entry of their tables
 	formTroubled        // a name, terms and trouble
-	formRun             // a slot and a count: the parts in that many slots
+	formRun             // an index and a count: the parts in that many entries
 	formLast            // the Last of the parts from here on
 	formStep            // the step of the parts from here on
 
@@ -31,9 +31,9 @@ const (
 )
 
 const (
-	// tableSlots and keptBytes bound the table of each end.
-	tableSlots = maxSlots
-	keptBytes  = 512
+	// tableEntries and keptBytes bound the table of each end, and each of its entries.
+	tableEntries = 1 << 16
+	keptBytes    = 512
 )
 
 type tableEntry struct {
@@ -44,7 +44,7 @@ type tableEntry struct {
 // dictionary is the state that the two ends of a link keep in step.
 type dictionary struct {
 	table []tableEntry
-	next  int // the slot to fill, which goes round once the table is full
+	next  int // the entry to fill, which goes round once the table is full
 	last  int
 	step  Claim[int]
 }
@@ -54,15 +54,15 @@ func (d *dictionary) keep(entry tableEntry) {
 		d.table = append(d.table, tableEntry{})
 	}
 	d.table[d.next] = entry
-	d.next = (d.next + 1) % tableSlots
+	d.next = (d.next + 1) % tableEntries
 }
 
 // encoder is the sending end of a link. The zero value is ready to use.
 type encoder struct {
 	dictionary
-	slots map[tableEntry]int
-	frame []byte
-	// The run that has yet to be written ends before the slot runEnd.
+	indices map[tableEntry]int
+	frame   []byte
+	// The run that has yet to be written ends before the entry runEnd.
 	runEnd, runLength int
 }
 
@@ -117,17 +117,17 @@ func (e *encoder) addPiece(p piece) { e.frame = p.appendTo(e.flushed()) }
 // addOutOfOrder starts a run with a part that is in the table, and otherwise puts it there.
 func (e *encoder) addOutOfOrder(entry tableEntry) {
 	e.flushed()
-	if slot, kept := e.slots[entry]; kept {
-		e.runEnd, e.runLength = slot+1, 1
+	if index, kept := e.indices[entry]; kept {
+		e.runEnd, e.runLength = index+1, 1
 		return
 	}
-	if e.slots == nil {
-		e.slots = map[tableEntry]int{}
+	if e.indices == nil {
+		e.indices = map[tableEntry]int{}
 	}
 	if e.next < len(e.table) {
-		delete(e.slots, e.table[e.next])
+		delete(e.indices, e.table[e.next])
 	}
-	e.slots[entry] = e.next
+	e.indices[entry] = e.next
 	e.keep(entry)
 	e.frame = appendEntry(e.frame, formKeptPart, entry.name, &entry.Terms)
 }

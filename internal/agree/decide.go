@@ -59,7 +59,8 @@ func (m *machine[T]) dropOldestUse(name *nameState[T]) *Call[T] {
 	name.passed--
 	m.openUses--
 	if len(name.uses) == 0 {
-		name.uses, name.firstUse[0].call = nil, nil // it has a stale copy if the uses have outgrown it
+		name.uses = nil
+		name.firstUse[0].call = nil // append has left a copy there, if it has moved the uses elsewhere
 		m.names.dropIfIdle(name)
 	}
 	return c

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/collective/backend"
@@ -92,7 +94,7 @@ func (n *Negotiator[T]) closeAfterFailure(writers *sync.WaitGroup) {
 	n.waitUntil(func() bool { return n.all.failure != nil })
 	writers.Wait()
 	_ = n.control.CloseWithError(n.all.failure) // the calls have their errors, and the peers hear the cause
-	n.waitUntil(n.drained)
+	n.waitUntil(func() bool { return !n.transferring() })
 	_ = n.data.CloseWithError(n.all.failure)
 }
 
@@ -116,24 +118,35 @@ func (n *Negotiator[T]) Close(ctx context.Context) error {
 	case <-ctx.Done():
 	}
 
+	names, left := n.unfinishedNames()
+	if !left {
+		err := fmt.Errorf("Close gave up on %q: %w", shownNames(names), context.Cause(ctx))
+		n.Abandon(err)
+		return err
+	}
+	// The other ranks may still need the last messages, which take no time unless one of them has stopped.
+	select {
+	case <-n.finished:
+	case <-time.After(lastMessageTime):
+		n.Abandon(n.cfg.Left)
+	}
+	return nil
+}
+
+// lastMessageTime is how long a Close whose context has ended waits for its messages to go, if it has nothing else to wait for.
+const lastMessageTime = time.Second
+
+// unfinishedNames returns what a rank that is closing still waits for, or says that it has left.
+func (n *Negotiator[T]) unfinishedNames() (names []string, left bool) {
 	n.mu.Lock()
-	var names []string
+	defer n.mu.Unlock()
 	for t := range n.teams {
-		names = append(names, t.undecidedNames()...)
-		names = append(names, n.transferNamesLocked(t)...)
+		names = slices.Concat(names, t.undecidedNames(), t.transferNames())
 	}
 	if n.join != nil {
 		names = append(names, JoinName)
 	}
-	idle := len(names) == 0 && n.drained()
-	n.mu.Unlock()
-
-	err := fmt.Errorf("Close gave up on %q: %w", shownNames(names), context.Cause(ctx))
-	n.Abandon(err)
-	if idle {
-		return nil
-	}
-	return err
+	return names, n.state == closed
 }
 
 func (n *Negotiator[T]) beginClosing() {
@@ -145,7 +158,7 @@ func (n *Negotiator[T]) beginClosing() {
 	n.state = closing
 	for t := range n.teams {
 		if t.failure == nil {
-			t.close()
+			t.machine.close()
 		}
 		n.flushLocked(t)
 	}
@@ -168,7 +181,7 @@ func (n *Negotiator[T]) leaveIfDoneLocked() {
 		return
 	}
 	for t := range n.teams {
-		if t.undecided > 0 || n.transferringLocked(t) {
+		if t.undecided > 0 || t.transferring() {
 			return
 		}
 	}

@@ -41,12 +41,12 @@ func readStep(r *wire.Reader) Claim[int] {
 func appendEntry(b []byte, form int, name string, t *Terms) []byte {
 	b = wire.AppendBytes(wire.AppendInt(b, form), name)
 	b = appendTextClaim(b, t.Signature)
-	return wire.AppendBool(appendInts(b, t.Priority, t.Bytes, t.Idle), t.Rooted)
+	return wire.AppendBool(appendInts(b, t.Priority, t.Bytes, t.Joined), t.Rooted)
 }
 
 func readEntry(r *wire.Reader) tableEntry {
 	return tableEntry{name: r.Text(), Terms: Terms{
-		Signature: readTextClaim[Signature](r), Priority: readAnyInt(r), Bytes: readCount(r), Idle: readRank(r), Rooted: r.Bool(),
+		Signature: readTextClaim[Signature](r), Priority: readAnyInt(r), Bytes: readCount(r), Joined: readRank(r), Rooted: r.Bool(),
 	}}
 }
 
@@ -92,7 +92,7 @@ func (s stallNotice) appendTo(b []byte) []byte {
 func (i introduction) appendTo(b []byte) []byte { return appendInts(b, formIntroduction, i.from, i.to) }
 
 func (p pulse) appendTo(b []byte) []byte {
-	return wire.AppendBool(appendInts(b, formPulse, p.steps, p.silent), p.stuck)
+	return wire.AppendBool(appendInts(b, formPulse, p.moves, p.silent), p.stuck)
 }
 
 func (p piece) appendTo(b []byte) []byte { return appendInts(b, formPiece, p.transfer, p.bytes) }
@@ -114,7 +114,7 @@ func readSignal(r *wire.Reader, form int) signal {
 	case formIntroduction:
 		return introduction{from: readRank(r), to: readRank(r)}
 	case formPulse:
-		return pulse{steps: readAnyInt(r), silent: r.Int(nobody, math.MaxInt32), stuck: r.Bool()}
+		return pulse{moves: readAnyInt(r), silent: r.Int(nobody, math.MaxInt32), stuck: r.Bool()}
 	default:
 		return piece{transfer: readCount(r), bytes: r.Int(1, pieceBytes)}
 	}

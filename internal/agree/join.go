@@ -17,7 +17,7 @@ type Join struct {
 	ended callback.Future
 }
 
-// joins is what a negotiator knows of them.
+// joins holds the joins that a call of Negotiator.Join may return.
 type joins struct {
 	join *Join // from Join until it has ended
 	// unreturned has ended, but whoever waited for it had given up. It lasts until it is returned, or a call is begun.
@@ -95,7 +95,8 @@ func (n *Negotiator[T]) advanceJoinLocked(err error) {
 	if j == nil {
 		return
 	}
-	if j.teams--; err == nil && j.teams > 0 {
+	j.teams--
+	if err == nil && j.teams > 0 {
 		return
 	}
 	n.join = nil

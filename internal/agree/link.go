@@ -36,9 +36,9 @@ type Frame struct {
 }
 
 const (
-	// pieceBytes is the most that a receiver allocates on a peer's word. A longer head travels in pieces of exactly this
-	// length, and ends with a shorter one.
-	pieceBytes    = 1 << 20
+	// fragmentBytes is the most that a receiver allocates on a peer's word. A longer head travels in fragments of exactly
+	// this length, and ends with a shorter one.
+	fragmentBytes = 1 << 20
 	checksumBytes = 4
 )
 
@@ -83,8 +83,8 @@ func (l *Link) Write(fill func(*Frame) (last bool), sent func(*Frame, error)) {
 
 func (l *Link) send(f *Frame) error {
 	f.Head = binary.LittleEndian.AppendUint32(f.Head, wire.Checksum(f.Head))
-	for from := 0; from <= len(f.Head); from += pieceBytes {
-		if err := l.sendBytes(f.Head[from:min(from+pieceBytes, len(f.Head))]); err != nil {
+	for from := 0; from <= len(f.Head); from += fragmentBytes {
+		if err := l.sendBytes(f.Head[from:min(from+fragmentBytes, len(f.Head))]); err != nil {
 			return err
 		}
 	}
@@ -105,7 +105,7 @@ func (l *Link) sendBytes(b []byte) error {
 func (l *Link) Read(handle func(head []byte) error) error {
 	var head []byte
 	place := func(_ tensor.DType, n int) (tensor.Buffer, error) {
-		if n > pieceBytes {
+		if n > fragmentBytes {
 			return tensor.Buffer{}, l.damaged()
 		}
 		head = slices.Grow(head, n)[:len(head)+n]
@@ -113,7 +113,7 @@ func (l *Link) Read(handle func(head []byte) error) error {
 	}
 	for {
 		head = head[:0]
-		for pieces := 0; len(head) == pieces*pieceBytes; pieces++ {
+		for fragments := 0; len(head) == fragments*fragmentBytes; fragments++ {
 			if err := l.group.RecvFunc(uncancelled, l.peer, place); err != nil {
 				return err
 			}

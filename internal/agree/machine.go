@@ -106,7 +106,7 @@ func (m *machine[T]) outOfTurn(from int, msg *message) error {
 	return fmt.Errorf("rank %d sent %T out of turn", m.neighbours[from], msg.signal)
 }
 
-// introduce takes an introduction one link nearer to its last rank.
+// introduce takes an introduction one link nearer to the rank that it is for.
 func (m *machine[T]) introduce(intro introduction) error {
 	next := m.towards(intro.to)
 	switch {
@@ -204,9 +204,9 @@ func (m *machine[T]) advance(name *nameState[T]) {
 
 // standIn adds the parts of the sources that have joined.
 func (m *machine[T]) standIn(u *use[T]) {
-	for idle := m.joined &^ u.arrived; idle != 0; idle = idle.withoutLowest() {
-		source := idle.lowest()
-		u.add(source, &Part{Terms: Terms{Idle: m.sources[source].size()}})
+	for lacking := m.joined &^ u.arrived; lacking != 0; lacking = lacking.withoutLowest() {
+		source := lacking.lowest()
+		u.add(source, &Part{Terms: Terms{Joined: m.sources[source].size()}})
 	}
 }
 

@@ -66,7 +66,7 @@ func TestJoinedRanksStandIn(t *testing.T) {
 			decisions := n.agreed()[epoch*size:]
 			require.Len(t, decisions, size)
 			for i, d := range decisions[:size-1] {
-				require.Equal(t, i+1, d.Idle)
+				require.Equal(t, i+1, d.Joined)
 			}
 			require.Equal(t, JoinName, decisions[size-1].Name)
 		}
@@ -145,7 +145,7 @@ func TestANameTableThatIsFullStartsAfresh(t *testing.T) {
 
 func TestTheTablesOfALinkWrapAroundInStep(t *testing.T) {
 	var l testLink
-	for i := range 3 * tableSlots {
+	for i := range 3 * tableEntries {
 		m, old := message{name: strconv.Itoa(i)}, message{name: strconv.Itoa(i / 2)}
 		sent := []message{m, m, old}
 		for i := range sent {
@@ -156,7 +156,7 @@ func TestTheTablesOfALinkWrapAroundInStep(t *testing.T) {
 			require.Equal(t, sent, got, err)
 		}
 	}
-	require.Len(t, l.encoder.slots, tableSlots)
+	require.Len(t, l.encoder.indices, tableEntries)
 }
 
 func decodeAll(d *decoder, frame []byte) (messages []message, err error) {

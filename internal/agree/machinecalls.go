@@ -67,7 +67,7 @@ func (m *machine[T]) offerInOrder(name *nameState[T]) {
 	}
 }
 
-// putIn returns the call whose place a part has taken that was put in for this rank. A join has no call.
+// putIn notes that a part has been put in for this rank, and returns the call that it replaces. A join has no call.
 func (m *machine[T]) putIn(name *nameState[T]) *Call[T] {
 	if name.text == JoinName {
 		m.joinStage = announced
@@ -85,8 +85,8 @@ func (m *machine[T]) putIn(name *nameState[T]) *Call[T] {
 	return c
 }
 
-// join has this rank stand in for the others' uses, after its calls so far. It must begin none until the join is decided.
-// If that is as a failure, the machine must not be used again.
+// join has this rank stand in for the others' uses, after its calls so far. It must begin no more unless the join
+// succeeds. After one that has failed it still stands in, and its earlier calls are still decided.
 func (m *machine[T]) join() {
 	m.joinStage = max(m.joinStage, waitsForCalls)
 	m.catchUp()

@@ -1,8 +1,8 @@
 package agree
 
 // message goes between two neighbours. It is a signal if it has one, and otherwise a part of a use of a name: on the way
-// up the part of the sender's subtree, and on the way down the decision. Parts are no signals because they are by far
-// the most frequent, and must cost no allocation.
+// up the part of the sender's subtree, and on the way down the decision. A part is not one more type of signal,
+// because an interface would cost an allocation for by far the most frequent message.
 type message struct {
 	name   string
 	part   Part
@@ -49,13 +49,13 @@ type stallNotice struct {
 	missing spans
 }
 
-// introduction is passed along the tree, and has its last rank listen to a rank that wants to form a pair with it.
+// introduction is passed along the tree. It tells one rank that another has made the first call of a pair with it.
 type introduction struct{ from, to int }
 
 // pulse goes both ways, while some rank's transfer stands still. It speaks for all ranks on the sender's side of the link.
 type pulse struct {
 	stuck  bool // one of them has a transfer that stands still
-	steps  int  // that their transfers have taken, ever
+	moves  int  // that their transfers have made, ever
 	silent int  // one of them that sends no pulses, or nobody
 }
 

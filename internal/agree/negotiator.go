@@ -106,6 +106,7 @@ func Open[T any](ctx context.Context, g *collective.Group, cfg Config[T]) (*Nego
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.all = n.startTeam(placeInTree(g.Rank(), g.Size(), fanout), n.control, &writers)
+	n.all.transfers = &n.batchQueue
 	n.goroutines.Go(func() { n.closeAfterFailure(&writers) })
 	return n, nil
 }

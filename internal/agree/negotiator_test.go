@@ -33,7 +33,9 @@ func TestABatchMayBeFinishedLaterByAnotherGoroutine(t *testing.T) {
 		}
 		for _, name := range []string{"a", "b", "c"} {
 			c, err := n.Begin(name)
-			require.NoError(t, err)
+			if err != nil {
+				return err
+			}
 			n.Offer(c, &Offer{Bytes: 1})
 		}
 
@@ -42,8 +44,9 @@ func TestABatchMayBeFinishedLaterByAnotherGoroutine(t *testing.T) {
 		var finished atomic.Int32
 		for i, name := range []string{"a", "b", "c"} {
 			b, _ := n.NextBatch()
-			require.Len(t, b.Uses, 1)
-			assert.Equal(t, name, b.Uses[0].Name)
+			if assert.Len(t, b.Uses, 1) {
+				assert.Equal(t, name, b.Uses[0].Name)
+			}
 			assert.Equal(t, time.Duration(i)*time.Second, time.Since(start), "the root decides when it has finished the last")
 			time.AfterFunc(duration, func() {
 				finished.Add(1)
@@ -53,6 +56,23 @@ func TestABatchMayBeFinishedLaterByAnotherGoroutine(t *testing.T) {
 		err = n.Close(ctx)
 		assert.EqualValues(t, 3, finished.Load(), "Close waits for the transfers")
 		return err
+	})
+}
+
+func TestAPieceThatComesAfterARankHasLeftIsNoReasonToAbort(t *testing.T) {
+	onTwoRanks(t, func(ctx context.Context, g *collective.Group) error {
+		n, err := Open(ctx, g, Config[int]{})
+		if err != nil {
+			return err
+		}
+		peer := 1 - g.Rank()
+		if _, err = n.BeginReceive("x", peer); err != nil {
+			return err
+		}
+		n.Abandon(errors.New("left"))
+		err = n.receiveLocked(n.pairs[peer], peer, &message{signal: piece{transfer: 0, bytes: 4}})
+		assert.ErrorIs(t, err, collective.ErrRankLost)
+		return nil
 	})
 }
 
@@ -70,7 +90,7 @@ func TestRanksOfDifferentVersionsAreRefused(t *testing.T) {
 }
 
 func TestALinkCarriesHeadsOfAnyLength(t *testing.T) {
-	lengths := []int{1, pieceBytes - checksumBytes - 1, pieceBytes - checksumBytes, pieceBytes, 3*pieceBytes + 5}
+	lengths := []int{1, fragmentBytes - checksumBytes - 1, fragmentBytes - checksumBytes, fragmentBytes, 3*fragmentBytes + 5}
 	errDone := errors.New("done")
 	onTwoRanks(t, func(_ context.Context, g *collective.Group) error {
 		l, frames := NewLink(g, 1-g.Rank()), 0
@@ -100,7 +120,7 @@ func TestALinkCarriesHeadsOfAnyLength(t *testing.T) {
 }
 
 func TestALinkRefusesWhatIsNoFrame(t *testing.T) {
-	for _, length := range []int{0, 3, 10, pieceBytes + 1} {
+	for _, length := range []int{0, 3, 10, fragmentBytes + 1} {
 		onTwoRanks(t, func(ctx context.Context, g *collective.Group) error {
 			if g.Rank() == 0 {
 				return g.Send(ctx, tensor.BufferOf(bytes.Repeat([]byte{1}, length)), 1)

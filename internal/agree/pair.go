@@ -28,6 +28,9 @@ type pair[T any] struct {
 	expected []expectedPiece[T]
 }
 
+// pieceBytes is the most data in one frame, and so the most that an urgent transfer or a message waits for.
+const pieceBytes = 1 << 20
+
 // expectedPiece follows the frame that is being read.
 type expectedPiece[T any] struct {
 	into []byte
@@ -36,7 +39,7 @@ type expectedPiece[T any] struct {
 
 func (p *pair[T]) transferring() bool { return p.unsent.len()+len(p.inFrame)+len(p.receives) > 0 }
 
-// BeginSend is Begin for a call that only the rank to takes part in, with BeginReceive. That must be another rank.
+// BeginSend is Begin for a call that meets the BeginReceive of one other rank.
 func (n *Negotiator[T]) BeginSend(name string, to int) (*Call[T], error) {
 	return n.beginInPair(name, to, true)
 }
@@ -53,7 +56,8 @@ func (n *Negotiator[T]) beginInPair(name string, peer int, sends bool) (*Call[T]
 		return n.refuseLocked()
 	}
 	if n.pairs[peer] == nil && n.all.failure == nil {
-		// The peer would start its side with its own first call. It has to listen sooner if that call never comes.
+		// The peer starts its side of the pair with its own first call, or on hearing this. Only a side that has started can
+		// say that it has joined or closed, or be kept in step when it is late.
 		n.all.signal(setOf(n.all.towards(peer)), introduction{from: n.Rank(), to: peer})
 		n.flushLocked(n.all)
 	}
@@ -76,12 +80,13 @@ func (n *Negotiator[T]) pairLocked(peer int) *team[T] {
 	t.pair = &pair[T]{
 		peer: peer, sendSuffix: fmt.Sprint(" from rank ", n.Rank()), receiveSuffix: fmt.Sprint(" from rank ", peer), receives: map[int]*Call[T]{},
 	}
+	t.transfers = t.pair
 	n.pairs[peer] = t
 	if n.all.joining {
 		n.joinTeamLocked(t)
 	}
 	if n.state == closing {
-		t.close()
+		t.machine.close()
 	}
 	n.flushLocked(t)
 	return t
@@ -92,7 +97,7 @@ func (n *Negotiator[T]) acceptInPairLocked(t *team[T], decisions []Decision[T]) 
 	for i := range decisions {
 		d := &decisions[i]
 		err := n.cfg.verdict(d, n.Rank())
-		if err == nil && d.Idle > 0 {
+		if err == nil && d.Joined > 0 {
 			err = &backend.RankError{Rank: t.pair.peer, Err: fmt.Errorf("%w: it has joined", collective.ErrMismatch)}
 		}
 		switch {
@@ -114,7 +119,7 @@ func (n *Negotiator[T]) acceptInPairLocked(t *team[T], decisions []Decision[T]) 
 
 func (t *team[T]) startTransfer(c *Call[T], priority int) {
 	p := t.pair
-	t.meter.Step()
+	t.meter.Advance()
 	if !c.sends {
 		c.transfer = p.receivesDecided
 		p.receivesDecided++
@@ -150,7 +155,7 @@ func (p *pair[T]) addPieces(end *linkEnd, f *Frame) {
 func (n *Negotiator[T]) piecesSent(t *team[T], err error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	t.meter.Step()
+	t.meter.Advance()
 	n.noteFailureLocked(err)
 	n.endSendsInFrameLocked(t.pair, err)
 	n.leaveIfDoneLocked()
@@ -181,7 +186,8 @@ func (p *pair[T]) expect(next piece) error {
 		return fmt.Errorf("rank %d sent %d bytes that no receive expects: %w", p.peer, next.bytes, wire.ErrMalformed)
 	}
 	e := expectedPiece[T]{into: c.data[:next.bytes]}
-	if c.data = c.data[next.bytes:]; len(c.data) == 0 {
+	c.data = c.data[next.bytes:]
+	if len(c.data) == 0 {
 		e.last = c
 	}
 	p.expected = append(p.expected, e)
@@ -195,7 +201,7 @@ func (n *Negotiator[T]) readPieces(t *team[T], end *linkEnd) error {
 		if err := end.ReadPayload(e.into); err != nil {
 			return err
 		}
-		t.meter.Step()
+		t.meter.Advance()
 		if e.last != nil {
 			n.received(p, e.last)
 		}
@@ -222,7 +228,6 @@ func (n *Negotiator[T]) failReceivesLocked(t *team[T]) {
 	n.leaveIfDoneLocked()
 }
 
-// transferNames lists the transfers that are next to move.
 func (p *pair[T]) transferNames() (names []string) {
 	for _, c := range p.inFrame {
 		names = append(names, c.name.text)

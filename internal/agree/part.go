@@ -53,8 +53,8 @@ type Terms struct {
 	Signature Claim[Signature]
 	Priority  int
 	Bytes     int
-	// Idle counts the ranks that have joined, and stand in without data.
-	Idle int
+	// Joined counts the ranks that have joined, and stand in without data.
+	Joined int
 	// Rooted says that the rank whose data the others need, such as the root of a broadcast, has made its call.
 	Rooted bool
 }
@@ -87,7 +87,7 @@ func (p *Part) merge(q *Part) {
 		p.Last = q.Last
 	}
 	p.Bytes = max(p.Bytes, q.Bytes)
-	p.Idle += q.Idle
+	p.Joined += q.Joined
 	p.Rooted = p.Rooted || q.Rooted
 	if p.trouble != nil || q.trouble != nil || !p.Signature.agreesWith(q.Signature) || !p.step.agreesWith(q.step) {
 		p.trouble = mergeTrouble(p, q)

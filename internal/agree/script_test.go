@@ -217,8 +217,8 @@ func (s *script) reportDecision(batch, index int) {
 		outcome = "fails: " + err.Error()
 	case d.Name == JoinName:
 		outcome = fmt.Sprint("agreed, and the last is rank ", d.Last)
-	case d.Idle > 0:
-		outcome = fmt.Sprintf("agreed, with %d standing in", d.Idle)
+	case d.Joined > 0:
+		outcome = fmt.Sprintf("agreed, with %d standing in", d.Joined)
 	}
 	s.say("%s %v %s", ShownName(d.Name), calls, outcome)
 }

@@ -38,7 +38,7 @@ func (m *machine[T]) tick(elapsed time.Duration, transferring bool) error {
 	names := m.names.open()
 	for _, name := range names {
 		for i := range name.uses {
-			name.uses[i].grow(elapsed)
+			name.uses[i].addAge(elapsed)
 		}
 	}
 	m.advanceAll()
@@ -51,7 +51,7 @@ func (m *machine[T]) tick(elapsed time.Duration, transferring bool) error {
 	return nil
 }
 
-func (u *use[T]) grow(elapsed time.Duration) {
+func (u *use[T]) addAge(elapsed time.Duration) {
 	if u.ticked {
 		u.age += elapsed
 	}
@@ -69,7 +69,9 @@ func (m *machine[T]) checkAnswers(name *nameState[T]) error {
 	if silent == nil && !m.isRoot() {
 		silent = spans{only(m.neighbours[parent])}
 	}
-	perLevel := (min(u.age, m.sinceTransfer) - answerTime) / time.Duration(m.height)
+	waited := min(u.age, m.sinceTransfer)
+	overdue := waited - answerTime
+	perLevel := overdue / time.Duration(m.height)
 	switch {
 	case silent == nil:
 	case reached(perLevel, m.limits.Timeout):
@@ -103,7 +105,7 @@ func (m *machine[T]) pursueMissing(name *nameState[T]) {
 	case u.doomed() || overdue:
 		m.expire(name)
 	default:
-		m.demand(probe, name, m.closing&^u.probed)
+		m.sendDemand(probe, name, m.closing&^u.probed)
 		u.probed |= m.closing
 		if reached(u.age, m.limits.Warning) {
 			m.warn(name)
@@ -111,8 +113,8 @@ func (m *machine[T]) pursueMissing(name *nameState[T]) {
 	}
 }
 
-// demand is sent to those of some sources that the use being pursued lacks.
-func (m *machine[T]) demand(kind demandKind, name *nameState[T], sources set) {
+// sendDemand goes to those of some sources that the use being pursued lacks.
+func (m *machine[T]) sendDemand(kind demandKind, name *nameState[T], sources set) {
 	if to := m.children(sources &^ name.uses[name.passed].arrived); to != 0 {
 		m.signal(to, demand{kind, name.text, name.passed})
 	}
@@ -129,7 +131,7 @@ func (m *machine[T]) expire(name *nameState[T]) {
 		u.add(self, &Part{trouble: &trouble{absent: []int{m.rank}, absentees: 1}})
 		u.call = m.putIn(name)
 	}
-	m.demand(expire, name, m.allSources())
+	m.sendDemand(expire, name, m.allSources())
 }
 
 // warn has the use being pursued logged here and on the ranks below that wait for it. A subtree that is missing logs its
@@ -145,7 +147,7 @@ func (m *machine[T]) warn(name *nameState[T]) {
 	m.signal(m.children(u.arrived), notice)
 	for i, s := range m.sources {
 		if s.size() > 1 {
-			m.demand(report, name, setOf(i))
+			m.sendDemand(report, name, setOf(i))
 		}
 	}
 }

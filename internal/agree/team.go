@@ -1,17 +1,21 @@
 package agree
 
 import (
+	"cmp"
+	"fmt"
 	"math"
 	"sync"
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/internal/progress"
+	"github.com/varflow/varflow/internal/wire"
 )
 
 // team is this rank's side of some ranks that match calls among themselves: all ranks, or a pair. It is under the
 // negotiator's lock.
 type team[T any] struct {
 	*machine[T]
+	transfers
 	watch *watch
 	meter progress.Meter // of its transfers
 	ends  []*linkEnd     // for each neighbour, but nil for the parent of the root
@@ -19,6 +23,13 @@ type team[T any] struct {
 
 	joining bool  // it has this rank's join, and has yet to decide it
 	failure error // of every use that it has not decided
+}
+
+// transfers is what a team has decided, and has yet to move: a batchQueue, or a pair.
+type transfers interface {
+	transferring() bool
+	// transferNames lists those that are moving, or are the next to.
+	transferNames() []string
 }
 
 // linkEnd is a link and the state of its two directions.
@@ -72,7 +83,7 @@ func (n *Negotiator[T]) flushLocked(t *team[T]) {
 		n.logStalls(t.stalls)
 	}
 	introduced := t.introduced
-	t.clear()
+	t.output.clear()
 
 	for _, peer := range introduced {
 		n.pairLocked(peer)
@@ -80,7 +91,7 @@ func (n *Negotiator[T]) flushLocked(t *team[T]) {
 	if joinFailure != nil {
 		n.failLocked(t, joinFailure)
 	}
-	if t.ready.len() > 0 && n.underWay == 0 {
+	if t.ready.len() > 0 && len(n.underWay) == 0 {
 		n.changed.Broadcast()
 	}
 	n.keepTickingLocked(t)
@@ -152,10 +163,17 @@ func (n *Negotiator[T]) read(t *team[T], from int) {
 
 func (n *Negotiator[T]) receiveLocked(t *team[T], from int, m *message) error {
 	if p, ok := m.signal.(piece); ok && t.pair != nil {
-		return t.pair.expect(p)
+		// Once the pair has failed it ignores decisions, so a piece may be for a receive that it has never started.
+		if err := t.pair.expect(p); err != nil {
+			return cmp.Or(t.failure, err)
+		}
+		return nil
 	}
 	if t.failure != nil {
 		return nil
+	}
+	if m.part.Last >= n.Size() {
+		return fmt.Errorf("rank %d speaks of rank %d: %w", t.neighbours[from], m.part.Last, wire.ErrMalformed)
 	}
 	if p, ok := m.signal.(pulse); ok {
 		t.post(t.watch.receive(nil, from, p))
@@ -163,7 +181,8 @@ func (n *Negotiator[T]) receiveLocked(t *team[T], from int, m *message) error {
 	}
 	err := t.receive(from, m)
 	if len(t.batches)+len(t.introduced) > 0 {
-		// These two must keep their order: a pair is part of a join if it is introduced before that is decided.
+		// An introduction and the decision of a join must take effect in the order in which they came, since a pair that is
+		// introduced first is part of the join.
 		n.flushLocked(t)
 	}
 	return err

@@ -1,9 +1,7 @@
 package agree
 
 import (
-	"cmp"
 	"fmt"
-	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -15,27 +13,10 @@ func (n *Negotiator[T]) keepTickingLocked(t *team[T]) {
 	if n.ticking || n.state == closed || n.cfg.period() == 0 {
 		return
 	}
-	if t.openUses > 0 || n.transferringLocked(t) || t.watch.alert() {
+	if t.openUses > 0 || t.transferring() || t.watch.alert() {
 		n.ticking, n.lastTick = true, time.Now()
 		n.timer = time.AfterFunc(n.cfg.period(), n.tick)
 	}
-}
-
-func (n *Negotiator[T]) transferringLocked(t *team[T]) bool {
-	if t.pair != nil {
-		return t.pair.transferring()
-	}
-	return !n.drained()
-}
-
-func (n *Negotiator[T]) transferNamesLocked(t *team[T]) (names []string) {
-	if t.pair != nil {
-		return t.pair.transferNames()
-	}
-	for i := range n.latest {
-		names = append(names, n.latest[i].Name)
-	}
-	return names
 }
 
 func (n *Negotiator[T]) tick() {
@@ -45,7 +26,9 @@ func (n *Negotiator[T]) tick() {
 	n.ticking = false
 	var stalled error
 	for t := range n.teams {
-		stalled = cmp.Or(stalled, n.tickTeamLocked(t, elapsed))
+		if err := n.tickTeamLocked(t, elapsed); err != nil {
+			stalled = err
+		}
 	}
 	n.mu.Unlock()
 	if stalled != nil {
@@ -56,18 +39,18 @@ func (n *Negotiator[T]) tick() {
 // tickTeamLocked returns an error if the ranks cannot go on.
 func (n *Negotiator[T]) tickTeamLocked(t *team[T], elapsed time.Duration) error {
 	defer n.flushLocked(t)
-	busy, steps := n.transferringLocked(t), t.meter.Steps()
-	moved := steps != t.watch.steps
-	pulses, found := t.watch.tick(nil, elapsed, busy, steps)
+	busy, moves := t.transferring(), t.meter.Moves()
+	moved := moves != t.watch.moves
+	pulses, found := t.watch.tick(nil, elapsed, busy, moves)
 	t.post(pulses)
 	if found.warn {
-		n.logStandstill(n.transferNamesLocked(t), found.silent)
+		n.logStandstill(t.transferNames(), found.silent)
 	}
 	if found.fail {
 		return fmt.Errorf("the transfer of %q stood still for %v, and %s",
-			shownNames(n.transferNamesLocked(t)), n.cfg.Timeout, whoIsSilent(found.silent))
+			shownNames(t.transferNames()), n.cfg.Timeout, whoIsSilent(found.silent))
 	}
-	return t.tick(elapsed, busy || moved)
+	return t.machine.tick(elapsed, busy || moved)
 }
 
 func whoIsSilent(rank int) string {
@@ -97,18 +80,4 @@ func (n *Negotiator[T]) logStalls(stalls []stallNotice) {
 		n.cfg.Logger.Warn("stall: a collective lacks ranks", zap.Int("rank", n.Rank()), zap.String("missing", missing),
 			zap.Strings("names", shownNames(names)), zap.Int("count", len(names)), zap.Duration("for", n.cfg.Warning))
 	}
-}
-
-// listedNames bounds the length of a warning or an error.
-const listedNames = 20
-
-// shownNames returns the first few of some names, for a user to read.
-func shownNames(names []string) []string {
-	shown := make([]string, len(names))
-	for i, name := range names {
-		shown[i] = ShownName(name)
-	}
-	slices.Sort(shown)
-	shown = slices.Compact(shown)
-	return shown[:min(len(shown), listedNames)]
 }

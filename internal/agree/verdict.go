@@ -12,12 +12,6 @@ import (
 // ErrStalled is wrapped by the failure of a use that lacked ranks, or of a transfer that stood still, for Limits.Timeout.
 var ErrStalled = sentinel.New("agree.ErrStalled", "stalled")
 
-// InternalMark begins the names that varflow uses for itself. Users do not see it.
-const InternalMark = "\x00"
-
-// ShownName returns a name as errors, logs and traces give it.
-func ShownName(name string) string { return strings.TrimPrefix(name, InternalMark) }
-
 // verdict returns the error with which a use fails on every rank, or nil. The rank whose fault it is keeps that error whole.
 //
 // Different steps come before a fault or a mismatch, since ranks that are out of step may well differ in those too.

@@ -6,7 +6,7 @@ import "time"
 //
 // A transfer that stands still on this rank may be moving between others, and a rank cannot see whom it waits for inside
 // a back end. So a rank that is stuck for a whole tick says so to its neighbours, and they to theirs. From then on, every
-// rank sends each neighbour a pulse at each tick, with the steps that have been taken on its side of that link. Each rank
+// rank sends each neighbour a pulse at each tick, with the moves that have been made on its side of that link. Each rank
 // so learns the sum over all ranks. If the sum stands still too, the transfer has stalled, and a rank that sends no
 // pulses is the cause.
 //
@@ -15,10 +15,10 @@ type watch struct {
 	limits Limits
 	sides  []side // one for each neighbour that can be heard
 
-	steps int // this rank's, at the last tick
+	moves int // this rank's, at the last tick
 	stuck bool
 
-	total  int           // the steps of all ranks
+	total  int           // the moves of all ranks
 	still  time.Duration // how long this rank has been stuck at that total
 	warned bool
 }
@@ -55,14 +55,14 @@ func (w *watch) alert() bool { return w.summary(nil).stuck }
 
 // summary speaks for all ranks but those behind one side, which may be nil.
 func (w *watch) summary(except *side) pulse {
-	sum := pulse{stuck: w.stuck, steps: w.steps, silent: nobody}
+	sum := pulse{stuck: w.stuck, moves: w.moves, silent: nobody}
 	for i := range w.sides {
 		s := &w.sides[i]
 		if s == except {
 			continue
 		}
 		sum.stuck = sum.stuck || s.heard.stuck
-		sum.steps += s.heard.steps
+		sum.moves += s.heard.moves
 		switch {
 		case sum.silent != nobody:
 		case reached(s.quiet, silentTicks*w.limits.period()):
@@ -74,9 +74,9 @@ func (w *watch) summary(except *side) pulse {
 	return sum
 }
 
-// tick takes whether this rank has a transfer under way, and the steps that it has taken so far. It appends the pulses to
+// tick takes whether this rank has a transfer under way, and the moves that it has made so far. It appends the pulses to
 // send.
-func (w *watch) tick(send []envelope, elapsed time.Duration, busy bool, steps int) ([]envelope, standstill) {
+func (w *watch) tick(send []envelope, elapsed time.Duration, busy bool, moves int) ([]envelope, standstill) {
 	pulsesWereDue := w.alert()
 	for i := range w.sides {
 		w.sides[i].quiet += elapsed
@@ -84,13 +84,13 @@ func (w *watch) tick(send []envelope, elapsed time.Duration, busy bool, steps in
 			w.sides[i].quiet = 0
 		}
 	}
-	w.stuck = busy && steps == w.steps
-	w.steps = steps
+	w.stuck = busy && moves == w.moves
+	w.moves = moves
 
 	all := w.summary(nil)
 	w.still += elapsed
-	if !w.stuck || all.steps != w.total {
-		w.total, w.still, w.warned = all.steps, 0, false
+	if !w.stuck || all.moves != w.total {
+		w.total, w.still, w.warned = all.moves, 0, false
 	}
 	found := standstill{warn: reached(w.still, w.limits.Warning) && !w.warned, fail: reached(w.still, w.limits.Timeout), silent: all.silent}
 	w.warned = w.warned || found.warn
@@ -107,7 +107,7 @@ func (w *watch) receive(send []envelope, from int, p pulse) []envelope {
 	return w.appendPulses(send, false)
 }
 
-// appendPulses leaves out those that tell only of steps, unless they are due.
+// appendPulses leaves out those that tell only of moves, unless they are due.
 func (w *watch) appendPulses(send []envelope, due bool) []envelope {
 	for i := range w.sides {
 		s := &w.sides[i]
@@ -119,5 +119,5 @@ func (w *watch) appendPulses(send []envelope, due bool) []envelope {
 	return send
 }
 
-// isolate leaves the watch with this rank's own steps, once its links have ended.
+// isolate leaves the watch with this rank's own moves, once its links have ended.
 func (w *watch) isolate() { w.sides = nil }

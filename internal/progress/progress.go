@@ -5,22 +5,22 @@ import (
 	"sync/atomic"
 )
 
-// Meter counts the steps of transfers. A step moves a bounded amount of data.
-type Meter struct{ steps atomic.Int64 }
+// Meter counts the moves of transfers, each of which is of a bounded amount of data.
+type Meter struct{ moves atomic.Int64 }
 
-// Step counts a step. It does nothing if m is nil.
-func (m *Meter) Step() {
+// Advance counts a move. It does nothing if m is nil.
+func (m *Meter) Advance() {
 	if m != nil {
-		m.steps.Add(1)
+		m.moves.Add(1)
 	}
 }
 
-// Steps returns the count so far.
-func (m *Meter) Steps() int { return int(m.steps.Load()) }
+// Moves returns the count so far.
+func (m *Meter) Moves() int { return int(m.moves.Load()) }
 
 type key struct{}
 
-// With returns a context whose collectives count their steps in m.
+// With returns a context whose collectives count their moves in m.
 func With(ctx context.Context, m *Meter) context.Context { return context.WithValue(ctx, key{}, m) }
 
 // Of returns the meter of a context, or nil.

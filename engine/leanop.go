@@ -3,33 +3,33 @@ package engine
 import (
 	"context"
 
-	"github.com/varflow/varflow/internal/ownop"
+	"github.com/varflow/varflow/internal/leanop"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
 )
 
 func init() {
-	ownop.Push = func(ctx context.Context, engine ops.Pusher, op *ops.Op, access []vars.Access) {
-		engine.(*Engine).push(ctx, op, kindOwnAsync, nil, access)
+	leanop.Push = func(ctx context.Context, engine ops.Pusher, op *ops.Op, access []vars.Access) {
+		engine.(*Engine).push(ctx, op, kindLean, nil, access)
 	}
-	ownop.Start = func(ctx context.Context, engine ops.Pusher, op *ops.Op, access []vars.Access) ownop.Started {
-		return engine.(*Engine).startOwn(ctx, op, access)
+	leanop.Start = func(ctx context.Context, engine ops.Pusher, op *ops.Op, access []vars.Access) leanop.Started {
+		return engine.(*Engine).startLean(ctx, op, access)
 	}
 }
 
-// startOwn is ownop.Start. It mirrors push, for an op that states no bytes.
-func (e *Engine) startOwn(ctx context.Context, spec *ops.Op, access []vars.Access) ownop.Started {
+// startLean is leanop.Start. It mirrors push, for an op that states no bytes.
+func (e *Engine) startLean(ctx context.Context, spec *ops.Op, access []vars.Access) leanop.Started {
 	var by origin
 	if ctx != nil && e.mayPushFast {
 		by.ctx, by.from = e.enter(ctx)
 	}
 	if by.from == nil || by.from.recorder != nil {
-		e.push(ctx, spec, kindOwnAsync, nil, access)
+		e.push(ctx, spec, kindLean, nil, access)
 		return nil
 	}
 	e.disownForeign(access)
-	e.lockWithRoom(&by, kindOwnAsync)
-	t, _, ready := e.joinLocked(&by, spec, kindOwnAsync, access)
+	e.lockWithRoom(&by, kindLean)
+	t, _, ready := e.joinLocked(&by, spec, kindLean, access)
 	endHere, plain := ready && e.pusherEndsLocked(t), ready && e.phase == open && !t.has(taskObserved)
 	e.deps.Unlock()
 	if !ready {

@@ -1,4 +1,4 @@
-package ownop
+package leanop
 
 import (
 	"context"
@@ -15,7 +15,8 @@ var (
 	Push func(ctx context.Context, engine ops.Pusher, op *ops.Op, access []vars.Access)
 
 	// Start is Push for an op whose Async is too short to be worth a worker. If the op can run at once, its inputs are good
-	// and nothing observes it, Start returns it, and the caller does what Async would have. Otherwise Start returns nil.
+	// and nothing observes it, Start returns it, and the caller does what Async would have. Otherwise it returns nil,
+	// and the op runs as one of Push does.
 	Start func(ctx context.Context, engine ops.Pusher, op *ops.Op, access []vars.Access) Started
 )
 

@@ -1,0 +1,62 @@
+package collective
+
+import (
+	"context"
+
+	"github.com/varflow/varflow/collective/backend"
+)
+
+func (g *Group) neighbour(distance int) int { return (g.rank + g.size + distance) % g.size }
+
+// send and recv add to the next exchange. Both ends know when a message would be empty, and leave it out.
+func (g *Group) send(peer int, data []byte) {
+	if len(data) > 0 {
+		g.sends = append(g.sends, backend.Message{Peer: peer, Data: data})
+	}
+}
+
+func (g *Group) recv(peer int, data []byte) {
+	if len(data) > 0 {
+		g.recvs = append(g.recvs, backend.Message{Peer: peer, Data: data})
+	}
+}
+
+func (g *Group) exchange(ctx context.Context) error {
+	if len(g.sends)+len(g.recvs) == 0 {
+		return nil
+	}
+	err := g.backend.Exchange(ctx, g.sends, g.recvs)
+	g.progress.Advance()
+	clear(g.sends)
+	clear(g.recvs)
+	g.sends, g.recvs = g.sends[:0], g.recvs[:0]
+	return err
+}
+
+// roundBytes is the most that one exchange moves on a lane, so that a long call can be seen to make progress.
+const roundBytes = 4 << 20
+
+// exchangeWithAll sends out(r) to each other rank r, and fills in(r) from it.
+func (g *Group) exchangeWithAll(ctx context.Context, out, in func(rank int) []byte) error {
+	for round := 0; ; round++ {
+		for distance := 1; distance < g.size; distance++ {
+			to, from := g.neighbour(distance), g.neighbour(-distance)
+			g.send(to, piece(out(to), round, roundBytes))
+			g.recv(from, piece(in(from), round, roundBytes))
+		}
+		if len(g.sends)+len(g.recvs) == 0 {
+			return nil
+		}
+		if err := g.exchange(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// scratch returns aligned memory that is valid until the next call of scratch.
+func (g *Group) scratch(size int) []byte {
+	if len(g.room) < size {
+		g.room = aligned(max(size, min(2*len(g.room), scratchBytes)))
+	}
+	return g.room[:size]
+}
