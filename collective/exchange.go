@@ -33,16 +33,17 @@ func (g *Group) exchange(ctx context.Context) error {
 	return err
 }
 
-// roundBytes is the most that one exchange moves on a lane, so that a long call can be seen to make progress.
-const roundBytes = 4 << 20
+// roundBytes is the most that one exchange with all ranks moves on a lane. Up to 257 ranks it so sends at most 16 MiB in all,
+// and a long call can be seen to make progress.
+func (g *Group) roundBytes() int { return max(16<<20/max(g.size-1, 4), 64<<10) }
 
 // exchangeWithAll sends out(r) to each other rank r, and fills in(r) from it.
 func (g *Group) exchangeWithAll(ctx context.Context, out, in func(rank int) []byte) error {
 	for round := 0; ; round++ {
 		for distance := 1; distance < g.size; distance++ {
 			to, from := g.neighbour(distance), g.neighbour(-distance)
-			g.send(to, piece(out(to), round, roundBytes))
-			g.recv(from, piece(in(from), round, roundBytes))
+			g.send(to, piece(out(to), round, g.roundBytes()))
+			g.recv(from, piece(in(from), round, g.roundBytes()))
 		}
 		if len(g.sends)+len(g.recvs) == 0 {
 			return nil

@@ -23,8 +23,25 @@ func (g *Group) guarded(call func() error) error {
 
 // exchangeGuarded is an exchange of Send or Recv. They are not guarded as a whole, since they call the user's code too.
 func (g *Group) exchangeGuarded(ctx context.Context, sends, recvs []backend.Message) error {
-	defer progress.Of(ctx).Advance()
 	return g.guarded(func() error { return g.backend.Exchange(ctx, sends, recvs) })
+}
+
+// exchangePieces is exchangeGuarded for the pieces of one message, of which each is a move if ctx has a meter. Only one of
+// sends and recvs has any.
+func (g *Group) exchangePieces(ctx context.Context, sends, recvs []backend.Message) (err error) {
+	meter := progress.Of(ctx)
+	if meter == nil {
+		return g.exchangeGuarded(ctx, sends, recvs)
+	}
+	for i := 0; i < len(sends) && err == nil; i++ {
+		err = g.exchangeGuarded(ctx, sends[i:i+1], nil)
+		meter.Advance()
+	}
+	for i := 0; i < len(recvs) && err == nil; i++ {
+		err = g.exchangeGuarded(ctx, nil, recvs[i:i+1])
+		meter.Advance()
+	}
+	return err
 }
 
 // abortBackend closes a back end that cannot abort, since that too ends the other ranks' waits.

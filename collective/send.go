@@ -35,7 +35,7 @@ func (g *Group) Send(ctx context.Context, buf tensor.Buffer, to int) error {
 		} else {
 			e.addPieces(to, data)
 		}
-		return g.exchangeGuarded(ctx, e.messages, nil)
+		return g.exchangePieces(ctx, e.messages, nil)
 	})
 }
 
@@ -89,7 +89,7 @@ func (g *Group) recvFunc(ctx context.Context, from int, place func(dtype tensor.
 			return nil
 		}
 		e.addPieces(from, buf.Bytes())
-		return g.exchangeGuarded(ctx, nil, e.messages[1:])
+		return g.exchangePieces(ctx, nil, e.messages[1:])
 	})
 }
 

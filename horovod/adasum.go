@@ -26,7 +26,7 @@ func (x *executor) adasum(t *task) error {
 			}
 		}
 		// A message must be received before its receiver's next collective, and each rank's have been.
-		if err := x.group.Broadcast(x.ctx, mine, 0); err != nil {
+		if err := x.communicateInChunks(fusionKey{kind: kindBroadcast, dtype: mine.DType()}, mine.Len(), mine, mine); err != nil {
 			return err
 		}
 		if t.dsts != nil {

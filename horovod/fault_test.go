@@ -15,6 +15,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/varflow/varflow/collective"
@@ -183,6 +184,7 @@ func TestARankThatStopsDuringATransferIsLoggedAndNamed(t *testing.T) {
 					blame := fmt.Sprint("rank ", c.victim)
 					assert.ErrorIs(t, r.Err(), horovod.ErrStalled)
 					assert.ErrorContains(t, r.Err(), "stood still for 10s, and "+blame+" does not answer")
+					assert.Equal(t, c.victim, backend.BlameOf(r.Err()).LostRank)
 					assert.InDelta(t, 11, time.Since(start).Seconds(), 1)
 					for _, entry := range r.logs.FilterMessage("stall: a transfer stands still").All() {
 						logged.Add(1)
@@ -217,6 +219,80 @@ func TestASlowTransferIsNoStall(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAnyLongTransferShowsItsProgress(t *testing.T) {
+	// The largest exchange of each must take less than the time-out, and all of them more.
+	mebibyteASecond := func() hooks {
+		return hooks{before: func(bytes int) { time.Sleep(time.Duration(bytes>>20) * time.Second) }}
+	}
+	for name, c := range map[string]struct {
+		ranks   int
+		timeout time.Duration
+		push    func(ctx context.Context, r rank)
+	}{
+		"Adasum": {2, 10 * time.Second, func(ctx context.Context, r rank) {
+			x := tensor.New[float32](4 << 20)
+			r.AllReduce(ctx, "x", x, x, horovod.Adasum)
+		}},
+		"a gather from many": {9, 40 * time.Second, func(ctx context.Context, r rank) {
+			r.AllGather(ctx, "x", new(horovod.Output), tensor.New[uint8](3<<20))
+		}},
+		"with a rank that has no part in it": {3, 6 * time.Second, func(ctx context.Context, r rank) {
+			rows := []int{32 << 20, 0, 0}[r.Rank()]
+			r.AllToAll(ctx, "x", new(horovod.Output), tensor.New[uint8](rows), []int{0, rows, 0})
+			time.Sleep(time.Second)
+			r.sum(ctx, "next", 1)
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			hookedCluster(t, c.ranks, 1, horovod.Config{StallTimeout: c.timeout}, mebibyteASecond, func(ctx context.Context, t *testing.T, r rank) {
+				start := time.Now()
+				c.push(ctx, r)
+				assert.NoError(t, r.e.WaitAll(ctx))
+				if r.Rank() == 1 {
+					assert.Greater(t, time.Since(start), c.timeout)
+				}
+			})
+		})
+	}
+}
+
+func TestARankThatStopsBetweenTransfersGetsTheBlame(t *testing.T) {
+	stopForADay := func() hooks {
+		resume := time.Now().Add(24 * time.Hour)
+		return hooks{before: func(int) { time.Sleep(time.Until(resume)) }}
+	}
+	for victim := range 3 {
+		hookedCluster(t, 3, victim, horovod.Config{}, stopForADay, func(ctx context.Context, t *testing.T, r rank) {
+			if r.Rank() == victim {
+				time.Sleep(48 * time.Hour)
+				return
+			}
+			err := r.e.Wait(ctx, r.sum(ctx, "x", 1))
+			assert.ErrorIs(t, err, horovod.ErrStalled)
+			assert.Equal(t, victim, backend.BlameOf(err).LostRank, err)
+		})
+	}
+}
+
+func TestALoggerMayCallTheSession(t *testing.T) {
+	var session atomic.Pointer[horovod.Session]
+	var calls atomic.Int32
+	core, _ := observer.New(zap.WarnLevel)
+	logger := zap.New(core, zap.Hooks(func(zapcore.Entry) error {
+		calls.Add(1)
+		return session.Load().Err()
+	}))
+	cluster(t, 2, horovod.Config{Logger: logger}, func(ctx context.Context, t *testing.T, r rank) {
+		if r.Rank() == 0 {
+			session.Store(r.Session)
+		} else {
+			time.Sleep(2 * time.Minute)
+		}
+		r.want(ctx, t, r.sum(ctx, "x", 1), 3)
+	})
+	assert.EqualValues(t, 1, calls.Load())
 }
 
 func TestALongAllReduceOfTheBackEndsOwnIsNoStall(t *testing.T) {

@@ -48,9 +48,10 @@ func TestAProcessThatIsStoppedDuringATransfer(t *testing.T) {
 				t.Parallel()
 				p := ranktest.Start(t, role, nil, mpirun(2, asRank)...)
 				check(t, p)
-				// MPI cannot take back the memory of a transfer, so the job ends where the other back ends end the call.
-				_, status := p.Finish()
-				assert.NotZero(t, status)
+				// If MPI has begun to move the data, it cannot give the memory back, and the job ends where a call would.
+				if output, status := p.Finish(); status != 0 {
+					assert.Contains(t, output, "rank 0 ends the job")
+				}
 			})
 		})
 	}

@@ -216,6 +216,23 @@ func TestALatePeerIsNamedAndDoesNotSlip(t *testing.T) {
 	}
 }
 
+func TestReceivesThatArePushedAheadAreNoStallWhileTheyArrive(t *testing.T) {
+	for receiver := range 2 {
+		cluster(t, 2, horovod.Config{StallWarning: 5 * time.Second, StallTimeout: 10 * time.Second}, func(ctx context.Context, t *testing.T, r rank) {
+			for range 100 {
+				if r.Rank() == receiver {
+					r.recv(ctx, 1-receiver)
+				} else {
+					time.Sleep(time.Second)
+					r.Send(ctx, "x", floats(1), receiver)
+				}
+			}
+			assert.NoError(t, r.e.WaitAll(ctx))
+			assert.Empty(t, r.logs.All())
+		})
+	}
+}
+
 func TestRanksThatCloseWithPairsOpenDoNotWaitForEachOther(t *testing.T) {
 	cluster(t, 3, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
 		start := time.Now()

@@ -13,7 +13,7 @@ import (
 // step, but seldom from one use to the next, are sent only when they do.
 const (
 	formPart     = iota // a name and terms
-	formKeptPart        // the same, which both ends keep as the next entry of their tables
+	formKeptPart        // the same and an index, at which both ends keep them in their tables
 	formTroubled        // a name, terms and trouble
 	formRun             // an index and a count: the parts in that many entries
 	formLast            // the Last of the parts from here on
@@ -44,23 +44,23 @@ type tableEntry struct {
 // dictionary is the state that the two ends of a link keep in step.
 type dictionary struct {
 	table []tableEntry
-	next  int // the entry to fill, which goes round once the table is full
 	last  int
 	step  Claim[int]
 }
 
-func (d *dictionary) keep(entry tableEntry) {
-	if d.next == len(d.table) {
+// keep takes an index that may be one past the last.
+func (d *dictionary) keep(index int, entry tableEntry) {
+	if index == len(d.table) {
 		d.table = append(d.table, tableEntry{})
 	}
-	d.table[d.next] = entry
-	d.next = (d.next + 1) % tableEntries
+	d.table[index] = entry
 }
 
 // encoder is the sending end of a link. The zero value is ready to use.
 type encoder struct {
 	dictionary
-	indices map[tableEntry]int
+	indices map[string]int // by name, so that one whose terms keep changing takes only one entry
+	next    int            // the entry for the next new name, which goes round once the table is full
 	frame   []byte
 	// The run that has yet to be written ends before the entry runEnd.
 	runEnd, runLength int
@@ -117,19 +117,29 @@ func (e *encoder) addPiece(p piece) { e.frame = p.appendTo(e.flushed()) }
 // addOutOfOrder starts a run with a part that is in the table, and otherwise puts it there.
 func (e *encoder) addOutOfOrder(entry tableEntry) {
 	e.flushed()
-	if index, kept := e.indices[entry]; kept {
+	index, kept := e.indices[entry.name]
+	if kept && e.table[index] == entry {
 		e.runEnd, e.runLength = index+1, 1
 		return
 	}
+	if !kept {
+		index = e.takeIndex(entry.name)
+	}
+	e.keep(index, entry)
+	e.frame = appendInts(appendEntry(e.frame, formKeptPart, entry.name, &entry.Terms), index)
+}
+
+func (e *encoder) takeIndex(name string) int {
+	index := e.next
+	e.next = (index + 1) % tableEntries
 	if e.indices == nil {
-		e.indices = map[tableEntry]int{}
+		e.indices = map[string]int{}
 	}
-	if e.next < len(e.table) {
-		delete(e.indices, e.table[e.next])
+	if index < len(e.table) {
+		delete(e.indices, e.table[index].name)
 	}
-	e.indices[entry] = e.next
-	e.keep(entry)
-	e.frame = appendEntry(e.frame, formKeptPart, entry.name, &entry.Terms)
+	e.indices[name] = index
+	return index
 }
 
 // decoder is the receiving end of a link. The zero value is ready to use.
@@ -164,7 +174,7 @@ func (d *decoder) decodeItem(r *wire.Reader, handle func(*message) error) error 
 	case formKeptPart:
 		entry := readEntry(r)
 		d.setPart(&entry)
-		d.keep(entry)
+		d.keep(r.Int(0, min(len(d.table), tableEntries-1)), entry)
 	case formTroubled:
 		d.setPart(new(readEntry(r)))
 		d.current.part.trouble = readTrouble(r)

@@ -92,7 +92,7 @@ func (s stallNotice) appendTo(b []byte) []byte {
 func (i introduction) appendTo(b []byte) []byte { return appendInts(b, formIntroduction, i.from, i.to) }
 
 func (p pulse) appendTo(b []byte) []byte {
-	return wire.AppendBool(appendInts(b, formPulse, p.moves, p.silent), p.stuck)
+	return wire.AppendBool(appendInts(b, formPulse, p.moves, p.silent), p.longBusy)
 }
 
 func (p piece) appendTo(b []byte) []byte { return appendInts(b, formPiece, p.transfer, p.bytes) }
@@ -114,7 +114,7 @@ func readSignal(r *wire.Reader, form int) signal {
 	case formIntroduction:
 		return introduction{from: readRank(r), to: readRank(r)}
 	case formPulse:
-		return pulse{moves: readAnyInt(r), silent: r.Int(nobody, math.MaxInt32), stuck: r.Bool()}
+		return pulse{moves: readAnyInt(r), silent: r.Int(nobody, math.MaxInt32), longBusy: r.Bool()}
 	default:
 		return piece{transfer: readCount(r), bytes: r.Int(1, pieceBytes)}
 	}

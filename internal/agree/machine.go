@@ -20,6 +20,9 @@ type machine[T any] struct {
 	output[T]
 	place
 	limits Limits
+	// streams says that a use's wait counts from when the last use of its name was matched. The receives of a pipeline are
+	// pushed far ahead, and are not stalled while those before them arrive.
+	streams bool
 
 	names    nameTable[T]
 	openUses int
@@ -198,6 +201,9 @@ func (m *machine[T]) advance(name *nameState[T]) {
 			m.makeReady(name)
 		default:
 			m.sendPart(setOf(parent), name.text, &u.Part, name.slot != noSlot)
+		}
+		if next := name.passed + 1; m.streams && !u.expired && next < len(name.uses) {
+			name.uses[next].age, name.uses[next].ticked = 0, false
 		}
 	}
 }

@@ -127,6 +127,17 @@ func TestNamesUsedOnceAreNotKept(t *testing.T) {
 	require.Less(t, len(n.links[route{1, 0}].encoder.table), 10)
 }
 
+func TestANameWhosePriorityChangesTakesOneEntry(t *testing.T) {
+	n := newNetwork(t, 2, fanout, 1)
+	for i := range 100 {
+		for _, r := range n.ranks {
+			r.call("x", Offer{Priority: -i / 2})
+		}
+		n.settle()
+	}
+	require.Len(t, n.links[route{1, 0}].decoder.table, 1)
+}
+
 func TestANameTableThatIsFullStartsAfresh(t *testing.T) {
 	r := newNetwork(t, 1, fanout, 1).ranks[0]
 	waiting := r.beginCall("0")

@@ -52,11 +52,11 @@ type stallNotice struct {
 // introduction is passed along the tree. It tells one rank that another has made the first call of a pair with it.
 type introduction struct{ from, to int }
 
-// pulse goes both ways, while some rank's transfer stands still. It speaks for all ranks on the sender's side of the link.
+// pulse goes both ways, while some rank is long busy with transfers. It speaks for all ranks on the sender's side of the link.
 type pulse struct {
-	stuck  bool // one of them has a transfer that stands still
-	moves  int  // that their transfers have made, ever
-	silent int  // one of them that sends no pulses, or nobody
+	longBusy bool // one of them is
+	moves    int  // that their transfers have made, ever
+	silent   int  // one of them that sends no pulses, or nobody
 }
 
 // piece goes within a pair, and announces the next bytes of a transfer, which follow the frame.

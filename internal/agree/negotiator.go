@@ -42,6 +42,7 @@ type Negotiator[T any] struct {
 	timer    *time.Timer
 	ticking  bool
 	lastTick time.Time
+	warnings []warning
 }
 
 // state is a negotiator's life, as its user sees it:

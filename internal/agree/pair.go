@@ -80,7 +80,7 @@ func (n *Negotiator[T]) pairLocked(peer int) *team[T] {
 	t.pair = &pair[T]{
 		peer: peer, sendSuffix: fmt.Sprint(" from rank ", n.Rank()), receiveSuffix: fmt.Sprint(" from rank ", peer), receives: map[int]*Call[T]{},
 	}
-	t.transfers = t.pair
+	t.transfers, t.streams = t.pair, true
 	n.pairs[peer] = t
 	if n.all.joining {
 		n.joinTeamLocked(t)
@@ -94,6 +94,7 @@ func (n *Negotiator[T]) pairLocked(peer int) *team[T] {
 
 // acceptInPairLocked starts the transfers of a batch, and ends the calls that have none.
 func (n *Negotiator[T]) acceptInPairLocked(t *team[T], decisions []Decision[T]) {
+	t.meter.Advance()
 	for i := range decisions {
 		d := &decisions[i]
 		err := n.cfg.verdict(d, n.Rank())
@@ -119,7 +120,6 @@ func (n *Negotiator[T]) acceptInPairLocked(t *team[T], decisions []Decision[T]) 
 
 func (t *team[T]) startTransfer(c *Call[T], priority int) {
 	p := t.pair
-	t.meter.Advance()
 	if !c.sends {
 		c.transfer = p.receivesDecided
 		p.receivesDecided++

@@ -1,8 +1,11 @@
 package agree
 
 import (
+	"errors"
 	"fmt"
 	"time"
+
+	"github.com/varflow/varflow/collective/backend"
 )
 
 // Limits say how long a use may lack ranks, or a transfer stand still, before that is logged and before it fails.
@@ -27,8 +30,8 @@ func reached(waited, limit time.Duration) bool { return limit > 0 && waited >= l
 // answerTime is how long a rank's links may take to answer, on top of the time-outs.
 const answerTime = 5 * time.Second
 
-// tick reports and expires the uses that have stalled. transferring says that this rank has had a transfer under way since
-// the last tick. The error tells of a use that has gone undecided for so long that some rank cannot be answering at all,
+// tick reports and expires the uses that have stalled. transferring says that this rank has a transfer under way, or that
+// some rank's has moved since the last tick. The error tells of a use that has gone undecided for so long that some rank cannot be answering at all,
 // as when its process is stopped.
 func (m *machine[T]) tick(elapsed time.Duration, transferring bool) error {
 	m.sinceTransfer += elapsed
@@ -65,17 +68,22 @@ func (m *machine[T]) checkAnswers(name *nameState[T]) error {
 		return nil
 	}
 	u := &name.uses[0]
+	overdue := min(u.age, m.sinceTransfer) - answerTime
 	silent := m.missing(u)
+	certain := len(silent) == 1 && silent[0].size() == 1
 	if silent == nil && !m.isRoot() {
-		silent = spans{only(m.neighbours[parent])}
+		// The parent may itself be waiting for the rank that is to blame, and is given the time to name that one.
+		overdue -= 2 * m.limits.period()
+		silent, certain = spans{only(m.neighbours[parent])}, m.height == 2
 	}
-	waited := min(u.age, m.sinceTransfer)
-	overdue := waited - answerTime
-	perLevel := overdue / time.Duration(m.height)
-	switch {
+	switch perLevel := overdue / time.Duration(m.height); {
 	case silent == nil:
 	case reached(perLevel, m.limits.Timeout):
-		return &unansweredError{name.text, silent}
+		err := &silenceError{fmt.Sprintf("no answer about %q from %v", ShownName(name.text), silent), nobody}
+		if certain {
+			err.rank = silent[0].first
+		}
+		return err
 	case reached(perLevel, m.limits.Warning) && !u.warned:
 		u.warned = true
 		m.stalls = append(m.stalls, stallNotice{name.text, silent})
@@ -83,13 +91,19 @@ func (m *machine[T]) checkAnswers(name *nameState[T]) error {
 	return nil
 }
 
-type unansweredError struct {
-	name   string
-	silent spans
+// silenceError is a stall that the ranks cannot get over. If one rank is known to be its cause, that counts as lost.
+type silenceError struct {
+	text string
+	rank int // or nobody
 }
 
-func (e *unansweredError) Error() string {
-	return fmt.Sprintf("no answer about %q from %v", ShownName(e.name), e.silent)
+func (e *silenceError) Error() string { return e.text }
+
+func (e *silenceError) Unwrap() error {
+	if e.rank == nobody {
+		return nil
+	}
+	return backend.Lost(e.rank, errors.New("it does not answer"))
 }
 
 // pursueMissing does what can be done for the first use of a name that has not been passed up, which lacks some sources.

@@ -80,7 +80,7 @@ func (n *Negotiator[T]) flushLocked(t *team[T]) {
 		}
 	}
 	if len(t.stalls) > 0 {
-		n.logStalls(t.stalls)
+		n.noteStallsLocked(t)
 	}
 	introduced := t.introduced
 	t.output.clear()
@@ -153,7 +153,7 @@ func (n *Negotiator[T]) read(t *team[T], from int) {
 		n.mu.Lock()
 		err := t.ends[from].decoder.decode(head, handle)
 		n.flushLocked(t)
-		n.mu.Unlock()
+		n.unlockAndLog()
 		if err != nil || t.pair == nil {
 			return err
 		}

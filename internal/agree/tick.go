@@ -3,8 +3,6 @@ package agree
 import (
 	"fmt"
 	"time"
-
-	"go.uber.org/zap"
 )
 
 // The timer runs only while some team waits for something, so an idle negotiator does nothing at all.
@@ -30,7 +28,7 @@ func (n *Negotiator[T]) tick() {
 			stalled = err
 		}
 	}
-	n.mu.Unlock()
+	n.unlockAndLog()
 	if stalled != nil {
 		n.abort(fmt.Errorf("%w: %w", ErrStalled, stalled))
 	}
@@ -39,18 +37,17 @@ func (n *Negotiator[T]) tick() {
 // tickTeamLocked returns an error if the ranks cannot go on.
 func (n *Negotiator[T]) tickTeamLocked(t *team[T], elapsed time.Duration) error {
 	defer n.flushLocked(t)
-	busy, moves := t.transferring(), t.meter.Moves()
-	moved := moves != t.watch.moves
-	pulses, found := t.watch.tick(nil, elapsed, busy, moves)
+	busy := t.transferring()
+	pulses, found := t.watch.tick(nil, elapsed, busy, t.meter.Moves())
 	t.post(pulses)
 	if found.warn {
-		n.logStandstill(t.transferNames(), found.silent)
+		n.noteStandstillLocked(t.transferNames(), found.silent)
 	}
 	if found.fail {
-		return fmt.Errorf("the transfer of %q stood still for %v, and %s",
-			shownNames(t.transferNames()), n.cfg.Timeout, whoIsSilent(found.silent))
+		text := fmt.Sprintf("the transfer of %q stood still for %v, and %s", shownNames(t.transferNames()), n.cfg.Timeout, whoIsSilent(found.silent))
+		return &silenceError{text, found.silent}
 	}
-	return t.machine.tick(elapsed, busy || moved)
+	return t.machine.tick(elapsed, busy || found.moved)
 }
 
 func whoIsSilent(rank int) string {
@@ -58,26 +55,4 @@ func whoIsSilent(rank int) string {
 		return "all ranks answer"
 	}
 	return fmt.Sprintf("rank %d does not answer", rank)
-}
-
-func (n *Negotiator[T]) logStandstill(names []string, silent int) {
-	fields := []zap.Field{
-		zap.Int("rank", n.Rank()), zap.Strings("names", shownNames(names)), zap.Int("count", len(names)), zap.Duration("for", n.cfg.Warning),
-	}
-	if silent != nobody {
-		fields = append(fields, zap.Stringer("missing", spans{only(silent)}))
-	}
-	n.cfg.Logger.Warn("stall: a transfer stands still", fields...)
-}
-
-func (n *Negotiator[T]) logStalls(stalls []stallNotice) {
-	names := map[string][]string{}
-	for _, stall := range stalls {
-		missing := stall.missing.String()
-		names[missing] = append(names[missing], stall.name)
-	}
-	for missing, names := range names {
-		n.cfg.Logger.Warn("stall: a collective lacks ranks", zap.Int("rank", n.Rank()), zap.String("missing", missing),
-			zap.Strings("names", shownNames(names)), zap.Int("count", len(names)), zap.Duration("for", n.cfg.Warning))
-	}
 }

@@ -5,21 +5,22 @@ import "time"
 // watch notices a transfer that has stopped, and finds a rank to blame.
 //
 // A transfer that stands still on this rank may be moving between others, and a rank cannot see whom it waits for inside
-// a back end. So a rank that is stuck for a whole tick says so to its neighbours, and they to theirs. From then on, every
+// a back end. So a rank that is busy with transfers at two ticks in a row says so to its neighbours, and they to theirs. From then on, every
 // rank sends each neighbour a pulse at each tick, with the moves that have been made on its side of that link. Each rank
-// so learns the sum over all ranks. If the sum stands still too, the transfer has stalled, and a rank that sends no
-// pulses is the cause.
+// so learns the sum over all ranks. If the sum stands still, the transfer has stalled, and a rank that sends no
+// pulses is the cause. If it moves, a rank that has finished its own share knows why the next decision is late.
 //
-// While no rank is stuck, nothing is sent.
+// While no rank is busy for so long, nothing is sent.
 type watch struct {
 	limits Limits
 	sides  []side // one for each neighbour that can be heard
 
-	moves int // this rank's, at the last tick
-	stuck bool
+	// These are this rank's, at the last tick.
+	moves          int
+	busy, longBusy bool // then, and also at the tick before
 
 	total  int           // the moves of all ranks
-	still  time.Duration // how long this rank has been stuck at that total
+	still  time.Duration // how long this rank has been busy at that total
 	warned bool
 }
 
@@ -34,10 +35,11 @@ type side struct {
 // the news has spread when that is reached.
 const silentTicks = 3
 
-// standstill is a watch's finding. The zero value says that there is nothing new.
-type standstill struct {
-	warn, fail bool
-	silent     int // or nobody
+// finding is what a watch has to say at a tick.
+type finding struct {
+	moved      bool // some rank's transfer has, since the last one
+	warn, fail bool // this rank's has stood still for that limit
+	silent     int  // or nobody
 }
 
 func newWatch(p place, limits Limits) *watch {
@@ -50,18 +52,18 @@ func newWatch(p place, limits Limits) *watch {
 	return w
 }
 
-// alert tells whether some rank is stuck.
-func (w *watch) alert() bool { return w.summary(nil).stuck }
+// alert tells whether some rank has long been busy.
+func (w *watch) alert() bool { return w.summary(nil).longBusy }
 
 // summary speaks for all ranks but those behind one side, which may be nil.
 func (w *watch) summary(except *side) pulse {
-	sum := pulse{stuck: w.stuck, moves: w.moves, silent: nobody}
+	sum := pulse{longBusy: w.longBusy, moves: w.moves, silent: nobody}
 	for i := range w.sides {
 		s := &w.sides[i]
 		if s == except {
 			continue
 		}
-		sum.stuck = sum.stuck || s.heard.stuck
+		sum.longBusy = sum.longBusy || s.heard.longBusy
 		sum.moves += s.heard.moves
 		switch {
 		case sum.silent != nobody:
@@ -76,7 +78,7 @@ func (w *watch) summary(except *side) pulse {
 
 // tick takes whether this rank has a transfer under way, and the moves that it has made so far. It appends the pulses to
 // send.
-func (w *watch) tick(send []envelope, elapsed time.Duration, busy bool, moves int) ([]envelope, standstill) {
+func (w *watch) tick(send []envelope, elapsed time.Duration, busy bool, moves int) ([]envelope, finding) {
 	pulsesWereDue := w.alert()
 	for i := range w.sides {
 		w.sides[i].quiet += elapsed
@@ -84,17 +86,19 @@ func (w *watch) tick(send []envelope, elapsed time.Duration, busy bool, moves in
 			w.sides[i].quiet = 0
 		}
 	}
-	w.stuck = busy && moves == w.moves
-	w.moves = moves
+	w.moves, w.busy, w.longBusy = moves, busy, busy && w.busy
 
 	all := w.summary(nil)
 	w.still += elapsed
-	if !w.stuck || all.moves != w.total {
+	moved := all.moves != w.total
+	if moved || !w.longBusy {
 		w.total, w.still, w.warned = all.moves, 0, false
 	}
-	found := standstill{warn: reached(w.still, w.limits.Warning) && !w.warned, fail: reached(w.still, w.limits.Timeout), silent: all.silent}
+	found := finding{
+		moved: moved, warn: reached(w.still, w.limits.Warning) && !w.warned, fail: reached(w.still, w.limits.Timeout), silent: all.silent,
+	}
 	w.warned = w.warned || found.warn
-	return w.appendPulses(send, all.stuck), found
+	return w.appendPulses(send, all.longBusy), found
 }
 
 // receive takes a neighbour's pulse, and appends those that pass its news on.
@@ -111,7 +115,7 @@ func (w *watch) receive(send []envelope, from int, p pulse) []envelope {
 func (w *watch) appendPulses(send []envelope, due bool) []envelope {
 	for i := range w.sides {
 		s := &w.sides[i]
-		if p := w.summary(s); due || p.stuck != s.sent.stuck || p.silent != s.sent.silent {
+		if p := w.summary(s); due || p.longBusy != s.sent.longBusy || p.silent != s.sent.silent {
 			s.sent = p
 			send = append(send, envelope{message: message{signal: p}, to: setOf(s.neighbour)})
 		}
