@@ -263,8 +263,9 @@ func TestARankThatStopsBetweenTransfersGetsTheBlame(t *testing.T) {
 		resume := time.Now().Add(24 * time.Hour)
 		return hooks{before: func(int) { time.Sleep(time.Until(resume)) }}
 	}
-	for victim := range 3 {
-		hookedCluster(t, 3, victim, horovod.Config{}, stopForADay, func(ctx context.Context, t *testing.T, r rank) {
+	for _, c := range [][2]int{{3, 0}, {3, 1}, {3, 2}, {20, 7}} {
+		size, victim := c[0], c[1]
+		hookedCluster(t, size, victim, horovod.Config{}, stopForADay, func(ctx context.Context, t *testing.T, r rank) {
 			if r.Rank() == victim {
 				time.Sleep(48 * time.Hour)
 				return
@@ -276,23 +277,30 @@ func TestARankThatStopsBetweenTransfersGetsTheBlame(t *testing.T) {
 	}
 }
 
-func TestALoggerMayCallTheSession(t *testing.T) {
+func TestALoggerMayBlockAndCallTheSession(t *testing.T) {
 	var session atomic.Pointer[horovod.Session]
 	var calls atomic.Int32
 	core, _ := observer.New(zap.WarnLevel)
 	logger := zap.New(core, zap.Hooks(func(zapcore.Entry) error {
 		calls.Add(1)
-		return session.Load().Err()
+		err := session.Load().Err()
+		time.Sleep(24 * time.Hour)
+		return err
 	}))
-	cluster(t, 2, horovod.Config{Logger: logger}, func(ctx context.Context, t *testing.T, r rank) {
-		if r.Rank() == 0 {
+	cluster(t, 3, horovod.Config{Logger: logger}, func(ctx context.Context, t *testing.T, r rank) {
+		start := time.Now()
+		switch r.Rank() {
+		case 1:
 			session.Store(r.Session)
-		} else {
+		case 2:
 			time.Sleep(2 * time.Minute)
 		}
-		r.want(ctx, t, r.sum(ctx, "x", 1), 3)
+		r.want(ctx, t, r.sum(ctx, "x", 1), 6)
+		assert.NoError(t, r.Close(ctx))
+		assert.Equal(t, 2*time.Minute, time.Since(start))
+		time.Sleep(48 * time.Hour)
 	})
-	assert.EqualValues(t, 1, calls.Load())
+	assert.EqualValues(t, 2, calls.Load(), "the root and the rank that waits")
 }
 
 func TestALongAllReduceOfTheBackEndsOwnIsNoStall(t *testing.T) {

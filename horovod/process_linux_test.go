@@ -50,7 +50,7 @@ func TestAProcessThatIsStoppedDuringATransfer(t *testing.T) {
 				check(t, p)
 				// If MPI has begun to move the data, it cannot give the memory back, and the job ends where a call would.
 				if output, status := p.Finish(); status != 0 {
-					assert.Contains(t, output, "rank 0 ends the job")
+					assert.Contains(t, output, "ends the job, since MPI cannot recover")
 				}
 			})
 		})

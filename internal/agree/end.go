@@ -118,35 +118,39 @@ func (n *Negotiator[T]) Close(ctx context.Context) error {
 	case <-ctx.Done():
 	}
 
-	names, left := n.unfinishedNames()
-	if !left {
-		err := fmt.Errorf("Close gave up on %q: %w", shownNames(names), context.Cause(ctx))
-		n.Abandon(err)
-		return err
+	// With every call decided, the user may have seen them all end, and the other ranks may still need the last messages.
+	if undecided, _ := n.unfinishedNames(); len(undecided) == 0 {
+		select {
+		case <-n.finished:
+			return nil
+		case <-time.After(lastMessageTime):
+		}
 	}
-	// The other ranks may still need the last messages, which take no time unless one of them has stopped.
-	select {
-	case <-n.finished:
-	case <-time.After(lastMessageTime):
+	names := slices.Concat(n.unfinishedNames())
+	if len(names) == 0 {
 		n.Abandon(n.cfg.Left)
+		return nil
 	}
-	return nil
+	err := fmt.Errorf("Close gave up on %q: %w", shownNames(names), context.Cause(ctx))
+	n.Abandon(err)
+	return err
 }
 
-// lastMessageTime is how long a Close whose context has ended waits for its messages to go, if it has nothing else to wait for.
+// lastMessageTime is how long a Close whose context has ended waits for what has been decided to reach the other ranks.
 const lastMessageTime = time.Second
 
-// unfinishedNames returns what a rank that is closing still waits for, or says that it has left.
-func (n *Negotiator[T]) unfinishedNames() (names []string, left bool) {
+// unfinishedNames returns what a rank that is closing still waits for.
+func (n *Negotiator[T]) unfinishedNames() (undecided, transferring []string) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for t := range n.teams {
-		names = slices.Concat(names, t.undecidedNames(), t.transferNames())
+		undecided = append(undecided, t.undecidedNames()...)
+		transferring = append(transferring, t.transferNames()...)
 	}
 	if n.join != nil {
-		names = append(names, JoinName)
+		undecided = append(undecided, JoinName)
 	}
-	return names, n.state == closed
+	return undecided, transferring
 }
 
 func (n *Negotiator[T]) beginClosing() {
@@ -158,7 +162,7 @@ func (n *Negotiator[T]) beginClosing() {
 	n.state = closing
 	for t := range n.teams {
 		if t.failure == nil {
-			t.machine.close()
+			t.closeOwnCalls()
 		}
 		n.flushLocked(t)
 	}

@@ -32,7 +32,7 @@ type machine[T any] struct {
 	ready priorityQueue[*nameState[T]] // at the root: an entry for each use that is complete and undecided
 	batch []Decision[T]                // the decisions since the last end of a batch
 
-	sinceTransfer time.Duration // how long this rank has had none
+	sinceTransfer time.Duration // since this rank has had one, or has heard that one moves
 	ownCalls[T]
 }
 
@@ -58,8 +58,8 @@ type output[T any] struct {
 	introduced []int         // ranks that want to form a pair with this one
 }
 
-// clear empties the output once the shell has acted on it.
-func (o *output[T]) clear() {
+// clearOutput empties the output once the shell has acted on it.
+func (o *output[T]) clearOutput() {
 	clear(o.send)
 	clear(o.batches)
 	o.send, o.batches, o.stalls, o.introduced = o.send[:0], o.batches[:0], nil, nil

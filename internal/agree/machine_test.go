@@ -145,7 +145,7 @@ func TestANameTableThatIsFullStartsAfresh(t *testing.T) {
 		for range 2 {
 			r.call(strconv.Itoa(i), Offer{})
 			r.release(0)
-			r.clear()
+			r.clearOutput()
 		}
 	}
 	require.Less(t, len(r.names.byText), 200)

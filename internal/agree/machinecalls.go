@@ -92,8 +92,8 @@ func (m *machine[T]) join() {
 	m.catchUp()
 }
 
-// close says that this rank begins no more calls. The uses that lack it fail.
-func (m *machine[T]) close() {
+// closeOwnCalls says that this rank begins no more calls. The uses that lack it fail.
+func (m *machine[T]) closeOwnCalls() {
 	m.closeStage = max(m.closeStage, waitsForCalls)
 	m.catchUp()
 }

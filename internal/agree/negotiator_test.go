@@ -59,6 +59,25 @@ func TestABatchMayBeFinishedLaterByAnotherGoroutine(t *testing.T) {
 	})
 }
 
+func TestACloseWhoseContextHasEndedLetsABatchBeGivenBack(t *testing.T) {
+	onTwoRanks(t, func(ctx context.Context, g *collective.Group) error {
+		n, err := Open(ctx, g, Config[int]{Left: errors.New("left")})
+		if err != nil {
+			return err
+		}
+		c, err := n.Begin("x")
+		if err != nil {
+			return err
+		}
+		n.Offer(c, &Offer{})
+		b, _ := n.NextBatch()
+		time.AfterFunc(time.Millisecond, func() { n.Finish(b, nil) })
+		ended, cancel := context.WithCancel(ctx)
+		cancel()
+		return n.Close(ended)
+	})
+}
+
 func TestAPieceThatComesAfterARankHasLeftIsNoReasonToAbort(t *testing.T) {
 	onTwoRanks(t, func(ctx context.Context, g *collective.Group) error {
 		n, err := Open(ctx, g, Config[int]{})

@@ -82,7 +82,7 @@ func (n *network) collect() {
 			}
 		}
 		r.decided, r.logged = append(r.decided, r.batches...), append(r.logged, r.stalls...)
-		r.clear()
+		r.clearOutput()
 	}
 }
 

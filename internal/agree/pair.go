@@ -86,7 +86,7 @@ func (n *Negotiator[T]) pairLocked(peer int) *team[T] {
 		n.joinTeamLocked(t)
 	}
 	if n.state == closing {
-		t.machine.close()
+		t.closeOwnCalls()
 	}
 	n.flushLocked(t)
 	return t
@@ -153,6 +153,9 @@ func (p *pair[T]) addPieces(end *linkEnd, f *Frame) {
 
 // piecesSent ends the sends that a frame has completed.
 func (n *Negotiator[T]) piecesSent(t *team[T], err error) {
+	if err != nil && !backend.BlameOf(err).Lost {
+		n.abort(err) // or the user might hear of it and close, and the other ranks would learn only of that
+	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	t.meter.Advance()

@@ -83,7 +83,7 @@ func (s *script) run(t *testing.T, d *datadriven.TestData) {
 	case "join":
 		each((*testRank).join)
 	case "close":
-		each((*testRank).close)
+		each((*testRank).closeOwnCalls)
 	case "stop":
 		each(func(r *testRank) { r.stopped = true })
 	case "wait":

@@ -3,6 +3,7 @@ package agree
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/varflow/varflow/collective/backend"
@@ -31,8 +32,8 @@ func reached(waited, limit time.Duration) bool { return limit > 0 && waited >= l
 const answerTime = 5 * time.Second
 
 // tick reports and expires the uses that have stalled. transferring says that this rank has a transfer under way, or that
-// some rank's has moved since the last tick. The error tells of a use that has gone undecided for so long that some rank cannot be answering at all,
-// as when its process is stopped.
+// some rank's has moved since the last tick. The error tells of a use that has gone undecided for so long that some rank
+// cannot be answering at all, as when its process is stopped.
 func (m *machine[T]) tick(elapsed time.Duration, transferring bool) error {
 	m.sinceTransfer += elapsed
 	if transferring {
@@ -71,10 +72,13 @@ func (m *machine[T]) checkAnswers(name *nameState[T]) error {
 	overdue := min(u.age, m.sinceTransfer) - answerTime
 	silent := m.missing(u)
 	certain := len(silent) == 1 && silent[0].size() == 1
-	if silent == nil && !m.isRoot() {
-		// The parent may itself be waiting for the rank that is to blame, and is given the time to name that one.
-		overdue -= 2 * m.limits.period()
+	// A neighbour may itself be waiting for the rank that is to blame, and is given the time to name that one.
+	switch {
+	case silent == nil && !m.isRoot():
+		overdue -= 4 * m.limits.period()
 		silent, certain = spans{only(m.neighbours[parent])}, m.height == 2
+	case slices.ContainsFunc(silent, func(s span) bool { return s.size() > 1 }):
+		overdue -= 2 * m.limits.period()
 	}
 	switch perLevel := overdue / time.Duration(m.height); {
 	case silent == nil:

@@ -83,7 +83,7 @@ func (n *Negotiator[T]) flushLocked(t *team[T]) {
 		n.noteStallsLocked(t)
 	}
 	introduced := t.introduced
-	t.output.clear()
+	t.clearOutput()
 
 	for _, peer := range introduced {
 		n.pairLocked(peer)
@@ -153,7 +153,7 @@ func (n *Negotiator[T]) read(t *team[T], from int) {
 		n.mu.Lock()
 		err := t.ends[from].decoder.decode(head, handle)
 		n.flushLocked(t)
-		n.unlockAndLog()
+		n.mu.Unlock()
 		if err != nil || t.pair == nil {
 			return err
 		}

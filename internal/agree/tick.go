@@ -28,7 +28,7 @@ func (n *Negotiator[T]) tick() {
 			stalled = err
 		}
 	}
-	n.unlockAndLog()
+	n.mu.Unlock()
 	if stalled != nil {
 		n.abort(fmt.Errorf("%w: %w", ErrStalled, stalled))
 	}
@@ -47,7 +47,7 @@ func (n *Negotiator[T]) tickTeamLocked(t *team[T], elapsed time.Duration) error 
 		text := fmt.Sprintf("the transfer of %q stood still for %v, and %s", shownNames(t.transferNames()), n.cfg.Timeout, whoIsSilent(found.silent))
 		return &silenceError{text, found.silent}
 	}
-	return t.machine.tick(elapsed, busy || found.moved)
+	return t.tick(elapsed, busy || found.moved)
 }
 
 func whoIsSilent(rank int) string {

@@ -2,20 +2,23 @@ package agree
 
 import "go.uber.org/zap"
 
-// warning waits to be logged. A logger may block, or call the negotiator's user, and so is never called under the lock.
+// warning waits to be logged. A logger may block, or call the negotiator's user, so it has a goroutine that nothing waits for.
 type warning struct {
 	message string
 	fields  []zap.Field
 }
 
-// unlockAndLog ends a tick or a frame, which are what cause most warnings. Any other waits for the next of those.
-func (n *Negotiator[T]) unlockAndLog() {
-	warnings := n.warnings
-	n.warnings = nil
-	n.mu.Unlock()
-	for _, w := range warnings {
+// logWarnings runs until there are none. The first stays in the list while it is logged, so that no second goroutine starts.
+func (n *Negotiator[T]) logWarnings() {
+	n.mu.Lock()
+	for len(n.warnings) > 0 {
+		w := n.warnings[0]
+		n.mu.Unlock()
 		n.cfg.Logger.Warn(w.message, w.fields...)
+		n.mu.Lock()
+		n.warnings = n.warnings[1:]
 	}
+	n.mu.Unlock()
 }
 
 // noteWarningLocked leaves out missing if it is empty.
@@ -26,6 +29,9 @@ func (n *Negotiator[T]) noteWarningLocked(message, missing string, names []strin
 	}
 	fields = append(fields, zap.Strings("names", shownNames(names)), zap.Int("count", len(names)), zap.Duration("for", n.cfg.Warning))
 	n.warnings = append(n.warnings, warning{message, fields})
+	if len(n.warnings) == 1 {
+		go n.logWarnings()
+	}
 }
 
 func (n *Negotiator[T]) noteStandstillLocked(names []string, silent int) {

@@ -5,10 +5,10 @@ import "time"
 // watch notices a transfer that has stopped, and finds a rank to blame.
 //
 // A transfer that stands still on this rank may be moving between others, and a rank cannot see whom it waits for inside
-// a back end. So a rank that is busy with transfers at two ticks in a row says so to its neighbours, and they to theirs. From then on, every
-// rank sends each neighbour a pulse at each tick, with the moves that have been made on its side of that link. Each rank
-// so learns the sum over all ranks. If the sum stands still, the transfer has stalled, and a rank that sends no
-// pulses is the cause. If it moves, a rank that has finished its own share knows why the next decision is late.
+// a back end. So a rank that is busy with transfers at two ticks in a row says so to its neighbours, and they to theirs.
+// From then on, every rank sends each neighbour a pulse at each tick, with the moves that have been made on its side of
+// that link. Each rank so learns the sum over all ranks. If the sum stands still, the transfer has stalled, and a rank that
+// sends no pulses is the cause. If it moves, a rank that has finished its own share knows why the next decision is late.
 //
 // While no rank is busy for so long, nothing is sent.
 type watch struct {
