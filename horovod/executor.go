@@ -139,11 +139,15 @@ func (x *executor) finish(batch agree.Batch[call], err error) {
 }
 
 func (x *executor) transfer(p *pack) error {
+	piece := &p.pieces[0]
+	// The first piece of a tensor that is cut has a pack to itself.
+	if len(p.pieces) == 1 && piece.from == 0 && piece.n > 0 && !p.kind.shared() {
+		piece.task.putInPlaceIfShifted(piece.tensor)
+	}
 	if p.fused {
 		return x.transferFused(p)
 	}
 	defer x.timeline.phase(p, phaseTransfer, x.timeline.now())
-	piece := &p.pieces[0]
 	switch t := piece.task; {
 	case t.kind == kindAllGather || t.kind == kindValue:
 		return x.allGather(t)

@@ -271,3 +271,39 @@ func TestALargeTensorIsPostscaledWhereItLands(t *testing.T) {
 		assert.Equal(t, []float32{3}, slices.Compact(tensor.Data[float32](src)))
 	})
 }
+
+// A tensor that is cut into several transfers must not have its next part overwritten by the last.
+func TestALargeResultMayOverlapItsSourceAtAnOffset(t *testing.T) {
+	const n = 2<<20 + 3 // more than 16 MiB
+	for name, c := range map[string]struct {
+		push   func(ctx context.Context, r rank, dst, src *tensor.Tensor)
+		factor float64
+	}{
+		"allreduce": {func(ctx context.Context, r rank, dst, src *tensor.Tensor) {
+			r.AllReduce(ctx, "x", dst, src, collective.Sum)
+		}, 2},
+		"prescaled": {func(ctx context.Context, r rank, dst, src *tensor.Tensor) {
+			r.AllReduce(ctx, "x", dst, src, collective.Sum, horovod.Prescale(2))
+		}, 4},
+		"broadcast": {func(ctx context.Context, r rank, dst, src *tensor.Tensor) { r.Broadcast(ctx, "x", dst, src, 0) }, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			cluster(t, 2, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
+				values := make([]float64, n+1)
+				for i := range values {
+					values[i] = float64(i)
+				}
+				whole := tensor.Wrap(values)
+				c.push(ctx, r, whole.Slice(1, n+1), whole.Slice(0, n))
+				assert.NoError(t, r.e.WaitAll(ctx))
+				wrong := 0
+				for i, x := range values[1:] {
+					if x != c.factor*float64(i) {
+						wrong++
+					}
+				}
+				assert.Zero(t, wrong)
+			})
+		})
+	}
+}

@@ -14,6 +14,17 @@ import (
 // one might pass for a stall.
 const chunkBytes = 16 << 20
 
+// putInPlaceIfShifted moves a source that overlaps its destination at an offset there. Otherwise, in a tensor that is cut, the
+// result of one part could overwrite the source of the next.
+func (t *task) putInPlaceIfShifted(i int) {
+	dst, src := t.destination(i).Bytes(), t.source(i).Bytes()
+	if kernel.Shifted(dst, src) {
+		copy(dst, src)
+		t.srcs = slices.Clone(t.srcs) // it may be a template's
+		t.srcs[i] = t.dsts[i]
+	}
+}
+
 // transferAlone moves a piece that does not go through the fusion buffer.
 func (x *executor) transferAlone(key fusionKey, p *piece) error {
 	dst := p.destination()
