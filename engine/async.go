@@ -101,7 +101,7 @@ func (x *runner) complete(t *task, seq uint64, err error) bool {
 
 // endAfterDone ends a task whose Async had returned by the time that done was called.
 func (x *runner) endAfterDone(t *task, call asyncCall, err error) {
-	if err == nil && !call.refused && !t.hasListeners() {
+	if err == nil && !call.refused && !t.hasListeners(outcome{}) {
 		x.endAsync(t, call, nil)
 	} else {
 		x.endAsyncLater(t, call, err)

@@ -7,7 +7,7 @@ import (
 
 // end tells a task's listeners its outcome and then releases its variables.
 func (x *runner) end(t *task, o outcome) (next *task) {
-	if t.hasListeners() || (o.failure != nil && t.op.has(opOnFailure)) {
+	if t.hasListeners(o) {
 		if t.has(taskObserved) {
 			t.extra().event.finish(o)
 		}

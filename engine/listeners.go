@@ -6,7 +6,12 @@ import (
 	"github.com/varflow/varflow/internal/guard"
 )
 
-func (t *task) hasListeners() bool { return t.op.has(opOnComplete) || t.has(taskObserved) }
+func (t *task) hasListeners(o outcome) bool { return t.op.reports(o) || t.has(taskObserved) }
+
+// reports tells whether the op's onComplete is to hear of an outcome.
+func (o *op) reports(result outcome) bool {
+	return o.has(opOnComplete) || (result.failure != nil && o.has(opOnFailure))
+}
 
 // callListeners calls the listeners from the first-th on: OnComplete, and then the observers. One that crashes cannot change
 // an outcome that others may have heard, so its failure goes only to the log, the scope and WaitAll.
@@ -20,7 +25,7 @@ func (x *runner) callListeners(t *task, o outcome, first int) {
 			func() error {
 				if i > 0 {
 					t.extra().observers[i-1].observe(t.extra().event)
-				} else if t.op.has(opOnComplete) || (o.failure != nil && t.op.has(opOnFailure)) {
+				} else if t.op.reports(o) {
 					t.op.onComplete(o.err())
 				}
 				return nil

@@ -23,15 +23,15 @@ type Batch[T any] struct {
 // batchQueue holds the batches from their decision until they are finished. They are the transfers of the team of all ranks.
 type batchQueue[T any] struct {
 	decided  int
-	waiting  priorityQueue[Batch[T]]
+	waiting  queue[Batch[T]]
 	underWay []Batch[T]
 }
 
-func (q *batchQueue[T]) transferring() bool { return q.waiting.len()+len(q.underWay) > 0 }
+func (q *batchQueue[T]) transferring() bool { return !q.waiting.empty() || len(q.underWay) > 0 }
 
 func (q *batchQueue[T]) transferNames() (names []string) {
 	batches := slices.Clone(q.underWay)
-	if len(batches) == 0 && q.waiting.len() > 0 {
+	if len(batches) == 0 && !q.waiting.empty() {
 		batches = append(batches, q.waiting.peek())
 	}
 	for _, b := range batches {
@@ -56,11 +56,11 @@ func (n *Negotiator[T]) Transfers() (context.Context, *collective.Group) {
 func (n *Negotiator[T]) NextBatch() (Batch[T], bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	for n.waiting.len() == 0 {
+	for n.waiting.empty() {
 		switch t := n.all; {
 		case t.failure != nil:
 			return Batch[T]{}, false
-		case t.ready.len() > 0 && len(n.underWay) == 0:
+		case !t.ready.empty() && len(n.underWay) == 0:
 			t.release(n.cfg.BatchBytes)
 			n.flushLocked(t)
 			n.yieldToWritersLocked()
@@ -129,7 +129,7 @@ func (n *Negotiator[T]) acceptLocked(decisions []Decision[T]) (joinFailure error
 	}
 	clear(decisions[len(b.Uses):])
 	if len(b.Uses) > 0 || b.Join != nil {
-		n.waiting.push(b, 0)
+		n.waiting.push(b)
 		n.changed.Broadcast()
 	}
 	return joinFailure

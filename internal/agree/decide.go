@@ -21,7 +21,7 @@ func (m *machine[T]) makeReady(name *nameState[T]) {
 // release has the root decide a batch of complete uses: the most urgent, up to limit bytes but at least one. The shell
 // calls it when the last batch has been carried out, so uses that become complete meanwhile travel together.
 func (m *machine[T]) release(limit int) {
-	for size := 0; m.ready.len() > 0; m.ready.drop() {
+	for size := 0; !m.ready.empty(); m.ready.drop() {
 		name := m.ready.peek()
 		p := &name.uses[0].Part
 		if len(m.batch) > 0 && p.Bytes > limit-size {

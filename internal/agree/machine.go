@@ -29,8 +29,8 @@ type machine[T any] struct {
 	closing  set // the sources that hold a rank that makes no more calls
 	joined   set // the sources whose ranks have all joined
 
-	ready priorityQueue[*nameState[T]] // at the root: an entry for each use that is complete and undecided
-	batch []Decision[T]                // the decisions since the last end of a batch
+	ready priorityQueue[nameState[T]] // at the root: an entry for each use that is complete and undecided
+	batch []Decision[T]               // the decisions since the last end of a batch
 
 	sinceTransfer time.Duration // since this rank has had one, or has heard that one moves
 	ownCalls[T]

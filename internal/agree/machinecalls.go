@@ -155,7 +155,7 @@ func (m *machine[T]) abandon() (calls []*Call[T]) {
 		name.uses, name.passed = nil, 0
 	}
 	m.output, m.ownCalls = output[T]{}, ownCalls[T]{}
-	m.batch, m.ready, m.openUses = nil, priorityQueue[*nameState[T]]{}, 0
+	m.batch, m.ready, m.openUses = nil, priorityQueue[nameState[T]]{}, 0
 	return calls
 }
 

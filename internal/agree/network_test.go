@@ -70,7 +70,7 @@ func (r *testRank) call(name string, o Offer) { r.giveTurn(r.beginCall(name), o)
 
 // collect does what the machines ask for.
 func (n *network) collect() {
-	for root := n.ranks[0]; n.limit > 0 && root.ready.len() > 0; {
+	for root := n.ranks[0]; n.limit > 0 && !root.ready.empty(); {
 		root.release(n.limit)
 	}
 	for _, r := range n.ranks {

@@ -22,7 +22,7 @@ type pair[T any] struct {
 
 	sendsDecided, receivesDecided int
 
-	unsent   priorityQueue[*Call[T]]
+	unsent   priorityQueue[Call[T]]
 	inFrame  []*Call[T]       // sends whose last pieces are in the frame that is being written
 	receives map[int]*Call[T] // by number
 	expected []expectedPiece[T]
@@ -37,7 +37,7 @@ type expectedPiece[T any] struct {
 	last *Call[T] // the receive that it completes, if any
 }
 
-func (p *pair[T]) transferring() bool { return p.unsent.len()+len(p.inFrame)+len(p.receives) > 0 }
+func (p *pair[T]) transferring() bool { return !p.unsent.empty() || len(p.inFrame)+len(p.receives) > 0 }
 
 // BeginSend is Begin for a call that meets the BeginReceive of one other rank.
 func (n *Negotiator[T]) BeginSend(name string, to int) (*Call[T], error) {
@@ -134,7 +134,7 @@ func (t *team[T]) startTransfer(c *Call[T], priority int) {
 
 // addPieces fills a frame with the next bytes of the most urgent sends.
 func (p *pair[T]) addPieces(end *linkEnd, f *Frame) {
-	for room := pieceBytes; room > 0 && p.unsent.len() > 0; {
+	for room := pieceBytes; room > 0 && !p.unsent.empty(); {
 		c := p.unsent.peek()
 		next := c.data[:min(room, len(c.data))]
 		c.data = c.data[len(next):]
@@ -146,7 +146,7 @@ func (p *pair[T]) addPieces(end *linkEnd, f *Frame) {
 			p.inFrame = append(p.inFrame, c)
 		}
 	}
-	if p.unsent.len() > 0 {
+	if !p.unsent.empty() {
 		end.Wake()
 	}
 }
@@ -176,7 +176,7 @@ func (n *Negotiator[T]) endSendsInFrameLocked(p *pair[T], err error) {
 func (n *Negotiator[T]) failSendsLocked(t *team[T]) {
 	p := t.pair
 	n.endSendsInFrameLocked(p, t.failure)
-	for ; p.unsent.len() > 0; p.unsent.drop() {
+	for ; !p.unsent.empty(); p.unsent.drop() {
 		n.endLocked(p.unsent.peek(), t.failure)
 	}
 	n.leaveIfDoneLocked()
@@ -235,7 +235,7 @@ func (p *pair[T]) transferNames() (names []string) {
 	for _, c := range p.inFrame {
 		names = append(names, c.name.text)
 	}
-	if p.unsent.len() > 0 {
+	if !p.unsent.empty() {
 		names = append(names, p.unsent.peek().name.text)
 	}
 	for _, c := range p.receives {

@@ -1,77 +1,61 @@
 package agree
 
-import "container/heap"
+import "github.com/varflow/varflow/internal/runq"
 
-// priorityQueue gives out the highest priority first, and the oldest among equals. The zero value is empty.
+// queue is first-in-first-out, and reuses its memory. The zero value is empty.
+type queue[E any] struct {
+	items []E
+	taken int // from the front
+}
+
+func (q *queue[E]) empty() bool { return q.taken == len(q.items) }
+
+func (q *queue[E]) push(item E) { q.items = append(q.items, item) }
+
+// peek returns the next item of a queue that is not empty.
+func (q *queue[E]) peek() E { return q.items[q.taken] }
+
+// drop removes the item that peek returns.
+func (q *queue[E]) drop() {
+	q.taken++
+	if 2*q.taken >= len(q.items) {
+		left := copy(q.items, q.items[q.taken:])
+		clear(q.items[left:])
+		q.items, q.taken = q.items[:left], 0
+	}
+}
+
+// priorityQueue is a queue that gives out the highest priority first, and the oldest among equals.
 //
 // Most programs give no priorities, so items of priority 0 bypass the heap.
 type priorityQueue[E any] struct {
-	plain    []E
-	taken    int // from the front of plain
-	ranked   rankedHeap[E]
-	arrivals int
+	plain  queue[*E]
+	ranked runq.Heap[E]
 }
 
-func (q *priorityQueue[E]) len() int { return len(q.plain) - q.taken + len(q.ranked) }
+func (q *priorityQueue[E]) empty() bool { return q.plain.empty() && q.ranked.Empty() }
 
-func (q *priorityQueue[E]) push(item E, priority int) {
+func (q *priorityQueue[E]) push(item *E, priority int) {
 	if priority == 0 {
-		q.plain = append(q.plain, item)
-		return
+		q.plain.push(item)
+	} else {
+		q.ranked.Push(item, int64(priority))
 	}
-	q.arrivals++
-	q.ranked = append(q.ranked, rankedItem[E]{item, priority, q.arrivals})
-	heap.Fix(&q.ranked, len(q.ranked)-1)
 }
 
-func (q *priorityQueue[E]) plainIsNext() bool {
-	return len(q.ranked) == 0 || (q.ranked[0].priority < 0 && q.taken < len(q.plain))
-}
+func (q *priorityQueue[E]) plainIsNext() bool { return !q.plain.empty() && q.ranked.Top() < 0 }
 
-// peek returns the next item of a queue that is not empty.
-func (q *priorityQueue[E]) peek() E {
+func (q *priorityQueue[E]) peek() *E {
 	if q.plainIsNext() {
-		return q.plain[q.taken]
+		return q.plain.peek()
 	}
-	return q.ranked[0].item
+	return q.ranked.Peek()
 }
 
-// drop removes the item that peek returns.
 func (q *priorityQueue[E]) drop() {
-	if !q.plainIsNext() {
-		heap.Pop(&q.ranked)
-		return
+	if q.plainIsNext() {
+		q.plain.drop()
+	} else {
+		q.ranked.Pop(runq.Lowest)
 	}
-	q.taken++
-	if 2*q.taken >= len(q.plain) {
-		left := copy(q.plain, q.plain[q.taken:])
-		clear(q.plain[left:])
-		q.plain, q.taken = q.plain[:left], 0
-	}
-}
-
-type rankedItem[E any] struct {
-	item              E
-	priority, arrival int
-}
-
-// rankedHeap passes no item through Push and Pop, since an item that becomes an interface costs an allocation.
-type rankedHeap[E any] []rankedItem[E]
-
-func (h *rankedHeap[E]) Len() int { return len(*h) }
-
-func (h *rankedHeap[E]) Less(i, j int) bool {
-	a, b := &(*h)[i], &(*h)[j]
-	return a.priority > b.priority || (a.priority == b.priority && a.arrival < b.arrival)
-}
-
-func (h *rankedHeap[E]) Swap(i, j int) { (*h)[i], (*h)[j] = (*h)[j], (*h)[i] }
-
-func (*rankedHeap[E]) Push(any) { panic("agree: append to the heap, and call heap.Fix") }
-
-func (h *rankedHeap[E]) Pop() any {
-	last := len(*h) - 1
-	(*h)[last] = rankedItem[E]{}
-	*h = (*h)[:last]
-	return nil
 }

@@ -91,7 +91,7 @@ func (n *Negotiator[T]) flushLocked(t *team[T]) {
 	if joinFailure != nil {
 		n.failLocked(t, joinFailure)
 	}
-	if t.ready.len() > 0 && len(n.underWay) == 0 {
+	if !t.ready.empty() && len(n.underWay) == 0 {
 		n.changed.Broadcast()
 	}
 	n.keepTickingLocked(t)

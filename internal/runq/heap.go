@@ -80,6 +80,16 @@ func (h *Heap[T]) insert(x *T, priority int64) {
 	h.entries[i] = e
 }
 
+// Peek returns the first item without removing it, or nil.
+func (h *Heap[T]) Peek() *T {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if len(h.entries) == 0 {
+		return nil
+	}
+	return h.entries[0].item
+}
+
 // Pop removes the first item if its priority is at least floor, or returns nil.
 func (h *Heap[T]) Pop(floor int64) *T {
 	if h.Top() < floor || h.Empty() {
