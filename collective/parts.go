@@ -1,6 +1,7 @@
 package collective
 
 import (
+	"github.com/varflow/varflow/internal/share"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -15,13 +16,12 @@ func partsOf(counts []int, dtype tensor.DType) parts {
 	return p
 }
 
-// evenCounts shares total out, with one more for each of the first ranks if it does not divide.
+// evenCounts returns the length of each rank's share of total.
 func evenCounts(total, ranks int) []int {
 	counts := make([]int, ranks)
 	for r := range counts {
-		if counts[r] = total / ranks; r < total%ranks {
-			counts[r]++
-		}
+		from, to := share.Of(total, r, ranks)
+		counts[r] = to - from
 	}
 	return counts
 }

@@ -77,25 +77,28 @@ func (o outcome) err() error {
 // conclude gives the outcome of a task that met o, and whose body, if it ran, ended with err.
 func (e *Engine) conclude(t *task, o obstacle, err error) outcome {
 	if refusal, ok := err.(dep.Refusal); ok { //nolint:errorlint // only a body's own Refusal counts, which is not wrapped
-		o, err = obstacle{cause: refusal.Cause}, nil
+		return outcome{Refused, e.noteFailure(t, o, refusal.Cause)}
 	}
 	switch {
 	case err != nil && !identical(err, o.err()):
-		f := e.newFailure(t, err)
-		if o.input != nil && errors.Is(err, o.input.Err) {
-			f.Wraps = o.input
-		}
-		e.ledger.Add(f)
-		return outcome{Failed, f}
+		return outcome{Failed, e.noteFailure(t, o, err)}
 	case o.input != nil:
 		return outcome{Skipped, o.input}
 	case o.cause != nil:
-		f := e.newFailure(t, o.cause)
-		e.ledger.Add(f)
-		return outcome{Refused, f}
+		return outcome{Refused, e.noteFailure(t, o, o.cause)}
 	default:
 		return outcome{}
 	}
+}
+
+// noteFailure enters a task's own failure in the ledger. Its cause may hold the error of the input that the task met.
+func (e *Engine) noteFailure(t *task, o obstacle, cause error) *dep.Failure {
+	f := e.newFailure(t, cause)
+	if o.input != nil && errors.Is(cause, o.input.Err) {
+		f.Wraps = o.input
+	}
+	e.ledger.Add(f)
+	return f
 }
 
 func (e *Engine) newFailure(t *task, cause error) *dep.Failure {

@@ -128,7 +128,7 @@ func (c *call) push(ctx context.Context) {
 		return
 	}
 	s.work.count(&c.request)
-	c.step = stepOf(ctx)
+	c.step = agree.StepOf(ctx)
 	switch {
 	case c.onComplete != nil: // which must hear of a success too
 		s.engine.Push(ctx, c.op, access...)

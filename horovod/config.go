@@ -3,15 +3,12 @@ package horovod
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"math"
-	"os"
-	"strconv"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/varflow/varflow/engine/trace"
+	"github.com/varflow/varflow/internal/hvdenv"
 )
 
 // Config sets a session up. The zero value is a good default. Give all ranks the same numbers.
@@ -40,25 +37,8 @@ type Config struct {
 
 func (c Config) withDefaults() (Config, error) {
 	err := errors.Join(
-		fill(&c.FusionThreshold, "HOROVOD_FUSION_THRESHOLD", 1),
-		fill(&c.StallWarning, "HOROVOD_STALL_CHECK_TIME_SECONDS", time.Second),
-		fill(&c.StallTimeout, "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS", time.Second))
+		hvdenv.Fill(&c.FusionThreshold, "HOROVOD_FUSION_THRESHOLD", 1),
+		hvdenv.FillStallLimits(&c.StallWarning, &c.StallTimeout))
 	c.FusionThreshold = cmp.Or(c.FusionThreshold, 128<<20)
-	c.StallWarning = cmp.Or(c.StallWarning, time.Minute)
-	c.StallTimeout = cmp.Or(c.StallTimeout, 30*time.Minute)
 	return c, err
-}
-
-func fill[T int | time.Duration](field *T, variable string, unit T) error {
-	text := os.Getenv(variable)
-	if text == "" || *field != 0 {
-		return nil
-	}
-	n, err := strconv.ParseFloat(text, 64)
-	n *= float64(unit)
-	if err != nil || !(n >= 0 && n < math.MaxInt64) {
-		return fmt.Errorf("%s is %q: want a number that is not negative", variable, text)
-	}
-	*field = cmp.Or(T(n), -1)
-	return nil
 }

@@ -3,10 +3,8 @@ package horovod
 import (
 	"errors"
 
-	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/internal/agree"
 	"github.com/varflow/varflow/internal/sentinel"
-	"github.com/varflow/varflow/ops"
 )
 
 var (
@@ -19,36 +17,3 @@ var (
 )
 
 var errLeft = errors.New("it closed its horovod session")
-
-// errRelayed marks a fault that is itself the failure of an earlier collective.
-var errRelayed = sentinel.New("horovod.errRelayed", "relayed by a collective")
-
-type relayed struct{ error }
-
-func (r relayed) Unwrap() []error { return []error{r.error, errRelayed} }
-
-// asFault returns the error to contribute for a failed input. Along a chain of collectives it names the first and the
-// latest, and so does not grow.
-func asFault(input error) error {
-	earlier := failedCollective(input)
-	switch {
-	case earlier == nil:
-		return input
-	case errors.Is(earlier.Err, errRelayed):
-		return earlier.Err
-	}
-	return relayed{input}
-}
-
-// failedCollective returns the fault behind input, if that is the failure of a collective or of an optimizer's update.
-func failedCollective(input error) (fault *collective.RankError) {
-	if failure, ok := input.(*ops.Error); ok { //nolint:errorlint // as the engine made it
-		switch err := failure.Err.(type) { //nolint:errorlint // as this package made it
-		case *collective.RankError:
-			fault = err
-		case *updateError:
-			fault, _ = errors.AsType[*collective.RankError](err)
-		}
-	}
-	return fault
-}

@@ -5,17 +5,13 @@ import (
 	"slices"
 
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/internal/share"
 	"github.com/varflow/varflow/tensor"
 )
 
 // Share returns this rank's rows in a ReduceScatter or an AllGatherInto of that many: an equal share, and one more for each
 // of the first ranks if they do not divide.
-func (s *Session) Share(rows int) (from, to int) { return shareOfRows(rows, s.Rank(), s.Size()) }
-
-func shareOfRows(rows, rank, size int) (from, to int) {
-	each, extra := rows/size, rows%size
-	return rank*each + min(rank, extra), (rank+1)*each + min(rank+1, extra)
-}
+func (s *Session) Share(rows int) (from, to int) { return share.Of(rows, s.Rank(), s.Size()) }
 
 // ReduceScatter pushes an op that combines the ranks' src as AllReduce does, and overwrites dst with this rank's
 // [Session.Share] of the rows. dst may be those rows of src.

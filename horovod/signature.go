@@ -9,6 +9,7 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/internal/agree"
+	"github.com/varflow/varflow/internal/share"
 	"github.com/varflow/varflow/internal/wire"
 	"github.com/varflow/varflow/tensor"
 )
@@ -80,7 +81,7 @@ func (l layout) rowLen() int { return product(l.shape[1:]) }
 
 // share returns the elements of a rank's share of the rows.
 func (l layout) share(rank, size int) (from, to int) {
-	from, to = shareOfRows(l.shape[0], rank, size)
+	from, to = share.Of(l.shape[0], rank, size)
 	return from * l.rowLen(), to * l.rowLen()
 }
 

@@ -22,6 +22,9 @@ type updateError struct {
 	faults  map[error]bool // the failures behind wrapped
 }
 
+// GathersCollectives implements fault.Gathering.
+func (*updateError) GathersCollectives() {}
+
 func newUpdateError(gradients int) *updateError {
 	return &updateError{gradients: gradients, byKey: map[causeKey]*updateCause{}, faults: map[error]bool{}}
 }

@@ -1,6 +1,7 @@
 package agree
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/varflow/varflow/internal/wire"
@@ -30,11 +31,8 @@ const (
 	forms
 )
 
-const (
-	// tableEntries and keptBytes bound the table of each end, and each of its entries.
-	tableEntries = 1 << 16
-	keptBytes    = 512
-)
+// keptBytes bounds an entry of a table.
+const keptBytes = 512
 
 type tableEntry struct {
 	name string
@@ -59,9 +57,10 @@ func (d *dictionary) keep(index int, entry tableEntry) {
 // encoder is the sending end of a link. The zero value is ready to use.
 type encoder struct {
 	dictionary
-	indices map[string]int // by name, so that one whose terms keep changing takes only one entry
-	next    int            // the entry for the next new name, which goes round once the table is full
-	frame   []byte
+	indices    map[string]int // by name, so that one whose terms keep changing takes only one entry
+	next       int            // the entry for the next new name, which goes round once the table is full
+	maxEntries int            // 0 means usualKeptNames
+	frame      []byte
 	// The run that has yet to be written ends before the entry runEnd.
 	runEnd, runLength int
 }
@@ -131,7 +130,7 @@ func (e *encoder) addOutOfOrder(entry tableEntry) {
 
 func (e *encoder) takeIndex(name string) int {
 	index := e.next
-	e.next = (index + 1) % tableEntries
+	e.next = (index + 1) % cmp.Or(e.maxEntries, usualKeptNames)
 	if e.indices == nil {
 		e.indices = map[string]int{}
 	}
@@ -174,7 +173,7 @@ func (d *decoder) decodeItem(r *wire.Reader, handle func(*message) error) error 
 	case formKeptPart:
 		entry := readEntry(r)
 		d.setPart(&entry)
-		d.keep(r.Int(0, min(len(d.table), tableEntries-1)), entry)
+		d.keep(r.Int(0, min(len(d.table), manyKeptNames-1)), entry)
 	case formTroubled:
 		d.setPart(new(readEntry(r)))
 		d.current.part.trouble = readTrouble(r)

@@ -41,12 +41,13 @@ func readStep(r *wire.Reader) Claim[int] {
 func appendEntry(b []byte, form int, name string, t *Terms) []byte {
 	b = wire.AppendBytes(wire.AppendInt(b, form), name)
 	b = appendTextClaim(b, t.Signature)
-	return wire.AppendBool(appendInts(b, t.Priority, t.Bytes, t.Joined), t.Rooted)
+	return wire.AppendBool(appendInts(b, t.Priority, t.Bytes, t.Choice, t.Joined), t.Rooted)
 }
 
 func readEntry(r *wire.Reader) tableEntry {
 	return tableEntry{name: r.Text(), Terms: Terms{
-		Signature: readTextClaim[Signature](r), Priority: readAnyInt(r), Bytes: readCount(r), Joined: readRank(r), Rooted: r.Bool(),
+		Signature: readTextClaim[Signature](r), Priority: readAnyInt(r), Bytes: readCount(r), Choice: readCount(r),
+		Joined: readRank(r), Rooted: r.Bool(),
 	}}
 }
 

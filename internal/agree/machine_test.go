@@ -141,7 +141,7 @@ func TestANameWhosePriorityChangesTakesOneEntry(t *testing.T) {
 func TestANameTableThatIsFullStartsAfresh(t *testing.T) {
 	r := newNetwork(t, 1, fanout, 1).ranks[0]
 	waiting := r.beginCall("0")
-	for i := 1; i <= maxSlots+100; i++ {
+	for i := 1; i <= usualKeptNames+100; i++ {
 		for range 2 {
 			r.call(strconv.Itoa(i), Offer{})
 			r.release(0)
@@ -156,7 +156,7 @@ func TestANameTableThatIsFullStartsAfresh(t *testing.T) {
 
 func TestTheTablesOfALinkWrapAroundInStep(t *testing.T) {
 	var l testLink
-	for i := range 3 * tableEntries {
+	for i := range 3 * usualKeptNames {
 		m, old := message{name: strconv.Itoa(i)}, message{name: strconv.Itoa(i / 2)}
 		sent := []message{m, m, old}
 		for i := range sent {
@@ -167,7 +167,7 @@ func TestTheTablesOfALinkWrapAroundInStep(t *testing.T) {
 			require.Equal(t, sent, got, err)
 		}
 	}
-	require.Len(t, l.encoder.indices, tableEntries)
+	require.Len(t, l.encoder.indices, usualKeptNames)
 }
 
 func decodeAll(d *decoder, frame []byte) (messages []message, err error) {

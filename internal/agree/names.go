@@ -29,8 +29,9 @@ const noSlot = -1
 // A name with a slot stays between its uses, with its spare calls, so a training loop allocates nothing for it. Any other
 // name is dropped once it is idle, so a program that puts a counter in its names does not grow.
 type nameTable[T any] struct {
-	byText map[string]*nameState[T]
-	slots  []*nameState[T]
+	byText   map[string]*nameState[T]
+	slots    []*nameState[T]
+	maxSlots int
 	// expected is the slot after that of the last name found. Loops repeat their order, so it mostly saves a lookup.
 	expected int
 
@@ -38,12 +39,17 @@ type nameTable[T any] struct {
 	seed     maphash.Seed
 }
 
-// maxSlots bounds the names that are kept. When all slots are taken they are all given up, since the program may have
-// gone on to other names.
-const maxSlots = 1 << 16
+// These bound the names that a rank keeps, and those that each end of a link does. When all slots are taken they are all
+// given up, since the program may have gone on to other names.
+const (
+	usualKeptNames = 1 << 16
+	manyKeptNames  = 1 << 24 // with Config.ManyNames
+)
 
 func newNameTable[T any]() nameTable[T] {
-	return nameTable[T]{byText: map[string]*nameState[T]{}, usedOnce: map[uint32]struct{}{}, seed: maphash.MakeSeed()}
+	return nameTable[T]{
+		byText: map[string]*nameState[T]{}, maxSlots: usualKeptNames, usedOnce: map[uint32]struct{}{}, seed: maphash.MakeSeed(),
+	}
 }
 
 // find returns nil for a name that the table does not hold.
@@ -72,13 +78,13 @@ func (t *nameTable[T]) findOrAdd(text string) *nameState[T] {
 func (t *nameTable[T]) noteUse(name *nameState[T]) {
 	hash := uint32(maphash.String(t.seed, name.text))
 	if _, again := t.usedOnce[hash]; !again {
-		if len(t.usedOnce) == maxSlots {
+		if len(t.usedOnce) == t.maxSlots {
 			clear(t.usedOnce)
 		}
 		t.usedOnce[hash] = struct{}{}
 		return
 	}
-	if len(t.slots) == maxSlots {
+	if len(t.slots) == t.maxSlots {
 		t.giveUpSlots()
 	}
 	name.slot = len(t.slots)

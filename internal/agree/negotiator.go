@@ -70,7 +70,9 @@ type Config[T any] struct {
 	Limits
 	// BatchBytes is the most that a batch holds, unless it is of one use.
 	BatchBytes int
-	Logger     *zap.Logger
+	// ManyNames lifts the bound on the names that are kept, for a user that has state for each name anyway.
+	ManyNames bool
+	Logger    *zap.Logger
 
 	// Closed is the error of what is asked of this rank after Close, and Left is the reason that the other ranks hear.
 	Closed, Left error
@@ -84,7 +86,7 @@ type Config[T any] struct {
 }
 
 // protocol is checked by Open. It changes with the meaning of any message, or of any signature.
-const protocol = 3
+const protocol = 4
 
 // Open starts a negotiator. All ranks of g call it. It does not use g afterwards, but fails if g is closed or aborted.
 func Open[T any](ctx context.Context, g *collective.Group, cfg Config[T]) (*Negotiator[T], error) {

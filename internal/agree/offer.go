@@ -14,16 +14,12 @@ type Offer struct {
 	Step      Step
 	Priority  int
 	Bytes     int
+	// Choice is a number that is not negative, and in which the ranks may differ. The decision has the greatest.
+	Choice int
 	// Rooted says that this is the rank whose data the others need.
 	Rooted bool
 	// Data is for a pair: the bytes to send, or the room for those to receive.
 	Data []byte
-}
-
-// Step is a number that the calls of a use must share, if they give one.
-type Step struct {
-	Number int
-	Given  bool
 }
 
 var errJoined = errors.New("this rank has joined, and makes no calls until all have")
@@ -91,7 +87,7 @@ func (o *Offer) fill(p *Part, rank int) {
 		return
 	}
 	p.Signature.Value, p.Signature.Rank, p.Signature.Made = o.Signature, rank, true
-	p.Priority, p.Bytes, p.Rooted = o.Priority, o.Bytes, o.Rooted
+	p.Priority, p.Bytes, p.Choice, p.Rooted = o.Priority, o.Bytes, o.Choice, o.Rooted
 }
 
 // endLocked ends a call that is in no batch. If it has yet to have its turn, it ends then. c may be nil.

@@ -53,6 +53,8 @@ type Terms struct {
 	Signature Claim[Signature]
 	Priority  int
 	Bytes     int
+	// Choice is the greatest that any rank has offered.
+	Choice int
 	// Joined counts the ranks that have joined, and stand in without data.
 	Joined int
 	// Rooted says that the rank whose data the others need, such as the root of a broadcast, has made its call.
@@ -87,6 +89,7 @@ func (p *Part) merge(q *Part) {
 		p.Last = q.Last
 	}
 	p.Bytes = max(p.Bytes, q.Bytes)
+	p.Choice = max(p.Choice, q.Choice)
 	p.Joined += q.Joined
 	p.Rooted = p.Rooted || q.Rooted
 	if p.trouble != nil || q.trouble != nil || !p.Signature.agreesWith(q.Signature) || !p.step.agreesWith(q.step) {

@@ -152,12 +152,12 @@ func (s *script) call(t *testing.T, d *datadriven.TestData, r *testRank) {
 
 // wait stops at the first tick at which a rank gives up, since that aborts them all.
 func (s *script) wait(duration time.Duration) {
-	for ; duration > 0; duration -= testLimits.period() {
+	for ; duration > 0; duration -= testLimits.Period() {
 		for _, r := range s.ranks {
 			if r.stopped {
 				continue
 			}
-			if err := r.tick(testLimits.period(), false); err != nil {
+			if err := r.tick(testLimits.Period(), false); err != nil {
 				s.say("rank %d aborts: %v", r.rank, err)
 				return
 			}

@@ -13,9 +13,9 @@ import (
 // A duration that is not positive means never.
 type Limits struct{ Warning, Timeout time.Duration }
 
-// period is the time between ticks, or 0 if none are needed. A wait is timed from the tick after it began, so it is
+// Period is the time between ticks, or 0 if none are needed. A wait is timed from the tick after it began, so it is
 // noticed at most a quarter late.
-func (l Limits) period() time.Duration {
+func (l Limits) Period() time.Duration {
 	shortest := min(l.Warning, l.Timeout)
 	if shortest <= 0 {
 		shortest = max(l.Warning, l.Timeout)
@@ -75,10 +75,10 @@ func (m *machine[T]) checkAnswers(name *nameState[T]) error {
 	// A neighbour may itself be waiting for the rank that is to blame, and is given the time to name that one.
 	switch {
 	case silent == nil && !m.isRoot():
-		overdue -= 4 * m.limits.period()
+		overdue -= 4 * m.limits.Period()
 		silent, certain = spans{only(m.neighbours[parent])}, m.height == 2
 	case slices.ContainsFunc(silent, func(s span) bool { return s.size() > 1 }):
-		overdue -= 2 * m.limits.period()
+		overdue -= 2 * m.limits.Period()
 	}
 	switch perLevel := overdue / time.Duration(m.height); {
 	case silent == nil:

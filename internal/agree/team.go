@@ -42,9 +42,12 @@ type linkEnd struct {
 // startTeam starts a reader and a writer for each neighbour. They wait for the lock, which the caller must hold.
 func (n *Negotiator[T]) startTeam(p place, g *collective.Group, writers *sync.WaitGroup) *team[T] {
 	t := &team[T]{machine: newMachine[T](p, n.cfg.Limits), watch: newWatch(p, n.cfg.Limits), ends: make([]*linkEnd, len(p.neighbours))}
+	if n.cfg.ManyNames {
+		t.names.maxSlots = manyKeptNames
+	}
 	for neighbour, rank := range p.neighbours {
 		if rank != nobody {
-			end := &linkEnd{Link: NewLink(g, rank)}
+			end := &linkEnd{Link: NewLink(g, rank), encoder: encoder{maxEntries: t.names.maxSlots}}
 			t.ends[neighbour] = end
 			writers.Go(func() { n.write(t, end) })
 			n.goroutines.Go(func() { n.read(t, neighbour) })

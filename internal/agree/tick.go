@@ -8,19 +8,19 @@ import (
 // The timer runs only while some team waits for something, so an idle negotiator does nothing at all.
 
 func (n *Negotiator[T]) keepTickingLocked(t *team[T]) {
-	if n.ticking || n.state == closed || n.cfg.period() == 0 {
+	if n.ticking || n.state == closed || n.cfg.Period() == 0 {
 		return
 	}
 	if t.openUses > 0 || t.transferring() || t.watch.alert() {
 		n.ticking, n.lastTick = true, time.Now()
-		n.timer = time.AfterFunc(n.cfg.period(), n.tick)
+		n.timer = time.AfterFunc(n.cfg.Period(), n.tick)
 	}
 }
 
 func (n *Negotiator[T]) tick() {
 	n.mu.Lock()
 	// A tick that is very late shows that this process was stopped. The other ranks are not to blame for that time.
-	elapsed := min(time.Since(n.lastTick), 2*n.cfg.period())
+	elapsed := min(time.Since(n.lastTick), 2*n.cfg.Period())
 	n.ticking = false
 	var stalled error
 	for t := range n.teams {

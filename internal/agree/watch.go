@@ -67,7 +67,7 @@ func (w *watch) summary(except *side) pulse {
 		sum.moves += s.heard.moves
 		switch {
 		case sum.silent != nobody:
-		case reached(s.quiet, silentTicks*w.limits.period()):
+		case reached(s.quiet, silentTicks*w.limits.Period()):
 			sum.silent = s.rank
 		default:
 			sum.silent = s.heard.silent

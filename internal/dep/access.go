@@ -30,7 +30,7 @@ func (m Mode) IgnoresFailure() bool { return m == Overwrite || m == Replace || m
 // OutlivesSkip tells whether the variable stays as it was when an op that would write it does not run.
 func (m Mode) OutlivesSkip() bool { return m == Update || m == Replace }
 
-// Refusal is what a body returns if it finds, before it has touched any variable, that it should not have been pushed.
+// Refusal is what a body returns if it fails before it has touched any variable, as when it should not have been pushed.
 // Its op then counts as refused with Cause, and so leaves the variables of Update and Replace as they were.
 type Refusal struct{ Cause error }
 

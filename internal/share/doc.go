@@ -1,0 +1,2 @@
+// Package share divides rows, or any other things, over ranks.
+package share
