@@ -27,10 +27,20 @@ func (r SGD) formula() kernel.Formula {
 
 // Apply implements [Algorithm].
 func (r SGD) Apply(ctx context.Context, s *Step) error {
-	s.descend(ctx, kernel.Descent{
-		Formula: r.formula(), Rate: s.rate, Rescale: s.rescale, Clip: s.clip, Decay: s.decay, Beta1: r.Momentum,
-	})
+	descend(ctx, r.descent(s), s.operands())
 	return nil
+}
+
+// ApplyRuns implements [Algorithm].
+func (r SGD) ApplyRuns(ctx context.Context, s *Step, runs []Run) error {
+	descendRuns(ctx, r.descent(s), s.operands(), runs)
+	return nil
+}
+
+func (r SGD) descent(s *Step) kernel.Descent {
+	return kernel.Descent{
+		Formula: r.formula(), Rate: s.rate, Rescale: s.rescale, Clip: s.clip, Decay: s.decay, Beta1: r.Momentum,
+	}
 }
 
 // Adam is Adam, or AdamW if its weight decay is decoupled from the gradient.
@@ -52,6 +62,17 @@ func (Adam) StateSize() (moments, scalars int) { return kernel.Adam.Moments(), 0
 
 // Apply implements [Algorithm].
 func (r Adam) Apply(ctx context.Context, s *Step) error {
+	descend(ctx, r.descent(s), s.operands())
+	return nil
+}
+
+// ApplyRuns implements [Algorithm].
+func (r Adam) ApplyRuns(ctx context.Context, s *Step, runs []Run) error {
+	descendRuns(ctx, r.descent(s), s.operands(), runs)
+	return nil
+}
+
+func (r Adam) descent(s *Step) kernel.Descent {
 	// The corrections of the moments' bias are the same for all weights, so they go into the rate and the epsilon.
 	correction1, correction2 := 1-Power(r.Beta1, s.number), math.Sqrt(1-Power(r.Beta2, s.number))
 	d := kernel.Descent{
@@ -62,8 +83,7 @@ func (r Adam) Apply(ctx context.Context, s *Step) error {
 		d.Epsilon *= correction2
 		d.Decay, d.Keep = 0, 1-float64(s.rate*s.decay)
 	}
-	s.descend(ctx, d)
-	return nil
+	return d
 }
 
 // Power returns x to the power n. Unlike math.Pow it has the same bits on every processor.
@@ -81,23 +101,27 @@ func Power(x float64, n int) float64 {
 	return result
 }
 
-// descend applies a formula to all the weights, on as many workers as they are worth.
-func (s *Step) descend(ctx context.Context, d kernel.Descent) {
-	if s.weights.Len() <= fanout.RangeLength {
-		s.descendRange(d, 0, s.weights.Len()) // most tensors are small, and this way they allocate nothing
+// descend applies a formula to all the operands, on as many workers as they are worth.
+func descend(ctx context.Context, d kernel.Descent, all operands) {
+	if all.weights.Len() <= fanout.RangeLength {
+		descendHere(&d, &all) // most tensors are small, and this way they allocate nothing
 		return
 	}
-	fanout.Ranges(ctx, "part of step", s.weights.Len(), func(_, from, to int) { s.descendRange(d, from, to) })
+	descendInRanges(ctx, d, all)
 }
 
-func (s *Step) descendRange(d kernel.Descent, from, to int) {
-	all := operands{weights: s.weights.Buffer(), grad: s.grad.Buffer(), remainder: s.key.remainder}
-	for i, moment := range s.key.algorithmState {
-		all.moments[i] = moment.Buffer()
-	}
-	part := all.slice(from, to)
+// descendInRanges is a function of its own because its closure moves the arguments to the heap.
+func descendInRanges(ctx context.Context, d kernel.Descent, all operands) {
+	fanout.Ranges(ctx, "part of step", all.weights.Len(), func(_, from, to int) {
+		part := all.slice(from, to)
+		descendHere(&d, &part)
+	})
+}
+
+// descendHere applies a formula on the calling goroutine.
+func descendHere(d *kernel.Descent, part *operands) {
 	if kernel.IsHalf(part.weights.DType()) || kernel.IsHalf(part.grad.DType()) {
-		descendWidened(&d, &part)
+		descendWidened(d, part)
 	} else {
 		d.Apply(part.weights, part.grad, part.moments[0], part.moments[1])
 	}
@@ -131,9 +155,21 @@ type operands struct {
 	moments                  [2]tensor.Buffer
 }
 
-func (o *operands) slice(from, to int) operands {
+func (s *Step) operands() operands {
+	all := operands{weights: s.weights.Buffer(), grad: s.grad.Buffer(), remainder: s.key.remainder}
+	for i, moment := range s.key.algorithmState {
+		all.moments[i] = moment.Buffer()
+	}
+	return all
+}
+
+func (o *operands) slice(from, to int) operands { return o.sliceWithGradAt(from, to, from) }
+
+// sliceWithGradAt is slice for a gradient that has the element of weight from at index gradFrom.
+func (o *operands) sliceWithGradAt(from, to, gradFrom int) operands {
 	return operands{
-		weights: o.weights.Slice(from, to), grad: o.grad.Slice(from, to), remainder: kernel.SliceIfAny(o.remainder, from, to),
-		moments: [2]tensor.Buffer{kernel.SliceIfAny(o.moments[0], from, to), kernel.SliceIfAny(o.moments[1], from, to)},
+		weights: o.weights.Slice(from, to), grad: o.grad.Slice(gradFrom, gradFrom+to-from),
+		remainder: kernel.SliceIfAny(o.remainder, from, to),
+		moments:   [2]tensor.Buffer{kernel.SliceIfAny(o.moments[0], from, to), kernel.SliceIfAny(o.moments[1], from, to)},
 	}
 }

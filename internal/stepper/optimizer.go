@@ -16,7 +16,7 @@ type Settings struct {
 	LearningRate               float64
 	Schedule                   func(step int) float64 // may be nil
 	Rescale, Clip, WeightDecay float64
-	MasterWeights              bool
+	MasterWeights, Lazy        bool
 	ForKey                     func(key string) (KeySettings, error)
 }
 
@@ -91,6 +91,11 @@ func (o *Optimizer) find(name string, weights *tensor.Tensor) (*Key, KeySettings
 	if weights == nil || !weights.DType().IsFloat() {
 		return nil, KeySettings{}, fmt.Errorf("key %q: the weights are %v: want floats of 16, 32 or 64 bits", name, weights)
 	}
+	return o.lookUp(name)
+}
+
+// lookUp is find without the check of the weights.
+func (o *Optimizer) lookUp(name string) (*Key, KeySettings, error) {
 	o.mu.Lock()
 	k := o.keys[name]
 	o.mu.Unlock()
@@ -168,6 +173,8 @@ func (o *Optimizer) NeedsNoState(name string) bool {
 
 // Steps counts the key's steps. It may be called by an op that declares the state.
 func (k *Key) Steps() int64 { return tensor.Data[int64](k.Tensors[0])[0] }
+
+func (k *Key) countStep() { tensor.Data[int64](k.Tensors[0])[0]++ }
 
 // NextRate returns the rate of a key's next step, given the learning rate. It may be called when Steps may.
 func (o *Optimizer) NextRate(k *Key, rate float64) (float64, error) {

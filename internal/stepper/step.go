@@ -21,6 +21,8 @@ type Algorithm interface {
 
 	// Apply changes the step's weights, and the algorithm's own state.
 	Apply(ctx context.Context, s *Step) error
+	// ApplyRuns is Apply for some runs of the weights. The step's gradient holds their elements one after another.
+	ApplyRuns(ctx context.Context, s *Step, runs []Run) error
 }
 
 // Step is one step of one key.
@@ -77,9 +79,22 @@ func (o *Optimizer) keyToStep(key string, weights, grad *tensor.Tensor) (*Key, e
 }
 
 func (o *Optimizer) take(ctx context.Context, k *Key, learningRate float64, weights, grad *tensor.Tensor) error {
-	rate, err := o.NextRate(k, learningRate)
+	s, err := o.nextStep(k, learningRate, weights, grad)
 	if err != nil {
 		return err
+	}
+	if err := o.algorithm.Apply(ctx, s); err != nil {
+		return err
+	}
+	k.countStep()
+	return nil
+}
+
+// nextStep works out the numbers of a key's next step, and changes nothing.
+func (o *Optimizer) nextStep(k *Key, learningRate float64, weights, grad *tensor.Tensor) (*Step, error) {
+	rate, err := o.NextRate(k, learningRate)
+	if err != nil {
+		return nil, err
 	}
 	s := &Step{
 		key: k, number: int(k.Steps() + 1), rate: rate, decay: o.WeightDecay, rescale: o.Rescale, clip: o.Clip,
@@ -88,9 +103,5 @@ func (o *Optimizer) take(ctx context.Context, k *Key, learningRate float64, weig
 	if k.NoDecay {
 		s.decay = 0
 	}
-	if err := o.algorithm.Apply(ctx, s); err != nil {
-		return err
-	}
-	tensor.Data[int64](k.Tensors[0])[0]++
-	return nil
+	return s, nil
 }

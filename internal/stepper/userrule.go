@@ -63,6 +63,31 @@ func (r UserRule) Apply(ctx context.Context, s *Step) error {
 	return nil
 }
 
+// ApplyRuns implements [Algorithm]. The rule takes an ordinary step on copies: vectors that hold only the runs, and its
+// scalars. They are copied back if it succeeds. It is called even with no runs, so that its scalars see every step.
+func (r UserRule) ApplyRuns(ctx context.Context, s *Step, runs []Run) error {
+	var copies compactCopies
+	key := &Key{name: s.key.name}
+	for _, moment := range s.key.algorithmState[:r.Moments] {
+		key.algorithmState = append(key.algorithmState, copies.add(moment.Buffer(), runs))
+	}
+	for _, scalar := range s.key.algorithmState[r.Moments:] {
+		key.algorithmState = append(key.algorithmState, copies.add(scalar.Buffer(), []Run{{From: 0, Len: 1}}).Reshape())
+	}
+	if hasRemainder := s.key.remainder.DType() != 0; hasRemainder {
+		key.remainder = copies.add(s.key.remainder, runs).Buffer()
+	}
+
+	compact := *s
+	compact.key = key
+	compact.weights = copies.add(s.weights.Buffer(), runs)
+	if err := r.Apply(ctx, &compact); err != nil {
+		return err
+	}
+	copies.writeBack()
+	return nil
+}
+
 // adjustedGrad returns the gradient after Rescale and Clip, in float32 or float64. It is a copy if that changes it.
 func (s *Step) adjustedGrad() *tensor.Tensor {
 	dtype, clips := s.grad.DType(), !math.IsInf(s.clip, 1)
