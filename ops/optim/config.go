@@ -32,6 +32,10 @@ type Config struct {
 	// It takes 4 bytes for each weight. Weights that are overwritten, or restored without it, need no further care.
 	MasterWeights bool
 
+	// Lazy lets a kvstore step only the rows that PushRows names, so the momentum and the weight decay of the other rows
+	// stand still, as with MXNet's lazy update. It changes nothing for Step and Update.
+	Lazy bool
+
 	// ForKey, if set, gives the settings of one key, which in package horovod is a parameter's name. It must always give
 	// the same for a key, and may be called from several goroutines at once.
 	ForKey func(key string) KeyConfig
@@ -60,7 +64,7 @@ func (c *Config) settings() stepper.Settings {
 	return stepper.Settings{
 		LearningRate: c.LearningRate, Schedule: c.Schedule,
 		Rescale: cmp.Or(c.Rescale, 1), Clip: cmp.Or(c.Clip, math.Inf(1)), WeightDecay: c.WeightDecay,
-		MasterWeights: c.MasterWeights, ForKey: c.keySettings,
+		MasterWeights: c.MasterWeights, Lazy: c.Lazy, ForKey: c.keySettings,
 	}
 }
 

@@ -65,9 +65,9 @@ func (o *Optimizer) Update(ctx context.Context, key string, grad, weights *tenso
 	return stepper.Of(o).Update(ctx, key, weights, grad)
 }
 
-// SetLearningRate changes the rate for the calls of Step and Update that follow. The rate is then part of the state:
-// it is in horovod.State and in a kvstore's snapshot, and BroadcastState sends it. Restoring it counts as setting it,
-// at that place in push order.
+// SetLearningRate changes the rate for the calls of Step, Update and UpdateRows that follow. The rate is then part of
+// the state: it is in horovod.State and in a kvstore's snapshot, and BroadcastState sends it. Restoring it counts as
+// setting it, at that place in push order.
 //
 // A recorded Step takes the rate that holds when it is replayed. SetLearningRate itself is never recorded.
 func (o *Optimizer) SetLearningRate(rate float64) error {

@@ -26,6 +26,10 @@ type Rule struct {
 }
 
 // RuleStep is one step of one key. Its tensors are lent for the call.
+//
+// In a step of only some rows, by [Optimizer.UpdateRows] or under [Config.Lazy], Weights, Grad and the moments are
+// vectors that hold those rows one after another, and are empty if there are none. Weights and State are then copies,
+// which are kept only if Apply succeeds.
 type RuleStep struct {
 	Key string
 	// Number counts the key's steps, from 1.
