@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/directory"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/format"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/safetensors"
@@ -73,19 +72,11 @@ func (l *loading) checkEntry(ctx context.Context, e directory.Entry) error {
 // check is a round. It takes the outcome of opening a file, and succeeds if all ranks can load that same file.
 func (l *loading) check(ctx context.Context, path string, r *format.Reader, openErr error) error {
 	l.reader = r
-	fault, headerSum := asDamage(openErr), ""
+	fault, identity := asDamage(openErr), ""
 	if fault == nil {
-		fault, headerSum = l.prepare(ctx, path), r.HeaderSum
+		fault, identity = l.prepare(ctx, path), r.Identity
 	}
-	_, err := gatherAndBroadcast(l.ranks, "the end of a load's checks", headerSum, fault, func(sums []string) (nothing, error) {
-		for rank, sum := range sums {
-			if sum != sums[0] {
-				return false, damage{fmt.Errorf("%s: %w: ranks 0 and %d see different files", path, collective.ErrMismatch, rank)}
-			}
-		}
-		return false, nil
-	})
-	if err != nil {
+	if err := l.agreeOnFile(path, identity, fault); err != nil {
 		l.close()
 		return err
 	}

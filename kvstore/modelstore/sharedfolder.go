@@ -9,6 +9,7 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/internal/sentinel"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/directory"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/format"
@@ -85,6 +86,19 @@ func (f sharedFolder) verifyShare(ctx context.Context, e directory.Entry) error 
 	}
 	defer r.Close()
 	return r.Verify(ctx, f.ranks.rank(), f.ranks.size())
+}
+
+// agreeOnFile is a round. It succeeds if no rank has a fault, and the files that they have opened have the same identity.
+func (f sharedFolder) agreeOnFile(path, identity string, fault error) error {
+	_, err := gatherAndBroadcast(f.ranks, "the end of a load's checks", identity, fault, func(identities []string) (nothing, error) {
+		for rank, other := range identities {
+			if other != identities[0] {
+				return false, damage{fmt.Errorf("%s: %w: ranks 0 and %d see different files", path, collective.ErrMismatch, rank)}
+			}
+		}
+		return false, nil
+	})
+	return err
 }
 
 // findWhole returns the entry of an iteration, once the ranks together have checked every byte.

@@ -99,17 +99,30 @@ func (f *file) hasBlockSums() bool { return f.version >= 2 }
 // headerSum identifies a file of format 2. It is "" for any other.
 func (f *file) headerSum() string { return f.header.Metadata[headerSumKey] }
 
+// readData fills into from an offset in the data, and checks nothing.
+func (f *file) readData(offset int64, into []byte) error {
+	return f.named(safetensors.ReadFull(f.content, into, f.header.DataStart+offset))
+}
+
+// blockLength returns the size of a block, which is less than blockBytes only for the last.
+func (f *file) blockLength(block int64) int64 {
+	return min(blockBytes, f.header.DataBytes-block*blockBytes)
+}
+
 // readBlock reads a block of the data into the start of room, and checks it if the file has checksums.
 func (f *file) readBlock(block int64, room []byte) error {
-	offset := block * blockBytes
-	data := room[:min(blockBytes, f.header.DataBytes-offset)]
-	if err := safetensors.ReadFull(f.content, data, f.header.DataStart+offset); err != nil {
-		return f.named(err)
+	data := room[:f.blockLength(block)]
+	if err := f.readData(block*blockBytes, data); err != nil {
+		return err
 	}
 	if f.hasBlockSums() && xxh3.Hash(data) != binary.BigEndian.Uint64(f.blockSums[block*blockSumBytes:]) {
-		return f.named(fmt.Errorf("corrupt: the checksum of the block at byte %d does not match", f.header.DataStart+offset))
+		return f.errCorruptBlock(block)
 	}
 	return nil
+}
+
+func (f *file) errCorruptBlock(block int64) error {
+	return f.named(fmt.Errorf("corrupt: the checksum of the block at byte %d does not match", f.header.DataStart+block*blockBytes))
 }
 
 // checkUnchanged notices that a file has been written over in place, which would mix two models. Only a file with no

@@ -55,57 +55,86 @@ func (s span) cut(n int64) (first, rest span) {
 // within cuts s where it first crosses a multiple of size, if it does.
 func (s span) within(size int64) (first, rest span) { return s.cut(min(s.bytes, size-s.offset%size)) }
 
+// eachSpan calls do for each span that a request has in a file, in order. It opens the shards that have any.
+func (r *Reader) eachSpan(w Request, do func(*file, span) error) error {
+	if e, ok := r.mainEntries()[w.Name]; ok {
+		return do(r.main.file, span{offset: e.Offset + int64(w.Offset), bytes: int64(len(w.Into)), into: w.Into})
+	}
+	for _, p := range r.elsewhere[w.Name].parts {
+		n := min(len(w.Into), p.bytes-w.Offset)
+		if n > 0 {
+			f, err := p.member.opened()
+			if err != nil {
+				return err
+			}
+			if err := do(f, span{offset: f.entries[w.Name].Offset + int64(w.Offset), bytes: int64(n), into: w.Into[:n]}); err != nil {
+				return err
+			}
+			w.Into = w.Into[n:]
+		}
+		w.Offset = max(w.Offset-p.bytes, 0)
+	}
+	return nil
+}
+
 // Plan plans to read what is wanted, and opens the shards that have any of it.
 func (r *Reader) Plan(requests []Request) (*Plan, error) {
-	spans := map[*member][]span{}
-	inMain := make([]span, 0, len(requests))
-	for _, w := range requests {
-		if e, ok := r.mainEntries()[w.Name]; ok {
-			inMain = append(inMain, span{offset: e.Offset + int64(w.Offset), bytes: int64(len(w.Into)), into: w.Into})
-			continue
+	var files []*file
+	spans := map[*file][]span{}
+	note := func(f *file, s span) error {
+		if spans[f] == nil {
+			files = append(files, f)
 		}
-		for _, p := range r.elsewhere[w.Name].parts {
-			n := min(len(w.Into), p.bytes-w.Offset)
-			if n > 0 {
-				f, err := p.member.opened()
-				if err != nil {
-					return nil, err
-				}
-				s := span{offset: f.entries[w.Name].Offset + int64(w.Offset), bytes: int64(n), into: w.Into[:n]}
-				spans[p.member] = append(spans[p.member], s)
-				w.Into = w.Into[n:]
-			}
-			w.Offset = max(w.Offset-p.bytes, 0)
+		spans[f] = append(spans[f], s)
+		return nil
+	}
+	for _, w := range requests {
+		if err := r.eachSpan(w, note); err != nil {
+			return nil, err
 		}
 	}
-	spans[r.main] = inMain
+	// The order of the requests is often that of a map, and should not decide which of two damaged files an error names.
+	slices.SortFunc(files, func(a, b *file) int { return cmp.Compare(a.path, b.path) })
 	plan := new(Plan)
-	for _, m := range r.members {
-		if len(spans[m]) > 0 {
-			plan.add(m.file, spans[m])
-		}
+	for _, f := range files {
+		plan.add(f, spans[f])
 	}
 	return plan, nil
 }
 
-// Verify reads and checks one of so many equal shares of the files, so that ranks can divide the work.
+// Verify reads and checks one of so many shares of the files, so that ranks can divide the work. They divide the blocks of
+// the main file, which all have open, and take the other files in turn. So as many ranks as saved a checkpoint mostly each
+// check the shard that they go on to read. Share 0 has all files of format 1, whose checksum cannot be divided.
 func (r *Reader) Verify(ctx context.Context, share, shares int) error {
 	if share == 0 {
 		if err := r.VerifyFormat1(); err != nil {
 			return err
 		}
 	}
-	plan := new(Plan)
-	for i := share; i < len(r.members); i += shares {
-		f, err := r.members[i].opened()
+	plan, others := new(Plan), r.members
+	if r.main != nil {
+		others = r.members[1:]
+		plan.addShare(r.main.file, share, shares)
+	}
+	for i := share; i < len(others); i += shares {
+		f, err := others[i].opened()
 		if err != nil {
 			return err
 		}
-		if f.hasBlockSums() {
-			plan.add(f, []span{{bytes: f.header.DataBytes}})
-		}
+		plan.addShare(f, 0, 1)
 	}
 	return plan.Verify(ctx)
+}
+
+// addShare adds one of so many equal shares of a file's blocks, to be checked, if the file has checksums for that.
+func (p *Plan) addShare(f *file, share, shares int) {
+	if !f.hasBlockSums() {
+		return
+	}
+	startOf := func(share int) int64 {
+		return min(blockCount(f.header.DataBytes)*int64(share)/int64(shares)*blockBytes, f.header.DataBytes)
+	}
+	p.add(f, []span{{offset: startOf(share), bytes: startOf(share+1) - startOf(share)}})
 }
 
 func (p *Plan) add(f *file, spans []span) {

@@ -8,15 +8,15 @@ import (
 	"github.com/varflow/varflow/kvstore/modelstore/internal/safetensors"
 )
 
-// Reader is an open checkpoint or model, in one file or several. It is not safe for concurrent use.
+// Reader is an open checkpoint or model, in one file or several. Once it has been verified, it is safe for concurrent use.
 type Reader struct {
 	Iteration int
 	// Metadata is the user's.
 	Metadata map[string]string
 	// IsCheckpoint is false for the files of other tools.
 	IsCheckpoint bool
-	// HeaderSum tells a checkpoint of format 2 from any other.
-	HeaderSum string
+	// Identity is a checksum that tells a checkpoint from any other. It is "" for the files of other tools.
+	Identity string
 	// ShardFolder is the name of the folder of a sharded checkpoint's shards.
 	ShardFolder string
 
@@ -26,23 +26,10 @@ type Reader struct {
 	elsewhere map[string]stored
 }
 
-// stored is a tensor as a whole, and where its bytes are, in the order of its rows.
+// stored is a tensor as a whole, and where its bytes are, in the order of its elements.
 type stored struct {
 	safetensors.Layout
 	parts []part
-}
-
-// member is one of the files of a Reader. A shard is opened only when it is needed.
-type member struct {
-	file *file
-	open func() (*file, error)
-}
-
-func (m *member) opened() (f *file, err error) {
-	if m.file == nil {
-		m.file, err = m.open()
-	}
-	return m.file, err
 }
 
 // part is the bytes of a tensor that one file has, under the tensor's name.
@@ -74,8 +61,9 @@ func OpenFile(path string) (*Reader, error) {
 func newReader(f *file) (*Reader, error) {
 	main := &member{file: f}
 	r := &Reader{
-		Iteration: f.iteration, Metadata: usersMetadata(f.header.Metadata), IsCheckpoint: f.version > 0, HeaderSum: f.headerSum(),
-		members: []*member{main}, main: main, elsewhere: map[string]stored{},
+		Iteration: f.iteration, Metadata: usersMetadata(f.header.Metadata), IsCheckpoint: f.version > 0,
+		Identity: cmp.Or(f.headerSum(), f.header.Metadata[format1SumKey]),
+		members:  []*member{main}, main: main, elsewhere: map[string]stored{},
 	}
 	if shards, ok := f.header.Metadata[shardsKey]; ok && r.IsCheckpoint {
 		if err := r.addShards(f.path, shards); err != nil {
@@ -121,6 +109,16 @@ func (r *Reader) Layouts() iter.Seq2[string, safetensors.Layout] {
 	}
 }
 
+// HoldShards opens every shard and reads nothing, so that it can still be read after it has been removed.
+func (r *Reader) HoldShards() error {
+	for _, m := range r.members {
+		if err := m.hold(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // OpenShards opens every shard, which checks its header and its size.
 func (r *Reader) OpenShards() error {
 	for _, m := range r.members {
@@ -145,8 +143,6 @@ func (r *Reader) VerifyFormat1() (err error) {
 // Close closes the files.
 func (r *Reader) Close() {
 	for _, m := range r.members {
-		if m.file != nil {
-			_ = m.file.content.Close() // nothing was written
-		}
+		m.close()
 	}
 }

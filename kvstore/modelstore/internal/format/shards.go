@@ -15,15 +15,15 @@ type Shards struct {
 	Folder string `json:"folder"`
 	// Tensors has each sharded tensor as a whole.
 	Tensors map[string]safetensors.FileLayout `json:"tensors"`
-	// Files are in the order of their rows.
+	// Files are in the order of their elements.
 	Files []Shard `json:"files"`
 }
 
-// Shard is a file of format 2 with one rank's rows of each sharded tensor.
+// Shard is a file of format 2 with one rank's runs of the sharded tensors.
 type Shard struct {
 	Name      string `json:"name"`
 	HeaderSum string `json:"header_sha256"`
-	// Bytes is the size of its rows of each tensor.
+	// Bytes is the size of each run. A tensor of which it has nothing may be left out.
 	Bytes map[string]int `json:"bytes"`
 }
 
@@ -43,7 +43,7 @@ func (r *Reader) addShards(index, list string) error {
 		r.elsewhere[name], lacking[name] = stored{Layout: layout}, layout.Bytes()
 	}
 	for _, s := range shards.Files {
-		m := &member{open: func() (*file, error) { return s.open(index, shards.Folder) }}
+		m := &member{shard: &shardSource{s, index, shards.Folder}}
 		r.members = append(r.members, m)
 		for name, bytes := range s.Bytes {
 			whole, listed := r.elsewhere[name]
@@ -63,30 +63,45 @@ func (r *Reader) addShards(index, list string) error {
 	return nil
 }
 
-func (s Shard) open(index, folder string) (f *file, err error) {
-	defer func() {
-		if err != nil {
-			err = fmt.Errorf("%s: one of its shards: %w", index, err)
-		}
-	}()
+// shardSource is a shard, and where it is to be found.
+type shardSource struct {
+	Shard
+	index, folder string
+}
+
+// named puts the index's path before an error.
+func (s *shardSource) named(err error) error {
+	return fmt.Errorf("%s: one of its shards: %w", s.index, err)
+}
+
+func (s *shardSource) hold() (*heldFile, error) {
 	// A link to an index, such as "best.safetensors", has its shards where the index really is.
-	realIndex, err := filepath.EvalSymlinks(index)
+	realIndex, err := filepath.EvalSymlinks(s.index)
 	if err != nil {
-		return nil, err
+		return nil, s.named(err)
 	}
-	path, err := safetensors.Beside(realIndex, filepath.Join(folder, s.Name))
+	path, err := safetensors.Beside(realIndex, filepath.Join(s.folder, s.Name))
 	if err != nil {
-		return nil, err
+		return nil, s.named(err)
 	}
-	f, err = openFile(path)
+	content, info, err := openRegular(path)
+	if err != nil {
+		return nil, s.named(err)
+	}
+	return &heldFile{path, content, info}, nil
+}
+
+// open reads the header, and checks that it is the one that the index names. It closes the file if it fails.
+func (s *shardSource) open(held *heldFile) (*file, error) {
+	f, err := newFile(held.path, held.content, held.info)
 	if errors.Is(err, ErrNewer) { // the index is not, so this is the wrong file
-		return nil, fmt.Errorf("%s: it is of another checkpoint", path)
+		return nil, s.named(fmt.Errorf("%s: it is of another checkpoint", held.path))
 	}
 	if err != nil {
-		return nil, err
+		return nil, s.named(err)
 	}
 	if !s.describes(f) {
-		return nil, errors.Join(f.named(errors.New("it is of another checkpoint")), f.content.Close())
+		return nil, s.named(errors.Join(f.named(errors.New("it is of another checkpoint")), f.content.Close()))
 	}
 	return f, nil
 }

@@ -23,14 +23,32 @@ func (l Layout) Equal(other Layout) bool {
 	return l.DType == other.DType && slices.Equal(l.Shape, other.Shape)
 }
 
-// Bytes returns the size of the data.
-func (l Layout) Bytes() int {
-	n := l.DType.Size()
+// Elements returns the number of elements.
+func (l Layout) Elements() int {
+	n := 1
 	for _, d := range l.Shape {
 		n *= d
 	}
 	return n
 }
+
+// Bytes returns the size of the data.
+func (l Layout) Bytes() int { return l.Elements() * l.DType.Size() }
+
+// CheckSize returns an error unless the size of the data is a number that an int can hold.
+func (l Layout) CheckSize() error {
+	bytes := l.DType.Size()
+	for _, d := range l.Shape {
+		if d < 0 || (d > 0 && bytes > math.MaxInt/d) {
+			return errors.New("its shape is negative or too large")
+		}
+		bytes *= d
+	}
+	return nil
+}
+
+// Stacked returns the layout of a tensor that has so many rows of this layout.
+func (l Layout) Stacked(rows int) Layout { return Layout{l.DType, append([]int{rows}, l.Shape...)} }
 
 // WithRows returns the layout with another first dimension. It must have one.
 func (l Layout) WithRows(rows int) Layout {
@@ -85,12 +103,8 @@ func (s FileLayout) Layout() (Layout, error) {
 	if l.DType == 0 {
 		return l, fmt.Errorf("varflow has no dtype %.20q", s.DType)
 	}
-	bytes := l.DType.Size()
-	for _, d := range l.Shape {
-		if d < 0 || (d > 0 && bytes > math.MaxInt/d) {
-			return l, errors.New("its shape is negative or too large")
-		}
-		bytes *= d
+	if err := l.CheckSize(); err != nil {
+		return l, err
 	}
 	if l.DType == tensor.F4E2M1x2 {
 		last := len(l.Shape) - 1
