@@ -35,6 +35,8 @@ type FolderConfig struct {
 	StallTimeout time.Duration
 }
 
+const defaultStallTimeout = 30 * time.Minute
+
 // Folder saves checkpoints into a folder, and loads them, as ops. Its methods are safe for concurrent use. The calls end
 // in the order in which they were made, and one that fails does not hold up the next.
 type Folder struct {
@@ -79,7 +81,7 @@ func newRanks(ctx context.Context, cfg FolderConfig) (ranks, error) {
 		return ranks{}, nil
 	}
 	private, err := cfg.Group.Duplicate(ctx)
-	return ranks{private, cmp.Or(cfg.StallTimeout, 30*time.Minute)}, err
+	return ranks{private, cmp.Or(cfg.StallTimeout, defaultStallTimeout)}, err
 }
 
 // Wait waits for the calls so far, and returns the error of the latest save, so nil means that it is on the disk. The

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"slices"
 
 	"github.com/varflow/varflow/kvstore/modelstore/internal/directory"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/format"
@@ -14,7 +15,7 @@ import (
 // saving is one rank's side of one save. Its rounds are:
 //
 //  1. Each rank offers what it has. Rank 0 checks that the offers fit together, and makes an unfinished file.
-//  2. Each rank writes its rows, if any tensor is sharded. Once all have, rank 0 writes the other tensors and the list of
+//  2. Each rank that has rows writes them into its shard. Once all have, rank 0 writes the other tensors and the list of
 //     the shards into that file, and gives it its name. From that rename on, the checkpoint exists.
 //  3. Together they check the checkpoints that are to remain, and rank 0 removes the older ones.
 type saving struct {
@@ -23,7 +24,7 @@ type saving struct {
 	iteration int
 	metadata  map[string]string
 
-	rows []*safetensors.Tensor // this rank's rows of the sharded tensors
+	rows []*safetensors.Tensor // this rank's rows of the sharded tensors, or its runs of their elements
 	// replicated is the other tensors. Rank 0 writes them, and the other ranks only show that they hold the same.
 	replicated   []*safetensors.Tensor
 	fingerprints map[string]fingerprint // of replicated, on those ranks
@@ -39,10 +40,7 @@ func (s *saving) collect(c *Checkpoint, sharded shardedNames) error {
 		return errors.New("the checkpoint is nil")
 	}
 	s.iteration, s.metadata = c.Iteration, maps.Clone(c.Metadata)
-	if c.Iteration < 0 {
-		return fmt.Errorf("cannot save iteration %d", c.Iteration)
-	}
-	if err := errors.Join(format.CheckMetadata(s.metadata), sharded.check(c.Tensors)); err != nil {
+	if err := errors.Join(s.checkLabels(), sharded.check(c.Tensors)); err != nil {
 		return err
 	}
 	for name, t := range c.Tensors {
@@ -59,11 +57,26 @@ func (s *saving) collect(c *Checkpoint, sharded shardedNames) error {
 	return nil
 }
 
+// checkLabels returns an error unless a checkpoint can have this iteration and this metadata.
+func (s *saving) checkLabels() error {
+	if s.iteration < 0 {
+		return fmt.Errorf("cannot save iteration %d", s.iteration)
+	}
+	return format.CheckMetadata(s.metadata)
+}
+
 // run goes through all rounds. If this rank has a fault, it only tells the others.
 func (s *saving) run(fault error) (path string, err error) {
+	return s.runWith(func() (string, error) {
+		return gatherAndBroadcast(s.ranks, fmt.Sprint("Save of iteration ", s.iteration), s.offer(), fault, s.begin)
+	})
+}
+
+// runWith goes through the given first round, which must end in makeDraft on rank 0, and then through the others.
+func (s *saving) runWith(firstRound func() (shardFolder string, err error)) (path string, err error) {
 	entry := directory.EntryFor(s.iteration)
 	path = entry.Path(s.dir)
-	if err := s.write(fault); err != nil {
+	if err := s.write(firstRound); err != nil {
 		return "", fmt.Errorf("modelstore: saving %s: %w", path, err)
 	}
 	if err := s.prune(entry, s.keep); err != nil {
@@ -72,25 +85,26 @@ func (s *saving) run(fault error) (path string, err error) {
 	return path, nil
 }
 
-func (s *saving) write(fault error) error {
+func (s *saving) write(firstRound func() (shardFolder string, err error)) error {
 	defer func() {
 		if s.draft != nil {
 			s.draft.Discard()
 		}
 	}()
-	shardFolder, err := gatherAndBroadcast(s.ranks, fmt.Sprint("Save of iteration ", s.iteration), s.offer(), fault, s.begin)
+	shardFolder, err := firstRound()
 	if err != nil {
 		return err
 	}
 	var shard format.Shard
-	if shardFolder != "" {
+	var fault error
+	if len(s.rows) > 0 {
 		shard, fault = s.writeShard(shardFolder)
 	}
 	_, err = gatherAndBroadcast(s.ranks, "the end of a save", shard, fault, s.publish)
 	return err
 }
 
-// begin runs on rank 0. It returns the name of the folder for the shards, or "" if there are none.
+// begin runs on rank 0, and is makeDraft for offers that fit together.
 func (s *saving) begin(offers []offer) (shardFolder string, err error) {
 	if err := checkReplicas(s.replicated, offers); err != nil {
 		return "", err
@@ -99,7 +113,13 @@ func (s *saving) begin(offers []offer) (shardFolder string, err error) {
 	if err != nil {
 		return "", err
 	}
-	if s.draft, err = directory.NewDraft(s.dir, s.iteration, inspect); err != nil || len(sharded) == 0 {
+	return s.makeDraft(sharded)
+}
+
+// makeDraft runs on rank 0. It returns the name of the folder for the shards, or "" if no tensor is sharded.
+func (s *saving) makeDraft(sharded map[string]safetensors.FileLayout) (shardFolder string, err error) {
+	s.draft, err = directory.NewDraft(s.dir, s.iteration, inspect)
+	if err != nil || len(sharded) == 0 {
 		return "", err
 	}
 	s.shards = &format.Shards{Tensors: sharded}
@@ -122,7 +142,8 @@ func (s *saving) writeShard(shardFolder string) (format.Shard, error) {
 // publish runs on rank 0.
 func (s *saving) publish(shards []format.Shard) (nothing, error) {
 	if s.shards != nil {
-		s.shards.Files = shards
+		// A rank that has written no shard reports one with no name.
+		s.shards.Files = slices.DeleteFunc(shards, func(shard format.Shard) bool { return shard.Name == "" })
 	}
 	contents := format.Contents{Iteration: s.iteration, Metadata: s.metadata, Tensors: s.replicated, Shards: s.shards}
 	if _, err := format.Write(s.draft.Content(), contents); err != nil {
