@@ -37,8 +37,11 @@ type elementRun struct {
 
 // joinPieces takes each rank's offers, and returns the tensors. It fails unless the pieces fit together.
 func joinPieces(offers [][]pieceOffer) ([]*joinedTensor, error) {
-	var tensors []*joinedTensor
-	byName := map[string]*joinedTensor{}
+	most := 0 // There are at least as many tensors as any one rank has pieces.
+	for _, ranksOffers := range offers {
+		most = max(most, len(ranksOffers))
+	}
+	tensors, byName := make([]*joinedTensor, 0, most), make(map[string]*joinedTensor, most)
 	for rank, ranksOffers := range offers {
 		for piece := range ranksOffers {
 			o := &ranksOffers[piece]

@@ -117,7 +117,7 @@ func (s *saving) begin(offers []offer) (shardFolder string, err error) {
 }
 
 // makeDraft runs on rank 0. It returns the name of the folder for the shards, or "" if no tensor is sharded.
-func (s *saving) makeDraft(sharded map[string]safetensors.FileLayout) (shardFolder string, err error) {
+func (s *saving) makeDraft(sharded []format.ShardedTensor) (shardFolder string, err error) {
 	s.draft, err = directory.NewDraft(s.dir, s.iteration, inspect)
 	if err != nil || len(sharded) == 0 {
 		return "", err
@@ -128,9 +128,9 @@ func (s *saving) makeDraft(sharded map[string]safetensors.FileLayout) (shardFold
 }
 
 func (s *saving) writeShard(shardFolder string) (format.Shard, error) {
-	shard := format.Shard{Name: fmt.Sprintf("rank-%05d.safetensors", s.ranks.rank()), Bytes: map[string]int{}}
-	for _, t := range s.rows {
-		shard.Bytes[t.Name] = len(t.Data)
+	shard := format.Shard{Name: fmt.Sprintf("rank-%05d.safetensors", s.ranks.rank()), Runs: make([]format.Run, len(s.rows))}
+	for i, t := range s.rows {
+		shard.Runs[i] = format.Run{Name: t.Name, Bytes: len(t.Data)}
 	}
 	err := directory.WriteShard(s.dir, shardFolder, shard.Name, func(to io.WriterAt) (err error) {
 		shard.HeaderSum, err = format.Write(to, format.Contents{Iteration: s.iteration, Tensors: s.rows})

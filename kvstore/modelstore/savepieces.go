@@ -9,6 +9,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/varflow/varflow/kvstore/internal/pieces"
+	"github.com/varflow/varflow/kvstore/modelstore/internal/format"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/safetensors"
 )
 
@@ -100,7 +101,7 @@ func (s *pieceSaving) assign(offers [][]pieceOffer) ([]assignment, error) {
 	for rank := range offers {
 		assignments[rank].Starts = slices.Repeat([]int{notInShard}, len(offers[rank]))
 	}
-	sharded := map[string]safetensors.FileLayout{}
+	sharded := make([]format.ShardedTensor, 0, len(tensors))
 	for _, t := range tensors {
 		whole := t.layout()
 		inFile, err := whole.FileLayout()
@@ -114,7 +115,7 @@ func (s *pieceSaving) assign(offers [][]pieceOffer) ([]assignment, error) {
 			data := s.pieces[t.runs[0].piece].Data.Bytes()
 			s.replicated = append(s.replicated, &safetensors.Tensor{Name: t.Name, Layout: whole, Data: data})
 		default:
-			sharded[t.Name] = inFile
+			sharded = append(sharded, format.ShardedTensor{Name: t.Name, FileLayout: inFile})
 			for _, r := range t.runs {
 				assignments[r.rank].Starts[r.piece] = r.start
 			}

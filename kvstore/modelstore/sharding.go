@@ -9,6 +9,7 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/internal/stepper"
+	"github.com/varflow/varflow/kvstore/modelstore/internal/format"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/safetensors"
 	"github.com/varflow/varflow/tensor"
 )
@@ -141,16 +142,18 @@ func globalLayout(name string, offers []offer) (safetensors.Layout, error) {
 }
 
 // shardedLayouts returns the sharded tensors as an index lists them.
-func shardedLayouts(offers []offer) (map[string]safetensors.FileLayout, error) {
+func shardedLayouts(offers []offer) ([]format.ShardedTensor, error) {
 	rowRanges, err := assignRows(offers)
 	if err != nil {
 		return nil, err
 	}
-	tensors := map[string]safetensors.FileLayout{}
+	var tensors []format.ShardedTensor
 	for name, b := range rowRanges[0] {
-		if tensors[name], err = b.Global.FileLayout(); err != nil {
+		inFile, err := b.Global.FileLayout()
+		if err != nil {
 			return nil, fmt.Errorf("the tensor %q: %w", name, err)
 		}
+		tensors = append(tensors, format.ShardedTensor{Name: name, FileLayout: inFile})
 	}
 	return tensors, nil
 }

@@ -60,7 +60,7 @@ func (f sharedFolder) open(e directory.Entry) (*format.Reader, error) {
 
 // inspect is a [directory.Inspect].
 func inspect(path string) directory.Header {
-	r, err := format.OpenFile(path)
+	s, err := format.Summarize(path)
 	switch {
 	case errors.Is(err, format.ErrNewer):
 		return directory.Header{Protected: err}
@@ -69,8 +69,7 @@ func inspect(path string) directory.Header {
 	case err != nil:
 		return directory.Header{}
 	}
-	r.Close()
-	return directory.Header{IsCheckpoint: r.IsCheckpoint, Iteration: r.Iteration, ShardFolder: r.ShardFolder}
+	return directory.Header{IsCheckpoint: s.IsCheckpoint, Iteration: s.Iteration, ShardFolder: s.ShardFolder}
 }
 
 // list is a round. It returns the entries that rank 0 sees, the newest first.

@@ -16,7 +16,7 @@ func openIndex(path string) (*Reader, error) {
 		return nil, err
 	}
 	files, err := safetensors.ReadIndex(opened, info.Size())
-	r := &Reader{elsewhere: map[string]stored{}}
+	r := &Reader{elsewhere: map[string]*stored{}}
 	if err = errors.Join(err, opened.Close()); err == nil {
 		err = r.addIndexed(path, files)
 	}
@@ -49,7 +49,7 @@ func (r *Reader) addIndexed(index string, files map[string]string) error {
 		if !ok {
 			return fmt.Errorf("it has the tensor %.100q in the file %q, which lacks it", name, files[name])
 		}
-		r.elsewhere[name] = stored{e.Layout, []part{{m, e.Bytes()}}}
+		r.elsewhere[name] = &stored{e.Layout, []part{{m, 0, e.Bytes()}}}
 	}
 	return nil
 }

@@ -61,18 +61,18 @@ func (r *Reader) eachSpan(w Request, do func(*file, span) error) error {
 		return do(r.main.file, span{offset: e.Offset + int64(w.Offset), bytes: int64(len(w.Into)), into: w.Into})
 	}
 	for _, p := range r.elsewhere[w.Name].parts {
-		n := min(len(w.Into), p.bytes-w.Offset)
-		if n > 0 {
-			f, err := p.member.opened()
-			if err != nil {
-				return err
-			}
-			if err := do(f, span{offset: f.entries[w.Name].Offset + int64(w.Offset), bytes: int64(n), into: w.Into[:n]}); err != nil {
-				return err
-			}
-			w.Into = w.Into[n:]
+		start, end := max(p.start, w.Offset), min(p.end, w.Offset+len(w.Into))
+		if start >= end {
+			continue
 		}
-		w.Offset = max(w.Offset-p.bytes, 0)
+		f, err := p.member.opened()
+		if err != nil {
+			return err
+		}
+		into := w.Into[start-w.Offset : end-w.Offset]
+		if err := do(f, span{offset: f.entries[w.Name].Offset + int64(start-p.start), bytes: int64(len(into)), into: into}); err != nil {
+			return err
+		}
 	}
 	return nil
 }

@@ -17,13 +17,11 @@ type Reader struct {
 	IsCheckpoint bool
 	// Identity is a checksum that tells a checkpoint from any other. It is "" for the files of other tools.
 	Identity string
-	// ShardFolder is the name of the folder of a sharded checkpoint's shards.
-	ShardFolder string
 
 	members []*member
 	// main is the file that was opened, unless that was a JSON index. elsewhere has the tensors that are not in it.
 	main      *member
-	elsewhere map[string]stored
+	elsewhere map[string]*stored
 }
 
 // stored is a tensor as a whole, and where its bytes are, in the order of its elements.
@@ -32,24 +30,42 @@ type stored struct {
 	parts []part
 }
 
-// part is the bytes of a tensor that one file has, under the tensor's name.
+// part is the bytes of a tensor from start up to end, which one file has under the tensor's name.
 type part struct {
-	member *member
-	bytes  int
+	member     *member
+	start, end int
+}
+
+// partBytes returns the size of the parts so far.
+func (s *stored) partBytes() int {
+	if len(s.parts) == 0 {
+		return 0
+	}
+	return s.parts[len(s.parts)-1].end
+}
+
+// addPart adds the next part. It refuses one that does not fit into the tensor, and a second one from the same file.
+func (s *stored) addPart(m *member, bytes int) (ok bool) {
+	start := s.partBytes()
+	if bytes < 0 || bytes > s.Bytes()-start || (len(s.parts) > 0 && s.parts[len(s.parts)-1].member == m) {
+		return false
+	}
+	s.parts = append(s.parts, part{m, start, start + bytes})
+	return true
 }
 
 // Open reads and checks the header of a file, or those of the files that a JSON index names. It reads no data, except to
 // tell a newer format from damage. An error names the file.
 func Open(path string) (*Reader, error) {
-	r, err := OpenFile(path)
+	r, err := openSafetensors(path)
 	if err != nil && safetensors.IsIndex(path) {
 		return openIndex(path)
 	}
 	return r, err
 }
 
-// OpenFile is Open for a safetensors file, whatever its name.
-func OpenFile(path string) (*Reader, error) {
+// openSafetensors is Open for a safetensors file, whatever its name.
+func openSafetensors(path string) (*Reader, error) {
 	f, err := openFile(path)
 	if err != nil {
 		return nil, err
@@ -63,7 +79,7 @@ func newReader(f *file) (*Reader, error) {
 	r := &Reader{
 		Iteration: f.iteration, Metadata: usersMetadata(f.header.Metadata), IsCheckpoint: f.version > 0,
 		Identity: cmp.Or(f.headerSum(), f.header.Metadata[format1SumKey]),
-		members:  []*member{main}, main: main, elsewhere: map[string]stored{},
+		members:  []*member{main}, main: main,
 	}
 	if shards, ok := f.header.Metadata[shardsKey]; ok && r.IsCheckpoint {
 		if err := r.addShards(f.path, shards); err != nil {
@@ -86,8 +102,10 @@ func (r *Reader) Layout(name string) (layout safetensors.Layout, ok bool) {
 	if e, ok := r.mainEntries()[name]; ok {
 		return e.Layout, true
 	}
-	s, ok := r.elsewhere[name]
-	return s.Layout, ok
+	if s := r.elsewhere[name]; s != nil {
+		return s.Layout, true
+	}
+	return layout, false
 }
 
 // Len returns the number of tensors.

@@ -1,7 +1,6 @@
 package format
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -9,55 +8,34 @@ import (
 	"github.com/varflow/varflow/kvstore/modelstore/internal/safetensors"
 )
 
-// Shards is the list of a sharded checkpoint's shards. Its index has it as JSON, in its metadata.
-type Shards struct {
-	// Folder is beside the index.
-	Folder string `json:"folder"`
-	// Tensors has each sharded tensor as a whole.
-	Tensors map[string]safetensors.FileLayout `json:"tensors"`
-	// Files are in the order of their elements.
-	Files []Shard `json:"files"`
-}
-
-// Shard is a file of format 2 with one rank's runs of the sharded tensors.
-type Shard struct {
-	Name      string `json:"name"`
-	HeaderSum string `json:"header_sha256"`
-	// Bytes is the size of each run. A tensor of which it has nothing may be left out.
-	Bytes map[string]int `json:"bytes"`
-}
-
 // addShards adds the tensors of a list of shards, and opens none of them.
 func (r *Reader) addShards(index, list string) error {
-	var shards Shards
-	if err := json.Unmarshal([]byte(list), &shards); err != nil {
+	shards, err := parseShards(list)
+	if err != nil {
 		return err
 	}
-	r.ShardFolder = shards.Folder
-	lacking := map[string]int{} // the bytes of each tensor that no shard has had so far
-	for name, inFile := range shards.Tensors {
-		layout, err := inFile.Layout()
-		if _, taken := r.Layout(name); err != nil || taken {
-			return fmt.Errorf("the tensor %.100q is malformed, or is there twice", name)
+	tensors := make([]stored, len(shards.Tensors))
+	r.elsewhere = make(map[string]*stored, len(tensors))
+	for i, t := range shards.Tensors {
+		tensors[i].Layout, err = t.Layout()
+		if _, taken := r.Layout(t.Name); err != nil || taken {
+			return fmt.Errorf("the tensor %.100q is malformed, or is there twice", t.Name)
 		}
-		r.elsewhere[name], lacking[name] = stored{Layout: layout}, layout.Bytes()
+		r.elsewhere[t.Name] = &tensors[i]
 	}
 	for _, s := range shards.Files {
 		m := &member{shard: &shardSource{s, index, shards.Folder}}
 		r.members = append(r.members, m)
-		for name, bytes := range s.Bytes {
-			whole, listed := r.elsewhere[name]
-			if !listed || bytes < 0 || bytes > lacking[name] {
-				return fmt.Errorf("the shards of %.100q have too many bytes", name)
+		for _, run := range s.Runs {
+			whole := r.elsewhere[run.Name]
+			if whole == nil || !whole.addPart(m, run.Bytes) {
+				return fmt.Errorf("the shards of %.100q have too many bytes", run.Name)
 			}
-			lacking[name] -= bytes
-			whole.parts = append(whole.parts, part{m, bytes})
-			r.elsewhere[name] = whole
 		}
 	}
-	for name, bytes := range lacking {
-		if bytes > 0 {
-			return fmt.Errorf("the shards of %.100q have too few bytes", name)
+	for i, whole := range tensors {
+		if whole.partBytes() < whole.Bytes() {
+			return fmt.Errorf("the shards of %.100q have too few bytes", shards.Tensors[i].Name)
 		}
 	}
 	return nil
@@ -107,8 +85,8 @@ func (s *shardSource) open(held *heldFile) (*file, error) {
 }
 
 func (s Shard) describes(f *file) bool {
-	for name, bytes := range s.Bytes {
-		if f.entries[name].Bytes() != bytes {
+	for _, run := range s.Runs {
+		if f.entries[run.Name].Bytes() != run.Bytes {
 			return false
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/binary"
 	"encoding/hex"
-	"encoding/json"
 	"io"
 	"maps"
 	"slices"
@@ -67,11 +66,7 @@ func blankHeader(c Contents, tensors []*safetensors.Tensor) (header []byte, bloc
 		{Key: iterationKey, Value: strconv.Itoa(c.Iteration)},
 	}
 	if c.Shards != nil {
-		shards, err := json.Marshal(c.Shards)
-		if err != nil {
-			return nil, 0, err
-		}
-		fields = append(fields, safetensors.Field{Key: shardsKey, Value: string(shards)})
+		fields = append(fields, safetensors.Field{Key: shardsKey, Value: c.Shards.encode()})
 	}
 	for _, key := range slices.Sorted(maps.Keys(c.Metadata)) {
 		fields = append(fields, safetensors.Field{Key: key, Value: c.Metadata[key]})

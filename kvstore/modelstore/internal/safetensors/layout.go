@@ -59,8 +59,8 @@ func (l Layout) String() string { return fmt.Sprintf("%v%v", l.DType, l.Shape) }
 
 // FileLayout is a layout in the terms of a file.
 type FileLayout struct {
-	DType string `json:"dtype"`
-	Shape []int  `json:"shape"`
+	DType string
+	Shape []int
 }
 
 var dtypeNames = map[tensor.DType]string{

@@ -106,10 +106,18 @@ func (h *Header) parse() error {
 		}
 		return h.parseEntry(decoder, string(name))
 	})
-	if err == nil && decoder.Skip() != io.EOF { //nolint:errorlint // only a bare EOF means that nothing but white space is left
-		err = errors.New("something follows its JSON")
+	if err != nil {
+		return err
 	}
-	return err
+	return CheckEnd(decoder)
+}
+
+// CheckEnd returns an error unless d has nothing left but white space.
+func CheckEnd(d *jx.Decoder) error {
+	if d.Skip() != io.EOF { //nolint:errorlint // only a bare EOF means that
+		return errors.New("something follows its JSON")
+	}
+	return nil
 }
 
 // eachMember has parseValue read the value of each member of an object, and puts the key before its error.
@@ -130,27 +138,41 @@ func (h *Header) parseMetadata(d *jx.Decoder) error {
 	if d.Next() == jx.Null {
 		return d.Null()
 	}
-	return eachMember(d, func(key []byte) (err error) {
-		h.Metadata[string(key)], err = d.Str()
+	// Left to itself, the decoder would grow a buffer bit by bit for a list of shards, which may be most of the header.
+	var value []byte
+	return eachMember(d, func(key []byte) error {
+		quoted, err := d.Raw()
+		if err != nil {
+			return err
+		}
+		value, err = jx.DecodeBytes(quoted).StrAppend(slices.Grow(value[:0], len(quoted)))
+		h.Metadata[string(key)] = string(value)
 		return err
 	})
 }
 
-// parseEntry ignores keys that it does not know, as Python's library does.
+// ParseField reads the value of one member of the object that describes a tensor. It ignores a key that it does not know,
+// as Python's library does.
+func (s *FileLayout) ParseField(d *jx.Decoder, key []byte) (err error) {
+	switch string(key) {
+	case "dtype":
+		s.DType, err = d.Str()
+	case "shape":
+		s.Shape, err = parseNumbers(d, maxDimensions, (*jx.Decoder).Int)
+	default:
+		err = d.Skip()
+	}
+	return err
+}
+
 func (h *Header) parseEntry(d *jx.Decoder, name string) error {
 	e := rawEntry{name: name}
 	var offsets []int64
 	err := eachMember(d, func(key []byte) (err error) {
-		switch string(key) {
-		case "dtype":
-			e.DType, err = d.Str()
-		case "shape":
-			e.Shape, err = parseNumbers(d, maxDimensions, (*jx.Decoder).Int)
-		case "data_offsets":
-			offsets, err = parseNumbers(d, 2, (*jx.Decoder).Int64)
-		default:
-			err = d.Skip()
+		if string(key) != "data_offsets" {
+			return e.ParseField(d, key)
 		}
+		offsets, err = parseNumbers(d, 2, (*jx.Decoder).Int64)
 		return err
 	})
 	if err != nil {

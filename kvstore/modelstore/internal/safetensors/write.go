@@ -31,7 +31,11 @@ type Tensor struct {
 // of their data. It is padded so that the data is aligned for any dtype. All text must be UTF-8.
 func EncodeHeader(metadata []Field, tensors []*Tensor) ([]byte, error) {
 	var e jx.Encoder
-	e.Grow(128 * len(tensors))
+	size := 128 * len(tensors)
+	for _, f := range metadata {
+		size += len(f.Value) * 5 / 4 // A list of shards is long, and has many quotes to escape.
+	}
+	e.Grow(size)
 	e.ObjStart()
 	e.FieldStart(MetadataKey)
 	e.ObjStart()
@@ -62,8 +66,8 @@ func EncodeHeader(metadata []Field, tensors []*Tensor) ([]byte, error) {
 	return text, nil
 }
 
-func encodeEntry(e *jx.Encoder, s FileLayout, begin, end int64) {
-	e.ObjStart()
+// EncodeFields writes s as members of the object that e has begun.
+func (s FileLayout) EncodeFields(e *jx.Encoder) {
 	e.FieldStart("dtype")
 	e.Str(s.DType)
 	e.FieldStart("shape")
@@ -72,6 +76,11 @@ func encodeEntry(e *jx.Encoder, s FileLayout, begin, end int64) {
 		e.Int(d)
 	}
 	e.ArrEnd()
+}
+
+func encodeEntry(e *jx.Encoder, s FileLayout, begin, end int64) {
+	e.ObjStart()
+	s.EncodeFields(e)
 	e.FieldStart("data_offsets")
 	e.ArrStart()
 	e.Int64(begin)
