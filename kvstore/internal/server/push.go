@@ -1,0 +1,75 @@
+package server
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/kvstore/internal/protocol"
+	"github.com/varflow/varflow/kvstore/internal/rounds"
+	"github.com/varflow/varflow/kvstore/internal/scratch"
+	"github.com/varflow/varflow/kvstore/internal/summation"
+	"github.com/varflow/varflow/tensor"
+)
+
+// CheckSummable refuses a push to a key whose elements cannot be added. A key with no dtype has failed already.
+func CheckSummable(key string, dtype tensor.DType) error {
+	if dtype == 0 || dtype.HasArithmetic() {
+		return nil
+	}
+	return fmt.Errorf("%w: a push is a sum, and key %q holds %v, which has no arithmetic", collective.ErrMismatch, key, dtype)
+}
+
+// pushWork adds the pushes of a round, and gives the sum to the updater.
+type pushWork struct {
+	target
+	summation summation.Summation
+	began     time.Time // if the profiler runs
+}
+
+func (to target) planPush(t *task) (work, rounds.Cost, error) {
+	if err := CheckSummable(to.key, to.layout.DType); err != nil {
+		return nil, rounds.Cost{}, err
+	}
+	pushes := make([]summation.Push, len(t.Requests))
+	for i, r := range t.Requests {
+		pushes[i] = summation.Push{Encoding: r.Value.Ask.(*protocol.Push).Encoding, Size: r.Value.Size, Body: r.Value.Body}
+	}
+	w := &pushWork{target: to}
+	if err := w.summation.Start(to.layout.DType, to.share, pushes, to.takesRows, &to.server.scratch); err != nil {
+		return nil, rounds.Cost{}, fmt.Errorf("key %q: %w", to.key, err)
+	}
+	return w, costOf(w.summation.Room(), w.summation.NeedsFetches()), nil
+}
+
+// costOf leaves out a little memory that a task takes only while it runs, since the runners are few.
+func costOf(room int, gathers bool) rounds.Cost {
+	if room <= 4*scratch.SmallBytes && !gathers {
+		room = 0
+	}
+	return rounds.Cost{Room: room, Gathers: gathers}
+}
+
+func (w *pushWork) gather() ([]fetch, error) {
+	if w.began.IsZero() {
+		w.began = w.server.profile.now()
+	}
+	return w.summation.Advance()
+}
+
+func (w *pushWork) apply() error {
+	if w.failed != nil {
+		return w.failed
+	}
+	if _, err := w.gather(); err != nil { // Pushes that were all at hand are added only now.
+		return err
+	}
+	added := w.server.profile.now()
+	w.update(&w.summation)
+	w.server.profile.noteUpdate(w.key, w.began, added)
+	return w.failed
+}
+
+func (w *pushWork) answer() ([]byte, error) { return w.stored.Buffer().Bytes(), w.failed }
+
+func (w *pushWork) release() { w.summation.Release() }
