@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/tensor"
 )
 
 // Mode is the way in which the workers' pushes meet.
@@ -47,14 +48,22 @@ type Config struct {
 	// Compression applies to this worker's pushes of float32 keys, except those of some rows.
 	Compression Compression
 
-	// StallWarning and StallTimeout apply to a round that lacks workers, as in horovod.Config. It then fails with
-	// horovod.ErrStalled.
+	// InitRows gives their first values to the rows of a table that [Store.InitTable] has put on this rank's server. They
+	// begin with firstRow, hold zeros, and are lent for the call. nil leaves the zeros.
+	//
+	// Calls for different keys may be concurrent. A row's values should depend only on the key and the row's number: several
+	// servers may be given the same row, and in AllReduce mode every rank is given all.
+	InitRows func(ctx context.Context, key string, firstRow int, rows *tensor.Tensor) error
+
+	// StallWarning and StallTimeout apply, as in horovod.Config, to a round that lacks workers and to a server that does
+	// not answer. The calls that wait then fail with horovod.ErrStalled.
 	StallWarning, StallTimeout time.Duration
 
 	// Commands are what this rank answers, as a server, to [Store.Command].
 	Commands map[string]func(ctx context.Context, body []byte) ([]byte, error)
 
-	// Dir is the only place where this rank writes, as a server, when it is told to dump its profile.
+	// Dir is the only place where this rank writes: its profile when it is told to dump that, and checkpoints. For
+	// [Store.Save] and [Store.LoadLatest] it must be the same folder on all ranks.
 	Dir string
 }
 

@@ -3,74 +3,168 @@ package kvstore
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/varflow/varflow/callback"
-	"github.com/varflow/varflow/collective"
-	"github.com/varflow/varflow/horovod"
+	"github.com/varflow/varflow/internal/agree"
+	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/kvstore/internal/layout"
+	"github.com/varflow/varflow/kvstore/internal/mesh"
+	"github.com/varflow/varflow/kvstore/internal/protocol"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )
 
-// Init pushes ops that store a copy of rank 0's value under key. Every worker calls it, with a tensor of the same dtype
+// Init pushes an op that stores a copy of rank 0's value under key. Every worker calls it, with a tensor of the same dtype
 // and shape, and workers may init their keys in any order. It heals a key that has failed. If it fails, so does the key,
 // until the next Init.
 func (s *Store) Init(ctx context.Context, key string, value *tensor.Tensor) {
-	if ops.AtReplay(ctx, func(ctx context.Context) { s.Init(ctx, key, value) }) {
-		return
-	}
-	ctx = s.awaitRoom(ctx)
-	e, invalid := s.create(key, value)
-	e.calling.Lock()
-	defer e.calling.Unlock()
-	agreed := s.session != nil && invalid == nil
-
-	reads := []vars.Access{vars.Read(s.open)}
-	if s.rank == 0 || value == nil {
-		reads = append(reads, vars.Read(value))
-	}
-	s.engine.Push(ctx, ops.Op{Name: "init " + key, Priority: s.priority, Invalid: invalid, Run: func(context.Context) error {
-		tensor.Data[int32](e.home)[0] = e.choice
-		return nil
-	}}, append(slices.Clip(reads), vars.Overwrite(e.home), vars.Overwrite(e.round))...)
-
-	// From here on all workers go on or none does.
-	ctx = context.WithoutCancel(ctx)
-	if agreed {
-		// The dtype may have no arithmetic, so it is compared by a broadcast, and cannot be part of the all-reduce.
-		layout := e.layout()
-		s.session.Broadcast(ctx, "layout "+key, layout, layout, 0, horovod.Priority(s.priority))
-		s.session.AllReduce(ctx, "init "+key, e.home, e.home, collective.Max, horovod.Priority(s.priority))
-	}
-	if agreed && s.cfg.Mode == AllReduce {
-		copied := tensor.Zeros(cmp.Or(e.dtype, tensor.U8), e.shape...)
-		s.session.Broadcast(ctx, "value "+key, copied, value, 0, horovod.Priority(s.priority))
-		value, reads = copied, []vars.Access{vars.Read(s.open), vars.Read(copied)}
-	}
-	if (s.rank == 0 || s.cfg.Mode == AllReduce) && value != nil && invalid == nil {
-		s.engine.Push(ctx, ops.Op{Name: "store " + key, Priority: s.priority, Async: func(_ context.Context, done callback.Done) {
-			s.callShares(e, kindInit, done, func(sh share, m *message, c *call) {
-				if m.dtype, m.shape, c.data = e.dtype, e.shape, sh.of(value.Buffer()); sh.to-sh.from < e.n {
-					m.shape = []int{sh.to - sh.from}
-				}
-			})
-		}}, append(reads, vars.Write(e.home))...)
-	}
-	if agreed && s.cfg.Mode != AllReduce {
-		s.session.Barrier(ctx, "stored "+key, e.home)
-		s.engine.Push(ctx, ops.Op{Name: "ready " + key, Run: func(context.Context) error { return nil }}, vars.Read(s.open), vars.Read(e.home))
+	if !ops.AtReplay(ctx, func(ctx context.Context) { s.Init(ctx, key, value) }) {
+		s.initFrom(ctx, key, s.originOf(value))
 	}
 }
 
-// layout returns a tensor with no rows that carries the key's dtype and shape, for the session to compare. It is a part of
-// home's variable, so a mismatch fails the key, and a broadcast into it heals no failure of the Init.
-func (e *entry) layout() *tensor.Tensor {
-	return tensor.On(vars.Part(e.home), tensor.NewBuffer(cmp.Or(e.dtype, tensor.U8), 0), append([]int{0}, e.shape...)...)
+// InitTable is Init for a key that starts on its servers, so that no worker need ever hold all of it. Each server fills its
+// rows with zeros, and then gives them to [Config.InitRows], if that is set. The shape has at least one dimension.
+func (s *Store) InitTable(ctx context.Context, key string, dtype tensor.DType, shape ...int) {
+	shape = slices.Clone(shape)
+	if recording.Of(ctx) != nil && ops.AtReplay(ctx, func(ctx context.Context) { s.InitTable(ctx, key, dtype, shape...) }) {
+		return
+	}
+	from := origin{source: protocol.FromFunction, layout: layout.Layout{DType: dtype, Shape: shape}}
+	err := from.layout.Check()
+	if err == nil && len(shape) == 0 {
+		err = errors.New("a table needs a shape, which begins with its number of rows")
+	}
+	if err != nil {
+		from = origin{invalid: fmt.Errorf("key %q: %w", key, err)}
+	}
+	s.initFrom(ctx, key, from)
 }
 
 // Broadcast is Init with src and then Pull into dst, which may be src. It gives every worker rank 0's value.
 func (s *Store) Broadcast(ctx context.Context, key string, dst, src *tensor.Tensor) {
 	s.Init(ctx, key, src)
 	s.Pull(ctx, key, dst)
+}
+
+// origin is what an Init makes a key of.
+type origin struct {
+	source  protocol.Source
+	layout  layout.Layout
+	invalid error
+
+	value tensor.Buffer // for FromBody, on the workers that send it
+	reads []vars.Access
+	name  string // for FromCheckpoint: the value's name there
+
+	state     *savedState     // only in a Restore
+	residuals *savedResiduals // nil if none were saved
+}
+
+// originOf names only rank 0's tensor to the engine. The others give their layout and no more.
+func (c *core) originOf(value *tensor.Tensor) origin {
+	from := origin{source: protocol.FromBody, layout: layout.Of(value)}
+	if c.rank == 0 || value == nil { // The engine refuses nil.
+		from.reads = []vars.Access{vars.Read(value)}
+	}
+	if c.rank == 0 && value != nil {
+		from.value = value.Buffer()
+	}
+	return from
+}
+
+// signature is what the workers' Inits must share.
+func (from *origin) signature() agree.Signature {
+	by := ""
+	switch {
+	case from.source == protocol.FromFunction:
+		by = " from InitTable"
+	case from.source == protocol.FromCheckpoint:
+		by = " from LoadLatest"
+	case from.state != nil:
+		by = " from Restore"
+	}
+	return agree.Signature(from.layout.String() + by)
+}
+
+// initCall gives a key a new entry.
+type initCall struct {
+	call
+	origin
+	chosenServer int
+	leftServers  []int // those that have a share of the key's last entry, and get none of this one
+}
+
+func (s *Store) initFrom(ctx context.Context, name string, from origin) {
+	ctx = s.awaitRoom(ctx)
+	k := s.lockOrAddKey(name)
+	defer k.callMu.Unlock()
+	k.latest = &entry{key: k.key, Layout: from.layout, bytes: from.layout.Len() * from.layout.DType.Size()}
+
+	i := &initCall{call: s.newCall(k), origin: from, chosenServer: s.chooseServerLocked(k.latest)}
+	i.call.invalid = cmp.Or(i.call.invalid, from.invalid)
+	i.needAgreement(k, verbInit)
+	access := append(slices.Clip(from.reads), vars.Overwrite(&k.stored), vars.Overwrite(&k.round))
+	i.push(ctx, i, k.callNameLocked(verbInit), effort(from.residuals != nil), access)
+}
+
+func (i *initCall) prepare() (agree.Offer, error) {
+	offer := agree.Offer{Signature: i.signature(), Bytes: i.entry.bytes, Choice: i.chosenServer}
+	if i.residuals == nil || !i.core.compresses(i.entry) {
+		return offer, nil
+	}
+	return offer, i.entry.residual.restore(i.residuals, i.entry.Len(), i.core.rank, i.core.workers)
+}
+
+func (i *initCall) proceed(a agreement) {
+	e, servers := i.entry, i.core.roles.servers
+	e.place(servers, a.choice)
+	if last := e.key.placed; last != nil && last.IsSplit() && !e.IsSplit() {
+		i.leftServers = slices.Delete(slices.Clone(servers), a.choice, a.choice+1)
+	}
+	e.key.placed = e
+	i.core.mode.deliverInit(i, a)
+}
+
+func (i *initCall) send(round int) {
+	e := i.entry
+	ends := callback.Split(i.end, len(e.shares)+len(i.leftServers))
+	for n, sh := range e.shares {
+		i.sendShare(sh, round, ends[n])
+	}
+	for n, server := range i.leftServers {
+		// A server that is lost does not fail a key that it no longer holds.
+		done := ends[len(e.shares)+n]
+		i.request(server, &protocol.Drop{Key: e.key.name, Round: round}, nil, func(error) { done(nil) })
+	}
+}
+
+// sendShare gives a server its share, and in a Restore then the updater's state for that.
+func (i *initCall) sendShare(sh share, round int, done callback.Done) {
+	var body []byte
+	if i.source == protocol.FromBody && i.core.isFirstWorker() {
+		body = sh.Of(i.value).Bytes()
+	}
+	ask := &protocol.Init{Key: i.entry.key.name, Round: round, Layout: i.entry.Layout, Span: sh.Span, Source: i.source, Name: i.name}
+	i.request(sh.server, ask, body, func(err error) {
+		if err != nil || i.state == nil {
+			done(err)
+			return
+		}
+		withoutBlocking(i.entry.bytes, func() {
+			var state []byte
+			if i.core.isFirstWorker() {
+				state = i.state.encode(sh.Span)
+			}
+			i.request(sh.server, &protocol.SetState{Key: ask.Key, Round: round}, state, done)
+		})
+	})
+}
+
+func (i *initCall) request(server int, ask protocol.Ask, body []byte, done callback.Done) {
+	i.core.mesh.Send(&mesh.Call{Server: server, Priority: i.priority, Ask: ask, Body: body, Done: done})
 }

@@ -1,61 +1,55 @@
 package kvstore
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
-	"os"
-	"path/filepath"
-	"strings"
-	"sync/atomic"
+	"context"
 
-	"github.com/varflow/varflow/engine/trace"
+	"github.com/varflow/varflow/kvstore/internal/protocol"
 )
 
-// profile is a server's profiler.
-type profile struct {
-	*trace.Profiler
-	file atomic.Pointer[string]
+// ProfilerConfig sets the servers' profilers up.
+type ProfilerConfig struct {
+	// File is a name within each server's Config.Dir, to which the server adds its rank. "" means "profile.json".
+	File string
+	// MaxBytes is that of trace.Config.
+	MaxBytes int
 }
 
-func (s *server) commandProfiler(name string, cfg ProfilerConfig) ([]byte, error) {
-	switch p := &s.profile; {
-	case name == "configure" && cfg.File != "" && !filepath.IsLocal(cfg.File):
-		return nil, fmt.Errorf("%q is not a name within the server's folder", cfg.File)
-	case name == "configure":
-		p.file.Store(&cfg.File)
-		p.Configure(trace.Config{MaxBytes: cfg.MaxBytes, Rank: s.rank})
-	case name == "start":
-		p.Start()
-	case name == "stop":
-		p.Stop()
-	case name == "pause":
-		p.Pause()
-	case name == "resume":
-		p.Resume()
-	case name == "dump":
-		return s.dump()
-	default:
-		return nil, fmt.Errorf("unknown command %q", name)
-	}
-	return nil, nil
+// ConfigureProfiler replaces the settings of the servers' profilers.
+func (s *Store) ConfigureProfiler(ctx context.Context, cfg ProfilerConfig) error {
+	ask := &protocol.Profile{Action: protocol.Configure, File: cfg.File, MaxBytes: cfg.MaxBytes}
+	_, err := s.command(ctx, "Store.ConfigureProfiler", "configure", ask, nil)
+	return err
 }
 
-// dump goes through os.Root, which also refuses a link that leads out of the folder.
-func (s *server) dump() ([]byte, error) {
-	if s.cfg.Dir == "" {
-		return nil, errors.New("this server has no Config.Dir to write in")
+// StartProfiler has the servers' profilers begin anew. They record the engine's ops and each key's updates.
+func (s *Store) StartProfiler(ctx context.Context) error {
+	_, err := s.command(ctx, "Store.StartProfiler", "start", &protocol.Profile{Action: protocol.Start}, nil)
+	return err
+}
+
+// StopProfiler ends the servers' recordings, and keeps them.
+func (s *Store) StopProfiler(ctx context.Context) error {
+	_, err := s.command(ctx, "Store.StopProfiler", "stop", &protocol.Profile{Action: protocol.Stop}, nil)
+	return err
+}
+
+// PauseProfiler has the servers' profilers leave out what follows, until ResumeProfiler.
+func (s *Store) PauseProfiler(ctx context.Context) error {
+	_, err := s.command(ctx, "Store.PauseProfiler", "pause", &protocol.Profile{Action: protocol.Pause}, nil)
+	return err
+}
+
+// ResumeProfiler ends a pause.
+func (s *Store) ResumeProfiler(ctx context.Context) error {
+	_, err := s.command(ctx, "Store.ResumeProfiler", "resume", &protocol.Profile{Action: protocol.Resume}, nil)
+	return err
+}
+
+// DumpProfiler has each server write its trace, and returns the files' paths on the servers.
+func (s *Store) DumpProfiler(ctx context.Context) (paths []string, err error) {
+	answers, err := s.command(ctx, "Store.DumpProfiler", "dump", &protocol.Profile{Action: protocol.Dump}, nil)
+	for _, answer := range answers {
+		paths = append(paths, string(answer))
 	}
-	name := cmp.Or(*cmp.Or(s.profile.file.Load(), new(string)), "profile.json")
-	name = fmt.Sprint(strings.TrimSuffix(name, filepath.Ext(name)), ".rank", s.rank, filepath.Ext(name))
-	root, err := os.OpenRoot(s.cfg.Dir)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = root.Close() }()
-	file, err := root.Create(name)
-	if err != nil {
-		return nil, err
-	}
-	return []byte(filepath.Join(s.cfg.Dir, name)), errors.Join(s.profile.Dump(file), file.Close())
+	return paths, err
 }

@@ -1,11 +1,14 @@
 package kvstore
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
-	"github.com/varflow/varflow/callback"
+	"github.com/varflow/varflow/internal/agree"
+	"github.com/varflow/varflow/internal/dep"
 	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/kvstore/internal/protocol"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
@@ -13,38 +16,77 @@ import (
 
 // Pull pushes an op that overwrites each of outs with the value of key, as of this worker's latest push.
 func (s *Store) Pull(ctx context.Context, key string, outs ...*tensor.Tensor) {
-	if recording.Of(ctx) != nil {
-		kept := slices.Clone(outs)
-		if ops.AtReplay(ctx, func(ctx context.Context) { s.Pull(ctx, key, kept...) }) {
-			return
-		}
+	kept := slices.Clone(outs)
+	if recording.Of(ctx) != nil && ops.AtReplay(ctx, func(ctx context.Context) { s.Pull(ctx, key, kept...) }) {
+		return
 	}
 	ctx = s.awaitRoom(ctx)
-	e, invalid := s.find(key, outs...)
-	access, targets := declare(vars.Overwrite, outs)
-	s.pull(ctx, e, invalid, access, func(clock int, done callback.Done) {
-		if len(targets) == 0 {
-			done(nil)
-			return
-		}
-		size := e.dtype.Size()
-		s.callShares(e, kindPull, done, func(sh share, m *message, c *call) {
-			m.clock, c.into = clock, targets[0][sh.from*size:sh.to*size]
-			c.done = func(answer []byte, _ error) {
-				for _, target := range targets[1:] {
-					copy(target[sh.from*size:], answer)
-				}
-			}
-		})
-	})
+	k := s.lockKey(key)
+	defer k.callMu.Unlock()
+	s.pullLocked(ctx, k, kept)
 }
 
-func (s *Store) pull(ctx context.Context, e *entry, invalid error, access []vars.Access, start func(clock int, done callback.Done)) {
-	e.calling.Lock()
-	defer e.calling.Unlock()
-	clock := e.clock
-	s.engine.Push(ctx, ops.Op{
-		Name: "pull " + e.key, Priority: s.priority, Invalid: invalid,
-		Async: func(_ context.Context, done callback.Done) { start(clock, done) },
-	}, append(access, vars.Read(s.open), vars.Read(e.home), vars.Read(e.round), vars.Overwrite(e.pulling))...)
+// pullCall fetches all of a key.
+type pullCall struct {
+	call
+	clock int // the worker's pushes to the key before it
+	outs  []*tensor.Tensor
+}
+
+func (s *Store) pullLocked(ctx context.Context, k lockedKey, outs []*tensor.Tensor) {
+	p := &pullCall{call: s.newCall(k), clock: k.latest.clock, outs: outs}
+	p.invalid = cmp.Or(p.invalid, p.entry.checkFits(outs...))
+	p.keepOnFailure = s.keepOnFailure
+	p.push(ctx, p, k.callNameLocked(verbPull), slight, s.pullAccesses(k, outs...))
+	if len(outs) == 1 && outs[0] != nil {
+		k.lastPulled = varOf(outs[0]).LastWrite()
+	}
+}
+
+// pullAccesses returns those of an op that pulls into outs.
+func (s *Store) pullAccesses(k lockedKey, outs ...*tensor.Tensor) []vars.Access {
+	access := make([]vars.Access, 0, len(outs)+5)
+	for _, out := range outs {
+		access = append(access, s.pullAccess(out))
+	}
+	return append(access, vars.Read(&k.stored), vars.Read(&k.round), vars.Overwrite(&k.pulling))
+}
+
+func (s *Store) pullAccess(out *tensor.Tensor) vars.Access {
+	switch {
+	case !s.keepOnFailure || out == nil:
+		return vars.Overwrite(out)
+	case isWhole(out):
+		return vars.Access(dep.NewAccess(varOf(out), dep.Replace))
+	}
+	return vars.Update(out)
+}
+
+func (p *pullCall) prepare() (agree.Offer, error) { return agree.Offer{}, nil }
+
+func (p *pullCall) proceed(agreement) {
+	if len(p.outs) == 0 {
+		p.end(nil)
+		return
+	}
+	ask := &protocol.Pull{Key: p.entry.key.name, Clock: p.clock}
+	p.requests = p.entry.newRequests(p.priority)
+	for i, sh := range p.entry.shares {
+		p.requests[i].Ask, p.requests[i].Answer = ask, sh.Of(p.outs[0].Buffer()).Bytes()
+	}
+	p.core.send(p.requests, p.copyToOthers)
+}
+
+// copyToOthers ends a pull whose answers have gone to the first of its tensors.
+func (p *pullCall) copyToOthers(err error) {
+	if err != nil || len(p.outs) == 1 {
+		p.end(err)
+		return
+	}
+	withoutBlocking(p.entry.bytes*len(p.outs), func() {
+		for _, out := range p.outs[1:] {
+			copy(out.Buffer().Bytes(), p.outs[0].Buffer().Bytes())
+		}
+		p.end(nil)
+	})
 }

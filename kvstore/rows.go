@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
-	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/internal/agree"
+	"github.com/varflow/varflow/kvstore/internal/layout"
+	"github.com/varflow/varflow/kvstore/internal/protocol"
+	"github.com/varflow/varflow/kvstore/internal/summation"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
@@ -20,94 +22,131 @@ func (s *Store) PushRows(ctx context.Context, key string, src, indices *tensor.T
 		return
 	}
 	ctx = s.awaitRoom(ctx)
-	e, invalid := s.find(key)
-	if invalid = cmp.Or(invalid, e.checkIndices(indices)); invalid == nil && indices != nil && src != nil && e.dtype != 0 {
-		if want := append([]int{indices.Len()}, e.shape[1:]...); src.DType() != e.dtype || !slices.Equal(src.Shape(), want) {
-			invalid = fmt.Errorf("%w: %d rows of key %q are %v%v, not %v", collective.ErrMismatch, indices.Len(), key, e.dtype, want, src)
-		}
-	}
-	e.calling.Lock()
-	defer e.calling.Unlock()
-	var places []int
-	s.contribute(ctx, e, &contribution{
-		invalid: invalid, reads: []vars.Access{vars.Read(indices), vars.Read(src)},
-		check: func() (err error) {
-			places, err = e.rowsAt(indices)
-			return err
-		},
-		dense: func(stage tensor.Buffer) {
-			segments, _ := e.segments(share{to: e.n}, places)
-			spread(stage, src.Buffer().Bytes(), segments)
-		},
-		send: func(sh share, m *message, c *call) {
-			var sources []segment
-			m.sparse = true
-			m.segments, sources = e.segments(sh, places)
-			c.data = appendSegments(tensor.NewBuffer(tensor.U8, 8).Bytes()[:0], src.Buffer(), sources)
-		},
-	})
+	k := s.lockKey(key)
+	defer k.callMu.Unlock()
+	p := &pushCall{call: s.newCall(k), values: []*tensor.Tensor{src}, indices: indices}
+	p.invalid = cmp.Or(p.invalid, p.entry.checkRows(src, indices))
+	p.start(ctx, k, vars.Read(indices))
 }
 
-// PullRows is Pull that fetches only the rows at indices, which may repeat or be unsorted. The other rows of dst are zero.
-func (s *Store) PullRows(ctx context.Context, key string, dst, indices *tensor.Tensor) {
-	if ops.AtReplay(ctx, func(ctx context.Context) { s.PullRows(ctx, key, dst, indices) }) {
-		return
+// packRows makes the bodies of a push of rows.
+func (p *pushCall) packRows() (err error) {
+	if p.rows, err = p.entry.selectRows(p.indices); err != nil {
+		return err
 	}
-	ctx = s.awaitRoom(ctx)
-	e, invalid := s.find(key, dst)
-	s.pull(ctx, e, cmp.Or(invalid, e.checkIndices(indices)), []vars.Access{vars.Overwrite(dst), vars.Read(indices)}, func(clock int, done callback.Done) {
-		places, err := e.rowsAt(indices)
-		if err != nil {
-			done(err)
-			return
-		}
-		slices.Sort(places)
-		places = slices.Compact(places)
-		clear(dst.Buffer().Bytes())
-		s.callShares(e, kindPull, done, func(sh share, m *message, c *call) {
-			segments, _ := e.segments(sh, places)
-			m.clock, m.sparse, m.segments = clock, true, segments
-			c.done = func(answer []byte, _ error) {
-				for _, s := range segments {
-					answer = answer[copy(dst.Buffer().Slice(sh.from+s.from, sh.from+s.from+s.n).Bytes(), answer):]
-				}
-			}
-		})
-	})
-}
-
-func (e *entry) checkIndices(indices *tensor.Tensor) error {
-	switch {
-	case e.dtype != 0 && len(e.shape) == 0:
-		return fmt.Errorf("%w: key %q is a scalar, and has no rows", collective.ErrMismatch, e.key)
-	case indices != nil && indices.DType() != tensor.I32 && indices.DType() != tensor.I64:
-		return fmt.Errorf("%w: key %q: the indices are %v: want int32 or int64", collective.ErrMismatch, e.key, indices)
+	for i, sh := range p.entry.shares {
+		body, rows := p.rows.Pack(sh.Share, p.values[0].Buffer())
+		p.requests[i].Body, p.asks[i].Encoding = body, summation.Encoding{Sparse: true, Rows: rows}
 	}
 	return nil
 }
 
-func (e *entry) rowsAt(indices *tensor.Tensor) ([]int, error) {
-	places := make([]int, indices.Len())
-	for i := range places {
-		if indices.DType() == tensor.I32 {
-			places[i] = int(tensor.Data[int32](indices)[i])
-		} else {
-			places[i] = int(tensor.Data[int64](indices)[i])
-		}
-		if places[i] < 0 || places[i] >= e.shape[0] {
-			return nil, fmt.Errorf("key %q has %d rows, and none numbered %d", e.key, e.shape[0], places[i])
-		}
+// PullRows is Pull that fetches only the rows at indices, which may repeat or be unsorted. The other rows of dst are zero.
+// [Store.GatherRows] needs no tensor of the key's size.
+func (s *Store) PullRows(ctx context.Context, key string, dst, indices *tensor.Tensor) {
+	if !ops.AtReplay(ctx, func(ctx context.Context) { s.PullRows(ctx, key, dst, indices) }) {
+		s.pullRows(ctx, key, &pullRowsCall{dst: dst, indices: indices})
 	}
-	return places, nil
 }
 
-// segments returns what lies within a share of the rows at places: where in the share, and where among those rows.
-func (e *entry) segments(sh share, places []int) (inShare, inRows []segment) {
-	width := e.n / max(e.shape[0], 1)
-	for i, row := range places {
-		if from, to := max(row*width, sh.from), min((row+1)*width, sh.to); from < to {
-			inShare, inRows = append(inShare, segment{from - sh.from, to - from}), append(inRows, segment{i*width + from - row*width, to - from})
+// GatherRows is Pull into a tensor of only some rows: the i-th row of dst becomes the key's row at the i-th of indices.
+// These are int32 or int64, and may repeat or be unsorted.
+func (s *Store) GatherRows(ctx context.Context, key string, dst, indices *tensor.Tensor) {
+	if !ops.AtReplay(ctx, func(ctx context.Context) { s.GatherRows(ctx, key, dst, indices) }) {
+		s.pullRows(ctx, key, &pullRowsCall{dst: dst, indices: indices, gathers: true})
+	}
+}
+
+// pullRowsCall fetches some rows of a key. It writes dst only once it has all of them.
+type pullRowsCall struct {
+	call
+	clock        int
+	dst, indices *tensor.Tensor
+	gathers      bool // dst has a row for each index, and not the key's shape
+	rows         layout.Selection
+}
+
+func (s *Store) pullRows(ctx context.Context, key string, p *pullRowsCall) {
+	ctx = s.awaitRoom(ctx)
+	k := s.lockKey(key)
+	defer k.callMu.Unlock()
+	p.call, p.clock = s.newCall(k), k.latest.clock
+	p.keepOnFailure = s.keepOnFailure
+	if p.gathers {
+		p.invalid = cmp.Or(p.invalid, p.entry.checkRows(p.dst, p.indices))
+	} else {
+		p.invalid = cmp.Or(p.invalid, p.entry.checkFits(p.dst), p.entry.checkIndices(p.indices))
+	}
+	p.push(ctx, p, k.callNameLocked(verbPull), considerable, append(s.pullAccesses(k, p.dst), vars.Read(p.indices)))
+}
+
+func (p *pullRowsCall) prepare() (_ agree.Offer, err error) {
+	p.rows, err = p.entry.selectRows(p.indices)
+	return agree.Offer{}, err
+}
+
+func (p *pullRowsCall) proceed(agreement) {
+	e := p.entry
+	ask := &protocol.Pull{Key: e.key.name, Clock: p.clock, Sparse: true}
+	requests := e.newRequests(p.priority)
+	indexes, answers := make([]layout.Index, len(requests)), make([]tensor.Buffer, len(requests))
+	for i, sh := range e.shares {
+		indexes[i] = p.rows.Index(sh.Share)
+		answers[i] = tensor.NewBuffer(e.DType, indexes[i].Len())
+		requests[i].Ask, requests[i].Body, requests[i].Answer = ask, indexes[i].Numbers(), answers[i].Bytes()
+	}
+	p.core.send(requests, func(err error) {
+		if err != nil {
+			p.end(err)
+			return
+		}
+		withoutBlocking(len(p.dst.Buffer().Bytes()), func() {
+			p.write(indexes, answers)
+			p.end(nil)
+		})
+	})
+}
+
+// write takes the rows that were asked of each server, and its answer.
+func (p *pullRowsCall) write(indexes []layout.Index, answers []tensor.Buffer) {
+	dst := p.dst.Buffer()
+	if !p.gathers {
+		clear(dst.Bytes())
+	}
+	for i, index := range indexes {
+		if p.gathers {
+			p.rows.Unpack(index.Share, dst, answers[i])
+		} else {
+			index.Spread(dst, answers[i])
 		}
 	}
-	return inShare, inRows
+}
+
+func (e *entry) checkIndices(indices *tensor.Tensor) error {
+	switch {
+	case e.DType != 0 && len(e.Shape) == 0:
+		return fmt.Errorf("%w: key %q is a scalar, and has no rows", collective.ErrMismatch, e.key.name)
+	case indices != nil && indices.DType() != tensor.I32 && indices.DType() != tensor.I64:
+		return fmt.Errorf("%w: key %q: the indices are %v: want int32 or int64", collective.ErrMismatch, e.key.name, indices)
+	}
+	return nil
+}
+
+// checkRows is checkFits for a tensor that has one row for each of indices.
+func (e *entry) checkRows(rows, indices *tensor.Tensor) error {
+	if err := e.checkIndices(indices); err != nil || rows == nil || indices == nil || e.DType == 0 {
+		return err
+	}
+	if want := e.WithRows(indices.Len()); !want.Equal(layout.Of(rows)) {
+		return fmt.Errorf("%w: %d rows of key %q are %v, not %v", collective.ErrMismatch, indices.Len(), e.key.name, want, rows)
+	}
+	return nil
+}
+
+func (e *entry) selectRows(indices *tensor.Tensor) (layout.Selection, error) {
+	rows, err := layout.Select(indices.Buffer(), e.Shape[0])
+	if err != nil {
+		return nil, fmt.Errorf("key %q %w", e.key.name, err)
+	}
+	return rows, nil
 }

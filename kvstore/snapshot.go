@@ -1,63 +1,54 @@
 package kvstore
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
+	"hash/fnv"
 	"maps"
-	"slices"
-	"strings"
-	"sync"
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/collective"
-	"github.com/varflow/varflow/horovod"
-	"github.com/varflow/varflow/internal/dep"
-	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/agree"
 	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/internal/stepper"
-	"github.com/varflow/varflow/ops"
+	"github.com/varflow/varflow/kvstore/internal/mesh"
+	"github.com/varflow/varflow/kvstore/internal/protocol"
+	"github.com/varflow/varflow/kvstore/internal/saved"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )
 
-// residualPrefix begins the names of the workers' residuals in a snapshot.
-const residualPrefix = stepper.ReservedPrefix + "residual/"
-
 // StateName is the name in a snapshot of the i-th tensor of the updater's state for key.
-func StateName(key string, i int) string { return stepper.StateName(key, i) }
+func StateName(key string, i int) string { return stepper.StateName(saved.Name(key), i) }
 
 // Snapshot returns all that the store holds: each key's value under its own name, and the updater's state, a learning
-// rate that was set and the workers' residuals under names that start with "__kvstore__/". It does not depend on the
-// number of servers.
+// rate that was set and the workers' residuals under names that start with "__kvstore__/". A key that looks like one of
+// those names is escaped. A snapshot does not depend on the number of servers.
 //
-// Every worker calls it, and it blocks. Worker 0 gets the tensors, and the others nil.
+// Every worker calls it, and it blocks. Worker 0 gets the tensors, and the others nil. [Store.Save] is for a store that is
+// too large for that.
 func (s *Store) Snapshot(ctx context.Context) (map[string]*tensor.Tensor, error) {
 	if err := recording.Forbid(ctx, "Store.Snapshot"); err != nil {
 		return nil, err
 	}
-	s.mu.Lock()
-	entries, err := maps.Clone(s.entries), s.refusal("")
-	s.mu.Unlock()
-	if err = cmp.Or(err, s.Barrier(ctx)); err != nil {
+	if err := s.refusal(""); err != nil {
 		return nil, fmt.Errorf("kvstore: Snapshot: %w", err)
 	}
-	tensors := map[string]*tensor.Tensor{}
-	err = s.inScope(ctx, func(ctx context.Context) {
-		var mu sync.Mutex
-		for key, e := range entries {
-			s.save(ctx, e, func(name string, t *tensor.Tensor) {
-				mu.Lock()
-				defer mu.Unlock()
-				tensors[cmp.Or(name, key)] = t
-			})
+	keys, tensors := s.sortedKeys(), snapshot{}
+	outcome := s.pushJointCall(ctx, "snapshot", readingAll(s.afterCallsSoFar(ctx), keys), func(fault error) error {
+		if err := s.meetForSnapshot(ctx, keys, tensors, fault); err != nil {
+			return err
 		}
+		var err error
+		if s.rank == 0 {
+			err = s.fetchAll(keys, tensors)
+		}
+		// No worker may push again until worker 0 has read everything, and one that has stopped waiting may have.
+		return s.shareOutcome("end of snapshot", cmp.Or(err, context.Cause(ctx)))
 	})
-	if err == nil && s.rank == 0 {
-		err = s.saveRate(ctx, tensors)
-	}
-	// No worker may push again until worker 0 has read everything.
-	if err = cmp.Or(err, s.Barrier(ctx)); err != nil {
+	if err := s.engine.Wait(ctx, outcome); err != nil {
 		return nil, fmt.Errorf("kvstore: Snapshot: %w", err)
 	}
 	if s.rank != 0 {
@@ -66,127 +57,154 @@ func (s *Store) Snapshot(ctx context.Context) (map[string]*tensor.Tensor, error)
 	return tensors, nil
 }
 
-func (c *core) inScope(ctx context.Context, push func(ctx context.Context)) error {
-	scoped, scope := c.engine.Scope(ctx)
-	push(scoped)
-	return scope.Wait(ctx)
+// snapshot is tensors by name.
+type snapshot map[string]*tensor.Tensor
+
+// readingAll adds the accesses of an op that needs the value of each key. It leaves out their latest rounds, whose failure
+// has changed nothing.
+func readingAll(access []vars.Access, keys []*key) []vars.Access {
+	for _, k := range keys {
+		access = append(access, vars.Read(&k.stored))
+	}
+	return access
 }
 
-// save pushes the ops that read one key. They leave out its latest round, whose failure has changed nothing.
-func (s *Store) save(ctx context.Context, e *entry, keep func(name string, t *tensor.Tensor)) {
-	if e.residual != nil {
-		mine, all := tensor.Wrap(e.residual, 1, e.n), new(horovod.Output)
-		if s.session == nil {
-			keep(residualPrefix+e.key, tensor.Wrap(slices.Clone(e.residual), 1, e.n))
-		} else {
-			s.session.AllGather(ctx, "residual "+e.key, all, mine)
-			s.engine.Push(ctx, ops.Op{Name: "save residual", Run: func(context.Context) error {
-				keep(residualPrefix+e.key, all.Tensor())
-				return nil
-			}}, vars.Read(all))
+// describeKeys returns words that differ if the keys or their layouts do.
+func describeKeys(keys []*key) string {
+	hash := fnv.New64a()
+	for _, k := range keys {
+		_, _ = fmt.Fprintf(hash, "%q%v", k.name, k.placed.Layout)
+	}
+	return fmt.Sprintf("%d keys (hash %016x)", len(keys), hash.Sum64())
+}
+
+// meetForSnapshot waits for all workers to have ended their calls, and gives worker 0 their residuals.
+func (s *Store) meetForSnapshot(ctx context.Context, keys []*key, into snapshot, fault error) error {
+	const noneCompresses, someCompresses = 0, 1
+	m := &meeting{name: "snapshot", offer: agree.Offer{Fault: fault, Step: agree.StepOf(ctx), Choice: noneCompresses}}
+	if fault != nil {
+		return s.meet(m)
+	}
+	m.offer.Signature = agree.Signature(describeKeys(keys))
+	if s.cfg.Compression != (Compression{}) {
+		m.offer.Choice = someCompresses
+	}
+	m.transfer = func(ctx context.Context, g *collective.Group, choice int) error {
+		if choice == noneCompresses {
+			return nil
 		}
+		return s.gatherResiduals(ctx, g, keys, into)
 	}
-	if s.rank != 0 {
-		return
+	if s.negotiation == nil {
+		return m.transfer(ctx, nil, m.offer.Choice)
 	}
-	s.engine.Push(ctx, ops.Op{Name: "save " + e.key, Async: func(_ context.Context, done callback.Done) {
-		value, both := tensor.Zeros(e.dtype, e.shape...), callback.Split(done, 2)
-		keep("", value)
-		s.callShares(e, kindPull, both[0], func(sh share, _ *message, c *call) { c.into = sh.of(value.Buffer()) })
-
-		saved := &savedState{entry: e, keep: keep}
-		s.callShares(e, kindGetState, func(err error) { both[1](cmp.Or(err, saved.err)) }, func(sh share, _ *message, c *call) {
-			c.done = func(answer []byte, _ error) { saved.add(sh, answer) }
-		})
-	}}, vars.Read(s.open), vars.Read(e.home))
+	return s.meet(m)
 }
 
-// Restore is Init of every key of a snapshot, with the updater's state and the residuals that it has for them, and its
-// learning rate if it has one. A map of plain weights will do, and so will horovod.State. The numbers of servers and
-// workers may differ from those that made the snapshot.
-//
-// Every worker calls it with the same snapshot, and it blocks.
-func (s *Store) Restore(ctx context.Context, snapshot map[string]*tensor.Tensor) error {
-	if err := recording.Forbid(ctx, "Store.Restore"); err != nil {
-		return err
-	}
-	// The rate goes first. No worker gets past an Init before the others, so none can then undo a later SetLearningRate.
-	unreadable := s.awaitSavedState(ctx, snapshot)
-	rateErr := unreadable
-	if unreadable == nil {
-		rateErr = s.restoreRate(ctx, snapshot)
-	}
-	err := s.inScope(ctx, func(ctx context.Context) {
-		for _, key := range slices.Sorted(maps.Keys(snapshot)) {
-			if !strings.HasPrefix(key, stepper.ReservedPrefix) {
-				s.Init(ctx, key, snapshot[key])
-				s.restoreState(ctx, key, snapshot, unreadable)
+// gatherResiduals uses g only if there are other workers.
+func (s *Store) gatherResiduals(ctx context.Context, g *collective.Group, keys []*key, into snapshot) error {
+	for _, k := range keys {
+		e := k.placed
+		if e.DType != tensor.F32 {
+			continue
+		}
+		n := e.Len()
+		if s.rank != 0 {
+			mine := make([]float32, n)
+			e.residual.copyTo(mine)
+			if err := g.Send(ctx, tensor.BufferOf(mine), 0); err != nil {
+				return err
+			}
+			continue
+		}
+		all := make([]float32, s.workers*n)
+		e.residual.copyTo(all)
+		for worker := 1; worker < s.workers; worker++ {
+			if err := g.Recv(ctx, tensor.BufferOf(all[worker*n:][:n]), worker); err != nil {
+				return err
 			}
 		}
-	})
-	if err = cmp.Or(err, rateErr); err != nil {
-		return fmt.Errorf("kvstore: Restore: %w", err)
+		into[saved.ResidualName(saved.Name(k.name))] = tensor.Wrap(all, s.workers, n)
 	}
 	return nil
 }
 
-// awaitSavedState waits for the ops that are writing a snapshot's state, as there may be if it is horovod.State. It names
-// only those tensors to the engine, since ranks in one process may share a snapshot, and a variable serves one engine.
-func (s *Store) awaitSavedState(ctx context.Context, snapshot map[string]*tensor.Tensor) error {
-	var pending []vars.Ref
-	for name, t := range snapshot {
-		if t != nil && strings.HasPrefix(name, stepper.ReservedPrefix) && !(*dep.Var)(vars.Of(t)).ReadNow(func() {}) {
-			pending = append(pending, t)
-		}
+// fetchAll gets what the servers hold.
+func (s *Store) fetchAll(keys []*key, into snapshot) error {
+	var fetched callback.Future
+	parts := make([]snapshot, len(keys))
+	for i, done := range callback.Split(fetched.Done, len(keys)) {
+		parts[i] = snapshot{}
+		s.fetchKey(keys[i].placed, parts[i], done)
 	}
-	return s.engine.Wait(ctx, pending...)
+	if err := fetched.Wait(context.Background()); err != nil { // The requests end with their links.
+		return err
+	}
+	for _, part := range parts {
+		maps.Copy(into, part)
+	}
+	rate, err := s.fetchRate()
+	if rate != nil {
+		into[stepper.RateName] = rate
+	}
+	return err
 }
 
-// restoreState fails the key on all workers if the saved state does not fit it, or if unreadable is not nil.
-func (s *Store) restoreState(ctx context.Context, key string, snapshot map[string]*tensor.Tensor, unreadable error) {
-	e, invalid := s.find(key)
-	if invalid != nil {
-		return // Init has failed for the same reason
+// fetchKey gets a key's value, and then the updater's state for it.
+func (s *Store) fetchKey(e *entry, into snapshot, done callback.Done) {
+	value := tensor.Zeros(e.DType, e.Shape...)
+	into[saved.Name(e.key.name)] = value
+	pulls, states := e.newRequests(s.priority), e.newRequests(s.priority)
+	for i, sh := range e.shares {
+		pulls[i].Ask, pulls[i].Answer = &protocol.Pull{Key: e.key.name}, sh.Of(value.Buffer()).Bytes()
+		states[i].Ask = &protocol.GetState{Key: e.key.name}
 	}
-	invalid = unreadable
-	var state []*tensor.Tensor
-	for t := snapshot[StateName(key, 0)]; t != nil; t = snapshot[StateName(key, len(state))] {
-		state = append(state, t)
-	}
-	remainder := snapshot[stepper.RemainderName(key)]
-	if remainder != nil {
-		state = append(state, remainder)
-	}
-	for _, t := range state {
-		if t.Len() != e.n && (len(t.Shape()) > 0 || t == remainder) {
-			invalid = fmt.Errorf("%w: key %q has %d elements, and its saved state is %v", collective.ErrMismatch, key, e.n, t)
-		}
-	}
-	residuals := snapshot[residualPrefix+key]
-	if residuals != nil && (residuals.DType() != tensor.F32 || residuals.Len()%max(e.n, 1) != 0) {
-		invalid = fmt.Errorf("%w: key %q has %d elements, and its saved residuals are %v", collective.ErrMismatch, key, e.n, residuals)
-	}
-
-	s.engine.Push(ctx, ops.Op{Name: "restore " + key, Invalid: invalid, Async: func(_ context.Context, done callback.Done) {
-		// With fewer workers than before, each takes over the residuals of several.
-		for from := s.rank * e.n; len(e.residual) > 0 && residuals != nil && from < residuals.Len(); from += s.workers * e.n {
-			kernel.Accumulate(tensor.BufferOf(e.residual), residuals.Buffer().Slice(from, from+e.n))
-		}
-		if state == nil || (s.rank != 0 && s.cfg.Mode != AllReduce) {
-			done(nil)
+	s.send(pulls, func(err error) {
+		if err != nil {
+			done(err)
 			return
 		}
-		s.callShares(e, kindSetState, done, func(sh share, _ *message, c *call) {
-			for i, t := range state {
-				p := pieceOf(t, remainder != nil && i == len(state)-1)
-				if p.kind != pieceScalar {
-					p.data = sh.of(t.Buffer())
-				}
-				c.data = appendState(c.data, p)
+		s.send(states, func(err error) {
+			if err != nil {
+				done(err)
+				return
 			}
+			withoutBlocking(e.bytes, func() { done(e.joinStates(states, into)) })
 		})
-	}}, vars.Read(s.open), vars.Write(e.home))
-	if s.session != nil {
-		s.session.Barrier(ctx, "restored "+key, e.home)
+	})
+}
+
+// joinStates puts together the answers to a GetState for each share.
+func (e *entry) joinStates(answered []mesh.Call, into snapshot) error {
+	var joined []*tensor.Tensor
+	for n, sh := range e.shares {
+		states, err := saved.ParseStates(answered[n].Answer)
+		if err != nil {
+			return fmt.Errorf("key %q: %w", e.key.name, err)
+		}
+		if n > 0 && len(states) != len(joined) {
+			return e.errStatesDiffer("the number of tensors")
+		}
+		for i, state := range states {
+			name := state.Kind.Name(saved.Name(e.key.name), i)
+			if n == 0 {
+				joined = append(joined, tensor.Zeros(state.DType, state.Kind.Shape(e.Shape)...))
+				into[name] = joined[i]
+			}
+			span := state.Kind.Span(sh.Span)
+			if into[name] != joined[i] || joined[i].DType() != state.DType || joined[i].Len() < span.To || span.Len()*state.DType.Size() != len(state.Data) {
+				return e.errStatesDiffer(fmt.Sprint("tensor ", i))
+			}
+			room := span.Of(joined[i].Buffer()).Bytes()
+			if n > 0 && state.Kind == saved.Scalar && !bytes.Equal(room, state.Data) {
+				return e.errStatesDiffer(fmt.Sprint("scalar ", i))
+			}
+			copy(room, state.Data)
+		}
 	}
+	return nil
+}
+
+func (e *entry) errStatesDiffer(what string) error {
+	return fmt.Errorf("key %q is split over the servers, whose updaters differ in %s of its state: a snapshot can hold only one", e.key.name, what)
 }

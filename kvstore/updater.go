@@ -28,4 +28,17 @@ func (f UpdaterFunc) Update(ctx context.Context, key string, sum, stored *tensor
 	return f(ctx, key, sum, stored)
 }
 
-type resetter interface{ Reset(key string) }
+// RowUpdater is an [Updater] that can do with only the rows that were pushed. A round in which every worker calls
+// [Store.PushRows] then costs what those rows do, whatever the size of the key.
+//
+// The store sees these methods of an *optim.Optimizer only if that is the Updater itself. So a type that embeds one, and
+// has an Update of its own, is always given the whole value.
+type RowUpdater interface {
+	Updater
+	// TakesRows is asked at each Init, and tells whether UpdateRows may stand in for Update on this key. It does not if the
+	// key has too few rows for each server to hold whole ones.
+	TakesRows(key string) bool
+	// UpdateRows applies the i-th row of sum to row rows[i] of stored. The rows ascend, and may be none. If the key is
+	// split, stored is a vector of the server's rows, and they count from the first of those.
+	UpdateRows(ctx context.Context, key string, rows []int, sum, stored *tensor.Tensor) error
+}

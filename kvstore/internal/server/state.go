@@ -123,7 +123,7 @@ func (w *setStateWork) gather() ([]fetch, error) { return w.body.gather() }
 
 func (w *setStateWork) apply() error {
 	states, err := saved.ParseStates(w.body.bytes())
-	if err == nil {
+	if err == nil && len(states) > 0 { // With none, the state stays as the Init has left it.
 		sources := make([]stateSource, len(states))
 		for i, s := range states {
 			sources[i] = stateSource{s.Kind, s.DType, len(s.Data), func(into tensor.Buffer) error {

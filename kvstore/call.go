@@ -1,0 +1,168 @@
+package kvstore
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/varflow/varflow/callback"
+	"github.com/varflow/varflow/internal/agree"
+	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/fault"
+	"github.com/varflow/varflow/internal/leanop"
+	"github.com/varflow/varflow/kvstore/internal/mesh"
+	"github.com/varflow/varflow/ops"
+	"github.com/varflow/varflow/vars"
+)
+
+// call is what an Init, a push and a pull have in common. Each is one op, which goes this way:
+//
+//	its turn ─► prepare ─► the workers agree, if they must ─► proceed ─► the servers answer ─► end
+//
+// It has one owner at a time: the caller, the op, the negotiation, and then its requests.
+type call struct {
+	core     *core
+	entry    *entry
+	priority int
+	// invalid is what is wrong with its arguments.
+	invalid error
+	// keepOnFailure says that it pulls into tensors that are to outlive its failure.
+	keepOnFailure bool
+	// requests has one for each share of the key, once they are made.
+	requests []mesh.Call
+
+	action  action
+	op      ops.Op
+	use     *agree.Call[participant] // nil unless the workers must agree on it
+	step    agree.Step
+	hadTurn bool
+	// One of these ends the op, unless the engine has refused it.
+	done    callback.Done
+	started leanop.Started
+}
+
+// action is the type that embeds a call.
+type action interface {
+	participant
+	// prepare does what comes before the agreement, and changes nothing that outlasts a failure.
+	prepare() (agree.Offer, error)
+	// failed is told if the op has failed, was skipped or was refused.
+	failed()
+}
+
+// newCall returns a call on the latest entry of a key.
+func (s *Store) newCall(k lockedKey) call {
+	return call{core: s.core, entry: k.latest, priority: s.priority, invalid: cmp.Or(k.refusal, k.unknown)}
+}
+
+// needAgreement makes the call the next use of a name, if there are other workers. Its op must be pushed whatever happens.
+func (c *call) needAgreement(k lockedKey, v verb) {
+	if c.core.negotiation == nil || k.refusal != nil {
+		return
+	}
+	var err error
+	if c.use, err = c.core.negotiation.Begin(k.callNameLocked(v)); err != nil {
+		c.invalid = err
+	}
+}
+
+// effort says how long prepare may take.
+type effort bool
+
+const (
+	// slight is too little to be worth a worker of the engine.
+	slight       effort = false
+	considerable effort = true
+)
+
+// push pushes the op of the call. That may have ended by the time that it returns.
+func (c *call) push(ctx context.Context, a action, name string, preparing effort, access []vars.Access) {
+	c.action, c.step = a, agree.StepOf(ctx)
+	c.op = ops.Op{Name: name, Priority: c.priority, Async: c.takeTurn, OnComplete: c.opFailed}
+	if c.use != nil {
+		c.op.Always = true // to tell the other workers of a failure
+	} else {
+		c.op.Invalid = c.invalid
+	}
+	access = append(access, vars.Read(c.core.open))
+	if preparing == considerable {
+		leanop.Push(ctx, c.core.engine, &c.op, access)
+	} else if started := leanop.Start(ctx, c.core.engine, &c.op, access); started != nil {
+		c.started = started
+		c.offer(c.prepareUnless(c.invalid))
+	}
+}
+
+// takeTurn is the body of the op.
+func (c *call) takeTurn(ctx context.Context, done callback.Done) {
+	// If this panics, opFailed offers the panic.
+	offer := c.prepareUnless(cmp.Or(c.invalid, fault.OfInput(ops.InputErr(ctx))))
+	c.done = done
+	c.offer(offer)
+}
+
+func (c *call) prepareUnless(fault error) (offer agree.Offer) {
+	if fault == nil {
+		offer, fault = c.action.prepare()
+	}
+	offer.Fault = fault
+	return offer
+}
+
+// offer hands the call on, with its data or a fault.
+func (c *call) offer(offer agree.Offer) {
+	c.hadTurn = true
+	switch {
+	case c.use != nil:
+		offer.Step, offer.Priority = c.step, c.priority
+		c.use.Value = c.action
+		c.core.negotiation.Offer(c.use, &offer)
+	case offer.Fault != nil:
+		c.end(offer.Fault)
+	default:
+		c.action.proceed(agreement{round: noRound, choice: offer.Choice})
+	}
+}
+
+// opFailed is the op's OnComplete.
+func (c *call) opFailed(err error) {
+	if !c.hadTurn {
+		c.offer(agree.Offer{Fault: err})
+	}
+	c.action.failed()
+}
+
+func (c *call) failed() {}
+
+// end ends the op, unless the engine has done so.
+func (c *call) end(err error) {
+	if err != nil && c.keepOnFailure && !c.hasWritten() {
+		err = dep.Refusal{Cause: err}
+	}
+	if c.started != nil {
+		c.started.Done(c.core.engine, err)
+	} else if c.done != nil {
+		c.done(err)
+	}
+}
+
+// hasWritten tells whether some answer has gone to its memory.
+func (c *call) hasWritten() bool {
+	for i := range c.requests {
+		if c.requests[i].Touched {
+			return true
+		}
+	}
+	return false
+}
+
+// maxInlineBytes is the most data that is worked on by a goroutine that other calls are waiting for.
+const maxInlineBytes = 64 << 10
+
+// withoutBlocking runs work on so many bytes, on a goroutine of its own if they are many.
+func withoutBlocking(bytes int, work func()) {
+	if bytes > maxInlineBytes {
+		go work()
+	} else {
+		work()
+	}
+}

@@ -1,0 +1,175 @@
+package kvstore
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/varflow/varflow/internal/agree"
+	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/kvstore/internal/layout"
+	"github.com/varflow/varflow/kvstore/internal/pieces"
+	"github.com/varflow/varflow/kvstore/internal/protocol"
+	"github.com/varflow/varflow/kvstore/internal/saved"
+	"github.com/varflow/varflow/kvstore/internal/server"
+	_ "github.com/varflow/varflow/kvstore/modelstore" // It sets the functions of package pieces.
+	"github.com/varflow/varflow/tensor"
+)
+
+// Checkpoint is what a checkpoint of a store has beside its tensors. The fields are those of modelstore.Checkpoint.
+type Checkpoint struct {
+	Iteration int
+	// Metadata is saved from worker 0.
+	Metadata map[string]string
+}
+
+// Save writes what [Store.Snapshot] would return as a sharded checkpoint in Config.Dir, and prunes the folder as
+// modelstore.Save does. Each server writes its own shard from its own memory. The checkpoint has the calls that each worker
+// has made before Save, and no later one.
+//
+// Every worker calls it, with the same iteration and keep, and it blocks. All get the same outcome. If ctx ends once the
+// workers have met, the save goes on, and later calls wait for it.
+func (s *Store) Save(ctx context.Context, c Checkpoint, keep int) (path string, err error) {
+	if err := recording.Forbid(ctx, "Store.Save"); err != nil {
+		return "", err
+	}
+	if err := s.refusal(""); err != nil {
+		return "", fmt.Errorf("kvstore: Save: %w", err)
+	}
+	keys, paths := s.sortedKeys(), make(chan string, 1)
+	contents := pieces.Contents{Iteration: c.Iteration, Metadata: maps.Clone(c.Metadata)}
+	outcome := s.pushJointCall(ctx, "save", readingAll(s.betweenCalls(), keys), func(fault error) error {
+		signature := agree.Signature(fmt.Sprintf("iteration %d and keep %d", contents.Iteration, keep))
+		if err := s.meet(&meeting{name: "save", offer: agree.Offer{Fault: fault, Step: agree.StepOf(ctx), Signature: signature}}); err != nil {
+			return err
+		}
+		contents.Pieces = residualPieces(keys)
+		asked := s.askDedicatedServers(&protocol.Save{Iteration: contents.Iteration, Keep: keep})
+		// In AllReduce mode every rank has all the keys, and one saves them.
+		withShares := slices.Contains(s.roles.sharedServers, s.rank) || s.rank == 0 && s.serves()
+		path, err := s.server.Save(contents, keep, withShares)
+		paths <- path
+		_ = asked.await() // The servers have the same outcome.
+		return err
+	})
+	err = s.engine.Wait(ctx, outcome)
+	if len(paths) > 0 {
+		path = <-paths
+	}
+	if err != nil {
+		return path, fmt.Errorf("kvstore: Save: %w", err)
+	}
+	return path, nil
+}
+
+// residualPieces is for an op that no push can run beside.
+func residualPieces(keys []*key) (list []pieces.Piece) {
+	for _, k := range keys {
+		if values := k.placed.residual.values; values != nil {
+			name := saved.ResidualName(saved.NameInFile(k.name))
+			list = append(list, pieces.Piece{Name: name, Shape: []int{len(values)}, Joining: pieces.Stacked, Data: tensor.BufferOf(values)})
+		}
+	}
+	return list
+}
+
+// askDedicatedServers has worker 0 bring in the ranks that make no calls of their own.
+func (s *Store) askDedicatedServers(ask protocol.Ask) *commands {
+	if s.rank != 0 || s.cfg.Servers == 0 {
+		return s.askAll(nil, ask, nil)
+	}
+	return s.askAll(s.roles.servers, ask, nil)
+}
+
+// LoadLatest is [Store.Restore] of the newest checkpoint in Config.Dir that is whole, which may also be a snapshot that
+// modelstore has saved. Each server reads its own shard. As with modelstore.Latest, damaged has the error of each newer
+// checkpoint, and err wraps modelstore.ErrNoCheckpoint if there is none at all. The store is then unchanged.
+//
+// Every worker calls it, and it blocks.
+func (s *Store) LoadLatest(ctx context.Context) (c Checkpoint, damaged []error, err error) {
+	if err := recording.Forbid(ctx, "Store.LoadLatest"); err != nil {
+		return Checkpoint{}, nil, err
+	}
+	opened, damaged, err := s.openLatest(ctx)
+	if err == nil {
+		c = Checkpoint{Iteration: opened.Iteration(), Metadata: opened.Metadata()}
+		err = s.restore(ctx, checkpointArchive{opened}, nil)
+		closed := s.pushJointCall(ctx, "close checkpoint", s.afterCallsSoFar(ctx), func(error) error {
+			s.closeCheckpoint()
+			return nil
+		})
+		err = cmp.Or(err, s.engine.Wait(ctx, closed))
+	}
+	if err != nil {
+		return Checkpoint{}, damaged, fmt.Errorf("kvstore: LoadLatest: %w", err)
+	}
+	return c, damaged, nil
+}
+
+// openLatest opens a checkpoint on all ranks. It succeeds on all workers or on none, even if ctx ends.
+func (s *Store) openLatest(ctx context.Context) (*server.Checkpoint, []error, error) {
+	if err := s.refusal(""); err != nil {
+		return nil, nil, err
+	}
+	// The wait ends with ctx only until this worker has told the others that it goes on.
+	waitCtx, stopWaiting := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer stopWaiting(nil)
+	commit := context.AfterFunc(ctx, func() { stopWaiting(context.Cause(ctx)) })
+	defer commit()
+
+	type result struct {
+		checkpoint *server.Checkpoint
+		damaged    []error
+	}
+	results := make(chan result, 1)
+	outcome := s.pushJointCall(ctx, "open checkpoint", s.betweenCalls(), func(fault error) error {
+		if err := s.meet(&meeting{name: "load", offer: agree.Offer{Fault: fault, Step: agree.StepOf(ctx)}}); err != nil {
+			return err
+		}
+		asked := s.askDedicatedServers(&protocol.OpenCheckpoint{})
+		checkpoint, damaged, err := s.server.OpenCheckpoint()
+		results <- result{checkpoint, damaged}
+		_ = asked.await() // The servers have the same outcome.
+		if err == nil && !commit() {
+			err = context.Cause(ctx)
+		}
+		if err = cmp.Or(err, s.shareOutcome("opened", err)); err != nil {
+			s.closeCheckpoint()
+		}
+		return err
+	})
+	err := s.engine.Wait(waitCtx, outcome)
+	var r result
+	if len(results) > 0 {
+		r = <-results
+	}
+	return r.checkpoint, r.damaged, err
+}
+
+func (s *Store) closeCheckpoint() {
+	s.server.CloseCheckpoint()
+	_ = s.askDedicatedServers(&protocol.CloseCheckpoint{}).await() // A server that is lost has nothing open.
+}
+
+// checkpointArchive is open on every rank, so the servers read the values and the state themselves.
+type checkpointArchive struct{ checkpoint *server.Checkpoint }
+
+func (a checkpointArchive) sortedNames() []string {
+	return slices.Sorted(maps.Keys(a.checkpoint.Tensors))
+}
+
+func (a checkpointArchive) layout(name string) (layout.Layout, bool) {
+	l, exists := a.checkpoint.Tensors[name]
+	return layout.Layout(l), exists
+}
+
+func (a checkpointArchive) read(name string, firstElement int, into tensor.Buffer) error {
+	return a.checkpoint.Read(name, firstElement, into)
+}
+
+func (a checkpointArchive) origin(name string) origin {
+	l, _ := a.layout(name)
+	return origin{source: protocol.FromCheckpoint, layout: l, name: name}
+}

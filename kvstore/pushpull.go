@@ -1,0 +1,58 @@
+package kvstore
+
+import (
+	"context"
+
+	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/ops"
+	"github.com/varflow/varflow/tensor"
+	"github.com/varflow/varflow/vars"
+)
+
+// PushPull is Push of src and then Pull into dst, which may be src. It is one op, and one request to each server of the key,
+// unless dst could hold the push back or fail it.
+func (s *Store) PushPull(ctx context.Context, key string, dst, src *tensor.Tensor) {
+	if recording.Of(ctx) != nil && ops.AtReplay(ctx, func(ctx context.Context) { s.PushPull(ctx, key, dst, src) }) {
+		return
+	}
+	ctx = s.awaitRoom(ctx)
+	k := s.lockKey(key)
+	defer k.callMu.Unlock()
+	p := s.newPush(k, []*tensor.Tensor{src})
+	if !s.canPullWithPush(k, dst, src) {
+		p.start(ctx, k)
+		s.pullLocked(ctx, k, []*tensor.Tensor{dst})
+		return
+	}
+	p.dst, p.keepOnFailure = dst, s.keepOnFailure
+	p.start(ctx, k, s.pullAccess(dst))
+	if vars.Of(dst) != vars.Of(src) {
+		k.lastPulled = varOf(dst).LastWrite()
+	}
+}
+
+// canPullWithPush tells whether one op has the outcome that a push and a pull would have. The other workers wait for the
+// push, so it must not wait for an op that writes dst, or fail because of dst.
+func (s *Store) canPullWithPush(k lockedKey, dst, src *tensor.Tensor) bool {
+	switch {
+	case dst == nil || src == nil || k.latest.checkFits(dst) != nil:
+		return false
+	case kernel.Shifted(dst.Buffer().Bytes(), src.Buffer().Bytes()):
+		return false // One server's answer would overwrite what another has yet to read.
+	case s.keepOnFailure && k.latest.IsSplit():
+		return false // One server might answer, and another fail the round.
+	case vars.Of(dst) == vars.Of(src):
+		return true
+	case varOf(dst).Freed():
+		return false
+	}
+	// The push follows the key's latest pull in any case, and replaces a failure that this has left.
+	return varOf(dst).ReadNow(func() {}) || isWhole(dst) && varOf(dst).LastWrite() == k.lastPulled
+}
+
+func varOf(t *tensor.Tensor) *dep.Var { return (*dep.Var)(vars.Of(t)) }
+
+// isWhole tells whether t is all that its variable guards.
+func isWhole(t *tensor.Tensor) bool { return dep.Access(vars.Overwrite(t)).Mode() == dep.Overwrite }

@@ -1,0 +1,136 @@
+package kvstore
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/kvstore/internal/layout"
+	"github.com/varflow/varflow/kvstore/internal/saved"
+	"github.com/varflow/varflow/tensor"
+	"github.com/varflow/varflow/vars"
+)
+
+// Restore is Init of every key of a snapshot, with the updater's state and the residuals that it has for them, and its
+// learning rate if it has one. A map of plain weights will do, and so will horovod.State. The numbers of servers and
+// workers may differ from those that made the snapshot.
+//
+// Every worker calls it with the same snapshot, and it blocks.
+func (s *Store) Restore(ctx context.Context, snapshot map[string]*tensor.Tensor) error {
+	if err := recording.Forbid(ctx, "Store.Restore"); err != nil {
+		return err
+	}
+	if err := s.restore(ctx, snapshotArchive{s.core, snapshot}, s.awaitSavedState(ctx, snapshot)); err != nil {
+		return fmt.Errorf("kvstore: Restore: %w", err)
+	}
+	return nil
+}
+
+// awaitSavedState waits for the ops that are writing a snapshot's state, as there may be if it is horovod.State. It names
+// only those tensors to the engine, since ranks in one process may share a snapshot, and a variable serves one engine.
+func (s *Store) awaitSavedState(ctx context.Context, tensors snapshot) error {
+	var pending []vars.Ref
+	for name, t := range tensors {
+		if _, isValue := saved.Key(name); t != nil && !isValue && !varOf(t).ReadNow(func() {}) {
+			pending = append(pending, t)
+		}
+	}
+	return s.engine.Wait(ctx, pending...)
+}
+
+// archive is a snapshot or a checkpoint.
+type archive interface {
+	sortedNames() []string
+	layout(name string) (l layout.Layout, exists bool)
+	read(name string, firstElement int, into tensor.Buffer) error
+	// origin is for the Init of the value with some name.
+	origin(name string) origin
+}
+
+// restore inits each key of an archive. If unreadable is not nil, they fail with that on all workers.
+func (s *Store) restore(ctx context.Context, from archive, unreadable error) error {
+	// The rate goes first. No worker gets past an Init before the others, so none can then undo a later SetLearningRate.
+	rateErr := unreadable
+	if unreadable == nil {
+		rateErr = s.restoreRate(ctx, from)
+	}
+	scoped, scope := s.engine.Scope(ctx)
+	for _, name := range from.sortedNames() {
+		key, isValue := saved.Key(name)
+		if !isValue {
+			continue
+		}
+		o := from.origin(name)
+		o.addResiduals(from, saved.ResidualName(name))
+		if o.invalid != nil {
+			o.invalid = fmt.Errorf("key %q: %w", key, o.invalid)
+		}
+		o.invalid = cmp.Or(o.invalid, unreadable)
+		s.initFrom(scoped, key, o)
+	}
+	return cmp.Or(scope.Wait(ctx), rateErr)
+}
+
+func (from *origin) addResiduals(a archive, name string) {
+	residuals, exist := a.layout(name)
+	elements := from.layout.Len()
+	switch {
+	case !exist:
+	case residuals.DType != tensor.F32 || residuals.Len()%max(elements, 1) != 0:
+		from.invalid = fmt.Errorf("%w: it has %d elements, and its saved residuals are %v", collective.ErrMismatch, elements, residuals)
+	case elements > 0:
+		from.residuals = &savedResiduals{residuals, func(first int, into tensor.Buffer) error { return a.read(name, first, into) }}
+	}
+}
+
+// snapshotArchive has its tensors on every worker.
+type snapshotArchive struct {
+	core    *core
+	tensors snapshot
+}
+
+func (a snapshotArchive) sortedNames() []string { return slices.Sorted(maps.Keys(a.tensors)) }
+
+func (a snapshotArchive) layout(name string) (layout.Layout, bool) {
+	return layout.Of(a.tensors[name]), a.has(name)
+}
+
+func (a snapshotArchive) has(name string) bool { return a.tensors[name] != nil }
+
+func (a snapshotArchive) read(name string, firstElement int, into tensor.Buffer) error {
+	copy(into.Bytes(), a.tensors[name].Buffer().Slice(firstElement, firstElement+into.Len()).Bytes())
+	return nil
+}
+
+func (a snapshotArchive) origin(name string) origin {
+	o := a.core.originOf(a.tensors[name])
+	o.state = new(savedState)
+	names, hasRemainder := saved.StateNames(name, a.has)
+	for i, name := range names {
+		t := a.tensors[name]
+		kind, err := saved.KindOf(layout.Of(t), hasRemainder && i == len(names)-1, o.layout.Len())
+		o.invalid = cmp.Or(o.invalid, err)
+		*o.state = append(*o.state, savedTensor{kind, t.Buffer()})
+	}
+	return o
+}
+
+// savedState is what a snapshot has of the updater's state for a key. It may be nothing.
+type savedState []savedTensor
+
+type savedTensor struct {
+	kind saved.Kind
+	data tensor.Buffer
+}
+
+// encode returns the body of a SetState for a share.
+func (s *savedState) encode(share layout.Span) (body []byte) {
+	for _, t := range *s {
+		body = saved.AppendState(body, saved.State{Kind: t.kind, DType: t.data.DType(), Data: t.kind.Span(share).Of(t.data).Bytes()})
+	}
+	return body
+}
