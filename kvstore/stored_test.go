@@ -131,8 +131,8 @@ func TestAnInitComparesDTypesOfOneSize(t *testing.T) {
 				w.Broadcast(ctx, "x", x, x)
 				err := w.e.Wait(ctx, x)
 				assert.ErrorIs(w.t, err, collective.ErrMismatch)
-				assert.ErrorContains(w.t, err, "bool[0 3]")
-				assert.ErrorContains(w.t, err, other.String()+"[0 3]")
+				assert.ErrorContains(w.t, err, "bool[3]")
+				assert.ErrorContains(w.t, err, other.String()+"[3]")
 			}
 		})
 	}
