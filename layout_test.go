@@ -21,7 +21,7 @@ var rows = [][]string{
 	{"testutil"},
 	{"kvstore"},
 	{"horovod", "kvstore/modelstore"},
-	{"engine/trace"},
+	{"engine/trace", "kvstore/internal/pieces"},
 	{"engine", "collective", "ops/linalg", "ops/optim"},
 	{"collective/local", "collective/shm", "collective/tcp", "collective/mpi"},
 	{"ops", "collective/backend"},

@@ -23,12 +23,19 @@ import (
 	"github.com/varflow/varflow/tensor"
 )
 
+type storeRank = func(*engine.Engine, *collective.Group, *kvstore.Store)
+
 // onStores runs rank on a store at each end.
-func onStores(b *testing.B, ends []backend.Backend, cfg kvstore.Config, rank func(*engine.Engine, *collective.Group, *kvstore.Store)) {
+func onStores(b *testing.B, ends []backend.Backend, cfg kvstore.Config, rank storeRank) {
+	onStoresOf(b, ends, func() kvstore.Config { return cfg }, rank)
+}
+
+// onStoresOf is for settings of which each rank needs its own.
+func onStoresOf(b *testing.B, ends []backend.Backend, settings func() kvstore.Config, rank storeRank) {
 	var ranks sync.WaitGroup
 	for _, end := range ends {
 		ranks.Go(func() {
-			cfg := cfg
+			cfg := settings()
 			cfg.Group = collective.New(end)
 			e, err := engine.New(engine.Config{})
 			require.NoError(b, err)
@@ -105,41 +112,48 @@ func BenchmarkCompression(b *testing.B) {
 	b.ReportMetric((sent(kvstore.Compression{}, 2)-setUp)/(sent(kvstore.TwoBit(0.5), 2)-setUp), "plain/2bit")
 }
 
+// BenchmarkKeys gives the time of a PushPull of 32 bytes, on 2 ranks that go through all their keys and then wait.
 func BenchmarkKeys(b *testing.B) {
+	const calls = 500_000
 	for _, n := range []int{1000, 10_000, 100_000} {
 		b.Run(fmt.Sprint("keys=", n), func(b *testing.B) {
-			onStores(b, local.New(2), kvstore.Config{}, func(e *engine.Engine, g *collective.Group, s *kvstore.Store) {
-				values := make([]*tensor.Tensor, n)
+			onStores(b, opened(b, "shm"), kvstore.Config{}, func(e *engine.Engine, g *collective.Group, s *kvstore.Store) {
+				keys, values := make([]string, n), make([]*tensor.Tensor, n)
 				for i := range values {
-					values[i] = tensor.New[float32](8)
-					s.Init(ctx, strconv.Itoa(i), values[i])
+					keys[i], values[i] = strconv.Itoa(i), tensor.New[float32](8)
+					s.Init(ctx, keys[i], values[i])
 				}
-				assert.NoError(b, s.Barrier(ctx))
-				start := time.Now()
-				for i := range 200_000 {
-					if s.PushPull(ctx, strconv.Itoa(i%n), values[i%n], values[i%n]); i%n == n-1 {
-						assert.NoError(b, e.WaitAll(ctx))
+				step := func() {
+					for i, key := range keys {
+						s.PushPull(ctx, key, values[i], values[i])
 					}
+					assert.NoError(b, e.WaitAll(ctx))
+				}
+				step()
+				start := time.Now()
+				for range calls / n {
+					step()
 				}
 				if g.Rank() == 0 {
-					b.ReportMetric(float64(time.Since(start))/200_000, "ns/key")
+					b.ReportMetric(float64(time.Since(start))/calls, "ns/key")
 				}
 			})
 		})
 	}
 }
 
+func liveMiB() float64 {
+	var m runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&m)
+	return float64(m.HeapAlloc) / (1 << 20)
+}
+
 // BenchmarkServerMemory gives the heap beyond the stored values, at its peak, while 4 workers push 256 MiB of keys.
 func BenchmarkServerMemory(b *testing.B) {
 	const keys, elements = 128, 1 << 19
-	heap := func() float64 {
-		var m runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&m)
-		return float64(m.HeapAlloc) / (1 << 20)
-	}
 	data := make([]float32, elements)
-	before := heap()
+	before := liveMiB()
 	onStores(b, local.New(5), kvstore.Config{Servers: 1}, func(e *engine.Engine, g *collective.Group, s *kvstore.Store) {
 		for round := 0; round < 4 && s.IsWorker(); round++ {
 			for key := range keys {
@@ -151,7 +165,7 @@ func BenchmarkServerMemory(b *testing.B) {
 		}
 		peak := 0.0
 		for g.Rank() == 0 && e.Stats().Pending > 0 {
-			peak = max(peak, heap()-before-keys*elements*4/(1<<20))
+			peak = max(peak, liveMiB()-before-keys*elements*4/(1<<20))
 			b.ReportMetric(peak, "MiB-beyond-shard")
 		}
 	})
