@@ -51,11 +51,12 @@ var (
 		kvstore.New, (*kvstore.Store).Barrier, (*kvstore.Store).Close, (*kvstore.Store).Command, (*kvstore.Store).ConfigureProfiler,
 		(*kvstore.Store).DumpProfiler, (*kvstore.Store).PauseProfiler, (*kvstore.Store).Restore, (*kvstore.Store).ResumeProfiler,
 		(*kvstore.Store).SetLearningRate, (*kvstore.Store).Snapshot, (*kvstore.Store).StartProfiler, (*kvstore.Store).StopProfiler,
+		(*kvstore.Store).Save, (*kvstore.Store).LoadLatest,
 
 		modelstore.NewFolder, (*modelstore.Folder).Close, (*modelstore.Folder).Wait, (*modelstore.Store).Iterations,
 		(*modelstore.Store).Read, (*modelstore.Store).Wait,
 
-		(*optim.Optimizer).Update,
+		(*optim.Optimizer).Update, (*optim.Optimizer).UpdateRows,
 
 		conformance.AsyncCase.Run, conformance.Case.Run, conformance.Case.RunIn, conformance.Case.RunRank,
 	}
@@ -70,7 +71,7 @@ var (
 		(*horovod.Session).Recv,
 
 		(*kvstore.Store).Broadcast, (*kvstore.Store).Init, (*kvstore.Store).Pull, (*kvstore.Store).PullRows, (*kvstore.Store).Push,
-		(*kvstore.Store).PushPull, (*kvstore.Store).PushRows,
+		(*kvstore.Store).PushPull, (*kvstore.Store).PushRows, (*kvstore.Store).GatherRows, (*kvstore.Store).InitTable,
 
 		modelstore.LoadInto, modelstore.New, (*modelstore.Folder).LoadFile, (*modelstore.Folder).LoadLatest, (*modelstore.Folder).Rewind,
 		(*modelstore.Folder).Save, (*modelstore.Store).Reset, (*modelstore.Store).Restore, (*modelstore.Store).Rewind,

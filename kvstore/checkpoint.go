@@ -84,8 +84,8 @@ func (s *Store) askDedicatedServers(ask protocol.Ask) *commands {
 }
 
 // LoadLatest is [Store.Restore] of the newest checkpoint in Config.Dir that is whole, which may also be a snapshot that
-// modelstore has saved. Each server reads its own shard. As with modelstore.Latest, damaged has the error of each newer
-// checkpoint, and err wraps modelstore.ErrNoCheckpoint if there is none at all. The store is then unchanged.
+// modelstore has saved. Each server reads its own shard. damaged has the error of each newer checkpoint. If the folder
+// has none at all, err wraps modelstore.ErrNoCheckpoint, and the store is unchanged.
 //
 // Every worker calls it, and it blocks.
 func (s *Store) LoadLatest(ctx context.Context) (c Checkpoint, damaged []error, err error) {
@@ -135,7 +135,7 @@ func (s *Store) openLatest(ctx context.Context) (*server.Checkpoint, []error, er
 		if err == nil && !commit() {
 			err = context.Cause(ctx)
 		}
-		if err = cmp.Or(err, s.shareOutcome("opened", err)); err != nil {
+		if err = s.shareOutcome("opened", err); err != nil {
 			s.closeCheckpoint()
 		}
 		return err

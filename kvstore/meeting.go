@@ -101,9 +101,10 @@ func (c *core) meet(m *meeting) error {
 	return m.outcome.Wait(context.Background()) // It ends with the negotiation.
 }
 
-// shareOutcome returns an error on all workers if any has one.
-func (c *core) shareOutcome(name string, err error) error {
-	return c.meet(&meeting{name: name, offer: agree.Offer{Fault: err}})
+// shareOutcome returns an error on all workers if any has one. A worker that has one gets its own.
+func (c *core) shareOutcome(name string, own error) error {
+	shared := c.meet(&meeting{name: name, offer: agree.Offer{Fault: own}})
+	return cmp.Or(own, shared)
 }
 
 func (m *meeting) proceed(a agreement) {

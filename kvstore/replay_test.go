@@ -48,11 +48,11 @@ func TestReplayedCallsAreNewRounds(t *testing.T) {
 func useEveryCall(ctx context.Context, w worker, replays bool) []string {
 	matrix := func() *tensor.Tensor { return filled(1, 3, 2) }
 	first, grad, weights, pulled, twin, someRows := matrix(), matrix(), matrix(), matrix(), matrix(), matrix()
-	row, indices := filled(1, 1, 2), tensor.Wrap([]int32{int32(w.g.Rank())})
+	row, gathered, indices := filled(1, 1, 2), filled(1, 1, 2), tensor.Wrap([]int32{int32(w.g.Rank())})
 	begin := replaytest.RecordIf(w.t, replays, w.e, func(ctx context.Context) {
 		w.Broadcast(ctx, "w", weights, first)
 		w.Init(ctx, "sum", first)
-		w.Init(ctx, "rows", first)
+		w.InitTable(ctx, "rows", tensor.F32, 3, 2)
 	})
 	step := replaytest.RecordIf(w.t, replays, w.e, func(ctx context.Context) {
 		w.WithPriority(1).PushPull(ctx, "w", weights, grad)
@@ -63,6 +63,7 @@ func useEveryCall(ctx context.Context, w worker, replays bool) []string {
 		clear(outs)
 		w.PushRows(ctx, "rows", row, indices)
 		w.PullRows(ctx, "rows", someRows, indices)
+		w.KeepOnFailure().GatherRows(ctx, "w", gathered, indices)
 	})
 
 	var history replaytest.History
@@ -77,7 +78,7 @@ func useEveryCall(ctx context.Context, w worker, replays bool) []string {
 				w.e.Push(ctx, ops.Op{Name: "backward", Invalid: errBoom}, vars.Write(grad))
 			}
 			step(ctx)
-			history.Note(ctx, w.e, weights, pulled, twin, someRows)
+			history.Note(ctx, w.e, weights, pulled, twin, someRows, gathered)
 		}
 		release()
 	}

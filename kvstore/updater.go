@@ -31,8 +31,8 @@ func (f UpdaterFunc) Update(ctx context.Context, key string, sum, stored *tensor
 // RowUpdater is an [Updater] that can do with only the rows that were pushed. A round in which every worker calls
 // [Store.PushRows] then costs what those rows do, whatever the size of the key.
 //
-// The store sees these methods of an *optim.Optimizer only if that is the Updater itself. So a type that embeds one, and
-// has an Update of its own, is always given the whole value.
+// An *optim.Optimizer that is the Updater takes rows if its Config has Lazy, or if it is plain SGD. A type that embeds one
+// is given the whole value, unless it has a TakesRows of its own.
 type RowUpdater interface {
 	Updater
 	// TakesRows is asked at each Init, and tells whether UpdateRows may stand in for Update on this key. It does not if the

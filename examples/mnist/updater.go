@@ -7,10 +7,8 @@ import (
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/horovod"
 	"github.com/varflow/varflow/kvstore"
-	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/ops/optim"
 	"github.com/varflow/varflow/tensor"
-	"github.com/varflow/varflow/vars"
 )
 
 // updater turns the ranks' gradients into new weights on all of them. Its methods are called on all ranks.
@@ -95,14 +93,10 @@ func (u *storeUpdater) start(ctx context.Context) {
 	}
 }
 
-// step pulls into each gradient's memory, and not into the weights, which a pull of a failed round would fail.
 func (u *storeUpdater) step(ctx context.Context) {
+	store := u.store.KeepOnFailure() // A step that fails leaves the weights good.
 	for i, p := range u.params {
-		u.store.WithPriority(len(u.params)-i).PushPull(ctx, p.Name, p.Grad, p.Grad)
-		u.e.Push(ctx, ops.Op{Name: "take " + p.Name, Run: func(context.Context) error {
-			copy(tensor.Data[float32](p.Value), tensor.Data[float32](p.Grad))
-			return nil
-		}}, vars.Read(p.Grad), vars.Update(p.Value))
+		store.WithPriority(len(u.params)-i).PushPull(ctx, p.Name, p.Value, p.Grad)
 	}
 }
 

@@ -1,0 +1,188 @@
+package kvstore_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/kvstore"
+	"github.com/varflow/varflow/kvstore/modelstore"
+	"github.com/varflow/varflow/tensor"
+)
+
+func loadLatest(ctx context.Context, f fixture) error {
+	_, damaged, err := f.LoadLatest(ctx)
+	return errors.Join(append(damaged, err)...)
+}
+
+func assertSameTensors(t *testing.T, want, got map[string]*tensor.Tensor) {
+	t.Helper()
+	if !assert.Equal(t, slices.Sorted(maps.Keys(want)), slices.Sorted(maps.Keys(got))) {
+		return
+	}
+	for name, x := range want {
+		assert.True(t, x.Like(got[name]) && bytes.Equal(x.Buffer().Bytes(), got[name].Buffer().Bytes()), "%q differs", name)
+	}
+}
+
+func TestACheckpointGoesOnWithOtherServers(t *testing.T) {
+	const workers = 2
+	// train starts the keys or loads them, takes steps, saves, and returns a snapshot.
+	train := func(cfg kvstore.Config, loads bool, steps ...float32) map[string]*tensor.Tensor {
+		var snapshots [workers]map[string]*tensor.Tensor
+		cfg.Updater = perRank
+		cluster(t, workers+cfg.Servers, cfg, func(ctx context.Context, w worker) {
+			if loads {
+				assert.NoError(t, loadLatest(ctx, w.fixture))
+			} else {
+				for key, shape := range shapes {
+					w.Init(ctx, key, filled(1, shape...))
+				}
+				assert.NoError(t, w.SetLearningRate(ctx, 0.25))
+			}
+			for _, g := range steps {
+				for key, shape := range shapes {
+					w.Push(ctx, key, filled(g*float32(1+w.g.Rank()), shape...))
+				}
+			}
+			_, saveErr := w.Save(ctx, kvstore.Checkpoint{Iteration: len(steps)}, 1)
+			snapshot, err := w.Snapshot(ctx)
+			assert.NoError(t, errors.Join(saveErr, err, w.e.WaitAll(ctx)))
+			snapshots[w.g.Rank()] = snapshot
+		})
+		return snapshots[0]
+	}
+	unbroken := train(kvstore.Config{Dir: t.TempDir()}, false, 0.3, 0.3, -0.6)
+	for _, c := range []struct{ from, to kvstore.Config }{
+		{kvstore.Config{Servers: 3}, kvstore.Config{Mode: kvstore.AllReduce}},
+		{kvstore.Config{Mode: kvstore.AllReduce}, kvstore.Config{}},
+		{kvstore.Config{}, kvstore.Config{Servers: 3}},
+	} {
+		dir := t.TempDir()
+		c.from.Dir, c.to.Dir = dir, dir
+		snapshot := train(c.from, false, 0.3)
+		whole, _, err := modelstore.Latest(dir)
+		require.NoError(t, err)
+		assertSameTensors(t, snapshot, whole.Tensors)
+		assertSameTensors(t, unbroken, train(c.to, true, 0.3, -0.6))
+	}
+}
+
+func TestACheckpointHasTheCallsBeforeItAndNoOthers(t *testing.T) {
+	const rounds = 30
+	dir := t.TempDir()
+	for _, mode := range []kvstore.Mode{kvstore.Sync, kvstore.Async} {
+		cluster(t, 3, kvstore.Config{Mode: mode, Servers: 1, Updater: twice, Dir: dir}, func(ctx context.Context, w worker) {
+			w.Init(ctx, "a", filled(0, 5000))
+			w.Init(ctx, "b", filled(0))
+			for round := range rounds {
+				w.Push(ctx, "a", filled(1, 5000))
+				w.Push(ctx, "b", filled(1))
+				if round == 9 {
+					_, err := w.Save(ctx, kvstore.Checkpoint{Iteration: round, Metadata: map[string]string{"mode": mode.String()}}, 1)
+					assert.NoError(t, err)
+				}
+			}
+			c, _, err := w.LoadLatest(ctx)
+			assert.NoError(t, err)
+			assert.Equal(t, kvstore.Checkpoint{Iteration: 9, Metadata: map[string]string{"mode": mode.String()}}, c)
+			w.holds(ctx, "a", 10*2*2, 5000)
+			w.holds(ctx, "b", 10*2*2)
+		})
+	}
+}
+
+func TestASaveThatCannotSucceedFailsOnAllWorkersAndWritesNothing(t *testing.T) {
+	dir := t.TempDir()
+	cluster(t, 3, kvstore.Config{Servers: 1, Updater: adding, Dir: dir}, func(ctx context.Context, w worker) {
+		w.Init(ctx, "w", scalar(1))
+		_, _, err := w.LoadLatest(ctx)
+		assert.ErrorIs(t, err, modelstore.ErrNoCheckpoint)
+		_, err = w.Save(ctx, kvstore.Checkpoint{Iteration: w.g.Rank()}, 1)
+		assert.ErrorIs(t, err, collective.ErrMismatch)
+
+		ended, cancel := context.WithCancel(ctx)
+		if w.g.Rank() == 1 {
+			cancel()
+		}
+		_, err = w.Save(ended, kvstore.Checkpoint{}, 1)
+		assert.ErrorContains(t, err, "context canceled")
+		cancel()
+
+		w.want("w", 1)
+		w.Push(ctx, "w", scalar(-1))
+		_, err = w.Save(ctx, kvstore.Checkpoint{}, 1)
+		assert.ErrorContains(t, err, `key "w": the updater failed: negative`)
+	})
+	written, _, err := modelstore.Latest(dir)
+	require.NoError(t, err)
+	require.Nil(t, written)
+
+	ctx, f := start(t, nil)
+	_, err = f.Save(ctx, kvstore.Checkpoint{}, 1)
+	require.ErrorContains(t, err, "no Config.Dir")
+}
+
+func TestLoadLatestPassesOverADamagedShard(t *testing.T) {
+	dir := t.TempDir()
+	cluster(t, 2, kvstore.Config{Dir: dir}, func(ctx context.Context, w worker) {
+		for iteration := 1; iteration <= 2; iteration++ {
+			w.Init(ctx, "w", filled(float32(iteration), 1_000_000))
+			_, err := w.Save(ctx, kvstore.Checkpoint{Iteration: iteration}, 2)
+			assert.NoError(t, err)
+		}
+		if w.g.Rank() == 0 {
+			shards, err := filepath.Glob(filepath.Join(dir, "*00000002*", "*1.safetensors"))
+			assert.NoError(t, errors.Join(err, os.Truncate(shards[0], 1000)))
+		}
+		c, damaged, err := w.LoadLatest(ctx)
+		assert.NoError(t, err)
+		assert.Len(t, damaged, 1)
+		assert.Equal(t, 1, c.Iteration)
+		w.holds(ctx, "w", 1, 1_000_000)
+	})
+}
+
+// goldenSteps is what two workers have done before they saved testdata/checkpoint, which may not be written again.
+func goldenSteps(ctx context.Context, w worker) {
+	assert.NoError(w.t, w.SetLearningRate(ctx, 0.25))
+	for _, key := range []string{"w", "__kvstore__/rate", "\xff"} {
+		w.Init(ctx, key, filled(1, 2, 2))
+		w.Push(ctx, key, filled(0.75+float32(w.g.Rank()), 2, 2))
+	}
+}
+
+func TestTheGoldenCheckpointLoads(t *testing.T) {
+	var snapshots [2][2]map[string]*tensor.Tensor
+	for i, prepare := range []body{goldenSteps, func(ctx context.Context, w worker) { assert.NoError(t, loadLatest(ctx, w.fixture)) }} {
+		cluster(t, 2, kvstore.Config{Updater: perRank, Compression: kvstore.TwoBit(0.5), Dir: "testdata/checkpoint"}, func(ctx context.Context, w worker) {
+			prepare(ctx, w)
+			var err error
+			snapshots[i][w.g.Rank()], err = w.Snapshot(ctx)
+			assert.NoError(t, err)
+		})
+	}
+	require.Len(t, snapshots[1][0], 3*5+1, "each key's value, state and residuals, and the rate")
+	assertSameTensors(t, snapshots[0][0], snapshots[1][0])
+}
+
+func TestLoadLatestOpensASnapshotOfTheFirstRelease(t *testing.T) {
+	const dir = "modelstore/testdata/v1-adam"
+	saved, _, err := modelstore.Latest(dir)
+	require.NoError(t, err)
+	cluster(t, 3, kvstore.Config{Updater: perRank, Servers: 2, Dir: dir}, func(ctx context.Context, w worker) {
+		assert.NoError(t, loadLatest(ctx, w.fixture))
+		snapshot, err := w.Snapshot(ctx)
+		assert.NoError(t, err)
+		assertSameTensors(t, saved.Tensors, snapshot)
+	})
+}
