@@ -3,6 +3,7 @@ package kvstore_test
 import (
 	"context"
 	"fmt"
+	"os"
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/engine"
@@ -35,4 +36,49 @@ func Example_distributed() {
 	// [8]
 	// [8]
 	// <nil>
+}
+
+func ExampleStore_KeepOnFailure() {
+	ctx := context.Background()
+	e, _ := engine.New(engine.Config{})
+	defer e.Close(ctx)
+	store, _ := kvstore.New(ctx, e, kvstore.Config{})
+	defer store.Close(ctx)
+	w, grad := tensor.Wrap([]float32{10}), tensor.Wrap([]float32{1, 2})
+
+	store.Init(ctx, "w", w)
+	store.KeepOnFailure().PushPull(ctx, "w", w, grad)
+	fmt.Println(e.WaitAll(ctx))
+	fmt.Println(e.Wait(ctx, w), tensor.Data[float32](w))
+	// Output:
+	// op "pushpull w": mismatch: key "w" holds float32[1], not float32[2]
+	// <nil> [10]
+}
+
+func Example_sparseTable() {
+	ctx := context.Background()
+	e, _ := engine.New(engine.Config{})
+	defer e.Close(ctx)
+	dir, _ := os.MkdirTemp("", "table")
+	defer os.RemoveAll(dir)
+	sgd, _ := optim.NewSGD(optim.Config{LearningRate: 0.5})
+	store, _ := kvstore.New(ctx, e, kvstore.Config{Updater: sgd, Dir: dir})
+	defer store.Close(ctx)
+	indices := tensor.Wrap([]int64{99_999, 7})
+	grads, rows := tensor.Wrap([]float32{2, 4, 6, 8}, 2, 2), tensor.New[float32](2, 2)
+
+	store.InitTable(ctx, "embedding", tensor.F32, 100_000, 2) // on the servers; no worker holds it
+	store.PushRows(ctx, "embedding", grads, indices)          // row i of grads is for row indices[i]
+	store.GatherRows(ctx, "embedding", rows, indices)         // and so is row i of rows
+	err := e.Wait(ctx, rows)
+	fmt.Println(tensor.Data[float32](rows), err)
+
+	_, err = store.Save(ctx, kvstore.Checkpoint{Iteration: 100}, 3) // keeps the newest 3
+	fmt.Println(err)
+	saved, damaged, err := store.LoadLatest(ctx)
+	fmt.Println(saved.Iteration, damaged, err)
+	// Output:
+	// [-1 -2 -3 -4] <nil>
+	// <nil>
+	// 100 [] <nil>
 }

@@ -148,6 +148,11 @@ func Convert(dst, src tensor.Buffer, factor float64) {
 
 // Accumulate adds x to sum, whose dtype is x's own, or float32 if x is of half floats.
 func Accumulate(sum, x tensor.Buffer) {
+	if x.DType() == tensor.F32 { // Rows are added one by one, so this case saves the allocation below.
+		sums := view[float32](sum.Bytes())
+		active.f32.combine[Sum](sums, sums, view[float32](x.Bytes()))
+		return
+	}
 	if x.DType() == sum.DType() {
 		both := [][]byte{sum.Bytes(), x.Bytes()}
 		Reduce(sum.DType(), Sum, both[:1], both)

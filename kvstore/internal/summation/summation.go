@@ -83,6 +83,9 @@ func (s *Summation) Room() int {
 	if s.packed {
 		sum = scratch.Rounded(min(sum, bodies))
 	}
+	if wide := kernel.Wide(s.dtype); wide != s.dtype && !s.plain {
+		room += scratch.Rounded(min(s.sliceLen(), sum/s.dtype.Size()) * wide.Size())
+	}
 	return room + sum
 }
 
@@ -134,30 +137,34 @@ func (s *Summation) fetchNumbers() (fetches []Fetch) {
 
 // begin finds which elements the sum has, and takes the memory for them.
 func (s *Summation) begin() error {
-	var rows []int64
 	for i := range s.pushes {
-		p := &s.pushes[i]
-		if !p.Sparse {
-			continue
-		}
-		if err := p.parseIndex(s.dtype, s.share); err != nil {
-			return err
-		}
-		if s.packed {
-			rows = append(rows, p.index.Rows...)
+		if p := &s.pushes[i]; p.Sparse {
+			if err := p.parseIndex(s.dtype, s.share); err != nil {
+				return err
+			}
 		}
 	}
 	size := s.share.Len() * s.dtype.Size()
 	borrowed := size
 	if s.packed {
-		slices.Sort(rows)
-		s.rows = layout.Index{Share: s.share, Rows: slices.Compact(rows)}
+		s.rows = layout.Index{Share: s.share, Rows: s.pushedRows()}
 		size = s.rows.Len() * s.dtype.Size()
 		borrowed = scratch.Rounded(size)
 	}
 	s.memory = s.pool.Borrow(borrowed)
 	s.sum = tensor.BufferOfBytes(s.dtype, s.memory[:size])
 	return nil
+}
+
+// pushedRows returns the rows that some push has, in order.
+func (s *Summation) pushedRows() []int64 {
+	lists := make([][]int64, len(s.pushes))
+	for i := range s.pushes {
+		lists[i] = s.pushes[i].index.Rows
+	}
+	rows := slices.Concat(lists...)
+	slices.Sort(rows)
+	return slices.Compact(rows)
 }
 
 // places returns the part of the share that the present slice covers.
