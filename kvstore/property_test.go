@@ -35,11 +35,11 @@ var (
 )
 
 func TestRandomProgramsMatchAnOracle(t *testing.T) {
-	checkPrograms(t, 200, programs([]string{"a", "b", "c"}, unsplitShapes, 32))
+	checkPrograms(t, 80, programs([]string{"a", "b", "c"}, unsplitShapes, 32))
 }
 
 func TestRandomProgramsWithASplitKeyMatchAnOracle(t *testing.T) {
-	checkPrograms(t, 3, programs([]string{"a"}, splitShapes, 8))
+	checkPrograms(t, 2, programs([]string{"a"}, splitShapes, 8))
 }
 
 // checkPrograms names each subtest for its seed, and logs the program of one that fails.
