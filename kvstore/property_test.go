@@ -35,11 +35,11 @@ var (
 )
 
 func TestRandomProgramsMatchAnOracle(t *testing.T) {
-	checkPrograms(t, 80, programs([]string{"a", "b", "c"}, unsplitShapes, 32))
+	checkPrograms(t, 90, programs([]string{"a", "b", "c"}, unsplitShapes, 32))
 }
 
 func TestRandomProgramsWithASplitKeyMatchAnOracle(t *testing.T) {
-	checkPrograms(t, 2, programs([]string{"a"}, splitShapes, 8))
+	checkPrograms(t, 4, programs([]string{"a"}, splitShapes, 8))
 }
 
 // checkPrograms names each subtest for its seed, and logs the program of one that fails.
@@ -113,7 +113,10 @@ func (r *programRun) runRank(ctx context.Context, t *testing.T, g *collective.Gr
 		return err
 	}
 	defer e.Close(ctx)
-	cfg := kvstore.Config{Group: g, Mode: r.job.Mode, Servers: r.job.Servers, MaxStaleness: r.job.MaxStaleness, InitRows: fillTable, Dir: r.dir}
+	cfg := kvstore.Config{
+		Group: g, Mode: r.job.Mode, Servers: r.job.Servers, MaxStaleness: r.job.MaxStaleness,
+		InitRows: fillTable, Dir: r.dir,
+	}
 	cfg.Compression = []kvstore.Compression{{}, kvstore.OneBit(r.job.Threshold), kvstore.TwoBit(r.job.Threshold)}[r.job.Bits]
 	if cfg.Updater, err = r.updater.make(); err != nil {
 		return err
