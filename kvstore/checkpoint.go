@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/internal/agree"
 	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/kvstore/internal/layout"
@@ -41,11 +42,10 @@ func (s *Store) Save(ctx context.Context, c Checkpoint, keep int) (path string, 
 	keys, paths := s.sortedKeys(), make(chan string, 1)
 	contents := pieces.Contents{Iteration: c.Iteration, Metadata: maps.Clone(c.Metadata)}
 	outcome := s.pushJointCall(ctx, "save", readingAll(s.betweenCalls(), keys), func(fault error) error {
-		signature := agree.Signature(fmt.Sprintf("iteration %d and keep %d", contents.Iteration, keep))
-		if err := s.meet(&meeting{name: "save", offer: agree.Offer{Fault: fault, Step: agree.StepOf(ctx), Signature: signature}}); err != nil {
+		var err error
+		if contents.Pieces, err = s.meetForSave(ctx, keys, fmt.Sprintf("iteration %d and keep %d", c.Iteration, keep), fault); err != nil {
 			return err
 		}
-		contents.Pieces = residualPieces(keys)
 		asked := s.askDedicatedServers(&protocol.Save{Iteration: contents.Iteration, Keep: keep})
 		// In AllReduce mode every rank has all the keys, and one saves them.
 		withShares := slices.Contains(s.roles.sharedServers, s.rank) || s.rank == 0 && s.serves()
@@ -64,15 +64,44 @@ func (s *Store) Save(ctx context.Context, c Checkpoint, keep int) (path string, 
 	return path, nil
 }
 
-// residualPieces is for an op that no push can run beside.
-func residualPieces(keys []*key) (list []pieces.Piece) {
-	for _, k := range keys {
-		if values := k.placed.residual.values; values != nil {
-			name := saved.ResidualName(saved.NameInFile(k.name))
-			list = append(list, pieces.Piece{Name: name, Shape: []int{len(values)}, Joining: pieces.Stacked, Data: tensor.BufferOf(values)})
+// meetForSave waits for all workers to have stopped calling, and returns this one's residuals.
+//
+// The saved residuals of a key have a row for each worker, so all give theirs if any has one. A key for which none has may
+// be a table that is too large for a worker.
+func (s *Store) meetForSave(ctx context.Context, keys []*key, arguments string, fault error) (residuals []pieces.Piece, err error) {
+	m := &meeting{name: "save", offer: agree.Offer{Fault: fault, Step: agree.StepOf(ctx)}}
+	if fault != nil {
+		return nil, s.meet(m)
+	}
+	m.offer.Signature = agree.Signature(arguments + " for " + describeKeys(keys))
+	hasResidual := make([]uint8, len(keys))
+	for i, k := range keys {
+		if k.placed.residual.values != nil {
+			hasResidual[i] = 1
 		}
 	}
-	return list
+	m.transfer = func(ctx context.Context, g *collective.Group, _ int) error {
+		return g.AllReduce(ctx, tensor.BufferOf(hasResidual), tensor.BufferOf(hasResidual), collective.Max)
+	}
+	if err := s.meet(m); err != nil {
+		return nil, err
+	}
+	for i, k := range keys {
+		if hasResidual[i] == 1 {
+			residuals = append(residuals, k.placed.residualPiece())
+		}
+	}
+	return residuals, nil
+}
+
+// residualPiece is for an op that no push can run beside.
+func (e *entry) residualPiece() pieces.Piece {
+	values := e.residual.values
+	if values == nil {
+		values = make([]float32, e.Len())
+	}
+	name := saved.ResidualName(saved.NameInFile(e.key.name))
+	return pieces.Piece{Name: name, Shape: []int{len(values)}, Joining: pieces.Stacked, Data: tensor.BufferOf(values)}
 }
 
 // askDedicatedServers has worker 0 bring in the ranks that make no calls of their own.

@@ -101,6 +101,26 @@ func TestACheckpointHasTheCallsBeforeItAndNoOthers(t *testing.T) {
 	}
 }
 
+// Worker 0 pushes only rows, and so has never had a residual.
+func TestACheckpointKeepsEachResidualWithItsWorker(t *testing.T) {
+	cluster(t, 2, kvstore.Config{Compression: kvstore.TwoBit(2), Dir: t.TempDir()}, func(ctx context.Context, w worker) {
+		w.Init(ctx, "w", filled(0, 1))
+		if w.g.Rank() == 0 {
+			w.PushRows(ctx, "w", filled(0, 1), tensor.Wrap([]int32{0}))
+		} else {
+			w.Push(ctx, "w", filled(1, 1))
+		}
+		_, err := w.Save(ctx, kvstore.Checkpoint{}, 1)
+		assert.NoError(w.t, err)
+		_, _, err = w.LoadLatest(ctx)
+		assert.NoError(w.t, err)
+		snapshot, err := w.Snapshot(ctx)
+		if assert.NoError(w.t, err) && w.g.Rank() == 0 {
+			assert.Equal(w.t, []float32{0, 1}, tensor.Data[float32](snapshot["__kvstore__/residual/w"]))
+		}
+	})
+}
+
 func TestASaveThatCannotSucceedFailsOnAllWorkersAndWritesNothing(t *testing.T) {
 	dir := t.TempDir()
 	cluster(t, 3, kvstore.Config{Servers: 1, Updater: adding, Dir: dir}, func(ctx context.Context, w worker) {

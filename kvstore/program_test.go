@@ -252,9 +252,7 @@ func (d *drawer) endJob(isLast bool) stepKind {
 	for _, key := range slices.Sorted(maps.Keys(d.mayHaveFailed)) {
 		d.addInit(key, false)
 	}
-	bySnapshot := oneIn(d.t, 2)
-	bySnapshot = bySnapshot || d.job.Bits > 0 && d.job.Workers > 1 // KNOWN BUG: Save can give a residual to another worker.
-	if bySnapshot {
+	if oneIn(d.t, 2) {
 		d.addForAll(snapshotStep)
 		return restoreStep
 	}
