@@ -76,7 +76,7 @@ func BenchmarkPushPull(b *testing.B) {
 			onStores(b, opened(b, name), kvstore.Config{}, func(e *engine.Engine, g *collective.Group, s *kvstore.Store) {
 				src, dst := tensor.Wrap(slices.Repeat([]float32{1}, 4<<20)), tensor.New[float32](4<<20)
 				s.Init(ctx, "w", src)
-				var ratios []float64
+				var ratios, times []float64
 				for range max(b.N, 31) {
 					start := time.Now()
 					s.PushPull(ctx, "w", dst, src)
@@ -84,9 +84,11 @@ func BenchmarkPushPull(b *testing.B) {
 					middle := time.Now()
 					assert.NoError(b, g.AllReduce(ctx, dst.Buffer(), src.Buffer(), collective.Sum))
 					ratios = append(ratios, float64(middle.Sub(start))/float64(time.Since(middle)))
+					times = append(times, middle.Sub(start).Seconds()*1000)
 				}
-				if slices.Sort(ratios); g.Rank() == 0 {
-					b.ReportMetric(ratios[len(ratios)/2], "pushpull/allreduce")
+				if g.Rank() == 0 {
+					b.ReportMetric(median(times), "ms")
+					b.ReportMetric(median(ratios), "pushpull/allreduce")
 				}
 			})
 		})
