@@ -1,6 +1,7 @@
 package benchmarks
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"runtime"
@@ -69,30 +70,35 @@ func opened(b *testing.B, name string) []backend.Backend {
 	return ends
 }
 
-// BenchmarkPushPull gives the time of a sync PushPull of 16 MiB on 2 ranks, over that of an all-reduce.
+// BenchmarkPushPull gives the time of a sync PushPull of 16 MiB on 2 ranks, over that of an all-reduce. With an updater, even
+// one that does nothing, the data goes through the servers.
 func BenchmarkPushPull(b *testing.B) {
+	idle := kvstore.UpdaterFunc(func(context.Context, string, *tensor.Tensor, *tensor.Tensor) error { return nil })
 	for _, name := range []string{"local", "shm", "tcp"} {
-		b.Run("backend="+name, func(b *testing.B) {
-			onStores(b, opened(b, name), kvstore.Config{}, func(e *engine.Engine, g *collective.Group, s *kvstore.Store) {
-				src, dst := tensor.Wrap(slices.Repeat([]float32{1}, 4<<20)), tensor.New[float32](4<<20)
-				s.Init(ctx, "w", src)
-				var ratios, times []float64
-				for range max(b.N, 31) {
-					start := time.Now()
-					s.PushPull(ctx, "w", dst, src)
-					assert.NoError(b, errors.Join(e.Wait(ctx, dst), g.Barrier(ctx)))
-					middle := time.Now()
-					assert.NoError(b, g.AllReduce(ctx, dst.Buffer(), src.Buffer(), collective.Sum))
-					ratios = append(ratios, float64(middle.Sub(start))/float64(time.Since(middle)))
-					times = append(times, middle.Sub(start).Seconds()*1000)
-				}
-				if g.Rank() == 0 {
-					b.ReportMetric(median(times), "ms")
-					b.ReportMetric(median(ratios), "pushpull/allreduce")
-				}
-			})
-		})
+		b.Run("backend="+name, func(b *testing.B) { benchmarkPushPull(b, name, kvstore.Config{}) })
+		b.Run("backend="+name+",updater", func(b *testing.B) { benchmarkPushPull(b, name, kvstore.Config{Updater: idle}) })
 	}
+}
+
+func benchmarkPushPull(b *testing.B, backendName string, cfg kvstore.Config) {
+	onStores(b, opened(b, backendName), cfg, func(e *engine.Engine, g *collective.Group, s *kvstore.Store) {
+		src, dst := tensor.Wrap(slices.Repeat([]float32{1}, 4<<20)), tensor.New[float32](4<<20)
+		s.Init(ctx, "w", src)
+		var ratios, times []float64
+		for range max(b.N, 31) {
+			start := time.Now()
+			s.PushPull(ctx, "w", dst, src)
+			assert.NoError(b, errors.Join(e.Wait(ctx, dst), g.Barrier(ctx)))
+			middle := time.Now()
+			assert.NoError(b, g.AllReduce(ctx, dst.Buffer(), src.Buffer(), collective.Sum))
+			ratios = append(ratios, float64(middle.Sub(start))/float64(time.Since(middle)))
+			times = append(times, middle.Sub(start).Seconds()*1000)
+		}
+		if g.Rank() == 0 {
+			b.ReportMetric(median(times), "ms")
+			b.ReportMetric(median(ratios), "pushpull/allreduce")
+		}
+	})
 }
 
 // BenchmarkCompression gives the bytes of a plain push of 16 MiB, over those of a 2-bit one.

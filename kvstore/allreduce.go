@@ -34,6 +34,19 @@ func (m *allReduceMode) roles(int) roles {
 
 func (*allReduceMode) agreesOnPushes() bool { return true }
 
+// The choices of a push in AllReduce mode.
+const (
+	onlyRows = iota
+	someWholeValue
+)
+
+func (*allReduceMode) choose(p *pushCall) int {
+	if p.indices != nil {
+		return onlyRows
+	}
+	return someWholeValue
+}
+
 func (*allReduceMode) pushFailed(*pushCall) {}
 
 func (m *allReduceMode) deliverInit(i *initCall, a agreement) {

@@ -24,6 +24,10 @@ import (
 
 // faultyJob runs body on three workers, with a fault on one call of one of them, which may abort a second later.
 func faultyJob(t *testing.T, fault testutil.Fault, abort bool, run body) {
+	faultyJobOf(t, kvstore.Config{Updater: twice}, fault, abort, run)
+}
+
+func faultyJobOf(t *testing.T, cfg kvstore.Config, fault testutil.Fault, abort bool, run body) {
 	synctest.Test(t, func(t *testing.T) {
 		var ranks, working sync.WaitGroup
 		working.Add(3)
@@ -36,7 +40,7 @@ func faultyJob(t *testing.T, fault testutil.Fault, abort bool, run body) {
 				}
 				finish := sync.OnceFunc(working.Done)
 				defer finish()
-				_ = runRank(t.Context(), t, g, kvstore.Config{Updater: twice}, func(ctx context.Context, w worker) {
+				_ = runRank(t.Context(), t, g, cfg, func(ctx context.Context, w worker) {
 					run(ctx, w)
 					finish()
 					working.Wait() // so that no worker is released by another's Close

@@ -13,6 +13,8 @@ type mode interface {
 	roles(ranks int) roles
 	// agreesOnPushes tells whether a push waits for those of the other workers.
 	agreesOnPushes() bool
+	// choose returns what a push offers as its choice, of which the agreement has the greatest.
+	choose(p *pushCall) int
 	// deliverInit and deliverPush get a call to the servers once it may go ahead. They must not block.
 	deliverInit(i *initCall, a agreement)
 	deliverPush(p *pushCall, a agreement)
@@ -56,9 +58,7 @@ func (m withServers) roles(ranks int) roles {
 
 func (withServers) deliverInit(i *initCall, a agreement) { i.send(a.round) }
 
-func (withServers) deliverPush(p *pushCall, a agreement) { p.send(a.round) }
-
-// syncMode has the servers add one push of each worker.
+// syncMode has the servers add one push of each worker. assign.go has the exception.
 type syncMode struct{ withServers }
 
 func (syncMode) agreesOnPushes() bool { return true }
@@ -69,6 +69,10 @@ func (syncMode) pushFailed(*pushCall) {}
 type asyncMode struct{ withServers }
 
 func (asyncMode) agreesOnPushes() bool { return false }
+
+func (asyncMode) choose(*pushCall) int { return 0 }
+
+func (asyncMode) deliverPush(p *pushCall, _ agreement) { p.send(noRound) }
 
 // pushFailed has the servers count the push all the same, so that it holds no other worker's pull back.
 func (m asyncMode) pushFailed(p *pushCall) {

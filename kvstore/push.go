@@ -52,12 +52,6 @@ type pushCall struct {
 	wasSent bool
 }
 
-// The choices of a push tell AllReduce mode whether any worker has pushed more than rows.
-const (
-	onlyRows = iota
-	someWholeValue
-)
-
 func (s *Store) newPush(k lockedKey, values []*tensor.Tensor) *pushCall {
 	p := &pushCall{call: s.newCall(k), values: values}
 	p.invalid = cmp.Or(p.invalid, p.entry.checkFits(values...))
@@ -100,10 +94,11 @@ func (p *pushCall) prepare() (agree.Offer, error) {
 			p.requests[i].Answer = sh.Of(p.dst.Buffer()).Bytes()
 		}
 	}
+	offer := agree.Offer{Bytes: e.bytes, Choice: p.core.mode.choose(p)}
 	if p.indices != nil {
-		return agree.Offer{Bytes: e.bytes, Choice: onlyRows}, p.packRows()
+		return offer, p.packRows()
 	}
-	return agree.Offer{Bytes: e.bytes, Choice: someWholeValue}, p.addValues()
+	return offer, p.addValues()
 }
 
 func (p *pushCall) addValues() error {

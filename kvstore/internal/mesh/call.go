@@ -6,6 +6,7 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/spin"
 	"github.com/varflow/varflow/internal/wire"
 	"github.com/varflow/varflow/kvstore/internal/protocol"
 	"github.com/varflow/varflow/tensor"
@@ -77,7 +78,7 @@ func (r *Request) Reply(answer []byte, sent func()) (later bool) {
 	}
 	err := r.own.makeRoom(len(answer))
 	if err == nil {
-		copy(r.own.Answer, answer)
+		spin.CopyInTurns(r.own.Answer, answer)
 	}
 	r.own.Done(err)
 	return false

@@ -20,6 +20,7 @@ const (
 	tagInit askTag = iota
 	tagDrop
 	tagPush
+	tagAssign
 	tagSkip
 	tagPull
 	tagGetState
@@ -37,6 +38,7 @@ var newAsk = [...]func() Ask{
 	tagInit:            func() Ask { return new(Init) },
 	tagDrop:            func() Ask { return new(Drop) },
 	tagPush:            func() Ask { return new(Push) },
+	tagAssign:          func() Ask { return new(Assign) },
 	tagSkip:            func() Ask { return new(Skip) },
 	tagPull:            func() Ask { return new(Pull) },
 	tagGetState:        func() Ask { return new(GetState) },
@@ -126,6 +128,20 @@ func (a *Push) code(c *Coder) {
 	if a.Encoding.Compression.Bits != 0 {
 		c.float32(&a.Encoding.Compression.Threshold)
 	}
+}
+
+// Assign is a round whose sum the workers have made among themselves. Only the request of the server's own rank has a
+// body, which replaces the share.
+type Assign struct {
+	Key   string
+	Round int
+}
+
+func (*Assign) askTag() askTag { return tagAssign }
+
+func (a *Assign) code(c *Coder) {
+	c.text(&a.Key)
+	c.count(&a.Round)
 }
 
 // Skip tells of a push that has failed on its worker, and still counts for the bound on staleness.

@@ -27,6 +27,7 @@ var sampleAsks = []Ask{
 	&Push{Encoding: summation.Encoding{Sparse: true, Rows: 5}},
 	&Push{Encoding: summation.Encoding{Compression: compress.Scheme{Bits: 1, Threshold: -0.1}}},
 	&Push{Encoding: summation.Encoding{Compression: compress.Scheme{Bits: 2, Threshold: 0.5}}},
+	&Assign{Key: "w", Round: 3},
 	&Skip{Key: "w", Clock: 6},
 	&Pull{Key: "w", Clock: 7, Sparse: true},
 	&GetState{Key: "w"},

@@ -121,6 +121,9 @@ func (s *Server) Serve(r *mesh.Request) {
 	case *protocol.Push:
 		facts.Round, facts.Clock, facts.Writes, facts.Reads = ask.Round, ask.Clock, true, ask.Pulls
 		s.arrive(ask.Key, facts)
+	case *protocol.Assign:
+		facts.Round, facts.Writes = ask.Round, true
+		s.arrive(ask.Key, facts)
 	case *protocol.Pull:
 		facts.Clock, facts.Reads = ask.Clock, true
 		s.arrive(ask.Key, facts)

@@ -77,6 +77,8 @@ func (s *Server) planUse(t *task) (work, rounds.Cost, error) {
 	switch ask := first.Ask.(type) {
 	case *protocol.Push:
 		return target.planPush(t)
+	case *protocol.Assign:
+		return target.planAssign(t)
 	case *protocol.Pull:
 		return target.planPull(first, ask)
 	case *protocol.SetState:
