@@ -10,6 +10,7 @@ import (
 	"github.com/varflow/varflow/internal/kernel"
 	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/kvstore/internal/layout"
+	"github.com/varflow/varflow/kvstore/internal/mesh"
 	"github.com/varflow/varflow/kvstore/internal/protocol"
 	"github.com/varflow/varflow/kvstore/internal/server"
 	"github.com/varflow/varflow/kvstore/internal/summation"
@@ -24,14 +25,16 @@ import (
 // A push is a sum, so it fails if the key's dtype has no arithmetic. Since no later round can succeed, the pulls of that
 // key then fail until its next Init or Restore.
 func (s *Store) Push(ctx context.Context, key string, values ...*tensor.Tensor) {
-	kept := slices.Clone(values)
-	if recording.Of(ctx) != nil && ops.AtReplay(ctx, func(ctx context.Context) { s.Push(ctx, key, kept...) }) {
-		return
+	if recording.Of(ctx) != nil {
+		kept := slices.Clone(values)
+		if ops.AtReplay(ctx, func(ctx context.Context) { s.Push(ctx, key, kept...) }) {
+			return
+		}
 	}
 	ctx = s.awaitRoom(ctx)
 	k := s.lockKey(key)
 	defer k.callMu.Unlock()
-	s.newPush(k, kept).start(ctx, k)
+	s.newPush(k, values...).start(ctx, k)
 }
 
 // pushCall is a worker's part in one round.
@@ -50,10 +53,19 @@ type pushCall struct {
 	asks []protocol.Push // of the requests
 
 	wasSent bool
+
+	// This is the memory of the slices of a push of one tensor to one server, whose time would go on allocating them.
+	inline struct {
+		values   [1]*tensor.Tensor
+		access   [5]vars.Access
+		requests [1]mesh.Call
+		asks     [1]protocol.Push
+	}
 }
 
-func (s *Store) newPush(k lockedKey, values []*tensor.Tensor) *pushCall {
-	p := &pushCall{call: s.newCall(k), values: values}
+func (s *Store) newPush(k lockedKey, values ...*tensor.Tensor) *pushCall {
+	p := &pushCall{call: s.newCall(k)}
+	p.values = append(p.inline.values[:0], values...)
 	p.invalid = cmp.Or(p.invalid, p.entry.checkFits(values...))
 	if p.invalid == nil && len(values) == 0 {
 		p.invalid = fmt.Errorf("key %q: no values to push", k.name)
@@ -71,7 +83,7 @@ func (p *pushCall) start(ctx context.Context, k lockedKey, others ...vars.Access
 		p.needAgreement(k, verbPush)
 	}
 
-	access := make([]vars.Access, 0, len(p.values)+len(others)+3)
+	access := p.inline.access[:0]
 	for _, value := range p.values {
 		access = append(access, vars.Read(value))
 	}
@@ -86,10 +98,13 @@ func (p *pushCall) start(ctx context.Context, k lockedKey, others ...vars.Access
 
 func (p *pushCall) prepare() (agree.Offer, error) {
 	e := p.entry
-	p.requests, p.asks = e.newRequests(p.priority), make([]protocol.Push, len(e.shares))
+	p.requests, p.asks = p.inline.requests[:], p.inline.asks[:]
+	if len(e.shares) > 1 {
+		p.requests, p.asks = make([]mesh.Call, len(e.shares)), make([]protocol.Push, len(e.shares))
+	}
 	for i, sh := range e.shares {
 		p.asks[i] = protocol.Push{Key: e.key.name, Clock: p.clock, Pulls: p.dst != nil}
-		p.requests[i].Ask = &p.asks[i]
+		p.requests[i].Server, p.requests[i].Priority, p.requests[i].Ask = sh.server, p.priority, &p.asks[i]
 		if p.dst != nil {
 			p.requests[i].Answer = sh.Of(p.dst.Buffer()).Bytes()
 		}

@@ -20,7 +20,7 @@ func (s *Store) PushPull(ctx context.Context, key string, dst, src *tensor.Tenso
 	ctx = s.awaitRoom(ctx)
 	k := s.lockKey(key)
 	defer k.callMu.Unlock()
-	p := s.newPush(k, []*tensor.Tensor{src})
+	p := s.newPush(k, src)
 	if !s.canPullWithPush(k, dst, src) {
 		p.start(ctx, k)
 		s.pullLocked(ctx, k, []*tensor.Tensor{dst})

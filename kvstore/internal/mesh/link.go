@@ -28,6 +28,9 @@ type link struct {
 	head    []byte   // the one after those
 	streams runq.Heap[stream]
 	sending bool // a frame is on its way
+	// These save the allocation of a message that is only encoded.
+	request protocol.Request
+	answer  protocol.Reply
 
 	lastID  int
 	calls   map[int]*Call  // this rank's requests
@@ -87,7 +90,9 @@ func (l *link) call(c *Call) {
 	if err == nil {
 		l.lastID++
 		l.calls[l.lastID] = c
-		l.postLocked(&protocol.Request{ID: l.lastID, Priority: c.Priority, Ask: c.Ask, Body: protocol.DataOf(c.Body)})
+		l.request = protocol.Request{ID: l.lastID, Priority: c.Priority, Ask: c.Ask, Body: protocol.DataOf(c.Body)}
+		l.postLocked(&l.request)
+		l.request = protocol.Request{} // It would keep the call's tensors alive.
 	}
 	l.mu.Unlock()
 	if err != nil {
@@ -109,11 +114,11 @@ func (l *link) fetch(id, from int, into []byte, done callback.Done) {
 }
 
 func (l *link) reply(id, priority int, answer []byte, sent func()) (later bool) {
-	reply := &protocol.Reply{ID: id, Answer: protocol.DataOf(answer)}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.postLocked(reply)
-	if l.failure != nil || reply.Answer.IsInline() {
+	l.answer = protocol.Reply{ID: id, Answer: protocol.DataOf(answer)}
+	l.postLocked(&l.answer)
+	if l.failure != nil || l.answer.Answer.IsInline() {
 		return false
 	}
 	l.streamLocked(&stream{id: id, isAnswer: true, data: answer, sent: sent}, priority)

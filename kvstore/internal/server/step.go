@@ -163,16 +163,12 @@ func (s *Server) fetch(t *task, fetches []fetch) {
 // reply answers all requests, and tells whether their answers have gone already.
 func (s *Server) reply(t *task, answer []byte) (gone bool) {
 	j := t.Work
-	isLast := func() bool {
-		last := j.unsent.Add(-1) == 0
-		if last {
-			j.release()
-		}
-		return last
-	}
-	sent := func() {
-		if isLast() {
-			s.done(t, nil)
+	var sent func()
+	if len(answer) > protocol.InlineBytes { // A shorter one is copied at once.
+		sent = func() {
+			if j.noteSent() {
+				s.done(t, nil)
+			}
 		}
 	}
 	j.unsent.Store(1)
@@ -191,7 +187,16 @@ func (s *Server) reply(t *task, answer []byte) (gone bool) {
 			}
 		}
 	}
-	return isLast()
+	return j.noteSent()
+}
+
+// noteSent counts unsent down, and tells whether that was the last.
+func (j *job) noteSent() bool {
+	isLast := j.unsent.Add(-1) == 0
+	if isLast {
+		j.release()
+	}
+	return isLast
 }
 
 // wholeBody is for work that needs all of the first request's body at once.

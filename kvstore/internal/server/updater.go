@@ -7,6 +7,7 @@ import (
 	"github.com/varflow/varflow/internal/guard"
 	"github.com/varflow/varflow/internal/stepper"
 	"github.com/varflow/varflow/kvstore/internal/layout"
+	"github.com/varflow/varflow/kvstore/internal/scratch"
 	"github.com/varflow/varflow/kvstore/internal/summation"
 	"github.com/varflow/varflow/ops/optim"
 	"github.com/varflow/varflow/tensor"
@@ -41,9 +42,7 @@ func (s *Server) takesRows(key string, h *holding) bool {
 // update applies a complete sum. An updater that fails may have stopped midway, so it fails the share.
 func (t target) update(sum *summation.Summation) {
 	if t.server.cfg.Updater == nil {
-		old := t.stored
-		t.stored = lend(sum.Sum(), t.storedShape)
-		sum.Swap(old.Buffer())
+		t.assign(sum)
 		return
 	}
 	fail := func(err error) { t.failed = fmt.Errorf("key %q: the updater failed: %w", t.key, err) }
@@ -56,6 +55,17 @@ func (t target) update(sum *summation.Summation) {
 	if err != nil {
 		fail(err)
 	}
+}
+
+// assign copies a small sum, and lets a large one take the place of the stored value.
+func (t target) assign(sum *summation.Summation) {
+	old := t.stored.Buffer()
+	if len(old.Bytes()) <= scratch.SmallBytes {
+		copy(old.Bytes(), sum.Sum().Bytes())
+		return
+	}
+	t.stored = lend(sum.Sum(), t.storedShape)
+	sum.Swap(old)
 }
 
 func (t target) updateRows(index layout.Index, sum tensor.Buffer) error {
