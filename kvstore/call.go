@@ -49,9 +49,9 @@ type action interface {
 	failed()
 }
 
-// newCall returns a call on the latest entry of a key.
-func (s *Store) newCall(k lockedKey) call {
-	return call{core: s.core, entry: k.latest, priority: s.priority, invalid: cmp.Or(k.refusal, k.unknown)}
+// begin makes a new call one on the latest entry of a key.
+func (c *call) begin(s *Store, k lockedKey) {
+	c.core, c.entry, c.priority, c.invalid = s.core, k.latest, s.priority, cmp.Or(k.refusal, k.unknown)
 }
 
 // needAgreement makes the call the next use of a name, if there are other workers. Its op must be pushed whatever happens.
@@ -77,7 +77,10 @@ const (
 // push pushes the op of the call. That may have ended by the time that it returns.
 func (c *call) push(ctx context.Context, a action, name string, preparing effort, access []vars.Access) {
 	c.action, c.step = a, agree.StepOf(ctx)
-	c.op = ops.Op{Name: name, Priority: c.priority, Async: c.takeTurn, OnComplete: c.opFailed}
+	c.op.Name, c.op.Priority = name, c.priority
+	if c.op.Async == nil { // A call whose memory is reused has these already.
+		c.op.Async, c.op.OnComplete = c.takeTurn, c.opFailed
+	}
 	if c.use != nil {
 		c.op.Always = true // to tell the other workers of a failure
 	} else {

@@ -105,7 +105,8 @@ func (s *Store) initFrom(ctx context.Context, name string, from origin) {
 	defer k.callMu.Unlock()
 	k.latest = &entry{key: k.key, Layout: from.layout, bytes: from.layout.Len() * from.layout.DType.Size()}
 
-	i := &initCall{call: s.newCall(k), origin: from, chosenServer: s.chooseServerLocked(k.latest)}
+	i := &initCall{origin: from, chosenServer: s.chooseServerLocked(k.latest)}
+	i.begin(s, k)
 	i.call.invalid = cmp.Or(i.call.invalid, from.invalid)
 	i.needAgreement(k, verbInit)
 	access := append(slices.Clip(from.reads), vars.Overwrite(&k.stored), vars.Overwrite(&k.round))

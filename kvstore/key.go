@@ -50,10 +50,12 @@ const (
 	verbs
 )
 
+func (v verb) prefix() string { return [...]string{"init ", "push ", "pull ", "pushpull "}[v] }
+
 // callNameLocked keeps the names, since a small call would spend much of its time on making one.
 func (k *key) callNameLocked(v verb) string {
 	if k.callNames[v] == "" {
-		k.callNames[v] = [...]string{"init ", "push ", "pull ", "pushpull "}[v] + k.name
+		k.callNames[v] = v.prefix() + k.name
 	}
 	return k.callNames[v]
 }

@@ -3,6 +3,7 @@ package kvstore
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync"
 
 	"github.com/varflow/varflow/callback"
@@ -47,7 +48,7 @@ func startNegotiation(ctx context.Context, c *core, limits agree.Limits) (*negot
 	negotiator, err := agree.Open(ctx, c.groups.workers, agree.Config[participant]{
 		Limits:     limits,
 		BatchBytes: batchBytes,
-		ManyNames:  true,
+		Recurs:     func(name string) bool { return strings.HasPrefix(name, verbPush.prefix()) },
 		Logger:     c.engine.Logger(),
 		Closed:     ErrClosed,
 		Left:       mesh.ErrFinished,

@@ -34,7 +34,8 @@ type pullCall struct {
 }
 
 func (s *Store) pullLocked(ctx context.Context, k lockedKey, outs []*tensor.Tensor) {
-	p := &pullCall{call: s.newCall(k), clock: k.latest.clock, outs: outs}
+	p := &pullCall{clock: k.latest.clock, outs: outs}
+	p.begin(s, k)
 	p.invalid = cmp.Or(p.invalid, p.entry.checkFits(outs...))
 	p.keepOnFailure = s.keepOnFailure
 	p.push(ctx, p, k.callNameLocked(verbPull), slight, s.pullAccesses(k, outs...))

@@ -5,7 +5,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 
+	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/internal/agree"
 	"github.com/varflow/varflow/internal/kernel"
 	"github.com/varflow/varflow/internal/recording"
@@ -52,7 +54,8 @@ type pushCall struct {
 	rows layout.Selection
 	asks []protocol.Push // of the requests
 
-	wasSent bool
+	wasSent   bool
+	onAnswers callback.Done // endAndReuse, bound once
 
 	// This is the memory of the slices of a push of one tensor to one server, whose time would go on allocating them.
 	inline struct {
@@ -63,9 +66,34 @@ type pushCall struct {
 	}
 }
 
-func (s *Store) newPush(k lockedKey, values ...*tensor.Tensor) *pushCall {
-	p := &pushCall{call: s.newCall(k)}
+// sparePushCalls has the memory of pushes that have succeeded. Nothing refers to one by then.
+var sparePushCalls sync.Pool
+
+func newPushCall(s *Store, k lockedKey, values ...*tensor.Tensor) *pushCall {
+	p, isReused := sparePushCalls.Get().(*pushCall)
+	if !isReused {
+		p = new(pushCall)
+		p.onAnswers = p.endAndReuse
+	}
+	p.begin(s, k)
 	p.values = append(p.inline.values[:0], values...)
+	return p
+}
+
+func (p *pushCall) endAndReuse(err error) {
+	p.end(err)
+	if err != nil {
+		return
+	}
+	takeTurn, opFailed, onAnswers := p.op.Async, p.op.OnComplete, p.onAnswers
+	*p = pushCall{}
+	p.op.Async, p.op.OnComplete, p.onAnswers = takeTurn, opFailed, onAnswers
+	sparePushCalls.Put(p)
+}
+
+// newPush returns a push of whole values.
+func (s *Store) newPush(k lockedKey, values ...*tensor.Tensor) *pushCall {
+	p := newPushCall(s, k, values...)
 	p.invalid = cmp.Or(p.invalid, p.entry.checkFits(values...))
 	if p.invalid == nil && len(values) == 0 {
 		p.invalid = fmt.Errorf("key %q: no values to push", k.name)
@@ -144,7 +172,7 @@ func (p *pushCall) send(round int) {
 		p.asks[i].Round = round
 	}
 	if p.indices != nil || !p.core.compresses(p.entry) {
-		p.core.send(p.requests, p.end)
+		p.core.send(p.requests, p.onAnswers)
 		return
 	}
 	// This changes the residual, and so has waited until the round is certain.
@@ -154,7 +182,7 @@ func (p *pushCall) send(round int) {
 			p.asks[i].Encoding = summation.Encoding{Compression: scheme}
 			p.requests[i].Body = p.entry.residual.encode(scheme, tensor.Elements[float32](p.sum), sh.Span)
 		}
-		p.core.send(p.requests, p.end)
+		p.core.send(p.requests, p.onAnswers)
 	})
 }
 

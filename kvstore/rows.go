@@ -24,7 +24,8 @@ func (s *Store) PushRows(ctx context.Context, key string, src, indices *tensor.T
 	ctx = s.awaitRoom(ctx)
 	k := s.lockKey(key)
 	defer k.callMu.Unlock()
-	p := &pushCall{call: s.newCall(k), values: []*tensor.Tensor{src}, indices: indices}
+	p := newPushCall(s, k, src)
+	p.indices = indices
 	p.invalid = cmp.Or(p.invalid, p.entry.checkRows(src, indices))
 	p.start(ctx, k, vars.Read(indices))
 }
@@ -70,8 +71,8 @@ func (s *Store) pullRows(ctx context.Context, key string, p *pullRowsCall) {
 	ctx = s.awaitRoom(ctx)
 	k := s.lockKey(key)
 	defer k.callMu.Unlock()
-	p.call, p.clock = s.newCall(k), k.latest.clock
-	p.keepOnFailure = s.keepOnFailure
+	p.begin(s, k)
+	p.clock, p.keepOnFailure = k.latest.clock, s.keepOnFailure
 	if p.gathers {
 		p.invalid = cmp.Or(p.invalid, p.entry.checkRows(p.dst, p.indices))
 	} else {

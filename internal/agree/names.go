@@ -35,7 +35,8 @@ type nameTable[T any] struct {
 	// expected is the slot after that of the last name found. Loops repeat their order, so it mostly saves a lookup.
 	expected int
 
-	usedOnce map[uint32]struct{} // hashes
+	recurs   func(name string) bool // nil, or Config.Recurs
+	usedOnce map[uint32]struct{}    // hashes
 	seed     maphash.Seed
 }
 
@@ -43,7 +44,7 @@ type nameTable[T any] struct {
 // given up, since the program may have gone on to other names.
 const (
 	usualKeptNames = 1 << 16
-	manyKeptNames  = 1 << 24 // with Config.ManyNames
+	manyKeptNames  = 1 << 24 // with Config.Recurs
 )
 
 func newNameTable[T any]() nameTable[T] {
@@ -76,12 +77,7 @@ func (t *nameTable[T]) findOrAdd(text string) *nameState[T] {
 
 // noteUse is told of each new use of a name that has no slot.
 func (t *nameTable[T]) noteUse(name *nameState[T]) {
-	hash := uint32(maphash.String(t.seed, name.text))
-	if _, again := t.usedOnce[hash]; !again {
-		if len(t.usedOnce) == t.maxSlots {
-			clear(t.usedOnce)
-		}
-		t.usedOnce[hash] = struct{}{}
+	if !t.willBeUsedAgain(name.text) {
 		return
 	}
 	if len(t.slots) == t.maxSlots {
@@ -89,6 +85,22 @@ func (t *nameTable[T]) noteUse(name *nameState[T]) {
 	}
 	name.slot = len(t.slots)
 	t.slots = append(t.slots, name)
+}
+
+// willBeUsedAgain takes a name for one that will, if this is its second use.
+func (t *nameTable[T]) willBeUsedAgain(text string) bool {
+	if t.recurs != nil {
+		return t.recurs(text)
+	}
+	hash := uint32(maphash.String(t.seed, text))
+	if _, again := t.usedOnce[hash]; again {
+		return true
+	}
+	if len(t.usedOnce) == t.maxSlots {
+		clear(t.usedOnce)
+	}
+	t.usedOnce[hash] = struct{}{}
+	return false
 }
 
 func (t *nameTable[T]) giveUpSlots() {

@@ -70,9 +70,10 @@ type Config[T any] struct {
 	Limits
 	// BatchBytes is the most that a batch holds, unless it is of one use.
 	BatchBytes int
-	// ManyNames lifts the bound on the names that are kept, for a user that has state for each name anyway.
-	ManyNames bool
-	Logger    *zap.Logger
+	// Recurs, if set, tells which names will be used again and again. They are kept from their first use, and the bound on
+	// kept names is lifted. It is for a user that has state for each such name anyway.
+	Recurs func(name string) bool
+	Logger *zap.Logger
 
 	// Closed is the error of what is asked of this rank after Close, and Left is the reason that the other ranks hear.
 	Closed, Left error

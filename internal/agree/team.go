@@ -42,8 +42,8 @@ type linkEnd struct {
 // startTeam starts a reader and a writer for each neighbour. They wait for the lock, which the caller must hold.
 func (n *Negotiator[T]) startTeam(p place, g *collective.Group, writers *sync.WaitGroup) *team[T] {
 	t := &team[T]{machine: newMachine[T](p, n.cfg.Limits), watch: newWatch(p, n.cfg.Limits), ends: make([]*linkEnd, len(p.neighbours))}
-	if n.cfg.ManyNames {
-		t.names.maxSlots = manyKeptNames
+	if n.cfg.Recurs != nil {
+		t.names.maxSlots, t.names.recurs = manyKeptNames, n.cfg.Recurs
 	}
 	for neighbour, rank := range p.neighbours {
 		if rank != nobody {

@@ -80,7 +80,8 @@ func (l *link) postLocked(m protocol.Message) {
 	}
 	l.head = l.coder.Append(l.head, m)
 	if len(l.head) >= headBytes {
-		l.full, l.head = append(l.full, l.head), nil
+		l.full = append(l.full, l.head)
+		l.head = make([]byte, 0, headBytes+2*protocol.InlineBytes) // After one full head, more are likely.
 	}
 }
 

@@ -2,6 +2,7 @@ package server
 
 import (
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/varflow/varflow/collective"
@@ -23,23 +24,31 @@ func CheckSummable(key string, dtype tensor.DType) error {
 // pushWork adds the pushes of a round, and gives the sum to the updater.
 type pushWork struct {
 	target
-	summation summation.Summation
-	began     time.Time // if the profiler runs
+	sum   *sum      // nil once it is released
+	began time.Time // if the profiler runs
 }
+
+// sum is a summation and the memory of its list of pushes.
+type sum struct {
+	summation.Summation
+	pushes []summation.Push
+}
+
+// spareSums saves a small round most of what it would allocate.
+var spareSums = sync.Pool{New: func() any { return new(sum) }}
 
 func (to target) planPush(t *task) (work, rounds.Cost, error) {
 	if err := CheckSummable(to.key, to.layout.DType); err != nil {
 		return nil, rounds.Cost{}, err
 	}
-	pushes := make([]summation.Push, len(t.Requests))
-	for i, r := range t.Requests {
-		pushes[i] = summation.Push{Encoding: r.Value.Ask.(*protocol.Push).Encoding, Size: r.Value.Size, Body: r.Value.Body}
+	s := spareSums.Get().(*sum)
+	for _, r := range t.Requests {
+		s.pushes = append(s.pushes, summation.Push{Encoding: r.Value.Ask.(*protocol.Push).Encoding, Size: r.Value.Size, Body: r.Value.Body})
 	}
-	w := &pushWork{target: to}
-	if err := w.summation.Start(to.layout.DType, to.share, pushes, to.takesRows, &to.server.scratch); err != nil {
+	if err := s.Start(to.layout.DType, to.share, s.pushes, to.takesRows, &to.server.scratch); err != nil {
 		return nil, rounds.Cost{}, fmt.Errorf("key %q: %w", to.key, err)
 	}
-	return w, costOf(w.summation.Room(), w.summation.NeedsFetches()), nil
+	return &pushWork{target: to, sum: s}, costOf(s.Room(), s.NeedsFetches()), nil
 }
 
 // costOf leaves out a little memory that a task takes only while it runs, since the runners are few.
@@ -54,7 +63,7 @@ func (w *pushWork) gather() ([]fetch, error) {
 	if w.began.IsZero() {
 		w.began = w.server.profile.now()
 	}
-	return w.summation.Advance()
+	return w.sum.Advance()
 }
 
 func (w *pushWork) apply() error {
@@ -65,11 +74,21 @@ func (w *pushWork) apply() error {
 		return err
 	}
 	added := w.server.profile.now()
-	w.update(&w.summation)
+	w.update(&w.sum.Summation)
 	w.server.profile.noteUpdate(w.key, w.began, added)
 	return w.failed
 }
 
 func (w *pushWork) answer() ([]byte, error) { return w.stored.Buffer().Bytes(), w.failed }
 
-func (w *pushWork) release() { w.summation.Release() }
+func (w *pushWork) release() {
+	s := w.sum
+	if s == nil {
+		return
+	}
+	w.sum = nil
+	s.Release()
+	clear(s.pushes)
+	*s = sum{pushes: s.pushes[:0]}
+	spareSums.Put(s)
+}
