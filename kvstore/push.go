@@ -71,7 +71,9 @@ var sparePushCalls sync.Pool
 
 func newPushCall(s *Store, k lockedKey, values ...*tensor.Tensor) *pushCall {
 	p, isReused := sparePushCalls.Get().(*pushCall)
-	if !isReused {
+	if isReused {
+		p.reset() // here, and not at its end, since it is still in this processor's cache
+	} else {
 		p = new(pushCall)
 		p.onAnswers = p.endAndReuse
 	}
@@ -80,15 +82,18 @@ func newPushCall(s *Store, k lockedKey, values ...*tensor.Tensor) *pushCall {
 	return p
 }
 
-func (p *pushCall) endAndReuse(err error) {
-	p.end(err)
-	if err != nil {
-		return
-	}
+// reset keeps only the methods that are bound to p.
+func (p *pushCall) reset() {
 	takeTurn, opFailed, onAnswers := p.op.Async, p.op.OnComplete, p.onAnswers
 	*p = pushCall{}
 	p.op.Async, p.op.OnComplete, p.onAnswers = takeTurn, opFailed, onAnswers
-	sparePushCalls.Put(p)
+}
+
+func (p *pushCall) endAndReuse(err error) {
+	p.end(err)
+	if err == nil {
+		sparePushCalls.Put(p)
+	}
 }
 
 // newPush returns a push of whole values.
