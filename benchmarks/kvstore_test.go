@@ -131,6 +131,7 @@ func BenchmarkKeys(b *testing.B) {
 					keys[i], values[i] = strconv.Itoa(i), tensor.New[float32](8)
 					s.Init(ctx, keys[i], values[i])
 				}
+				assert.NoError(b, s.Barrier(ctx))
 				step := func() {
 					for i, key := range keys {
 						s.PushPull(ctx, key, values[i], values[i])

@@ -58,6 +58,7 @@ func BenchmarkRows(b *testing.B) {
 						c.call(s, ctx, key, rows, indices)
 						assert.NoError(b, e.WaitAll(ctx))
 					}
+					assert.NoError(b, g.Barrier(ctx)) // The small table is on rank 0, whose own calls need no link.
 					return time.Since(start).Seconds() * 1e6 / calls
 				}
 				var small, large []float64

@@ -50,7 +50,7 @@ func (e *entry) place(servers []int, chosen int) {
 // tensor, and a key whose Init had none.
 func (e *entry) checkFits(tensors ...*tensor.Tensor) error {
 	for _, t := range tensors {
-		if t != nil && e.DType != 0 && !e.Equal(layout.Of(t)) {
+		if t != nil && e.DType != 0 && !e.Fits(t) {
 			return fmt.Errorf("%w: key %q holds %v, not %v", collective.ErrMismatch, e.key.name, e.Layout, t)
 		}
 	}

@@ -138,7 +138,7 @@ func (e *entry) checkRows(rows, indices *tensor.Tensor) error {
 	if err := e.checkIndices(indices); err != nil || rows == nil || indices == nil || e.DType == 0 {
 		return err
 	}
-	if want := e.WithRows(indices.Len()); !want.Equal(layout.Of(rows)) {
+	if want := e.WithRows(indices.Len()); !want.Fits(rows) {
 		return fmt.Errorf("%w: %d rows of key %q are %v, not %v", collective.ErrMismatch, indices.Len(), e.key.name, want, rows)
 	}
 	return nil

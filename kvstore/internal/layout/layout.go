@@ -48,10 +48,8 @@ func (l Layout) Check() error {
 	return nil
 }
 
-// Equal tells whether two layouts are the same.
-func (l Layout) Equal(other Layout) bool {
-	return l.DType == other.DType && slices.Equal(l.Shape, other.Shape)
-}
+// Fits tells whether t has this layout.
+func (l Layout) Fits(t *tensor.Tensor) bool { return l.DType == t.DType() && slices.Equal(l.Shape, t.Shape()) }
 
 // Len returns the number of elements.
 func (l Layout) Len() int { return product(l.Shape) }
