@@ -49,7 +49,9 @@ func (l Layout) Check() error {
 }
 
 // Fits tells whether t has this layout.
-func (l Layout) Fits(t *tensor.Tensor) bool { return l.DType == t.DType() && slices.Equal(l.Shape, t.Shape()) }
+func (l Layout) Fits(t *tensor.Tensor) bool {
+	return l.DType == t.DType() && slices.Equal(l.Shape, t.Shape())
+}
 
 // Len returns the number of elements.
 func (l Layout) Len() int { return product(l.Shape) }

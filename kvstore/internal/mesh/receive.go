@@ -59,7 +59,7 @@ func (l *link) malformed(what string) error {
 }
 
 func (l *link) receiveRequest(m *protocol.Request) {
-	r := &Request{Rank: l.peer, Priority: m.Priority, Ask: m.Ask, Size: m.Body.Size, link: l, id: m.ID}
+	r := Request{Rank: l.peer, Priority: m.Priority, Ask: m.Ask, Size: m.Body.Size, link: l, id: m.ID}
 	if m.Body.IsInline() {
 		r.Body = tensor.NewBuffer(tensor.U8, r.Size).Bytes()
 		copy(r.Body, m.Body.Inline)

@@ -10,8 +10,9 @@ import (
 // Coder writes fields, or reads them. So each message lists its fields once, for both directions. A Coder is for one
 // goroutine at a time, and its zero value is ready for use.
 type Coder struct {
-	out []byte
-	in  *wire.Reader // nil while it writes
+	out    []byte
+	in     *wire.Reader  // nil while it writes
+	reused [tags]Message // by tag
 }
 
 // Append appends the bytes of a message.
@@ -22,13 +23,18 @@ func (c *Coder) Append(b []byte, m Message) []byte {
 	return b
 }
 
-// Parse gives each message of a frame to handle, and stops at the first error. Their bytes share the frame's memory.
+// Parse gives each message of a frame to handle, and stops at the first error. handle must not keep a message, whose
+// memory serves the next of its kind, nor its bytes, which are the frame's. It may keep an Ask.
 func (c *Coder) Parse(frame []byte, handle func(Message) error) error {
 	r := wire.NewReader(frame)
 	c.in = r
 	defer func() { c.in = nil }()
 	for r.More() {
-		m := newMessage[r.Int(0, len(newMessage)-1)]()
+		kind := r.Int(0, len(newMessage)-1)
+		if c.reused[kind] == nil {
+			c.reused[kind] = newMessage[kind]()
+		}
+		m := c.reused[kind]
 		m.code(c)
 		if r.Failed() {
 			break

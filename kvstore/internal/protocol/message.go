@@ -33,6 +33,7 @@ const (
 	tagLastRound
 	tagFinished
 	tagLoss
+	tags // their number
 )
 
 var newMessage = [...]func() Message{
@@ -73,6 +74,8 @@ func (d *Data) code(c *Coder) {
 	if d.IsInline() {
 		c.bytes(&d.Inline)
 		c.require(len(d.Inline) == d.Size)
+	} else {
+		d.Inline = nil
 	}
 }
 

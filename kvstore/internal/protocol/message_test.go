@@ -3,6 +3,7 @@ package protocol
 import (
 	"errors"
 	"math"
+	"reflect"
 	"slices"
 	"testing"
 
@@ -73,7 +74,9 @@ func encode(messages ...Message) (frame []byte) {
 
 func parse(frame []byte) (messages []Message, err error) {
 	err = new(Coder).Parse(frame, func(m Message) error {
-		messages = append(messages, m)
+		kept := newMessage[m.tag()]()
+		reflect.ValueOf(kept).Elem().Set(reflect.ValueOf(m).Elem())
+		messages = append(messages, kept)
 		return nil
 	})
 	return messages, err

@@ -2,6 +2,7 @@ package rounds
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/varflow/varflow/internal/runq"
 	"github.com/varflow/varflow/internal/wire"
@@ -73,15 +74,15 @@ func (m *Machine[R, W]) Arrive(k *Key[R, W], r *Request[R]) {
 
 func (m *Machine[R, W]) newTask(k *Key[R, W], r *Request[R]) *Task[R, W] {
 	m.tasks++
-	return &Task[R, W]{Requests: []*Request[R]{r}, key: k, priority: r.Priority}
+	t := &Task[R, W]{key: k, priority: r.Priority}
+	t.Requests = append(t.fewRequests[:0], r)
+	return t
 }
 
 // collect adds a request to its round. A key has one open round at most, since a worker's next waits for this one's answer.
 func (m *Machine[R, W]) collect(k *Key[R, W], r *Request[R]) {
 	if k.open == nil {
-		m.tasks++
-		m.openRounds++
-		k.open = &Task[R, W]{Requests: make([]*Request[R], m.cfg.Workers), key: k, missing: m.cfg.Workers, round: r.Round, priority: r.Priority}
+		m.openRound(k, r)
 	}
 	t := k.open
 	t.Requests[r.Worker] = r
@@ -94,6 +95,16 @@ func (m *Machine[R, W]) collect(k *Key[R, W], r *Request[R]) {
 	} else {
 		m.failIfHopeless(k)
 	}
+}
+
+// openRound begins the round of its first request, with an empty place for each worker.
+func (m *Machine[R, W]) openRound(k *Key[R, W], first *Request[R]) {
+	t := m.newTask(k, first)
+	t.Requests = slices.Grow(t.Requests[:0], m.cfg.Workers)[:m.cfg.Workers]
+	clear(t.Requests)
+	t.missing, t.round = m.cfg.Workers, first.Round
+	k.open = t
+	m.openRounds++
 }
 
 // closeRound ends the collecting of a key's round.

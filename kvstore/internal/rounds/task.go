@@ -36,13 +36,14 @@ type Task[R, W any] struct {
 	Step     Step
 	Err      error
 
-	key      *Key[R, W]
-	missing  int // requests, of a round that is being collected
-	round    int
-	priority int
-	cost     Cost
-	hasRoom  bool
-	hasKey   bool
+	key         *Key[R, W]
+	missing     int // requests, of a round that is being collected
+	round       int
+	priority    int
+	cost        Cost
+	hasRoom     bool
+	hasKey      bool
+	fewRequests [2]*Request[R] // the memory of Requests, if they fit
 }
 
 // Cost is what a task needs before it can touch its key.

@@ -54,18 +54,18 @@ type Server struct {
 	commands   sync.WaitGroup
 
 	mu      sync.Mutex
-	machine *rounds.Machine[request, *job]
+	machine *rounds.Machine[request, job]
 	keys    map[string]*key
 	stopped error
 	runners
 }
 
 type (
-	task = rounds.Task[request, *job]
+	task = rounds.Task[request, job]
 
 	// request is what the server keeps with each request in the machine.
 	request struct {
-		*mesh.Request
+		mesh.Request
 		key *key
 	}
 )
@@ -73,7 +73,7 @@ type (
 // key is what a server keeps of a key from one Init to the next.
 type key struct {
 	name    string
-	state   *rounds.Key[request, *job]
+	state   *rounds.Key[request, job]
 	holding atomic.Pointer[holding] // nil while it has no share
 	wasHeld bool                    // so the updater may have state for it; belongs to the task that has the key
 }
@@ -95,7 +95,7 @@ func New(cfg Config) *Server {
 	s := &Server{cfg: cfg, keys: map[string]*key{}, allGone: make(chan struct{})}
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())
 	s.profile.Profiler = trace.New(cfg.Engine, trace.Config{Rank: cfg.Rank})
-	s.machine = rounds.New(rounds.Config[request, *job]{
+	s.machine = rounds.New(rounds.Config[request, job]{
 		Workers: cfg.Workers, Room: scratch.Budget, MaxStaleness: cfg.MaxStaleness, Plan: s.plan,
 	})
 	s.runners = runners{limit: max(runtime.GOMAXPROCS(0), minRunners), waitForWork: cfg.KeepsRunners}
@@ -110,7 +110,7 @@ func (s *Server) workerOf(rank int) (worker int, ok bool) {
 }
 
 // Serve implements [mesh.Server].
-func (s *Server) Serve(r *mesh.Request) {
+func (s *Server) Serve(r mesh.Request) {
 	worker, ok := s.workerOf(r.Rank)
 	if !ok {
 		r.Fail(fmt.Errorf("rank %d is not a worker", r.Rank))

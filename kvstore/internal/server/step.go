@@ -60,9 +60,7 @@ func (s *Server) plan(t *task) (cost rounds.Cost, err error) {
 	default:
 		w, cost, err = s.planUse(t)
 	}
-	if err == nil {
-		t.Work = &job{work: w}
-	}
+	t.Work.work = w
 	return cost, err
 }
 
@@ -135,7 +133,7 @@ func (s *Server) conclude(t *task, r result, err error) (ended bool, _ error) {
 		s.fetch(t, r.fetches)
 		return len(r.fetches) == 0, nil
 	}
-	if t.Work != nil {
+	if t.Work.work != nil { // It is nil if the task has failed before it had a plan.
 		t.Work.release()
 	}
 	if t.Step == rounds.Answer {
@@ -162,7 +160,7 @@ func (s *Server) fetch(t *task, fetches []fetch) {
 
 // reply answers all requests, and tells whether their answers have gone already.
 func (s *Server) reply(t *task, answer []byte) (gone bool) {
-	j := t.Work
+	j := &t.Work
 	var sent func()
 	if len(answer) > protocol.InlineBytes { // A shorter one is copied at once.
 		sent = func() {

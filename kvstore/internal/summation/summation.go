@@ -31,6 +31,8 @@ type Summation struct {
 	memory []byte       // of the sum, as it was borrowed
 	sum    tensor.Buffer
 	slice  layout.Span // of the sum
+
+	fewOperands [3][]byte // saves addSlice an allocation
 }
 
 type stage uint8
@@ -209,11 +211,10 @@ func (s *Summation) nextSlice() (fetches []Fetch) {
 
 func (s *Summation) addSlice() {
 	if s.plain {
-		operands := make([][]byte, len(s.pushes)+1)
+		operands := append(s.fewOperands[:0], s.slice.Of(s.sum).Bytes())
 		for i := range s.pushes {
-			operands[i+1] = s.pushes[i].data
+			operands = append(operands, s.pushes[i].data)
 		}
-		operands[0] = s.slice.Of(s.sum).Bytes()
 		kernel.Reduce(s.dtype, kernel.Sum, operands[:1], operands[1:])
 		return
 	}
