@@ -60,7 +60,7 @@ func Example_sparseTable() {
 	e, _ := engine.New(engine.Config{})
 	defer e.Close(ctx)
 	dir, _ := os.MkdirTemp("", "table")
-	defer os.RemoveAll(dir)
+	defer func() { _ = os.RemoveAll(dir) }()
 	sgd, _ := optim.NewSGD(optim.Config{LearningRate: 0.5})
 	store, _ := kvstore.New(ctx, e, kvstore.Config{Updater: sgd, Dir: dir})
 	defer store.Close(ctx)
