@@ -71,7 +71,7 @@ var (
 		(*horovod.Session).Recv,
 
 		(*kvstore.Store).Broadcast, (*kvstore.Store).Init, (*kvstore.Store).Pull, (*kvstore.Store).PullRows, (*kvstore.Store).Push,
-		(*kvstore.Store).PushPull, (*kvstore.Store).PushRows, (*kvstore.Store).GatherRows, (*kvstore.Store).InitTable,
+		(*kvstore.Store).PushPull, (*kvstore.Store).PushRows, (*kvstore.Store).LookUpRows, (*kvstore.Store).InitTable,
 
 		modelstore.LoadInto, modelstore.New, (*modelstore.Folder).LoadFile, (*modelstore.Folder).LoadLatest, (*modelstore.Folder).Rewind,
 		(*modelstore.Folder).Save, (*modelstore.Store).Reset, (*modelstore.Store).Restore, (*modelstore.Store).Rewind,

@@ -37,13 +37,13 @@ func BenchmarkRows(b *testing.B) {
 	}{
 		{"push-sgd", (*kvstore.Store).PushRows, optim.NewSGD, false},
 		{"push-lazy-adam", (*kvstore.Store).PushRows, optim.NewAdam, true},
-		{"gather", (*kvstore.Store).GatherRows, optim.NewSGD, false},
+		{"gather", (*kvstore.Store).LookUpRows, optim.NewSGD, false},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			settings := func() kvstore.Config {
 				updater, err := c.newOptimizer(optim.Config{LearningRate: 0.1, Lazy: c.lazy})
 				require.NoError(b, err)
-				return kvstore.Config{Updater: updater, InitRows: fillWithOnes}
+				return kvstore.Config{Updater: updater, FillTable: fillWithOnes}
 			}
 			onStoresOf(b, opened(b, "shm"), settings, func(e *engine.Engine, g *collective.Group, s *kvstore.Store) {
 				s.InitTable(ctx, "small", tensor.F32, 1000, tableWidth)
@@ -101,7 +101,7 @@ func BenchmarkTableMemory(b *testing.B) {
 		drawRows(rand.New(rand.NewPCG(uint64(g.Rank()), 0)), indices, largeTable)
 		for range 200 {
 			s.PushRows(ctx, "table", rows, indices)
-			s.GatherRows(ctx, "table", rows, indices)
+			s.LookUpRows(ctx, "table", rows, indices)
 		}
 		peak := 0.0
 		for g.Rank() == 0 && e.Stats().Pending > 0 {

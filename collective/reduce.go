@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/ctxkey"
 	"github.com/varflow/varflow/internal/kernel"
 	"github.com/varflow/varflow/tensor"
 )
@@ -33,7 +34,7 @@ func (g *Group) AllReduce(ctx context.Context, dst, src tensor.Buffer, op Reduce
 			copy(dst.Bytes(), src.Bytes())
 			return nil
 		}
-		if b, ok := g.backend.(backend.AllReducer); ok {
+		if b, ok := g.backend.(backend.AllReducer); ok && mayUseNative(ctx, b) {
 			if err := b.AllReduce(ctx, dst, src, op); native(err) {
 				return err
 			}
@@ -44,6 +45,12 @@ func (g *Group) AllReduce(ctx context.Context, dst, src tensor.Buffer, op Reduce
 		p := partsOf(evenCounts(h.src, g.size), h.dtype)
 		return g.reduceLarge(ctx, h, p.of(dst.Bytes(), g.rank), src.Bytes(), p, dst.Bytes())
 	})
+}
+
+// mayUseNative is false if the caller needs a sum in rank order, and the back end is not one of ours that promises it.
+func mayUseNative(ctx context.Context, b backend.AllReducer) bool {
+	_, promises := b.(interface{ AddsInRankOrder() })
+	return promises || ctx.Value(ctxkey.RankOrder{}) == nil
 }
 
 // ReduceScatter combines the ranks' src as AllReduce does, and gives each rank one part of the result, in rank order.

@@ -29,29 +29,23 @@ func newAllReduceMode(c *core) *allReduceMode {
 }
 
 func (m *allReduceMode) roles(int) roles {
-	return roles{servers: []int{m.core.rank}, firstWorker: m.core.rank, workers: 1}
+	return roles{servers: []int{m.core.rank}, firstWorker: m.core.rank, servedWorkers: 1}
 }
 
 func (*allReduceMode) agreesOnPushes() bool { return true }
 
-// The choices of a push in AllReduce mode.
-const (
-	onlyRows = iota
-	someWholeValue
-)
-
-func (*allReduceMode) choose(p *pushCall) int {
+func (*allReduceMode) routeOf(p *pushCall) route {
 	if p.indices != nil {
-		return onlyRows
+		return byRowsOfWorkers
 	}
-	return someWholeValue
+	return byAllReduce
 }
 
-func (*allReduceMode) pushFailed(*pushCall) {}
+func (*allReduceMode) noteUnsentPush(*pushCall) {}
 
 func (m *allReduceMode) deliverInit(i *initCall, a agreement) {
 	if i.source != protocol.FromBody {
-		i.send(noRound)
+		i.send(alone)
 		return
 	}
 	m.transferThenSend(a, i, func(ctx context.Context, g *collective.Group) error {
@@ -64,7 +58,7 @@ func (m *allReduceMode) deliverInit(i *initCall, a agreement) {
 
 func (m *allReduceMode) deliverPush(p *pushCall, a agreement) {
 	switch {
-	case a.choice == onlyRows:
+	case route(a.choice) == byRowsOfWorkers:
 		m.transferThenSend(a, p, func(ctx context.Context, g *collective.Group) error { return m.addRows(ctx, g, p) })
 	case p.entry.bytes <= maxFusedBytes:
 		m.fuse(p, a)
@@ -80,7 +74,7 @@ func (m *allReduceMode) deliverPush(p *pushCall, a agreement) {
 
 // sender is a call that has yet to go to the servers.
 type sender interface {
-	send(round int)
+	send(serial int)
 	end(err error)
 }
 
@@ -88,7 +82,7 @@ func sendUnless(err error, call sender) {
 	if err != nil {
 		call.end(err)
 	} else {
-		call.send(noRound)
+		call.send(alone)
 	}
 }
 
@@ -96,16 +90,16 @@ func (m *allReduceMode) transferThenSend(a agreement, call sender, run func(cont
 	a.transfers.add(run, func(err error) { sendUnless(err, call) })
 }
 
-// wholeValue returns what a push gives to each element of its key. If it is a push of rows, that is written to room.
-func (p *pushCall) wholeValue(room tensor.Buffer) tensor.Buffer {
+// wholeValue returns what a push gives to each element of its key. If it is a push of rows, that is written to into.
+func (p *pushCall) wholeValue(into tensor.Buffer) tensor.Buffer {
 	body, encoding := p.requests[0].Body, p.asks[0].Encoding
 	if !encoding.Sparse {
 		return tensor.BufferOfBytes(p.entry.DType, body)
 	}
-	clear(room.Bytes())
+	clear(into.Bytes())
 	values := tensor.BufferOfBytes(p.entry.DType, body[encoding.Rows*layout.RowNumberBytes:])
-	p.rows.Index(p.entry.Whole()).Spread(room, values)
-	return room
+	p.rows.Index(p.entry.Whole()).Spread(into, values)
+	return into
 }
 
 func (p *pushCall) replaceBody(encoding summation.Encoding, body []byte) {

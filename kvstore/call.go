@@ -6,9 +6,11 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/internal/agree"
+	"github.com/varflow/varflow/internal/ctxkey"
 	"github.com/varflow/varflow/internal/dep"
 	"github.com/varflow/varflow/internal/fault"
 	"github.com/varflow/varflow/internal/leanop"
+	"github.com/varflow/varflow/internal/room"
 	"github.com/varflow/varflow/kvstore/internal/mesh"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
@@ -28,7 +30,7 @@ type call struct {
 	// keepOnFailure says that it pulls into tensors that are to outlive its failure.
 	keepOnFailure bool
 	// requests has one for each share of the key, once they are made.
-	requests []mesh.Call
+	requests []mesh.Outgoing
 
 	action  action
 	op      ops.Op
@@ -45,13 +47,39 @@ type action interface {
 	participant
 	// prepare does what comes before the agreement, and changes nothing that outlasts a failure.
 	prepare() (agree.Offer, error)
-	// failed is told if the op has failed, was skipped or was refused.
-	failed()
+	// afterFailure runs if the op has failed, was skipped or was refused.
+	afterFailure()
+}
+
+// verb begins the name of an op, and of a use in the negotiation.
+type verb int
+
+const (
+	verbInit verb = iota
+	verbPush
+	verbPull
+	verbPushPull
+	verbs
+)
+
+func (v verb) prefix() string { return [...]string{"init ", "push ", "pull ", "pushpull "}[v] }
+
+// awaitCapacity waits until the engine can take another op, and returns a context whose pushes do not. A call does so before it locks its key.
+// If it waited under that lock, it would block an op that calls with the same key, and with it the ops that could end and free capacity.
+func (c *core) awaitCapacity(ctx context.Context) context.Context {
+	if ctx == nil { // The engine refuses its pushes.
+		return nil
+	}
+	room.Await(ctx, c.engine)
+	return ctxkey.OverLimit(ctx)
 }
 
 // begin makes a new call one on the latest entry of a key.
 func (c *call) begin(s *Store, k lockedKey) {
-	c.core, c.entry, c.priority, c.invalid = s.core, k.latest, s.priority, cmp.Or(k.refusal, k.unknown)
+	c.core = s.core
+	c.priority = s.priority
+	c.entry = k.latest
+	c.invalid = cmp.Or(k.refusal, k.unknown)
 }
 
 // needAgreement makes the call the next use of a name, if there are other workers. Its op must be pushed whatever happens.
@@ -65,17 +93,14 @@ func (c *call) needAgreement(k lockedKey, v verb) {
 	}
 }
 
-// effort says how long prepare may take.
-type effort bool
-
+// Where the prepare of a call runs.
 const (
-	// slight is too little to be worth a worker of the engine.
-	slight       effort = false
-	considerable effort = true
+	prepareOnWorker = true
+	prepareAtOnce   = false // if the op is ready, since it is too little to be worth a worker of the engine
 )
 
-// push pushes the op of the call. That may have ended by the time that it returns.
-func (c *call) push(ctx context.Context, a action, name string, preparing effort, access []vars.Access) {
+// submitOp pushes the op of the call to the engine. That may have ended by the time that it returns.
+func (c *call) submitOp(ctx context.Context, a action, name string, onWorker bool, access []vars.Access) {
 	c.action, c.step = a, agree.StepOf(ctx)
 	c.op.Name, c.op.Priority = name, c.priority
 	if c.op.Async == nil { // A call whose memory is reused has these already.
@@ -87,7 +112,7 @@ func (c *call) push(ctx context.Context, a action, name string, preparing effort
 		c.op.Invalid = c.invalid
 	}
 	access = append(access, vars.Read(c.core.open))
-	if preparing == considerable {
+	if onWorker {
 		leanop.Push(ctx, c.core.engine, &c.op, access)
 	} else if started := leanop.Start(ctx, c.core.engine, &c.op, access); started != nil {
 		c.started = started
@@ -103,11 +128,12 @@ func (c *call) takeTurn(ctx context.Context, done callback.Done) {
 	c.offer(offer)
 }
 
-func (c *call) prepareUnless(fault error) (offer agree.Offer) {
-	if fault == nil {
-		offer, fault = c.action.prepare()
+// prepareUnless returns an offer with data, or with a fault.
+func (c *call) prepareUnless(err error) (offer agree.Offer) {
+	if err == nil {
+		offer, err = c.action.prepare()
 	}
-	offer.Fault = fault
+	offer.Fault = err
 	return offer
 }
 
@@ -122,7 +148,7 @@ func (c *call) offer(offer agree.Offer) {
 	case offer.Fault != nil:
 		c.end(offer.Fault)
 	default:
-		c.action.proceed(agreement{round: noRound, choice: offer.Choice})
+		c.action.proceed(agreement{serial: alone, choice: offer.Choice})
 	}
 }
 
@@ -131,10 +157,10 @@ func (c *call) opFailed(err error) {
 	if !c.hadTurn {
 		c.offer(agree.Offer{Fault: err})
 	}
-	c.action.failed()
+	c.action.afterFailure()
 }
 
-func (c *call) failed() {}
+func (c *call) afterFailure() {}
 
 // end ends the op, unless the engine has done so.
 func (c *call) end(err error) {

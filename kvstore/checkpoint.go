@@ -15,12 +15,11 @@ import (
 	"github.com/varflow/varflow/kvstore/internal/protocol"
 	"github.com/varflow/varflow/kvstore/internal/saved"
 	"github.com/varflow/varflow/kvstore/internal/server"
-	_ "github.com/varflow/varflow/kvstore/modelstore" // It sets the functions of package pieces.
 	"github.com/varflow/varflow/tensor"
 )
 
 // Checkpoint is what a checkpoint of a store has beside its tensors. The fields are those of modelstore.Checkpoint.
-type Checkpoint struct {
+type CheckpointInfo struct {
 	Iteration int
 	// Metadata is saved from worker 0.
 	Metadata map[string]string
@@ -32,20 +31,22 @@ type Checkpoint struct {
 //
 // Every worker calls it, with the same iteration and keep, and it blocks. All get the same outcome. If ctx ends once the
 // workers have met, the save goes on, and later calls wait for it.
-func (s *Store) Save(ctx context.Context, c Checkpoint, keep int) (path string, err error) {
+func (s *Store) Save(ctx context.Context, info CheckpointInfo, keep int) (path string, err error) {
 	if err := recording.Forbid(ctx, "Store.Save"); err != nil {
 		return "", err
 	}
-	if err := s.refusal(""); err != nil {
+	if err := s.checkOpen(); err != nil {
 		return "", fmt.Errorf("kvstore: Save: %w", err)
 	}
 	keys, paths := s.sortedKeys(), make(chan string, 1)
-	contents := pieces.Contents{Iteration: c.Iteration, Metadata: maps.Clone(c.Metadata)}
-	outcome := s.pushJointCall(ctx, "save", readingAll(s.betweenCalls(), keys), func(fault error) error {
-		var err error
-		if contents.Pieces, err = s.meetForSave(ctx, keys, fmt.Sprintf("iteration %d and keep %d", c.Iteration, keep), fault); err != nil {
+	contents := pieces.Contents{Iteration: info.Iteration, Metadata: maps.Clone(info.Metadata)}
+	outcome := s.submitJointOp(ctx, "save", readingAll(s.betweenCalls(), keys), func(fault error) error {
+		arguments := fmt.Sprintf("iteration %d and keep %d", info.Iteration, keep)
+		residuals, err := s.meetForSave(ctx, keys, arguments, fault)
+		if err != nil {
 			return err
 		}
+		contents.Pieces = residuals
 		asked := s.askDedicatedServers(&protocol.Save{Iteration: contents.Iteration, Keep: keep})
 		// In AllReduce mode every rank has all the keys, and one saves them.
 		withShares := slices.Contains(s.roles.sharedServers, s.rank) || s.rank == 0 && s.serves()
@@ -105,7 +106,7 @@ func (e *entry) residualPiece() pieces.Piece {
 }
 
 // askDedicatedServers has worker 0 bring in the ranks that make no calls of their own.
-func (s *Store) askDedicatedServers(ask protocol.Ask) *commands {
+func (s *Store) askDedicatedServers(ask protocol.Ask) *pendingAsk {
 	if s.rank != 0 || s.cfg.Servers == 0 {
 		return s.askAll(nil, ask, nil)
 	}
@@ -117,43 +118,44 @@ func (s *Store) askDedicatedServers(ask protocol.Ask) *commands {
 // has none at all, err wraps modelstore.ErrNoCheckpoint, and the store is unchanged.
 //
 // Every worker calls it, and it blocks.
-func (s *Store) LoadLatest(ctx context.Context) (c Checkpoint, damaged []error, err error) {
+func (s *Store) LoadLatest(ctx context.Context) (info CheckpointInfo, damaged []error, err error) {
 	if err := recording.Forbid(ctx, "Store.LoadLatest"); err != nil {
-		return Checkpoint{}, nil, err
+		return CheckpointInfo{}, nil, err
 	}
 	opened, damaged, err := s.openLatest(ctx)
 	if err == nil {
-		c = Checkpoint{Iteration: opened.Iteration(), Metadata: opened.Metadata()}
+		info = CheckpointInfo{Iteration: opened.Iteration(), Metadata: opened.Metadata()}
 		err = s.restore(ctx, checkpointArchive{opened}, nil)
-		closed := s.pushJointCall(ctx, "close checkpoint", s.afterCallsSoFar(ctx), func(error) error {
+		closed := s.submitJointOp(ctx, "close checkpoint", s.afterCallsSoFar(ctx), func(error) error {
 			s.closeCheckpoint()
 			return nil
 		})
 		err = cmp.Or(err, s.engine.Wait(ctx, closed))
 	}
 	if err != nil {
-		return Checkpoint{}, damaged, fmt.Errorf("kvstore: LoadLatest: %w", err)
+		return CheckpointInfo{}, damaged, fmt.Errorf("kvstore: LoadLatest: %w", err)
 	}
-	return c, damaged, nil
+	return info, damaged, nil
 }
 
 // openLatest opens a checkpoint on all ranks. It succeeds on all workers or on none, even if ctx ends.
 func (s *Store) openLatest(ctx context.Context) (*server.Checkpoint, []error, error) {
-	if err := s.refusal(""); err != nil {
+	if err := s.checkOpen(); err != nil {
 		return nil, nil, err
 	}
 	// The wait ends with ctx only until this worker has told the others that it goes on.
 	waitCtx, stopWaiting := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer stopWaiting(nil)
-	commit := context.AfterFunc(ctx, func() { stopWaiting(context.Cause(ctx)) })
-	defer commit()
+	// This returns false if ctx has ended. Once it has returned true, the caller waits for the outcome whatever ctx does.
+	detachFromCtx := context.AfterFunc(ctx, func() { stopWaiting(context.Cause(ctx)) })
+	defer detachFromCtx()
 
 	type result struct {
 		checkpoint *server.Checkpoint
 		damaged    []error
 	}
 	results := make(chan result, 1)
-	outcome := s.pushJointCall(ctx, "open checkpoint", s.betweenCalls(), func(fault error) error {
+	outcome := s.submitJointOp(ctx, "open checkpoint", s.betweenCalls(), func(fault error) error {
 		if err := s.meet(&meeting{name: "load", offer: agree.Offer{Fault: fault, Step: agree.StepOf(ctx)}}); err != nil {
 			return err
 		}
@@ -161,7 +163,7 @@ func (s *Store) openLatest(ctx context.Context) (*server.Checkpoint, []error, er
 		checkpoint, damaged, err := s.server.OpenCheckpoint()
 		results <- result{checkpoint, damaged}
 		_ = asked.await() // The servers have the same outcome.
-		if err == nil && !commit() {
+		if err == nil && !detachFromCtx() {
 			err = context.Cause(ctx)
 		}
 		if err = s.shareOutcome("opened", err); err != nil {

@@ -54,7 +54,7 @@ func TestACheckpointGoesOnWithOtherServers(t *testing.T) {
 					w.Push(ctx, key, filled(g*float32(1+w.g.Rank()), shape...))
 				}
 			}
-			_, saveErr := w.Save(ctx, kvstore.Checkpoint{Iteration: len(steps)}, 1)
+			_, saveErr := w.Save(ctx, kvstore.CheckpointInfo{Iteration: len(steps)}, 1)
 			snapshot, err := w.Snapshot(ctx)
 			assert.NoError(t, errors.Join(saveErr, err, w.e.WaitAll(ctx)))
 			snapshots[w.g.Rank()] = snapshot
@@ -88,13 +88,13 @@ func TestACheckpointHasTheCallsBeforeItAndNoOthers(t *testing.T) {
 				w.Push(ctx, "a", filled(1, 5000))
 				w.Push(ctx, "b", filled(1))
 				if round == 9 {
-					_, err := w.Save(ctx, kvstore.Checkpoint{Iteration: round, Metadata: map[string]string{"mode": mode.String()}}, 1)
+					_, err := w.Save(ctx, kvstore.CheckpointInfo{Iteration: round, Metadata: map[string]string{"mode": mode.String()}}, 1)
 					assert.NoError(t, err)
 				}
 			}
 			c, _, err := w.LoadLatest(ctx)
 			assert.NoError(t, err)
-			assert.Equal(t, kvstore.Checkpoint{Iteration: 9, Metadata: map[string]string{"mode": mode.String()}}, c)
+			assert.Equal(t, kvstore.CheckpointInfo{Iteration: 9, Metadata: map[string]string{"mode": mode.String()}}, c)
 			w.holds(ctx, "a", 10*2*2, 5000)
 			w.holds(ctx, "b", 10*2*2)
 		})
@@ -110,7 +110,7 @@ func TestACheckpointKeepsEachResidualWithItsWorker(t *testing.T) {
 		} else {
 			w.Push(ctx, "w", filled(1, 1))
 		}
-		_, err := w.Save(ctx, kvstore.Checkpoint{}, 1)
+		_, err := w.Save(ctx, kvstore.CheckpointInfo{}, 1)
 		assert.NoError(w.t, err)
 		_, _, err = w.LoadLatest(ctx)
 		assert.NoError(w.t, err)
@@ -127,20 +127,20 @@ func TestASaveThatCannotSucceedFailsOnAllWorkersAndWritesNothing(t *testing.T) {
 		w.Init(ctx, "w", scalar(1))
 		_, _, err := w.LoadLatest(ctx)
 		assert.ErrorIs(t, err, modelstore.ErrNoCheckpoint)
-		_, err = w.Save(ctx, kvstore.Checkpoint{Iteration: w.g.Rank()}, 1)
+		_, err = w.Save(ctx, kvstore.CheckpointInfo{Iteration: w.g.Rank()}, 1)
 		assert.ErrorIs(t, err, collective.ErrMismatch)
 
 		ended, cancel := context.WithCancel(ctx)
 		if w.g.Rank() == 1 {
 			cancel()
 		}
-		_, err = w.Save(ended, kvstore.Checkpoint{}, 1)
+		_, err = w.Save(ended, kvstore.CheckpointInfo{}, 1)
 		assert.ErrorContains(t, err, "context canceled")
 		cancel()
 
 		w.want("w", 1)
 		w.Push(ctx, "w", scalar(-1))
-		_, err = w.Save(ctx, kvstore.Checkpoint{}, 1)
+		_, err = w.Save(ctx, kvstore.CheckpointInfo{}, 1)
 		assert.ErrorContains(t, err, `key "w": the updater failed: negative`)
 	})
 	written, _, err := modelstore.Latest(dir)
@@ -148,7 +148,7 @@ func TestASaveThatCannotSucceedFailsOnAllWorkersAndWritesNothing(t *testing.T) {
 	require.Nil(t, written)
 
 	ctx, f := start(t, nil)
-	_, err = f.Save(ctx, kvstore.Checkpoint{}, 1)
+	_, err = f.Save(ctx, kvstore.CheckpointInfo{}, 1)
 	require.ErrorContains(t, err, "no Config.Dir")
 }
 
@@ -157,7 +157,7 @@ func TestLoadLatestPassesOverADamagedShard(t *testing.T) {
 	cluster(t, 2, kvstore.Config{Dir: dir}, func(ctx context.Context, w worker) {
 		for iteration := 1; iteration <= 2; iteration++ {
 			w.Init(ctx, "w", filled(float32(iteration), 1_000_000))
-			_, err := w.Save(ctx, kvstore.Checkpoint{Iteration: iteration}, 2)
+			_, err := w.Save(ctx, kvstore.CheckpointInfo{Iteration: iteration}, 2)
 			assert.NoError(t, err)
 		}
 		if w.g.Rank() == 0 {

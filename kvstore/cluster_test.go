@@ -189,7 +189,7 @@ func TestAcrossProcesses(t *testing.T) {
 	}
 	for _, backend := range slices.DeleteFunc([]string{"shm", "tcp"}, func(name string) bool { return !collective.Available(name) }) {
 		for _, rank := range startRanks(t, backend, "test", tests) {
-			require.Equal(t, "PASS\n", rank.Succeed())
+			require.Regexp(t, "^PASS\n", rank.Succeed())
 		}
 	}
 	ranktest.EachMPI(t, func(t *testing.T, _ string, mpirun func(int, ...string) []string) {

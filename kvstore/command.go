@@ -1,6 +1,7 @@
 package kvstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,7 +25,7 @@ func (s *Store) command(ctx context.Context, method, name string, ask protocol.A
 	if err := recording.Forbid(ctx, method); err != nil {
 		return nil, err
 	}
-	if err := s.refusal(name); err != nil {
+	if err := cmp.Or(s.checkOpen(), checkLength("a command's name", name)); err != nil {
 		return nil, fmt.Errorf("kvstore: %w", err)
 	}
 	if err := s.settle(ctx); err != nil {
@@ -38,20 +39,20 @@ func (s *Store) command(ctx context.Context, method, name string, ask protocol.A
 	return asked.answers, err
 }
 
-// commands is one ask that has gone to several servers. The answers may be read once the outcome is known.
-type commands struct {
+// pendingAsk is an ask that has gone to several servers. The answers may be read once the outcome is known.
+type pendingAsk struct {
 	answers [][]byte
 	outcome callback.Future
 }
 
 // await ends when the servers have answered, or are lost.
-func (c *commands) await() error { return c.outcome.Wait(context.Background()) }
+func (p *pendingAsk) await() error { return p.outcome.Wait(context.Background()) }
 
 // askAll sends an ask that belongs to no key. Each error names its server.
-func (s *Store) askAll(servers []int, ask protocol.Ask, body []byte) *commands {
-	asked := &commands{answers: make([][]byte, len(servers))}
+func (s *Store) askAll(servers []int, ask protocol.Ask, body []byte) *pendingAsk {
+	asked := &pendingAsk{answers: make([][]byte, len(servers))}
 	for i, done := range callback.Split(asked.outcome.Done, len(servers)) {
-		request := &mesh.Call{Server: servers[i], Priority: s.priority, Ask: ask, Body: body}
+		request := &mesh.Outgoing{Server: servers[i], Priority: s.priority, Ask: ask, Body: body}
 		request.Done = func(err error) {
 			if _, named := errors.AsType[*collective.RankError](err); err != nil && !named {
 				err = &collective.RankError{Rank: request.Server, Err: err}

@@ -90,12 +90,12 @@ type savedResiduals struct {
 }
 
 // restore takes a worker's part of the saved residuals. With fewer workers than before, each takes over those of several.
-func (r *residual) restore(saved *savedResiduals, elements, worker, workers int) error {
+func (r *residual) restore(all *savedResiduals, elements, worker, workers int) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	one := tensor.NewBuffer(tensor.F32, elements)
-	for from := worker * elements; from < saved.layout.Len(); from += workers * elements {
-		if err := saved.read(from, one); err != nil {
+	for from := worker * elements; from < all.layout.Len(); from += workers * elements {
+		if err := all.read(from, one); err != nil {
 			return err
 		}
 		r.allocateLocked(elements)

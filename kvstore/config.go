@@ -48,12 +48,12 @@ type Config struct {
 	// Compression applies to this worker's pushes of float32 keys, except those of some rows.
 	Compression Compression
 
-	// InitRows gives their first values to the rows of a table that [Store.InitTable] has put on this rank's server. They
+	// FillTable gives their first values to the rows of a table that [Store.InitTable] has put on this rank's server. They
 	// begin with firstRow, hold zeros, and are lent for the call. nil leaves the zeros.
 	//
 	// Calls for different keys may be concurrent. A row's values should depend only on the key and the row's number: several
 	// servers may be given the same row, and in AllReduce mode every rank is given all.
-	InitRows func(ctx context.Context, key string, firstRow int, rows *tensor.Tensor) error
+	FillTable func(ctx context.Context, key string, firstRow int, rows *tensor.Tensor) error
 
 	// StallWarning and StallTimeout apply, as in horovod.Config, to a round that lacks workers and to a server that does
 	// not answer. The calls that wait then fail with horovod.ErrStalled.
@@ -77,6 +77,8 @@ func (c *Config) check(ranks int) error {
 		return fmt.Errorf("MaxStaleness is %d: it is for Async mode, and not negative", c.MaxStaleness)
 	case c.Mode == AllReduce && (c.Servers > 0 || c.Compression != Compression{}):
 		return errors.New("AllReduce mode has neither servers nor compression")
+	case hidesLazy(c.Updater):
+		return fmt.Errorf("the updater, a %T, embeds an optimizer that is Lazy: give it a TakesRows method, as a RowUpdater has", c.Updater)
 	}
 	return c.Compression.check()
 }

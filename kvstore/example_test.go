@@ -38,7 +38,7 @@ func Example_distributed() {
 	// <nil>
 }
 
-func ExampleStore_KeepOnFailure() {
+func ExampleStore_WithKeepOnFailure() {
 	ctx := context.Background()
 	e, _ := engine.New(engine.Config{})
 	defer e.Close(ctx)
@@ -47,7 +47,7 @@ func ExampleStore_KeepOnFailure() {
 	w, grad := tensor.Wrap([]float32{10}), tensor.Wrap([]float32{1, 2})
 
 	store.Init(ctx, "w", w)
-	store.KeepOnFailure().PushPull(ctx, "w", w, grad)
+	store.WithKeepOnFailure().PushPull(ctx, "w", w, grad)
 	fmt.Println(e.WaitAll(ctx))
 	fmt.Println(e.Wait(ctx, w), tensor.Data[float32](w))
 	// Output:
@@ -69,11 +69,11 @@ func Example_sparseTable() {
 
 	store.InitTable(ctx, "embedding", tensor.F32, 100_000, 2) // on the servers; no worker holds it
 	store.PushRows(ctx, "embedding", grads, indices)          // row i of grads is for row indices[i]
-	store.GatherRows(ctx, "embedding", rows, indices)         // and so is row i of rows
+	store.LookUpRows(ctx, "embedding", rows, indices)         // and so is row i of rows
 	err := e.Wait(ctx, rows)
 	fmt.Println(tensor.Data[float32](rows), err)
 
-	_, err = store.Save(ctx, kvstore.Checkpoint{Iteration: 100}, 3) // keeps the newest 3
+	_, err = store.Save(ctx, kvstore.CheckpointInfo{Iteration: 100}, 3) // keeps the newest 3
 	fmt.Println(err)
 	saved, damaged, err := store.LoadLatest(ctx)
 	fmt.Println(saved.Iteration, damaged, err)

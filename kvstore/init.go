@@ -28,7 +28,7 @@ func (s *Store) Init(ctx context.Context, key string, value *tensor.Tensor) {
 }
 
 // InitTable is Init for a key that starts on its servers, so that no worker need ever hold all of it. Each server fills its
-// rows with zeros, and then gives them to [Config.InitRows], if that is set. The shape has at least one dimension.
+// rows with zeros, and then gives them to [Config.FillTable], if that is set. The shape has at least one dimension.
 func (s *Store) InitTable(ctx context.Context, key string, dtype tensor.DType, shape ...int) {
 	shape = slices.Clone(shape)
 	if recording.Of(ctx) != nil && ops.AtReplay(ctx, func(ctx context.Context) { s.InitTable(ctx, key, dtype, shape...) }) {
@@ -100,7 +100,7 @@ type initCall struct {
 }
 
 func (s *Store) initFrom(ctx context.Context, name string, from origin) {
-	ctx = s.awaitRoom(ctx)
+	ctx = s.awaitCapacity(ctx)
 	k := s.lockOrAddKey(name)
 	defer k.callMu.Unlock()
 	k.latest = &entry{key: k.key, Layout: from.layout, bytes: from.layout.Len() * from.layout.DType.Size()}
@@ -109,8 +109,9 @@ func (s *Store) initFrom(ctx context.Context, name string, from origin) {
 	i.begin(s, k)
 	i.call.invalid = cmp.Or(i.call.invalid, from.invalid)
 	i.needAgreement(k, verbInit)
-	access := append(slices.Clip(from.reads), vars.Overwrite(&k.stored), vars.Overwrite(&k.round))
-	i.push(ctx, i, k.callNameLocked(verbInit), effort(from.residuals != nil), access)
+	access := append(slices.Clip(from.reads), vars.Overwrite(&k.initVar), vars.Overwrite(&k.roundVar))
+	computes := from.residuals != nil
+	i.submitOp(ctx, i, k.callNameLocked(verbInit), computes, access)
 }
 
 func (i *initCall) prepare() (agree.Offer, error) {
@@ -131,26 +132,26 @@ func (i *initCall) proceed(a agreement) {
 	i.core.mode.deliverInit(i, a)
 }
 
-func (i *initCall) send(round int) {
+func (i *initCall) send(serial int) {
 	e := i.entry
 	ends := callback.Split(i.end, len(e.shares)+len(i.leftServers))
 	for n, sh := range e.shares {
-		i.sendShare(sh, round, ends[n])
+		i.sendShare(sh, serial, ends[n])
 	}
 	for n, server := range i.leftServers {
 		// A server that is lost does not fail a key that it no longer holds.
 		done := ends[len(e.shares)+n]
-		i.request(server, &protocol.Drop{Key: e.key.name, Round: round}, nil, func(error) { done(nil) })
+		i.request(server, &protocol.Drop{Key: e.key.name, Serial: serial}, nil, func(error) { done(nil) })
 	}
 }
 
 // sendShare gives a server its share, and in a Restore then the updater's state for that.
-func (i *initCall) sendShare(sh share, round int, done callback.Done) {
+func (i *initCall) sendShare(sh share, serial int, done callback.Done) {
 	var body []byte
 	if i.source == protocol.FromBody && i.core.isFirstWorker() {
 		body = sh.Of(i.value).Bytes()
 	}
-	ask := &protocol.Init{Key: i.entry.key.name, Round: round, Layout: i.entry.Layout, Span: sh.Span, Source: i.source, Name: i.name}
+	ask := &protocol.Init{Key: i.entry.key.name, Serial: serial, Layout: i.entry.Layout, Span: sh.Span, Source: i.source, Name: i.name}
 	i.request(sh.server, ask, body, func(err error) {
 		if err != nil || i.state == nil {
 			done(err)
@@ -161,11 +162,11 @@ func (i *initCall) sendShare(sh share, round int, done callback.Done) {
 			if i.core.isFirstWorker() {
 				state = i.state.encode(sh.Span)
 			}
-			i.request(sh.server, &protocol.SetState{Key: ask.Key, Round: round}, state, done)
+			i.request(sh.server, &protocol.SetState{Key: ask.Key, Serial: serial}, state, done)
 		})
 	})
 }
 
 func (i *initCall) request(server int, ask protocol.Ask, body []byte, done callback.Done) {
-	i.core.mesh.Send(&mesh.Call{Server: server, Priority: i.priority, Ask: ask, Body: body, Done: done})
+	i.core.mesh.Send(&mesh.Outgoing{Server: server, Priority: i.priority, Ask: ask, Body: body, Done: done})
 }

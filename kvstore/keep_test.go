@@ -40,9 +40,9 @@ func TestKeepOnFailureLeavesWeightsGoodThroughAFailedRound(t *testing.T) {
 			s.Push(ctx, "w", grad)
 			s.PullRows(ctx, "w", weights, allRows())
 		},
-		"GatherRows": func(ctx context.Context, s *kvstore.Store, weights, grad *tensor.Tensor) {
+		"LookUpRows": func(ctx context.Context, s *kvstore.Store, weights, grad *tensor.Tensor) {
 			s.PushRows(ctx, "w", grad, allRows())
-			s.GatherRows(ctx, "w", weights, allRows())
+			s.LookUpRows(ctx, "w", weights, allRows())
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -54,11 +54,11 @@ func TestKeepOnFailureLeavesWeightsGoodThroughAFailedRound(t *testing.T) {
 						if w.g.Rank() == 1 {
 							w.fail(ctx, grad)
 						}
-						step(ctx, w.KeepOnFailure(), weights, grad)
+						step(ctx, w.WithKeepOnFailure(), weights, grad)
 						assert.ErrorContains(t, w.e.WaitAll(ctx), "boom")
 						w.has(ctx, weights, 1)
 
-						step(ctx, w.KeepOnFailure().WithPriority(1), weights, filled(1, 2, width))
+						step(ctx, w.WithKeepOnFailure().WithPriority(1), weights, filled(1, 2, width))
 						w.has(ctx, weights, 5)
 					})
 				}
@@ -72,9 +72,9 @@ func TestKeepOnFailureKeepsAnErrorTooAndASuccessHealsIt(t *testing.T) {
 	weights := filled(7, 2)
 	f.Init(ctx, "w", filled(1, 2))
 	f.fail(ctx, weights)
-	f.KeepOnFailure().PushPull(ctx, "w", weights, filled(1, 3))
+	f.WithKeepOnFailure().PushPull(ctx, "w", weights, filled(1, 3))
 	assert.ErrorIs(t, f.e.Wait(ctx, weights), errBoom)
-	f.KeepOnFailure().PushPull(ctx, "w", weights, filled(1, 2))
+	f.WithKeepOnFailure().PushPull(ctx, "w", weights, filled(1, 2))
 	f.has(ctx, weights, 3)
 }
 
@@ -84,13 +84,13 @@ func TestKeepOnFailureInPlaceAndOnAView(t *testing.T) {
 		for _, x := range []*tensor.Tensor{filled(1, 2), both.Slice(0, 2)} {
 			w.Init(ctx, "w", filled(0, 2))
 			if w.g.Rank() == 0 {
-				w.KeepOnFailure().PushPull(ctx, "w", x, x)
+				w.WithKeepOnFailure().PushPull(ctx, "w", x, x)
 			} else {
 				w.Push(ctx, "w", filled(1, 3))
 			}
 			assert.ErrorContains(t, w.e.WaitAll(ctx), "not float32[3]")
 			w.has(ctx, x, 1)
-			w.KeepOnFailure().PushPull(ctx, "w", x, x)
+			w.WithKeepOnFailure().PushPull(ctx, "w", x, x)
 			assert.NoError(t, w.e.WaitAll(ctx))
 			w.has(ctx, x, 4)
 		}

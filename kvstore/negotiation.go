@@ -22,7 +22,7 @@ type negotiation struct {
 	*agree.Negotiator[participant]
 	mesh     *mesh.Mesh
 	executor sync.WaitGroup
-	round    int // the number of the latest use
+	serial   int // of the latest use
 }
 
 // participant is this worker's side of one use. It gets one call of one method, which must not block.
@@ -33,16 +33,17 @@ type participant interface {
 
 // agreement is what the workers have settled for a use.
 type agreement struct {
-	// round is its number, by which the servers match the workers' requests.
-	round int
-	// choice is the greatest that any worker has offered.
+	// serial is its place among all the store's uses, of any key. The servers match the workers' requests by it.
+	serial int
+	// choice is the greatest that any worker has offered: for a push its route, for an Init the server that worker 0 has
+	// chosen, and for a snapshot whether it compresses.
 	choice int
 	// transfers takes what the workers must do together for it. It is nil if there are no others.
 	transfers *transfers
 }
 
-// noRound is the round of a request that waits for no other worker's.
-const noRound = 0
+// alone is the serial of a request that waits for no other worker's.
+const alone = 0
 
 func startNegotiation(ctx context.Context, c *core, limits agree.Limits) (*negotiation, error) {
 	negotiator, err := agree.Open(ctx, c.groups.workers, agree.Config[participant]{
@@ -75,9 +76,9 @@ func (n *negotiation) execute() {
 	var due transfers
 	for batch, ok := n.NextBatch(); ok; batch, ok = n.NextBatch() {
 		for i := range batch.Uses {
-			n.round++
+			n.serial++
 			if use := &batch.Uses[i]; use.Call != nil {
-				takeParticipant(use.Call).proceed(agreement{round: n.round, choice: use.Choice, transfers: &due})
+				takeParticipant(use.Call).proceed(agreement{serial: n.serial, choice: use.Choice, transfers: &due})
 			} else {
 				// This rank has given up, and cannot know what the others transfer for the use.
 				due.add(func(context.Context, *collective.Group) error { return ErrClosed }, func(error) {})
@@ -91,7 +92,7 @@ func (n *negotiation) execute() {
 	if errors.Is(cause, ErrClosed) {
 		cause = backend.Lost(n.Rank(), mesh.ErrFinished)
 	}
-	n.mesh.EndRounds(n.round, cause)
+	n.mesh.EndRounds(n.serial, cause)
 }
 
 // transfers are what the workers do on their group for one batch, all in the same order.

@@ -64,6 +64,8 @@ func TestTheRateOfAnyUpdaterIsSaved(t *testing.T) {
 	ctx, s = start(t, updater)
 	require.NoError(t, s.Restore(ctx, snapshot))
 	require.Equal(t, 0.1, updater.rate)
+	_, withNoRate := start(t, nil)
+	require.NoError(t, withNoRate.Restore(ctx, snapshot))
 	require.ErrorIs(t, s.Restore(ctx, map[string]*tensor.Tensor{"__kvstore__/rate": tensor.New[float32]()}), collective.ErrMismatch)
 }
 

@@ -88,7 +88,7 @@ const (
 	callInPlace    callKind = "PushPull in place"
 	callPull       callKind = "Pull"
 	callPullRows   callKind = "PullRows"
-	callGatherRows callKind = "GatherRows"
+	callGatherRows callKind = "LookUpRows"
 )
 
 // faultKind is also a text that the errors which it causes must have.
@@ -134,7 +134,7 @@ func (c plannedCall) data(i, elements int) []float32 {
 	return data
 }
 
-// tableElement is what InitRows gives to an element of a table.
+// tableElement is what FillTable gives to an element of a table.
 func tableElement(index int) float32 { return float32(index%11 - 5) }
 
 func elementsOf(shape []int) int {

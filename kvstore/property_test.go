@@ -115,7 +115,7 @@ func (r *programRun) runRank(ctx context.Context, t *testing.T, g *collective.Gr
 	defer e.Close(ctx)
 	cfg := kvstore.Config{
 		Group: g, Mode: r.job.Mode, Servers: r.job.Servers, MaxStaleness: r.job.MaxStaleness,
-		InitRows: fillTable, Dir: r.dir,
+		FillTable: fillTable, Dir: r.dir,
 	}
 	cfg.Compression = []kvstore.Compression{{}, kvstore.OneBit(r.job.Threshold), kvstore.TwoBit(r.job.Threshold)}[r.job.Bits]
 	if cfg.Updater, err = r.updater.make(); err != nil {
@@ -260,9 +260,9 @@ func (w *workerRun) block(ctx context.Context, step int, want expectation, where
 	case restoreStep:
 		err = w.store.Restore(ctx, w.restored)
 	case saveStep:
-		_, err = w.store.Save(ctx, kvstore.Checkpoint{Iteration: w.iteration}, 1)
+		_, err = w.store.Save(ctx, kvstore.CheckpointInfo{Iteration: w.iteration}, 1)
 	case loadStep:
-		var loaded kvstore.Checkpoint
+		var loaded kvstore.CheckpointInfo
 		loaded, _, err = w.store.LoadLatest(ctx)
 		assert.Equal(w.t, w.iteration-1, loaded.Iteration, where)
 	case closeStep:
@@ -275,7 +275,7 @@ func (w *workerRun) block(ctx context.Context, step int, want expectation, where
 func (w *workerRun) call(ctx context.Context, s plannedStep, c plannedCall, want expectation, where string) {
 	store, callCtx := w.store.WithPriority(c.Priority), ctx
 	if c.Keep {
-		store = store.KeepOnFailure()
+		store = store.WithKeepOnFailure()
 	}
 	if c.Scoped {
 		var scope *engine.Scope
@@ -313,7 +313,7 @@ func (w *workerRun) call(ctx context.Context, s plannedStep, c plannedCall, want
 	case c.Kind == callPullRows:
 		store.PullRows(callCtx, s.Key, outs[0], c.indices())
 	case c.Kind == callGatherRows:
-		store.GatherRows(callCtx, s.Key, outs[0], c.indices())
+		store.LookUpRows(callCtx, s.Key, outs[0], c.indices())
 	}
 	after := w.observe(ctx, outs)
 	for _, in := range ins { // This shows if the store has kept a caller's memory.

@@ -20,7 +20,7 @@ func (s *Store) Pull(ctx context.Context, key string, outs ...*tensor.Tensor) {
 	if recording.Of(ctx) != nil && ops.AtReplay(ctx, func(ctx context.Context) { s.Pull(ctx, key, kept...) }) {
 		return
 	}
-	ctx = s.awaitRoom(ctx)
+	ctx = s.awaitCapacity(ctx)
 	k := s.lockKey(key)
 	defer k.callMu.Unlock()
 	s.pullLocked(ctx, k, kept)
@@ -38,10 +38,7 @@ func (s *Store) pullLocked(ctx context.Context, k lockedKey, outs []*tensor.Tens
 	p.begin(s, k)
 	p.invalid = cmp.Or(p.invalid, p.entry.checkFits(outs...))
 	p.keepOnFailure = s.keepOnFailure
-	p.push(ctx, p, k.callNameLocked(verbPull), slight, s.pullAccesses(k, outs...))
-	if len(outs) == 1 && outs[0] != nil {
-		k.lastPulled = varOf(outs[0]).LastWrite()
-	}
+	p.submitOp(ctx, p, k.callNameLocked(verbPull), prepareAtOnce, s.pullAccesses(k, outs...))
 }
 
 // pullAccesses returns those of an op that pulls into outs.
@@ -50,7 +47,7 @@ func (s *Store) pullAccesses(k lockedKey, outs ...*tensor.Tensor) []vars.Access 
 	for _, out := range outs {
 		access = append(access, s.pullAccess(out))
 	}
-	return append(access, vars.Read(&k.stored), vars.Read(&k.round), vars.Overwrite(&k.pulling))
+	return append(access, vars.Read(&k.initVar), vars.Read(&k.roundVar), vars.Overwrite(&k.pullVar))
 }
 
 func (s *Store) pullAccess(out *tensor.Tensor) vars.Access {

@@ -33,7 +33,7 @@ func (s *Store) Push(ctx context.Context, key string, values ...*tensor.Tensor) 
 			return
 		}
 	}
-	ctx = s.awaitRoom(ctx)
+	ctx = s.awaitCapacity(ctx)
 	k := s.lockKey(key)
 	defer k.callMu.Unlock()
 	s.newPush(k, values...).start(ctx, k)
@@ -61,7 +61,7 @@ type pushCall struct {
 	inline struct {
 		values   [1]*tensor.Tensor
 		access   [5]vars.Access
-		requests [1]mesh.Call
+		requests [1]mesh.Outgoing
 		asks     [1]protocol.Push
 	}
 }
@@ -120,20 +120,20 @@ func (p *pushCall) start(ctx context.Context, k lockedKey, others ...vars.Access
 	for _, value := range p.values {
 		access = append(access, vars.Read(value))
 	}
-	access = append(append(access, others...), vars.Read(&k.stored), vars.Overwrite(&k.round))
+	access = append(append(access, others...), vars.Read(&k.initVar), vars.Overwrite(&k.roundVar))
 	verb := verbPush
 	if p.dst != nil {
 		verb = verbPushPull
 	}
 	computes := len(p.values) > 1 || p.indices != nil || p.core.compresses(e)
-	p.push(ctx, p, k.callNameLocked(verb), effort(computes), access)
+	p.submitOp(ctx, p, k.callNameLocked(verb), computes, access)
 }
 
 func (p *pushCall) prepare() (agree.Offer, error) {
 	e := p.entry
 	p.requests, p.asks = p.inline.requests[:], p.inline.asks[:]
 	if len(e.shares) > 1 {
-		p.requests, p.asks = make([]mesh.Call, len(e.shares)), make([]protocol.Push, len(e.shares))
+		p.requests, p.asks = make([]mesh.Outgoing, len(e.shares)), make([]protocol.Push, len(e.shares))
 	}
 	for i, sh := range e.shares {
 		p.asks[i] = protocol.Push{Key: e.key.name, Clock: p.clock, Pulls: p.dst != nil}
@@ -142,7 +142,7 @@ func (p *pushCall) prepare() (agree.Offer, error) {
 			p.requests[i].Answer = sh.Of(p.dst.Buffer()).Bytes()
 		}
 	}
-	offer := agree.Offer{Bytes: e.bytes, Choice: p.core.mode.choose(p)}
+	offer := agree.Offer{Bytes: e.bytes, Choice: int(p.core.mode.routeOf(p))}
 	if p.indices != nil {
 		return offer, p.packRows()
 	}
@@ -171,10 +171,10 @@ func (p *pushCall) addValues() error {
 
 func (p *pushCall) proceed(a agreement) { p.core.mode.deliverPush(p, a) }
 
-func (p *pushCall) send(round int) {
+func (p *pushCall) send(serial int) {
 	p.wasSent = true
 	for i := range p.asks {
-		p.asks[i].Round = round
+		p.asks[i].Serial = serial
 	}
 	if p.indices != nil || !p.core.compresses(p.entry) {
 		p.core.send(p.requests, p.onAnswers)
@@ -191,8 +191,8 @@ func (p *pushCall) send(round int) {
 	})
 }
 
-func (p *pushCall) failed() {
+func (p *pushCall) afterFailure() {
 	if !p.wasSent {
-		p.core.mode.pushFailed(p)
+		p.core.mode.noteUnsentPush(p)
 	}
 }

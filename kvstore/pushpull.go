@@ -12,12 +12,12 @@ import (
 )
 
 // PushPull is Push of src and then Pull into dst, which may be src. It is one op, and one request to each server of the key,
-// unless dst could hold the push back or fail it.
+// unless dst could hold the push back or fail it, as when other ops have yet to read it.
 func (s *Store) PushPull(ctx context.Context, key string, dst, src *tensor.Tensor) {
 	if recording.Of(ctx) != nil && ops.AtReplay(ctx, func(ctx context.Context) { s.PushPull(ctx, key, dst, src) }) {
 		return
 	}
-	ctx = s.awaitRoom(ctx)
+	ctx = s.awaitCapacity(ctx)
 	k := s.lockKey(key)
 	defer k.callMu.Unlock()
 	p := s.newPush(k, src)
@@ -28,29 +28,34 @@ func (s *Store) PushPull(ctx context.Context, key string, dst, src *tensor.Tenso
 	}
 	p.dst, p.keepOnFailure = dst, s.keepOnFailure
 	p.start(ctx, k, s.pullAccess(dst))
-	if vars.Of(dst) != vars.Of(src) {
-		k.lastPulled = varOf(dst).LastWrite()
-	}
 }
 
 // canPullWithPush tells whether one op has the outcome that a push and a pull would have. The other workers wait for the
-// push, so it must not wait for an op that writes dst, or fail because of dst.
+// push, so it must not wait for dst, or fail because of it.
 func (s *Store) canPullWithPush(k lockedKey, dst, src *tensor.Tensor) bool {
 	switch {
-	case dst == nil || src == nil || k.latest.checkFits(dst) != nil:
-		return false
+	case k.unknown != nil || dst == nil || src == nil || k.latest.checkFits(dst) != nil:
+		return false // The pull fails at once, with an error of its own.
+	case s.cfg.MaxStaleness > 0:
+		return false // A pull that is held back must not hold src.
 	case kernel.Shifted(dst.Buffer().Bytes(), src.Buffer().Bytes()):
 		return false // One server's answer would overwrite what another has yet to read.
 	case s.keepOnFailure && k.latest.IsSplit():
 		return false // One server might answer, and another fail the round.
-	case vars.Of(dst) == vars.Of(src):
-		return true
-	case varOf(dst).Freed():
+	}
+	// The push follows the key's latest push and pull in any case.
+	hasWriter, hasReaders := varOf(dst).PendingBesides((*dep.Var)(&k.roundVar), (*dep.Var)(&k.pullVar))
+	if vars.Of(dst) == vars.Of(src) {
+		return !hasReaders
+	}
+	if hasWriter || hasReaders || varOf(dst).Freed() {
 		return false
 	}
-	// The push follows the key's latest pull in any case, and replaces a failure that this has left.
-	return varOf(dst).ReadNow(func() {}) || isWhole(dst) && varOf(dst).LastWrite() == k.lastPulled
+	return isWhole(dst) || isSettled(dst) // A write to part of a variable fails if that holds an error.
 }
+
+// isSettled tells whether t is good, and no op has yet to write it.
+func isSettled(t *tensor.Tensor) bool { return varOf(t).ReadNow(func() {}) }
 
 func varOf(t *tensor.Tensor) *dep.Var { return (*dep.Var)(vars.Of(t)) }
 

@@ -33,18 +33,20 @@ func (s *Store) fetchRate() (*tensor.Tensor, error) {
 	return nil, nil
 }
 
-// restoreRate gives the servers the rate that was saved. If there is none, or 0, they keep theirs.
+// restoreRate gives the servers the rate that was saved. If there is none, or 0, they keep theirs. So do those
+// whose updater has none.
 func (s *Store) restoreRate(ctx context.Context, from archive) error {
-	saved, ok := from.layout(stepper.RateName)
+	stored, ok := from.layout(stepper.RateName)
 	if !ok {
 		return nil
 	}
-	if saved.DType != tensor.F64 || saved.Len() != 1 {
-		return fmt.Errorf("%w: the saved rate is %v: want one float64", collective.ErrMismatch, saved)
+	if stored.DType != tensor.F64 || stored.Len() != 1 {
+		return fmt.Errorf("%w: the saved rate is %v: want one float64", collective.ErrMismatch, stored)
 	}
 	rate := make([]float64, 1)
 	if err := from.read(stepper.RateName, 0, tensor.BufferOf(rate)); err != nil || rate[0] == 0 {
 		return err
 	}
-	return s.SetLearningRate(ctx, rate[0])
+	_, err := s.command(ctx, "Store.Restore", "set rate", &protocol.SetRate{Rate: rate[0], Optional: true}, nil)
+	return err
 }

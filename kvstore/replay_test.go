@@ -63,7 +63,7 @@ func useEveryCall(ctx context.Context, w worker, replays bool) []string {
 		clear(outs)
 		w.PushRows(ctx, "rows", row, indices)
 		w.PullRows(ctx, "rows", someRows, indices)
-		w.KeepOnFailure().GatherRows(ctx, "w", gathered, indices)
+		w.WithKeepOnFailure().LookUpRows(ctx, "w", gathered, indices)
 	})
 
 	var history replaytest.History

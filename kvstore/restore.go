@@ -35,7 +35,7 @@ func (s *Store) Restore(ctx context.Context, snapshot map[string]*tensor.Tensor)
 func (s *Store) awaitSavedState(ctx context.Context, tensors snapshot) error {
 	var pending []vars.Ref
 	for name, t := range tensors {
-		if _, isValue := saved.Key(name); t != nil && !isValue && !varOf(t).ReadNow(func() {}) {
+		if _, isValue := saved.Key(name); t != nil && !isValue && !isSettled(t) {
 			pending = append(pending, t)
 		}
 	}
@@ -53,7 +53,8 @@ type archive interface {
 
 // restore inits each key of an archive. If unreadable is not nil, they fail with that on all workers.
 func (s *Store) restore(ctx context.Context, from archive, unreadable error) error {
-	// The rate goes first. No worker gets past an Init before the others, so none can then undo a later SetLearningRate.
+	// Every worker sets the rate. The Inits then act as a barrier, so a slow worker cannot overwrite a rate that another sets
+	// after its Restore has returned.
 	rateErr := unreadable
 	if unreadable == nil {
 		rateErr = s.restoreRate(ctx, from)

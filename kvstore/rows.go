@@ -21,7 +21,7 @@ func (s *Store) PushRows(ctx context.Context, key string, src, indices *tensor.T
 	if ops.AtReplay(ctx, func(ctx context.Context) { s.PushRows(ctx, key, src, indices) }) {
 		return
 	}
-	ctx = s.awaitRoom(ctx)
+	ctx = s.awaitCapacity(ctx)
 	k := s.lockKey(key)
 	defer k.callMu.Unlock()
 	p := newPushCall(s, k, src)
@@ -43,17 +43,17 @@ func (p *pushCall) packRows() (err error) {
 }
 
 // PullRows is Pull that fetches only the rows at indices, which may repeat or be unsorted. The other rows of dst are zero.
-// [Store.GatherRows] needs no tensor of the key's size.
+// [Store.LookUpRows] needs no tensor of the key's size.
 func (s *Store) PullRows(ctx context.Context, key string, dst, indices *tensor.Tensor) {
 	if !ops.AtReplay(ctx, func(ctx context.Context) { s.PullRows(ctx, key, dst, indices) }) {
 		s.pullRows(ctx, key, &pullRowsCall{dst: dst, indices: indices})
 	}
 }
 
-// GatherRows is Pull into a tensor of only some rows: the i-th row of dst becomes the key's row at the i-th of indices.
+// LookUpRows is Pull into a tensor of only some rows: the i-th row of dst becomes the key's row at the i-th of indices.
 // These are int32 or int64, and may repeat or be unsorted.
-func (s *Store) GatherRows(ctx context.Context, key string, dst, indices *tensor.Tensor) {
-	if !ops.AtReplay(ctx, func(ctx context.Context) { s.GatherRows(ctx, key, dst, indices) }) {
+func (s *Store) LookUpRows(ctx context.Context, key string, dst, indices *tensor.Tensor) {
+	if !ops.AtReplay(ctx, func(ctx context.Context) { s.LookUpRows(ctx, key, dst, indices) }) {
 		s.pullRows(ctx, key, &pullRowsCall{dst: dst, indices: indices, gathers: true})
 	}
 }
@@ -68,7 +68,7 @@ type pullRowsCall struct {
 }
 
 func (s *Store) pullRows(ctx context.Context, key string, p *pullRowsCall) {
-	ctx = s.awaitRoom(ctx)
+	ctx = s.awaitCapacity(ctx)
 	k := s.lockKey(key)
 	defer k.callMu.Unlock()
 	p.begin(s, k)
@@ -78,7 +78,8 @@ func (s *Store) pullRows(ctx context.Context, key string, p *pullRowsCall) {
 	} else {
 		p.invalid = cmp.Or(p.invalid, p.entry.checkFits(p.dst), p.entry.checkIndices(p.indices))
 	}
-	p.push(ctx, p, k.callNameLocked(verbPull), considerable, append(s.pullAccesses(k, p.dst), vars.Read(p.indices)))
+	access := append(s.pullAccesses(k, p.dst), vars.Read(p.indices))
+	p.submitOp(ctx, p, k.callNameLocked(verbPull), prepareOnWorker, access)
 }
 
 func (p *pullRowsCall) prepare() (_ agree.Offer, err error) {
@@ -89,6 +90,7 @@ func (p *pullRowsCall) prepare() (_ agree.Offer, err error) {
 func (p *pullRowsCall) proceed(agreement) {
 	e := p.entry
 	ask := &protocol.Pull{Key: e.key.name, Clock: p.clock, Sparse: true}
+	// These are not the call's own requests, since their answers do not go to dst, and so do not count as written.
 	requests := e.newRequests(p.priority)
 	indexes, answers := make([]layout.Index, len(requests)), make([]tensor.Buffer, len(requests))
 	for i, sh := range e.shares {

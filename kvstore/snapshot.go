@@ -1,20 +1,15 @@
 package kvstore
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
 	"hash/fnv"
-	"maps"
 
-	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/internal/agree"
 	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/internal/stepper"
-	"github.com/varflow/varflow/kvstore/internal/mesh"
-	"github.com/varflow/varflow/kvstore/internal/protocol"
 	"github.com/varflow/varflow/kvstore/internal/saved"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
@@ -33,11 +28,11 @@ func (s *Store) Snapshot(ctx context.Context) (map[string]*tensor.Tensor, error)
 	if err := recording.Forbid(ctx, "Store.Snapshot"); err != nil {
 		return nil, err
 	}
-	if err := s.refusal(""); err != nil {
+	if err := s.checkOpen(); err != nil {
 		return nil, fmt.Errorf("kvstore: Snapshot: %w", err)
 	}
 	keys, tensors := s.sortedKeys(), snapshot{}
-	outcome := s.pushJointCall(ctx, "snapshot", readingAll(s.afterCallsSoFar(ctx), keys), func(fault error) error {
+	outcome := s.submitJointOp(ctx, "snapshot", readingAll(s.afterCallsSoFar(ctx), keys), func(fault error) error {
 		if err := s.meetForSnapshot(ctx, keys, tensors, fault); err != nil {
 			return err
 		}
@@ -45,7 +40,7 @@ func (s *Store) Snapshot(ctx context.Context) (map[string]*tensor.Tensor, error)
 		if s.rank == 0 {
 			err = s.fetchAll(keys, tensors)
 		}
-		// No worker may push again until worker 0 has read everything, and one that has stopped waiting may have.
+		// No worker may push again until worker 0 has read everything. One whose ctx has ended may have, so it fails the snapshot.
 		return s.shareOutcome("end of snapshot", cmp.Or(err, context.Cause(ctx)))
 	})
 	if err := s.engine.Wait(ctx, outcome); err != nil {
@@ -64,7 +59,7 @@ type snapshot map[string]*tensor.Tensor
 // has changed nothing.
 func readingAll(access []vars.Access, keys []*key) []vars.Access {
 	for _, k := range keys {
-		access = append(access, vars.Read(&k.stored))
+		access = append(access, vars.Read(&k.initVar))
 	}
 	return access
 }
@@ -127,84 +122,4 @@ func (s *Store) gatherResiduals(ctx context.Context, g *collective.Group, keys [
 		into[saved.ResidualName(saved.Name(k.name))] = tensor.Wrap(all, s.workers, n)
 	}
 	return nil
-}
-
-// fetchAll gets what the servers hold.
-func (s *Store) fetchAll(keys []*key, into snapshot) error {
-	var fetched callback.Future
-	parts := make([]snapshot, len(keys))
-	for i, done := range callback.Split(fetched.Done, len(keys)) {
-		parts[i] = snapshot{}
-		s.fetchKey(keys[i].placed, parts[i], done)
-	}
-	if err := fetched.Wait(context.Background()); err != nil { // The requests end with their links.
-		return err
-	}
-	for _, part := range parts {
-		maps.Copy(into, part)
-	}
-	rate, err := s.fetchRate()
-	if rate != nil {
-		into[stepper.RateName] = rate
-	}
-	return err
-}
-
-// fetchKey gets a key's value, and then the updater's state for it.
-func (s *Store) fetchKey(e *entry, into snapshot, done callback.Done) {
-	value := tensor.Zeros(e.DType, e.Shape...)
-	into[saved.Name(e.key.name)] = value
-	pulls, states := e.newRequests(s.priority), e.newRequests(s.priority)
-	for i, sh := range e.shares {
-		pulls[i].Ask, pulls[i].Answer = &protocol.Pull{Key: e.key.name}, sh.Of(value.Buffer()).Bytes()
-		states[i].Ask = &protocol.GetState{Key: e.key.name}
-	}
-	s.send(pulls, func(err error) {
-		if err != nil {
-			done(err)
-			return
-		}
-		s.send(states, func(err error) {
-			if err != nil {
-				done(err)
-				return
-			}
-			withoutBlocking(e.bytes, func() { done(e.joinStates(states, into)) })
-		})
-	})
-}
-
-// joinStates puts together the answers to a GetState for each share.
-func (e *entry) joinStates(answered []mesh.Call, into snapshot) error {
-	var joined []*tensor.Tensor
-	for n, sh := range e.shares {
-		states, err := saved.ParseStates(answered[n].Answer)
-		if err != nil {
-			return fmt.Errorf("key %q: %w", e.key.name, err)
-		}
-		if n > 0 && len(states) != len(joined) {
-			return e.errStatesDiffer("the number of tensors")
-		}
-		for i, state := range states {
-			name := state.Kind.Name(saved.Name(e.key.name), i)
-			if n == 0 {
-				joined = append(joined, tensor.Zeros(state.DType, state.Kind.Shape(e.Shape)...))
-				into[name] = joined[i]
-			}
-			span := state.Kind.Span(sh.Span)
-			if into[name] != joined[i] || joined[i].DType() != state.DType || joined[i].Len() < span.To || span.Len()*state.DType.Size() != len(state.Data) {
-				return e.errStatesDiffer(fmt.Sprint("tensor ", i))
-			}
-			room := span.Of(joined[i].Buffer()).Bytes()
-			if n > 0 && state.Kind == saved.Scalar && !bytes.Equal(room, state.Data) {
-				return e.errStatesDiffer(fmt.Sprint("scalar ", i))
-			}
-			copy(room, state.Data)
-		}
-	}
-	return nil
-}
-
-func (e *entry) errStatesDiffer(what string) error {
-	return fmt.Errorf("key %q is split over the servers, whose updaters differ in %s of its state: a snapshot can hold only one", e.key.name, what)
 }

@@ -48,7 +48,7 @@ func TestNoCallHangsAtMaxPending(t *testing.T) {
 				if g.Rank() == 0 && cfg.Compression == compression {
 					assert.Equal(t, []float32{0.25, 0.25, 0.25, 0.25}, tensor.Data[float32](snapshot["__kvstore__/residual/7"]))
 				}
-				_, saveErr := s.Save(ctx, kvstore.Checkpoint{}, 1)
+				_, saveErr := s.Save(ctx, kvstore.CheckpointInfo{}, 1)
 				_, _, loadErr := s.LoadLatest(ctx)
 				return errors.Join(snapshotErr, saveErr, loadErr, s.Restore(ctx, plain), s.Barrier(ctx), s.Close(ctx), e.Close(ctx))
 			}))
@@ -79,7 +79,7 @@ func TestEveryKeySurvivesASnapshotAndACheckpoint(t *testing.T) {
 			w.Init(ctx, key, filled(float32(i), 2))
 		}
 		saved[w.g.Rank()] = step(ctx, w, 0.75)
-		_, err := w.Save(ctx, kvstore.Checkpoint{}, 1)
+		_, err := w.Save(ctx, kvstore.CheckpointInfo{}, 1)
 		assert.NoError(t, err)
 		unbroken[w.g.Rank()] = step(ctx, w, 0.25)
 	})

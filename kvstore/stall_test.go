@@ -2,6 +2,8 @@ package kvstore_test
 
 import (
 	"context"
+	"runtime"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -99,6 +101,26 @@ func TestAStoppedServerIsReported(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestPullsAreAnsweredWhileUpdatersWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var f fixture
+		ctx, f := start(t, kvstore.UpdaterFunc(func(ctx context.Context, _ string, _, stored *tensor.Tensor) (err error) {
+			time.Sleep(time.Second)
+			tensor.Data[float64](stored)[0], err = f.pull("constant")
+			return err
+		}))
+		f.Init(ctx, "constant", scalar(7))
+		keys := 2*runtime.GOMAXPROCS(0) + 10
+		for i := range keys {
+			f.Init(ctx, strconv.Itoa(i), scalar(0))
+			f.Push(ctx, strconv.Itoa(i), scalar(1))
+		}
+		for i := range keys {
+			f.want(strconv.Itoa(i), 7)
+		}
+	})
 }
 
 func TestASlowUpdaterIsNoStall(t *testing.T) {

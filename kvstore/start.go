@@ -110,16 +110,13 @@ func (c *core) compareSettings(ctx context.Context) error {
 
 func (c *core) startServing(limits agree.Limits) {
 	folder := pieces.Folder{Dir: c.cfg.Dir, Group: c.groups.checkpoints, Timeout: limits.Timeout}
-	if limits.Timeout == 0 {
-		folder.Timeout = -1 // never
-	}
 	c.server = server.New(server.Config{
 		Engine:       c.engine,
 		Rank:         c.rank,
 		FirstWorker:  c.roles.firstWorker,
-		Workers:      c.roles.workers,
+		Workers:      c.roles.servedWorkers,
 		Updater:      c.cfg.Updater,
-		InitRows:     c.cfg.InitRows,
+		FillTable:    c.cfg.FillTable,
 		MaxStaleness: c.cfg.MaxStaleness,
 		Commands:     c.cfg.Commands,
 		Folder:       folder,

@@ -3,6 +3,8 @@ package kvstore
 import (
 	"context"
 
+	"github.com/varflow/varflow/internal/stepper"
+	"github.com/varflow/varflow/ops/optim"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -10,7 +12,7 @@ import (
 //
 // Calls for one key come one at a time, and calls for different keys may be concurrent. Both tensors belong to the
 // store, and are lent for the call: the updater may change them, and must not keep them. An updater that fails may have
-// stopped midway, so it fails the key until the next Init.
+// stopped midway, so it fails the key until the next Init. Only a few calls run at once, so one must not wait for another.
 //
 // A key that is split over the servers comes to each as a vector of its share.
 //
@@ -32,13 +34,25 @@ func (f UpdaterFunc) Update(ctx context.Context, key string, sum, stored *tensor
 // [Store.PushRows] then costs what those rows do, whatever the size of the key.
 //
 // An *optim.Optimizer that is the Updater takes rows if its Config has Lazy, or if it is plain SGD. A type that embeds one
-// is given the whole value, unless it has a TakesRows of its own.
+// is given the whole value, unless it has a TakesRows of its own. Without that, [New] refuses one that is Lazy.
 type RowUpdater interface {
 	Updater
-	// TakesRows is asked at each Init, and tells whether UpdateRows may stand in for Update on this key. It does not if the
-	// key has too few rows for each server to hold whole ones.
+	// TakesRows is asked at each Init, and tells whether UpdateRows may stand in for Update on this key.
+	// It is not asked, and Update is used, if a server's share is not whole rows. That can happen to a split key with fewer
+	// than 8 rows for each server.
 	TakesRows(key string) bool
 	// UpdateRows applies the i-th row of sum to row rows[i] of stored. The rows ascend, and may be none. If the key is
 	// split, stored is a vector of the server's rows, and they count from the first of those.
 	UpdateRows(ctx context.Context, key string, rows []int, sum, stored *tensor.Tensor) error
+}
+
+// hidesLazy tells whether an updater embeds an optimizer whose Lazy would have no effect.
+func hidesLazy(u Updater) bool {
+	switch u := u.(type) {
+	case *optim.Optimizer, RowUpdater:
+		return false
+	case stepper.Holder:
+		return stepper.Of(u).Lazy
+	}
+	return false
 }

@@ -97,3 +97,6 @@ func (e *end) barrier(ctx context.Context) error {
 	}
 	return nil
 }
+
+// AddsInRankOrder tells package collective that AllReduce does.
+func (*end) AddsInRankOrder() {}

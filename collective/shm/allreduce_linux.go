@@ -59,6 +59,9 @@ func (e *end) AllReduce(ctx context.Context, dst, src tensor.Buffer, op backend.
 	return nil
 }
 
+// AddsInRankOrder tells package collective that AllReduce does.
+func (*end) AddsInRankOrder() {}
+
 func (e *end) others(yield func(rank int, p *peer) bool) {
 	for rank, p := range e.peers {
 		if p != nil && !yield(rank, p) {

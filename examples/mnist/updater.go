@@ -94,7 +94,7 @@ func (u *storeUpdater) start(ctx context.Context) {
 }
 
 func (u *storeUpdater) step(ctx context.Context) {
-	store := u.store.KeepOnFailure() // A step that fails leaves the weights good.
+	store := u.store.WithKeepOnFailure() // A step that fails leaves the weights good.
 	for i, p := range u.params {
 		store.WithPriority(len(u.params)-i).PushPull(ctx, p.Name, p.Value, p.Grad)
 	}

@@ -8,6 +8,9 @@ type InputErr struct{}
 // StopWaiting finds the context whose end stops a push from waiting for room in the engine, if that is not the push's own.
 type StopWaiting struct{}
 
+// RankOrder, if it finds any value, keeps an all-reduce from a back end's own reduction that may add in another order.
+type RankOrder struct{}
+
 // Uncancellable returns a context for ops that have to run even if ctx ends. Unlike with context.WithoutCancel, a push
 // that waits for room in the engine still stops waiting when ctx ends. A nil ctx stays nil, for the engine to refuse.
 func Uncancellable(ctx context.Context) context.Context {

@@ -145,6 +145,21 @@ func (v *Var) lockOwner() *Graph {
 	}
 }
 
+// PendingBesides tells whether v has a writer, and readers, that have yet to end. It passes over the last writers of some
+// other variables. The caller must hold no graph's lock.
+func (v *Var) PendingBesides(others ...*Var) (writer, readers bool) {
+	g := v.lockOwner()
+	if g == nil {
+		return false, false
+	}
+	defer g.Unlock()
+	counts := func(h Handle) bool {
+		isExempt := slices.ContainsFunc(others, func(other *Var) bool { return g.Owns(other) && other.writer == h })
+		return !isExempt && g.Pending(h) != nil
+	}
+	return counts(v.writer), slices.ContainsFunc(v.readers, counts)
+}
+
 // inUse tells whether any op that names v has yet to end.
 func (g *Graph) inUse(v *Var) bool {
 	isPending := func(h Handle) bool { return g.Pending(h) != nil }

@@ -95,3 +95,11 @@ func (x Index) start(i int) int {
 	}
 	return x.places(0).Len() + (i-1)*x.Share.Width
 }
+
+// Spread copies the packed values of an index to their places in dst, which is all of the key.
+func (x Index) Spread(dst, values tensor.Buffer) {
+	dst, rest := x.Share.Of(dst), values.Bytes()
+	for run := range x.AllRuns() {
+		rest = rest[copy(run.Of(dst).Bytes(), rest):]
+	}
+}

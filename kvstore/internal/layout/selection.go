@@ -111,11 +111,3 @@ func (s Selection) Unpack(share Share, dst, values tensor.Buffer) {
 		copy(callers.Of(dst).Bytes(), packed.Of(values).Bytes())
 	}
 }
-
-// Spread copies the packed values of an index to their places in dst, which is all of the key.
-func (x Index) Spread(dst, values tensor.Buffer) {
-	dst, rest := x.Share.Of(dst), values.Bytes()
-	for run := range x.AllRuns() {
-		rest = rest[copy(run.Of(dst).Bytes(), rest):]
-	}
-}

@@ -33,8 +33,8 @@ type link struct {
 	answer  protocol.Reply
 
 	lastID  int
-	calls   map[int]*Call  // this rank's requests
-	fetches map[int]*fetch // by the peer's request
+	calls   map[int]*Outgoing // this rank's requests
+	fetches map[int]*fetch    // by the peer's request
 
 	leaving bool // the writer exits once all has gone
 	failure error
@@ -60,7 +60,7 @@ type fetch struct {
 func newLink(m *Mesh, peer int) *link {
 	return &link{
 		mesh: m, peer: peer, frames: agree.NewLink(m.cfg.Group, peer), written: make(chan struct{}),
-		calls: map[int]*Call{}, fetches: map[int]*fetch{},
+		calls: map[int]*Outgoing{}, fetches: map[int]*fetch{},
 	}
 }
 
@@ -85,7 +85,7 @@ func (l *link) postLocked(m protocol.Message) {
 	}
 }
 
-func (l *link) call(c *Call) {
+func (l *link) call(c *Outgoing) {
 	l.mu.Lock()
 	err := l.failure
 	if err == nil {

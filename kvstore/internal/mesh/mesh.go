@@ -25,7 +25,7 @@ var (
 
 // Server is this rank's server. Its methods must not block.
 type Server interface {
-	Serve(r Request)
+	Serve(r Incoming)
 	// Depart says that a rank makes no more requests.
 	Depart(rank int, cause error)
 	// EndRounds says that some worker takes part in no round after last.
@@ -92,9 +92,9 @@ func Start(cfg Config) *Mesh {
 func (m *Mesh) isHub() bool { return m.cfg.Rank == m.hub }
 
 // Send sends a call to its server, which may be this rank.
-func (m *Mesh) Send(c *Call) {
+func (m *Mesh) Send(c *Outgoing) {
 	if c.Server == m.cfg.Rank {
-		m.cfg.Server.Serve(Request{Rank: c.Server, Priority: c.Priority, Ask: c.Ask, Size: len(c.Body), Body: c.Body, own: c})
+		m.cfg.Server.Serve(Incoming{Rank: c.Server, Priority: c.Priority, Ask: c.Ask, Size: len(c.Body), Body: c.Body, own: c})
 	} else {
 		m.reach(c.Server).call(c)
 	}

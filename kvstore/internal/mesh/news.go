@@ -28,7 +28,7 @@ func newNews(ranks int) news {
 
 // EndRounds tells all servers that this worker takes part in no round after last.
 func (m *Mesh) EndRounds(last int, cause error) {
-	m.announce(&protocol.LastRound{Round: last, Cause: encode(cause)})
+	m.announce(&protocol.LastRound{Serial: last, Cause: encode(cause)})
 	m.cfg.Server.EndRounds(last, cause)
 }
 
@@ -62,10 +62,10 @@ func (m *Mesh) tellServersLocked(message protocol.Message) {
 	case *protocol.Finished:
 		m.finished[news.Rank] = true
 	case *protocol.LastRound:
-		if news.Round >= m.lastRound {
+		if news.Serial >= m.lastRound {
 			return
 		}
-		m.lastRound = news.Round
+		m.lastRound = news.Serial
 	}
 	for _, server := range m.cfg.Servers {
 		if server != m.cfg.Rank {
@@ -79,13 +79,14 @@ func (m *Mesh) receiveNews(from int, message protocol.Message) error {
 	isRank := func(rank int) bool { return rank < len(m.links) }
 	switch news := message.(type) {
 	case *protocol.Introduction:
-		if isRank(news.From) && isRank(news.To) && news.From != m.cfg.Rank && m.isHub() == (news.To != m.cfg.Rank) {
+		isToPassOn, isForUs := m.isHub() && news.To != m.cfg.Rank, !m.isHub() && news.To == m.cfg.Rank
+		if isRank(news.From) && isRank(news.To) && news.From != m.cfg.Rank && (isToPassOn || isForUs) {
 			m.introduce(news)
 			return nil
 		}
 	case *protocol.LastRound:
 		m.passOn(news)
-		m.cfg.Server.EndRounds(news.Round, decode(news.Cause))
+		m.cfg.Server.EndRounds(news.Serial, decode(news.Cause))
 		return nil
 	case *protocol.Finished:
 		if isRank(news.Rank) {
@@ -173,7 +174,8 @@ func (m *Mesh) doWithoutHub(died bool) {
 	}
 }
 
-// Dead lists the ranks that are known to be gone without having closed the store.
+// Dead lists the ranks that are known to be gone without having closed the store. If the hub has left, it links this rank
+// to all others, so that a later call knows of their deaths.
 func (m *Mesh) Dead() (ranks []int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -59,8 +59,8 @@ func (l *link) malformed(what string) error {
 }
 
 func (l *link) receiveRequest(m *protocol.Request) {
-	r := Request{Rank: l.peer, Priority: m.Priority, Ask: m.Ask, Size: m.Body.Size, link: l, id: m.ID}
-	if m.Body.IsInline() {
+	r := Incoming{Rank: l.peer, Priority: m.Priority, Ask: m.Ask, Size: m.Body.Size, link: l, id: m.ID}
+	if m.Body.IsInline() && r.Size > 0 {
 		r.Body = tensor.NewBuffer(tensor.U8, r.Size).Bytes()
 		copy(r.Body, m.Body.Inline)
 	}
@@ -103,7 +103,7 @@ func (l *link) receiveBodyPiece(m *protocol.BodyPiece) error {
 //
 // It waits for the sends of the body, whose memory the answer may share. The server has had all that it has fetched, and
 // a piece is the end of its frame, so those sends need nothing more from either rank.
-func (l *link) answeredCall(id int) *Call {
+func (l *link) answeredCall(id int) *Outgoing {
 	l.mu.Lock()
 	c := l.calls[id]
 	l.mu.Unlock()
@@ -113,7 +113,7 @@ func (l *link) answeredCall(id int) *Call {
 	return c
 }
 
-func (l *link) endCall(id int, c *Call, err error) {
+func (l *link) endCall(id int, c *Outgoing, err error) {
 	l.mu.Lock()
 	delete(l.calls, id)
 	l.mu.Unlock()
@@ -125,7 +125,7 @@ func (l *link) receiveReply(m *protocol.Reply) error {
 	if c == nil {
 		return l.malformed("a reply")
 	}
-	if err := c.makeRoom(m.Answer.Size); err != nil {
+	if err := c.prepareAnswer(m.Answer.Size); err != nil {
 		return err
 	}
 	if m.Answer.IsInline() {

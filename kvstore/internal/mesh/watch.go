@@ -75,7 +75,7 @@ func (m *Mesh) tick() error {
 		overdue = hub
 	}
 	silent := backend.Lost(overdue.peer, errors.New("it does not answer"))
-	return fmt.Errorf("%w: the kvstore has waited %v for %w", agree.ErrStalled, limits.Timeout, silent)
+	return fmt.Errorf("%w: the kvstore has waited %v for %w", agree.ErrStalled, max(limits.Timeout, shortestTimeout), silent)
 }
 
 // awaited tells, for each rank, whether this one waits for it. It links to those for which its server waits.

@@ -7,8 +7,8 @@ import (
 
 // Ask is what a request wants of a server.
 //
-// An ask with a Round other than 0 belongs to a use that the workers have agreed on, and the round is the number of that
-// use among all such. The server waits for the same ask from every worker.
+// An ask with a Serial other than 0 belongs to a use that the workers have agreed on, and that is the use's place among all
+// such, of any key. The server waits for the same ask from every worker, and calls them a round.
 type Ask interface {
 	askTag() askTag
 	code(c *Coder)
@@ -20,7 +20,7 @@ const (
 	tagInit askTag = iota
 	tagDrop
 	tagPush
-	tagAssign
+	tagStoreSum
 	tagSkip
 	tagPull
 	tagGetState
@@ -38,7 +38,7 @@ var newAsk = [...]func() Ask{
 	tagInit:            func() Ask { return new(Init) },
 	tagDrop:            func() Ask { return new(Drop) },
 	tagPush:            func() Ask { return new(Push) },
-	tagAssign:          func() Ask { return new(Assign) },
+	tagStoreSum:        func() Ask { return new(StoreSum) },
 	tagSkip:            func() Ask { return new(Skip) },
 	tagPull:            func() Ask { return new(Pull) },
 	tagGetState:        func() Ask { return new(GetState) },
@@ -67,7 +67,7 @@ const (
 // Init gives a server its share of a key, in place of any that it has.
 type Init struct {
 	Key    string
-	Round  int
+	Serial int
 	Layout layout.Layout
 	Span   layout.Span
 	Source Source
@@ -79,7 +79,7 @@ func (*Init) askTag() askTag { return tagInit }
 
 func (a *Init) code(c *Coder) {
 	c.text(&a.Key)
-	c.count(&a.Round)
+	c.count(&a.Serial)
 	c.layout(&a.Layout)
 	c.count(&a.Span.From)
 	c.count(&a.Span.To)
@@ -90,21 +90,21 @@ func (a *Init) code(c *Coder) {
 
 // Drop has a server forget a key, which an Init has given to others.
 type Drop struct {
-	Key   string
-	Round int
+	Key    string
+	Serial int
 }
 
 func (*Drop) askTag() askTag { return tagDrop }
 
 func (a *Drop) code(c *Coder) {
 	c.text(&a.Key)
-	c.count(&a.Round)
+	c.count(&a.Serial)
 }
 
 // Push has a worker's part of a sum as its body.
 type Push struct {
-	Key   string
-	Round int
+	Key    string
+	Serial int
 	// Clock counts the worker's pushes to the key since its Init, with this one.
 	Clock    int
 	Encoding summation.Encoding
@@ -116,7 +116,7 @@ func (*Push) askTag() askTag { return tagPush }
 
 func (a *Push) code(c *Coder) {
 	c.text(&a.Key)
-	c.count(&a.Round)
+	c.count(&a.Serial)
 	c.count(&a.Clock)
 	c.flag(&a.Pulls)
 	c.flag(&a.Encoding.Sparse)
@@ -130,18 +130,18 @@ func (a *Push) code(c *Coder) {
 	}
 }
 
-// Assign is a round whose sum the workers have made among themselves. Only the request of the server's own rank has a
+// StoreSum is a round whose sum the workers have made among themselves. Only the request of the server's own rank has a
 // body, which replaces the share.
-type Assign struct {
-	Key   string
-	Round int
+type StoreSum struct {
+	Key    string
+	Serial int
 }
 
-func (*Assign) askTag() askTag { return tagAssign }
+func (*StoreSum) askTag() askTag { return tagStoreSum }
 
-func (a *Assign) code(c *Coder) {
+func (a *StoreSum) code(c *Coder) {
 	c.text(&a.Key)
-	c.count(&a.Round)
+	c.count(&a.Serial)
 }
 
 // Skip tells of a push that has failed on its worker, and still counts for the bound on staleness.
@@ -182,15 +182,15 @@ func (a *GetState) code(c *Coder) { c.text(&a.Key) }
 
 // SetState has such a state as the body of the first worker's request.
 type SetState struct {
-	Key   string
-	Round int
+	Key    string
+	Serial int
 }
 
 func (*SetState) askTag() askTag { return tagSetState }
 
 func (a *SetState) code(c *Coder) {
 	c.text(&a.Key)
-	c.count(&a.Round)
+	c.count(&a.Serial)
 }
 
 // Command runs one of the user's commands on the body.
@@ -229,10 +229,18 @@ func (a *Profile) code(c *Coder) {
 }
 
 // SetRate sets the updater's learning rate.
-type SetRate struct{ Rate float64 }
+type SetRate struct {
+	Rate float64
+	// Optional says that an updater with no rate is no error.
+	Optional bool
+}
 
-func (*SetRate) askTag() askTag  { return tagSetRate }
-func (a *SetRate) code(c *Coder) { c.float64(&a.Rate) }
+func (*SetRate) askTag() askTag { return tagSetRate }
+
+func (a *SetRate) code(c *Coder) {
+	c.float64(&a.Rate)
+	c.flag(&a.Optional)
+}
 
 // GetRate asks for the rate that was set, as one float64. If none was, the answer is empty.
 type GetRate struct{}

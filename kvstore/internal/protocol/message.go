@@ -179,14 +179,14 @@ func (m *Introduction) code(c *Coder) {
 
 // LastRound tells the servers that some worker takes part in no round after this one.
 type LastRound struct {
-	Round int
-	Cause EncodedError
+	Serial int
+	Cause  EncodedError
 }
 
 func (*LastRound) tag() tag { return tagLastRound }
 
 func (m *LastRound) code(c *Coder) {
-	c.count(&m.Round)
+	c.count(&m.Serial)
 	c.text(&m.Cause)
 }
 

@@ -21,18 +21,18 @@ var matrix = layout.Layout{DType: tensor.BF16, Shape: []int{5, 7}}
 
 // Each field is other than zero in some sample, so a field that does not travel is noticed.
 var sampleAsks = []Ask{
-	&Init{Key: "w", Round: 1, Layout: matrix, Span: layout.Span{From: 3, To: 35}, Source: FromCheckpoint, Name: "saved"},
+	&Init{Key: "w", Serial: 1, Layout: matrix, Span: layout.Span{From: 3, To: 35}, Source: FromCheckpoint, Name: "saved"},
 	&Init{Layout: layout.Layout{DType: tensor.Bool, Shape: []int{}}, Span: layout.Span{To: 1}},
-	&Drop{Key: "\xff\x00", Round: 2},
-	&Push{Key: "w", Round: 3, Clock: 4, Pulls: true},
+	&Drop{Key: "\xff\x00", Serial: 2},
+	&Push{Key: "w", Serial: 3, Clock: 4, Pulls: true},
 	&Push{Encoding: summation.Encoding{Sparse: true, Rows: 5}},
 	&Push{Encoding: summation.Encoding{Compression: compress.Scheme{Bits: 1, Threshold: -0.1}}},
 	&Push{Encoding: summation.Encoding{Compression: compress.Scheme{Bits: 2, Threshold: 0.5}}},
-	&Assign{Key: "w", Round: 3},
+	&StoreSum{Key: "w", Serial: 3},
 	&Skip{Key: "w", Clock: 6},
 	&Pull{Key: "w", Clock: 7, Sparse: true},
 	&GetState{Key: "w"},
-	&SetState{Key: "w", Round: 8},
+	&SetState{Key: "w", Serial: 8},
 	&Command{Name: "flush"},
 	&Profile{Action: Dump, File: "trace.json", MaxBytes: -1},
 	&SetRate{Rate: -0.1},
@@ -54,7 +54,7 @@ func sampleMessages() []Message {
 		&Ping{},
 		&Pong{},
 		&Introduction{From: 8, To: 9},
-		&LastRound{Round: 10, Cause: "aborted"},
+		&LastRound{Serial: 10, Cause: "aborted"},
 		&Finished{Rank: 11},
 		&Loss{Rank: 12, Cause: "died"},
 	}

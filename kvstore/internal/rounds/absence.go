@@ -60,7 +60,7 @@ func (m *Machine[R, W]) failIfHopeless(k *Key[R, W]) {
 			cause = m.gone[worker]
 		}
 	}
-	if cause == nil && t.round > m.lastRound {
+	if cause == nil && t.serial > m.lastRound {
 		cause = m.whyLast
 	}
 	if cause != nil {

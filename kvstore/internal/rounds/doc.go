@@ -12,6 +12,6 @@
 //
 // A failure anywhere leads straight to Answer. So a round that lacks a worker, or some of its data, changes nothing.
 //
-// No task waits for room, or for another worker, while it holds its key. Those that hold room wait only for the key. So no
-// wait can form a cycle.
+// No task waits for room while it holds its key, and none waits for another worker's request while it holds either. A step
+// may wait for a link, but a link's reader and writer never wait for a task. So no wait can form a cycle.
 package rounds

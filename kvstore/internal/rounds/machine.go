@@ -13,6 +13,8 @@ type Config[R, W any] struct {
 	Workers int
 	// Room is the most that tasks hold at once, unless one alone needs more.
 	Room int
+	// MaxApplies is the most tasks that Apply at once, so that the shell can keep a runner for other steps. 0 means no bound.
+	MaxApplies int
 	// MaxStaleness holds a read back while another worker is more than so many pushes behind. 0 means no bound.
 	MaxStaleness int
 	// Plan is given each task once it has all its requests. It sets the task's Work, and must not call the machine.
@@ -29,6 +31,9 @@ type Machine[R, W any] struct {
 
 	roomInUse int
 	wantRoom  runq.Heap[Task[R, W]]
+
+	applies   int                   // that are due or running
+	wantApply runq.Heap[Task[R, W]] // these have their keys
 
 	absence
 }
@@ -63,10 +68,10 @@ func (m *Machine[R, W]) Arrive(k *Key[R, W], r *Request[R]) {
 	case m.gone[r.Worker] != nil:
 		// The news of its loss has overtaken it, so its round may have failed already, and must not open again.
 		m.fail(m.newTask(k, r), m.gone[r.Worker])
-	case r.Round == 0:
+	case r.Serial == 0:
 		m.begin(m.newTask(k, r))
-	case open != nil && (open.round != r.Round || open.Requests[r.Worker] != nil):
-		m.fail(m.newTask(k, r), fmt.Errorf("a request for round %d came during round %d: %w", r.Round, open.round, wire.ErrMalformed))
+	case open != nil && (open.serial != r.Serial || open.Requests[r.Worker] != nil):
+		m.fail(m.newTask(k, r), fmt.Errorf("a request for round %d came during round %d: %w", r.Serial, open.serial, wire.ErrMalformed))
 	default:
 		m.collect(k, r)
 	}
@@ -102,7 +107,7 @@ func (m *Machine[R, W]) openRound(k *Key[R, W], first *Request[R]) {
 	t := m.newTask(k, first)
 	t.Requests = slices.Grow(t.Requests[:0], m.cfg.Workers)[:m.cfg.Workers]
 	clear(t.Requests)
-	t.missing, t.round = m.cfg.Workers, first.Round
+	t.missing, t.serial = m.cfg.Workers, first.Serial
 	k.open = t
 	m.openRounds++
 }
@@ -130,7 +135,7 @@ func (m *Machine[R, W]) begin(t *Task[R, W]) {
 	case err != nil:
 		m.countPushes(t)
 		m.fail(t, err)
-	case t.writes() || !m.holdBack(t):
+	case t.writes() || !m.tryHoldBack(t):
 		m.awaitRoom(t)
 	}
 }
@@ -174,13 +179,13 @@ func (m *Machine[R, W]) afterGather(t *Task[R, W]) {
 
 func (m *Machine[R, W]) awaitKey(t *Task[R, W], step Step) {
 	t.Step = step
-	if k := t.key; len(k.waiting) > 0 || !m.takeKey(t) {
+	if k := t.key; len(k.waiting) > 0 || !m.tryTakeKey(t) {
 		k.waiting = append(k.waiting, t)
 	}
 }
 
-// takeKey makes a task's step due, if its key is free for that.
-func (m *Machine[R, W]) takeKey(t *Task[R, W]) bool {
+// tryTakeKey makes a task's step due, if its key is free for that.
+func (m *Machine[R, W]) tryTakeKey(t *Task[R, W]) bool {
 	switch k := t.key; {
 	case k.writing, t.Step == Apply && k.readers > 0:
 		return false
@@ -190,8 +195,29 @@ func (m *Machine[R, W]) takeKey(t *Task[R, W]) bool {
 		k.readers++
 	}
 	t.hasKey = true
-	m.makeDue(t, t.Step)
+	if t.Step == Apply {
+		m.startApply(t)
+	} else {
+		m.makeDue(t, Answer)
+	}
 	return true
+}
+
+// startApply makes an Apply due, or has it wait until another has ended.
+func (m *Machine[R, W]) startApply(t *Task[R, W]) {
+	if m.cfg.MaxApplies > 0 && m.applies == m.cfg.MaxApplies {
+		m.wantApply.Push(t, int64(t.priority))
+		return
+	}
+	m.applies++
+	m.makeDue(t, Apply)
+}
+
+func (m *Machine[R, W]) endApply() {
+	m.applies--
+	if next := m.wantApply.Pop(runq.Lowest); next != nil {
+		m.startApply(next)
+	}
 }
 
 func (m *Machine[R, W]) makeDue(t *Task[R, W], step Step) {
@@ -224,7 +250,7 @@ func (m *Machine[R, W]) Done(t *Task[R, W], err error) {
 		m.fail(t, err)
 	case !t.reads():
 		m.makeDue(t, Answer)
-	case !m.holdBack(t):
+	case !m.tryHoldBack(t):
 		m.awaitKey(t, Answer)
 	}
 }
@@ -235,10 +261,11 @@ func (m *Machine[R, W]) release(t *Task[R, W]) {
 		t.hasKey = false
 		if t.Step == Apply {
 			k.writing = false
+			m.endApply()
 		} else {
 			k.readers--
 		}
-		for len(k.waiting) > 0 && m.takeKey(k.waiting[0]) {
+		for len(k.waiting) > 0 && m.tryTakeKey(k.waiting[0]) {
 			k.waiting[0] = nil
 			k.waiting = k.waiting[1:]
 		}

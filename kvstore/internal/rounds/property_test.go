@@ -120,7 +120,7 @@ func (s *simulation) request(c *client) {
 	r.Clock = c.clock
 	switch {
 	case r.Writes && s.inRounds:
-		r.Round = c.clock
+		r.Serial = c.clock
 	case r.Writes && s.rarely("skip"):
 		s.machine.Count(c.key, c.worker, c.clock)
 		return

@@ -104,6 +104,7 @@ func (s *script) start(t *testing.T, d *datadriven.TestData) {
 	cfg := config{Plan: plan}
 	d.ScanArgs(t, "workers", &cfg.Workers)
 	d.MaybeScanArgs(t, "room", &cfg.Room)
+	d.MaybeScanArgs(t, "applies", &cfg.MaxApplies)
 	d.MaybeScanArgs(t, "staleness", &cfg.MaxStaleness)
 	*s = script{rounds.New(cfg), map[string]*key{}, map[string]*task{}}
 }
@@ -120,7 +121,7 @@ func (s *script) key(t *testing.T, d *datadriven.TestData) *key {
 func (s *script) arrive(t *testing.T, d *datadriven.TestData) {
 	r := request{Writes: d.Cmd != "pull", Reads: d.Cmd == "pull" || d.HasArg("pulls"), Restarts: d.Cmd == "init"}
 	r.Value = details{name: d.CmdArgs[0].Key, cost: rounds.Cost{Gathers: d.HasArg("gathers")}, refused: d.HasArg("refused")}
-	d.MaybeScanArgs(t, "round", &r.Round)
+	d.MaybeScanArgs(t, "round", &r.Serial)
 	d.MaybeScanArgs(t, "clock", &r.Clock)
 	d.MaybeScanArgs(t, "priority", &r.Priority)
 	d.MaybeScanArgs(t, "room", &r.Value.cost.Room)

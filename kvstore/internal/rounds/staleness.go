@@ -20,8 +20,8 @@ func (m *Machine[R, W]) countPushes(t *Task[R, W]) {
 	}
 }
 
-// holdBack sets a task that is about to read aside, if it is too far ahead of some worker. It tells whether it did.
-func (m *Machine[R, W]) holdBack(t *Task[R, W]) bool {
+// tryHoldBack sets a task that is about to read aside, if it is too far ahead of some worker. It tells whether it did.
+func (m *Machine[R, W]) tryHoldBack(t *Task[R, W]) bool {
 	if !m.isAhead(t) {
 		return false
 	}
@@ -46,11 +46,12 @@ func (m *Machine[R, W]) letCatchUp(k *Key[R, W]) {
 	k.heldBack = nil
 	m.tasksHeldBack -= len(held)
 	for _, t := range held {
-		switch {
-		case m.holdBack(t):
-		case t.writes():
+		if m.tryHoldBack(t) {
+			continue
+		}
+		if t.writes() {
 			m.awaitKey(t, Answer)
-		default:
+		} else {
 			m.awaitRoom(t)
 		}
 	}

@@ -3,8 +3,8 @@ package rounds
 // Request is what the machine needs to know of a request. R is what the shell keeps with it.
 type Request[R any] struct {
 	Worker int
-	// Round is the number of the use that the workers have agreed on. With 0 the request waits for no others.
-	Round    int
+	// Serial is the number of the use that the workers have agreed on. With 0 the request waits for no others.
+	Serial   int
 	Priority int
 	// Clock counts the worker's pushes to the key, with this request if it is one.
 	Clock int
@@ -38,7 +38,7 @@ type Task[R, W any] struct {
 
 	key         *Key[R, W]
 	missing     int // requests, of a round that is being collected
-	round       int
+	serial      int
 	priority    int
 	cost        Cost
 	hasRoom     bool

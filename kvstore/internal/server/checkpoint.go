@@ -11,11 +11,12 @@ import (
 	"github.com/varflow/varflow/kvstore/internal/layout"
 	"github.com/varflow/varflow/kvstore/internal/pieces"
 	"github.com/varflow/varflow/kvstore/internal/saved"
+	_ "github.com/varflow/varflow/kvstore/modelstore" // It sets the functions of package pieces.
 	"github.com/varflow/varflow/tensor"
 )
 
 // Save is this rank's part in a save, for which every worker has stopped calling. So no task changes a share, and they are
-// written from where they are. contents has what the rank's worker adds. Only withShares, the server adds its own.
+// written from where they are. contents has what the rank's worker adds. If withShares is set, the server adds its shares.
 func (s *Server) Save(contents pieces.Contents, keep int, withShares bool) (path string, err error) {
 	fault := s.checkDir()
 	if fault == nil && withShares {

@@ -14,7 +14,7 @@ import (
 
 // startCommand serves a request that belongs to no key. It gets a goroutine, since it may block for as long as it likes, even
 // until another has come. A worker blocks for each, so they are few.
-func (s *Server) startCommand(r mesh.Request) {
+func (s *Server) startCommand(r mesh.Incoming) {
 	s.mu.Lock()
 	stopped := s.stopped
 	if stopped == nil {
@@ -39,14 +39,14 @@ func (s *Server) startCommand(r mesh.Request) {
 	})
 }
 
-func (s *Server) command(r mesh.Request) (answer []byte, err error) {
+func (s *Server) command(r mesh.Incoming) (answer []byte, err error) {
 	switch ask := r.Ask.(type) {
 	case *protocol.Command:
 		return s.runUsersCommand(ask.Name, r)
 	case *protocol.Profile:
 		return s.driveProfiler(ask)
 	case *protocol.SetRate:
-		err = s.setRate(ask.Rate)
+		err = s.setRate(ask)
 	case *protocol.GetRate:
 		answer = s.encodedRate()
 	case *protocol.Save:
@@ -61,7 +61,7 @@ func (s *Server) command(r mesh.Request) (answer []byte, err error) {
 	return answer, err
 }
 
-func (s *Server) runUsersCommand(name string, r mesh.Request) ([]byte, error) {
+func (s *Server) runUsersCommand(name string, r mesh.Incoming) ([]byte, error) {
 	run := s.cfg.Commands[name]
 	if run == nil {
 		return nil, fmt.Errorf("unknown command %q", name)

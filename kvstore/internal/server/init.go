@@ -50,7 +50,7 @@ func (w *initWork) apply() error {
 	var err error
 	switch w.ask.Source {
 	case protocol.FromFunction:
-		err = t.initRows()
+		err = t.fillTable()
 	case protocol.FromCheckpoint:
 		err = t.load(w.ask.Name)
 	}
@@ -80,9 +80,9 @@ func (w *initWork) memory(h, old *holding) tensor.Buffer {
 	return b
 }
 
-// initRows has the user's function fill a share of zeros.
-func (t target) initRows() error {
-	fill := t.server.cfg.InitRows
+// fillTable has the user's function fill a share of zeros.
+func (t target) fillTable() error {
+	fill := t.server.cfg.FillTable
 	first, end := t.share.Rows()
 	if fill == nil || first == end {
 		return nil
@@ -92,7 +92,7 @@ func (t target) initRows() error {
 		rows = tensor.NewBuffer(t.layout.DType, (end-first)*t.share.Width)
 	}
 	if err := fill(t.server.ctx, t.key, first, lend(rows, t.layout.WithRows(end-first).Shape)); err != nil {
-		return fmt.Errorf("InitRows failed: %w", err)
+		return fmt.Errorf("FillTable failed: %w", err)
 	}
 	if !t.share.HasWholeRows() {
 		copy(t.stored.Buffer().Bytes(), rows.Slice(t.share.From-first*t.share.Width, rows.Len()).Bytes())

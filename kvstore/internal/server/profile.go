@@ -1,7 +1,6 @@
 package server
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -67,7 +66,10 @@ func (s *Server) dump() ([]byte, error) {
 	if dir == "" {
 		return nil, errors.New("this server has no Config.Dir to write in")
 	}
-	name := cmp.Or(*cmp.Or(s.profile.file.Load(), new(string)), "profile.json")
+	name := "profile.json"
+	if configured := s.profile.file.Load(); configured != nil && *configured != "" {
+		name = *configured
+	}
 	name = fmt.Sprint(strings.TrimSuffix(name, filepath.Ext(name)), ".rank", s.cfg.Rank, filepath.Ext(name))
 	root, err := os.OpenRoot(dir)
 	if err != nil {

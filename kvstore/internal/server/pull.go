@@ -9,14 +9,14 @@ import (
 	"github.com/varflow/varflow/kvstore/internal/scratch"
 )
 
-func (from target) planPull(r request, ask *protocol.Pull) (work, rounds.Cost, error) {
+func (t target) planPull(r request, ask *protocol.Pull) (work, rounds.Cost, error) {
 	if !ask.Sparse {
-		return &pullWork{target: from}, rounds.Cost{}, nil
+		return &pullWork{target: t}, rounds.Cost{}, nil
 	}
-	first, end := from.share.Rows()
+	first, end := t.share.Rows()
 	rows := min(r.Size/layout.RowNumberBytes, end-first)
-	room := r.Size + scratch.Rounded(rows*from.share.Width*from.layout.DType.Size())
-	return &pullRowsWork{target: from, numbers: wholeBody{request: r}}, costOf(room, !r.AtHand()), nil
+	room := r.Size + scratch.Rounded(rows*t.share.Width*t.layout.DType.Size())
+	return &pullRowsWork{target: t, numbers: wholeBody{request: r}}, costOf(room, !r.AtHand()), nil
 }
 
 // pullWork answers straight from the stored value.
@@ -25,7 +25,7 @@ type pullWork struct {
 	target
 }
 
-func (w *pullWork) answer() ([]byte, error) { return w.stored.Buffer().Bytes(), w.failed }
+func (w *pullWork) answer() ([]byte, error) { return w.stored.Buffer().Bytes(), w.failure }
 
 // pullRowsWork answers with the packed values of some rows.
 type pullRowsWork struct {
@@ -38,8 +38,8 @@ type pullRowsWork struct {
 func (w *pullRowsWork) gather() ([]fetch, error) { return w.numbers.gather() }
 
 func (w *pullRowsWork) answer() ([]byte, error) {
-	if w.failed != nil {
-		return nil, w.failed
+	if w.failure != nil {
+		return nil, w.failure
 	}
 	index, err := layout.ParseIndex(w.share, w.numbers.bytes())
 	if err != nil {

@@ -37,18 +37,18 @@ type sum struct {
 // spareSums saves a small round most of what it would allocate.
 var spareSums = sync.Pool{New: func() any { return new(sum) }}
 
-func (to target) planPush(t *task) (work, rounds.Cost, error) {
-	if err := CheckSummable(to.key, to.layout.DType); err != nil {
+func (t target) planPush(round *task) (work, rounds.Cost, error) {
+	if err := CheckSummable(t.key, t.layout.DType); err != nil {
 		return nil, rounds.Cost{}, err
 	}
 	s := spareSums.Get().(*sum)
-	for _, r := range t.Requests {
+	for _, r := range round.Requests {
 		s.pushes = append(s.pushes, summation.Push{Encoding: r.Value.Ask.(*protocol.Push).Encoding, Size: r.Value.Size, Body: r.Value.Body})
 	}
-	if err := s.Start(to.layout.DType, to.share, s.pushes, to.takesRows, &to.server.scratch); err != nil {
-		return nil, rounds.Cost{}, fmt.Errorf("key %q: %w", to.key, err)
+	if err := s.Start(t.layout.DType, t.share, s.pushes, t.takesRows, &t.server.scratch); err != nil {
+		return nil, rounds.Cost{}, fmt.Errorf("key %q: %w", t.key, err)
 	}
-	return &pushWork{target: to, sum: s}, costOf(s.Room(), s.NeedsFetches()), nil
+	return &pushWork{target: t, sum: s}, costOf(s.Room(), s.NeedsFetches()), nil
 }
 
 // costOf leaves out a little memory that a task takes only while it runs, since the runners are few.
@@ -67,8 +67,8 @@ func (w *pushWork) gather() ([]fetch, error) {
 }
 
 func (w *pushWork) apply() error {
-	if w.failed != nil {
-		return w.failed
+	if w.failure != nil {
+		return w.failure
 	}
 	if _, err := w.gather(); err != nil { // Pushes that were all at hand are added only now.
 		return err
@@ -76,10 +76,10 @@ func (w *pushWork) apply() error {
 	added := w.server.profile.now()
 	w.update(&w.sum.Summation)
 	w.server.profile.noteUpdate(w.key, w.began, added)
-	return w.failed
+	return w.failure
 }
 
-func (w *pushWork) answer() ([]byte, error) { return w.stored.Buffer().Bytes(), w.failed }
+func (w *pushWork) answer() ([]byte, error) { return w.stored.Buffer().Bytes(), w.failure }
 
 func (w *pushWork) release() {
 	s := w.sum

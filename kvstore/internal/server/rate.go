@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/varflow/varflow/internal/stepper"
+	"github.com/varflow/varflow/kvstore/internal/protocol"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -15,17 +16,20 @@ type rate struct {
 	isSet bool
 }
 
-func (s *Server) setRate(value float64) error {
+func (s *Server) setRate(ask *protocol.SetRate) error {
 	updater, ok := s.cfg.Updater.(interface{ SetLearningRate(float64) error })
+	if !ok && ask.Optional {
+		return nil
+	}
 	if !ok {
 		return errors.New("the updater has no learning rate")
 	}
 	s.rate.mu.Lock()
 	defer s.rate.mu.Unlock()
-	if err := updater.SetLearningRate(value); err != nil {
+	if err := updater.SetLearningRate(ask.Rate); err != nil {
 		return err
 	}
-	s.rate.value, s.rate.isSet = value, true
+	s.rate.value, s.rate.isSet = ask.Rate, true
 	return nil
 }
 

@@ -9,19 +9,19 @@ type runners struct {
 	// it can keep busy.
 	waking      bool
 	waitForWork bool
-	work        sync.Cond // for the idle ones
+	workReady   sync.Cond // for the idle ones
 	exited      sync.Cond
 }
 
-// minRunners keeps a slow updater from holding up all other keys on a machine with few processors.
-const minRunners = 4
+// minApplies keeps a slow updater from holding up all other keys on a machine with few processors.
+const minApplies = 4
 
 func (s *Server) wakeRunnerLocked() {
 	switch {
 	case s.waking || !s.machine.HasDue():
 	case s.idle > 0:
 		s.waking = true
-		s.work.Signal()
+		s.workReady.Signal()
 	case s.running < s.limit:
 		s.waking = true
 		s.running++
@@ -49,7 +49,7 @@ func (s *Server) run() {
 func (s *Server) nextLocked() *task {
 	for !s.machine.HasDue() && s.waitForWork {
 		s.idle++
-		s.work.Wait()
+		s.workReady.Wait()
 		s.idle--
 		s.waking = false
 	}
@@ -83,7 +83,7 @@ func (s *Server) again(t *task) {
 
 func (s *Server) stopRunnersLocked() {
 	s.waitForWork = false
-	s.work.Broadcast()
+	s.workReady.Broadcast()
 	for s.running > 0 || !s.machine.Idle() {
 		s.exited.Wait()
 	}

@@ -30,7 +30,7 @@ type Config struct {
 	FirstWorker, Workers int
 
 	Updater      Updater
-	InitRows     func(ctx context.Context, key string, firstRow int, rows *tensor.Tensor) error
+	FillTable    func(ctx context.Context, key string, firstRow int, rows *tensor.Tensor) error
 	MaxStaleness int
 	Commands     map[string]func(ctx context.Context, body []byte) ([]byte, error)
 	// Folder has Config.Dir, and the ranks that save and load there together.
@@ -54,26 +54,26 @@ type Server struct {
 	commands   sync.WaitGroup
 
 	mu      sync.Mutex
-	machine *rounds.Machine[request, job]
+	machine *rounds.Machine[request, taskState]
 	keys    map[string]*key
 	stopped error
 	runners
 }
 
 type (
-	task = rounds.Task[request, job]
+	task = rounds.Task[request, taskState]
 
 	// request is what the server keeps with each request in the machine.
 	request struct {
-		mesh.Request
+		mesh.Incoming
 		key *key
 	}
 )
 
-// key is what a server keeps of a key from one Init to the next.
+// key is what a server has of a key that outlives its Inits. A holding lasts from one Init to the next.
 type key struct {
 	name    string
-	state   *rounds.Key[request, job]
+	state   *rounds.Key[request, taskState]
 	holding atomic.Pointer[holding] // nil while it has no share
 	wasHeld bool                    // so the updater may have state for it; belongs to the task that has the key
 }
@@ -86,8 +86,8 @@ type holding struct {
 	takesRows   bool  // the updater does
 
 	// These belong to the task that has the key.
-	stored *tensor.Tensor
-	failed error // until the next Init
+	stored  *tensor.Tensor
+	failure error // until the next Init
 }
 
 // New returns a server with no keys, and no goroutines yet.
@@ -95,11 +95,13 @@ func New(cfg Config) *Server {
 	s := &Server{cfg: cfg, keys: map[string]*key{}, allGone: make(chan struct{})}
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())
 	s.profile.Profiler = trace.New(cfg.Engine, trace.Config{Rank: cfg.Rank})
-	s.machine = rounds.New(rounds.Config[request, job]{
-		Workers: cfg.Workers, Room: scratch.Budget, MaxStaleness: cfg.MaxStaleness, Plan: s.plan,
+	maxApplies := max(runtime.GOMAXPROCS(0), minApplies)
+	s.machine = rounds.New(rounds.Config[request, taskState]{
+		Workers: cfg.Workers, Room: scratch.Budget, MaxApplies: maxApplies, MaxStaleness: cfg.MaxStaleness, Plan: s.plan,
 	})
-	s.runners = runners{limit: max(runtime.GOMAXPROCS(0), minRunners), waitForWork: cfg.KeepsRunners}
-	s.work.L, s.exited.L = &s.mu, &s.mu
+	// One runner more than can be inside the updater, so that pulls are answered however long that takes.
+	s.runners = runners{limit: maxApplies + 1, waitForWork: cfg.KeepsRunners}
+	s.workReady.L, s.exited.L = &s.mu, &s.mu
 	return s
 }
 
@@ -110,31 +112,31 @@ func (s *Server) workerOf(rank int) (worker int, ok bool) {
 }
 
 // Serve implements [mesh.Server].
-func (s *Server) Serve(r mesh.Request) {
+func (s *Server) Serve(r mesh.Incoming) {
 	worker, ok := s.workerOf(r.Rank)
 	if !ok {
 		r.Fail(fmt.Errorf("rank %d is not a worker", r.Rank))
 		return
 	}
-	facts := &rounds.Request[request]{Worker: worker, Priority: r.Priority, Value: request{Request: r}}
+	facts := &rounds.Request[request]{Worker: worker, Priority: r.Priority, Value: request{Incoming: r}}
 	switch ask := r.Ask.(type) {
 	case *protocol.Push:
-		facts.Round, facts.Clock, facts.Writes, facts.Reads = ask.Round, ask.Clock, true, ask.Pulls
+		facts.Serial, facts.Clock, facts.Writes, facts.Reads = ask.Serial, ask.Clock, true, ask.Pulls
 		s.arrive(ask.Key, facts)
-	case *protocol.Assign:
-		facts.Round, facts.Writes = ask.Round, true
+	case *protocol.StoreSum:
+		facts.Serial, facts.Writes = ask.Serial, true
 		s.arrive(ask.Key, facts)
 	case *protocol.Pull:
 		facts.Clock, facts.Reads = ask.Clock, true
 		s.arrive(ask.Key, facts)
 	case *protocol.Init:
-		facts.Round, facts.Writes, facts.Restarts = ask.Round, true, true
+		facts.Serial, facts.Writes, facts.Restarts = ask.Serial, true, true
 		s.arrive(ask.Key, facts)
 	case *protocol.Drop:
-		facts.Round, facts.Writes, facts.Restarts = ask.Round, true, true
+		facts.Serial, facts.Writes, facts.Restarts = ask.Serial, true, true
 		s.arrive(ask.Key, facts)
 	case *protocol.SetState:
-		facts.Round, facts.Writes = ask.Round, true
+		facts.Serial, facts.Writes = ask.Serial, true
 		s.arrive(ask.Key, facts)
 	case *protocol.GetState:
 		facts.Reads = true

@@ -27,8 +27,8 @@ type liveState struct {
 // state returns the updater's own memory. The caller has the key.
 func (t target) state() ([]liveState, error) {
 	u, ok := t.server.cfg.Updater.(stateful)
-	if t.failed != nil || !ok || !t.layout.DType.IsFloat() {
-		return nil, t.failed
+	if t.failure != nil || !ok || !t.layout.DType.IsFloat() {
+		return nil, t.failure
 	}
 	tensors, err := u.State(t.key, t.stored)
 	if err != nil {
@@ -73,6 +73,9 @@ func (t target) setState(sources []stateSource) error {
 
 	fits := func(s stateSource, live liveState) bool {
 		return s.dtype == live.data.DType() && s.bytes == len(live.data.Bytes())
+	}
+	if len(state) == 0 && len(sources) > 0 {
+		return fmt.Errorf("%w: an updater's state was saved, and this store has no updater with state", collective.ErrMismatch)
 	}
 	if !slices.EqualFunc(sources, state, fits) {
 		var layouts []layout.Layout

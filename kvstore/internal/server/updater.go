@@ -45,7 +45,7 @@ func (t target) update(sum *summation.Summation) {
 		t.assign(sum)
 		return
 	}
-	fail := func(err error) { t.failed = fmt.Errorf("key %q: the updater failed: %w", t.key, err) }
+	fail := func(err error) { t.failure = fmt.Errorf("key %q: the updater failed: %w", t.key, err) }
 	_, err := guard.Call(func() error {
 		if rows, packed := sum.Packed(); packed {
 			return t.updateRows(rows, sum.Sum())

@@ -12,8 +12,8 @@ import (
 	"github.com/varflow/varflow/tensor"
 )
 
-// Call is a request as its worker sees it.
-type Call struct {
+// Outgoing is a request as its worker sees it.
+type Outgoing struct {
 	Server   int
 	Priority int
 	Ask      protocol.Ask
@@ -32,8 +32,8 @@ type Call struct {
 	sending sync.WaitGroup
 }
 
-// makeRoom prepares for an answer of some size.
-func (c *Call) makeRoom(size int) error {
+// prepareAnswer finds memory for an answer of some size.
+func (c *Outgoing) prepareAnswer(size int) error {
 	if c.Answer == nil && size > 0 {
 		c.Answer = tensor.NewBuffer(tensor.U8, size).Bytes()
 	}
@@ -44,8 +44,8 @@ func (c *Call) makeRoom(size int) error {
 	return nil
 }
 
-// Request is a request as its server sees it. It must get one Reply or Fail, when no fetch of it is under way.
-type Request struct {
+// Incoming is a request as its server sees it. It must get one Reply or Fail, when no fetch of it is under way.
+type Incoming struct {
 	Rank     int
 	Priority int
 	Ask      protocol.Ask
@@ -56,27 +56,27 @@ type Request struct {
 	// It came either on a link, or from this rank's own worker.
 	link *link
 	id   int
-	own  *Call
+	own  *Outgoing
 }
 
 // AtHand tells whether Body is the whole body.
-func (r *Request) AtHand() bool { return len(r.Body) == r.Size }
+func (r *Incoming) AtHand() bool { return len(r.Body) == r.Size }
 
 // IsOwn tells whether it comes from this rank, so that Reply copies its answer at once.
-func (r *Request) IsOwn() bool { return r.own != nil }
+func (r *Incoming) IsOwn() bool { return r.own != nil }
 
 // Fetch fills into, which is not empty, with some of a body that is not at hand. A request has one fetch at a time.
-func (r *Request) Fetch(from int, into []byte, done callback.Done) {
+func (r *Incoming) Fetch(from int, into []byte, done callback.Done) {
 	r.link.fetch(r.id, from, into, done)
 }
 
 // Reply answers the request. It tells whether it goes on reading answer after it has returned. If so, it calls sent once it
 // has finished with that.
-func (r *Request) Reply(answer []byte, sent func()) (later bool) {
+func (r *Incoming) Reply(answer []byte, sent func()) (later bool) {
 	if r.own == nil {
 		return r.link.reply(r.id, r.Priority, answer, sent)
 	}
-	err := r.own.makeRoom(len(answer))
+	err := r.own.prepareAnswer(len(answer))
 	if err == nil {
 		spin.CopyInTurns(r.own.Answer, answer)
 	}
@@ -85,7 +85,7 @@ func (r *Request) Reply(answer []byte, sent func()) (later bool) {
 }
 
 // Fail answers the request with an error.
-func (r *Request) Fail(err error) {
+func (r *Incoming) Fail(err error) {
 	if r.own == nil {
 		r.link.post(&protocol.Failure{ID: r.id, Cause: encode(err)})
 	} else {
