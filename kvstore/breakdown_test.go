@@ -12,11 +12,13 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/collective/local"
 	"github.com/varflow/varflow/kvstore"
+	"github.com/varflow/varflow/kvstore/modelstore"
 	"github.com/varflow/varflow/ops/linalg"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/testutil"
@@ -70,6 +72,24 @@ func TestNoWorkerWaitsForOneWhoseSessionHasEnded(t *testing.T) {
 	for n := range 3 * 90 {
 		faultyJob(t, testutil.Fault{Kind: testutil.Fail, Rank: n % 3, Call: 1 + n/3}, false, pushAndPull)
 	}
+}
+
+func TestNoWorkerWaitsInACheckpointForOneThatHasFailed(t *testing.T) {
+	dir := t.TempDir()
+	for n := range 3 * 40 {
+		for _, kind := range []testutil.FaultKind{testutil.Fail, testutil.Cut} {
+			faultyJobOf(t, kvstore.Config{Dir: dir}, testutil.Fault{Kind: kind, Rank: n % 3, Call: 1 + n/3*3}, false, func(ctx context.Context, w worker) {
+				w.Init(ctx, "w", filled(5))
+				_, err := w.Save(ctx, kvstore.CheckpointInfo{}, 1)
+				if errors.Join(err, loadLatest(ctx, w.fixture)) == nil {
+					assert.NoError(t, w.e.WaitAll(ctx))
+				}
+			})
+		}
+	}
+	saved, damaged, err := modelstore.Latest(dir)
+	require.NoError(t, errors.Join(append(damaged, err)...))
+	require.Equal(t, []float32{5}, tensor.Data[float32](saved.Tensors["w"]))
 }
 
 func TestAnAbortEndsAStoreAtAnyPoint(t *testing.T) {

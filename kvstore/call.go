@@ -106,8 +106,9 @@ func (c *call) submitOp(ctx context.Context, a action, name string, onWorker boo
 	if c.op.Async == nil { // A call whose memory is reused has these already.
 		c.op.Async, c.op.OnComplete = c.takeTurn, c.opFailed
 	}
-	if c.use != nil {
-		c.op.Always = true // to tell the other workers of a failure
+	if c.use != nil || c.keepOnFailure {
+		// It must tell the other workers of a failure, or report one that no tensor will hold.
+		c.op.Always = true
 	} else {
 		c.op.Invalid = c.invalid
 	}

@@ -8,15 +8,23 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
+	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/internal/replaytest"
 	"github.com/varflow/varflow/kvstore"
 	"github.com/varflow/varflow/kvstore/modelstore"
+	"github.com/varflow/varflow/ops/optim"
 	"github.com/varflow/varflow/tensor"
+	"github.com/varflow/varflow/testutil"
 )
 
 func loadLatest(ctx context.Context, f fixture) error {
@@ -150,6 +158,87 @@ func TestASaveThatCannotSucceedFailsOnAllWorkersAndWritesNothing(t *testing.T) {
 	ctx, f := start(t, nil)
 	_, err = f.Save(ctx, kvstore.CheckpointInfo{}, 1)
 	require.ErrorContains(t, err, "no Config.Dir")
+}
+
+func TestASaveBesideACloseThatGivesUpWritesNothing(t *testing.T) {
+	dir := t.TempDir()
+	synctest.Test(t, func(t *testing.T) {
+		ctx, e := t.Context(), testutil.Engine(t, engine.Config{})
+		s, err := kvstore.New(ctx, e, kvstore.Config{Dir: dir})
+		require.NoError(t, err)
+		late := filled(2)
+		release := replaytest.Hold(ctx, e, late)
+		s.Init(ctx, "a", filled(1))
+		s.Init(ctx, "b", filled(1))
+		s.Push(ctx, "a", filled(2))
+		s.Push(ctx, "b", late)
+		var saver sync.WaitGroup
+		saver.Go(func() {
+			_, err := s.Save(ctx, kvstore.CheckpointInfo{}, 1)
+			assert.ErrorIs(t, err, context.DeadlineExceeded)
+		})
+		synctest.Wait()
+		short, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		assert.Error(t, s.Close(short))
+		release()
+		saver.Wait()
+		assert.Error(t, e.WaitAll(ctx))
+	})
+	written, _, err := modelstore.Latest(dir)
+	require.NoError(t, err)
+	require.Nil(t, written)
+}
+
+// withStateHook is an optimizer that calls a function whenever its state is asked for.
+type withStateHook struct {
+	*optim.Optimizer
+	hook func()
+}
+
+func (u withStateHook) State(key string, weights *tensor.Tensor) ([]*tensor.Tensor, error) {
+	u.hook()
+	return u.Optimizer.State(key, weights)
+}
+
+func TestASlowSaveIsNoStall(t *testing.T) {
+	sgd, err := optim.NewSGD(optim.Config{LearningRate: 1})
+	require.NoError(t, err)
+	slow := withStateHook{sgd, func() { time.Sleep(time.Hour) }}
+	cluster(t, 3, kvstore.Config{Servers: 1, Updater: slow, StallTimeout: time.Minute, Dir: t.TempDir()}, func(ctx context.Context, w worker) {
+		w.Init(ctx, "w", filled(1))
+		_, err := w.Save(ctx, kvstore.CheckpointInfo{}, 1)
+		assert.NoError(t, errors.Join(err, loadLatest(ctx, w.fixture)))
+	})
+}
+
+func TestSavesAndLoadsOfSeveralGoroutinesDoNotMix(t *testing.T) {
+	ctx, e := t.Context(), testutil.Engine(t, engine.Config{})
+	s, err := kvstore.New(ctx, e, kvstore.Config{Dir: t.TempDir()})
+	require.NoError(t, err)
+	restore := func(x float32) {
+		all := map[string]*tensor.Tensor{}
+		for i := range 100 {
+			all[strconv.Itoa(i)] = filled(x)
+		}
+		assert.NoError(t, s.Restore(ctx, all))
+	}
+	restore(-1)
+	var callers sync.WaitGroup
+	for caller := range 4 {
+		callers.Go(func() {
+			for range 5 {
+				restore(float32(caller))
+				_, err := s.Save(ctx, kvstore.CheckpointInfo{}, 1)
+				assert.NoError(t, errors.Join(err, loadLatest(ctx, fixture{s, t, e})))
+				snapshot, err := s.Snapshot(ctx)
+				if assert.NoError(t, err) {
+					assert.Equal(t, snapshot["0"].Buffer(), snapshot["99"].Buffer())
+				}
+			}
+		})
+	}
+	callers.Wait()
 }
 
 func TestLoadLatestPassesOverADamagedShard(t *testing.T) {

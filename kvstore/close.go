@@ -12,7 +12,8 @@ import (
 // Close waits for this rank's calls, refuses later ones, and goes on serving its shard until all workers have closed or
 // died. So ranks may close in any order. The errors of the calls stay with the engine.
 //
-// If ctx ends first, the rank leaves at once, and the keys that it holds are lost to the others.
+// If ctx ends first, the rank leaves at once, and the keys that it holds are lost to the others. It then waits only for the
+// calls of the updater and of commands that are running, whose context it ends.
 func (s *Store) Close(ctx context.Context) error {
 	if err := recording.Forbid(ctx, "Store.Close"); err != nil {
 		return err

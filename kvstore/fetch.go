@@ -43,7 +43,7 @@ func (s *Store) fetchKey(e *entry, into snapshot, done callback.Done) {
 	into[saved.Name(e.key.name)] = value
 	pulls, states := e.newRequests(s.priority), e.newRequests(s.priority)
 	for i, sh := range e.shares {
-		pulls[i].Ask, pulls[i].Answer = &protocol.Pull{Key: e.key.name}, sh.Of(value.Buffer()).Bytes()
+		pulls[i].Ask, pulls[i].Answer = &protocol.Pull{Key: e.key.name, BeforeState: true}, sh.Of(value.Buffer()).Bytes()
 		states[i].Ask = &protocol.GetState{Key: e.key.name}
 	}
 	s.send(pulls, func(err error) {

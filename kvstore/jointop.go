@@ -77,3 +77,17 @@ func (c *core) submitJointOp(ctx context.Context, name string, access []vars.Acc
 	}, append(access, vars.Overwrite(outcome))...)
 	return outcome
 }
+
+// excludeArchiveCalls keeps this worker to one Snapshot, Restore, Save or LoadLatest at a time, so that none sees another's
+// keys half done. A call whose ctx ends goes on without its turn, since it then fails, and must tell the other workers.
+func (c *core) excludeArchiveCalls(ctx context.Context) (release func()) {
+	if ctx == nil { // The engine refuses it.
+		return func() {}
+	}
+	select {
+	case c.archiveCall <- struct{}{}:
+		return func() { <-c.archiveCall }
+	case <-ctx.Done():
+		return func() {}
+	}
+}

@@ -97,3 +97,15 @@ func TestKeepOnFailureInPlaceAndOnAView(t *testing.T) {
 		assert.Equal(t, []float32{4, 4, 1, 1}, tensor.Data[float32](both))
 	})
 }
+
+func TestKeepOnFailureReportsAFailedKeyAtEachPull(t *testing.T) {
+	ctx, f := start(t, nil)
+	weights := scalar(7)
+	f.Init(ctx, "w", f.failed())
+	assert.ErrorIs(t, f.e.WaitAll(ctx), errBoom)
+	f.WithKeepOnFailure().PushPull(ctx, "w", weights, scalar(1))
+	assert.ErrorIs(t, f.e.WaitAll(ctx), errBoom)
+	f.WithKeepOnFailure().Pull(ctx, "w", weights)
+	assert.ErrorIs(t, f.e.WaitAll(ctx), errBoom)
+	assert.NoError(t, f.e.Wait(ctx, weights))
+}

@@ -49,7 +49,7 @@ func startNegotiation(ctx context.Context, c *core, limits agree.Limits) (*negot
 	negotiator, err := agree.Open(ctx, c.groups.workers, agree.Config[participant]{
 		Limits:     limits,
 		BatchBytes: batchBytes,
-		Recurs:     func(name string) bool { return strings.HasPrefix(name, verbPush.prefix()) },
+		Recurs:     c.isPushOfKnownKey,
 		Logger:     c.engine.Logger(),
 		Closed:     ErrClosed,
 		Left:       mesh.ErrFinished,
@@ -62,6 +62,13 @@ func startNegotiation(ctx context.Context, c *core, limits agree.Limits) (*negot
 	n := &negotiation{Negotiator: negotiator, mesh: c.mesh}
 	n.executor.Go(n.execute)
 	return n, nil
+}
+
+func (c *core) isPushOfKnownKey(useName string) bool {
+	name, isPush := strings.CutPrefix(useName, verbPush.prefix())
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return isPush && c.keys[name] != nil
 }
 
 // takeParticipant frees a call's memory for the next use of its name.

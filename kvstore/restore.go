@@ -24,6 +24,7 @@ func (s *Store) Restore(ctx context.Context, snapshot map[string]*tensor.Tensor)
 	if err := recording.Forbid(ctx, "Store.Restore"); err != nil {
 		return err
 	}
+	defer s.excludeArchiveCalls(ctx)()
 	if err := s.restore(ctx, snapshotArchive{s.core, snapshot}, s.awaitSavedState(ctx, snapshot)); err != nil {
 		return fmt.Errorf("kvstore: Restore: %w", err)
 	}

@@ -23,7 +23,7 @@ func StateName(key string, i int) string { return stepper.StateName(saved.Name(k
 // those names is escaped. A snapshot does not depend on the number of servers.
 //
 // Every worker calls it, and it blocks. Worker 0 gets the tensors, and the others nil. [Store.Save] is for a store that is
-// too large for that.
+// too large for that. If there are several workers, none may push meanwhile from another goroutine.
 func (s *Store) Snapshot(ctx context.Context) (map[string]*tensor.Tensor, error) {
 	if err := recording.Forbid(ctx, "Store.Snapshot"); err != nil {
 		return nil, err
@@ -31,8 +31,14 @@ func (s *Store) Snapshot(ctx context.Context) (map[string]*tensor.Tensor, error)
 	if err := s.checkOpen(); err != nil {
 		return nil, fmt.Errorf("kvstore: Snapshot: %w", err)
 	}
+	defer s.excludeArchiveCalls(ctx)()
 	keys, tensors := s.sortedKeys(), snapshot{}
-	outcome := s.submitJointOp(ctx, "snapshot", readingAll(s.afterCallsSoFar(ctx), keys), func(fault error) error {
+	// With other workers it holds no later call back, since they might be waiting for that before their own Snapshot.
+	access := s.betweenCalls()
+	if s.workers > 1 {
+		access = s.afterCallsSoFar(ctx)
+	}
+	outcome := s.submitJointOp(ctx, "snapshot", readingAll(access, keys), func(fault error) error {
 		if err := s.meetForSnapshot(ctx, keys, tensors, fault); err != nil {
 			return err
 		}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 
@@ -14,6 +16,7 @@ import (
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/kvstore"
+	"github.com/varflow/varflow/ops/optim"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -105,4 +108,31 @@ func TestWorkersWithDifferentKeysGetNoSnapshot(t *testing.T) {
 		_, err = w.Snapshot(ctx)
 		assert.NoError(t, err)
 	})
+}
+
+func TestASnapshotBesidePushesIsNeverTorn(t *testing.T) {
+	for _, workers := range []int{1, 2} {
+		sgd, err := optim.NewSGD(optim.Config{LearningRate: 1})
+		require.NoError(t, err)
+		cluster(t, workers+1, kvstore.Config{Mode: kvstore.Async, Servers: 1, Updater: sgd}, func(ctx context.Context, w worker) {
+			w.Init(ctx, "w", filled(0))
+			var stop atomic.Bool
+			var pusher sync.WaitGroup
+			pusher.Go(func() {
+				for x := filled(0); !stop.Load(); _ = w.e.Wait(ctx, x) {
+					w.PushPull(ctx, "w", x, filled(-1)) // so the value counts the steps
+				}
+			})
+			for range 200 {
+				snapshot, err := w.Snapshot(ctx)
+				if err != nil && workers > 1 {
+					assert.ErrorContains(t, err, "no worker may push during a Snapshot")
+				} else if assert.NoError(t, err) && w.g.Rank() == 0 {
+					assert.EqualValues(t, tensor.Data[int64](snapshot[kvstore.StateName("w", 0)])[0], tensor.Data[float32](snapshot["w"])[0])
+				}
+			}
+			stop.Store(true)
+			pusher.Wait()
+		})
+	}
 }

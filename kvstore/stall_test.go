@@ -43,6 +43,7 @@ func (s stoppable) Split(ctx context.Context, ranks []int) (_ backend.Backend, e
 
 func TestAStoppedServerIsReported(t *testing.T) {
 	const workers, servers = 2, 2
+	dir := t.TempDir()
 	type call = func(ctx context.Context, w worker) error
 	pushPull := func(elements int) call {
 		return func(ctx context.Context, w worker) error {
@@ -58,6 +59,10 @@ func TestAStoppedServerIsReported(t *testing.T) {
 		"small keys": pushPull(1),
 		"large keys": pushPull(100_000),
 		"a command":  func(ctx context.Context, w worker) error { return w.StartProfiler(ctx) },
+		"a save": func(ctx context.Context, w worker) error {
+			_, err := w.Save(ctx, kvstore.CheckpointInfo{}, 1)
+			return err
+		},
 		"a snapshot": func(ctx context.Context, w worker) error {
 			_, err := w.Snapshot(ctx)
 			return err
@@ -78,7 +83,7 @@ func TestAStoppedServerIsReported(t *testing.T) {
 							ranks.Go(func() {
 								g := collective.New(b)
 								defer g.Close()
-								cfg := kvstore.Config{Mode: mode, Servers: servers, StallTimeout: time.Minute}
+								cfg := kvstore.Config{Mode: mode, Servers: servers, StallTimeout: time.Minute, Dir: dir}
 								_ = runRank(t.Context(), t, g, cfg, func(ctx context.Context, w worker) {
 									defer working.Done()
 									time.Sleep(time.Hour) // An idle store is no stall.

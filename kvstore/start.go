@@ -109,7 +109,8 @@ func (c *core) compareSettings(ctx context.Context) error {
 }
 
 func (c *core) startServing(limits agree.Limits) {
-	folder := pieces.Folder{Dir: c.cfg.Dir, Group: c.groups.checkpoints, Timeout: limits.Timeout}
+	// A shard may take any time to write. The mesh notices a rank that has stopped.
+	folder := pieces.Folder{Dir: c.cfg.Dir, Group: c.groups.checkpoints, Timeout: -1}
 	c.server = server.New(server.Config{
 		Engine:       c.engine,
 		Rank:         c.rank,
@@ -130,8 +131,8 @@ func (c *core) startServing(limits agree.Limits) {
 		Server:  c.server,
 		Limits:  limits,
 		Logger:  c.engine.Logger(),
-		// The workers' group is a split, which does not end with its parent by itself.
-		Broken: func(cause error) { _ = closeGroups(cause, c.groups.workers) },
+		// These groups do not end with their parent by themselves.
+		Broken: func(cause error) { _ = closeGroups(cause, c.groups.workers, c.groups.checkpoints) },
 	})
 }
 

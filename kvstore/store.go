@@ -48,6 +48,8 @@ type core struct {
 	mesh        *mesh.Mesh
 	negotiation *negotiation // nil with one worker, and on a dedicated server
 
+	archiveCall chan struct{} // holds a token during a Snapshot, Restore, Save or LoadLatest
+
 	mu     sync.Mutex
 	keys   map[string]*key
 	loads  []int // on worker 0: the bytes that each server has been given
@@ -59,7 +61,7 @@ func New(ctx context.Context, e *engine.Engine, cfg Config) (*Store, error) {
 	if err := recording.Forbid(ctx, "kvstore.New"); err != nil {
 		return nil, err
 	}
-	c := &core{engine: e, cfg: cfg, open: vars.New("kvstore"), keys: map[string]*key{}}
+	c := &core{engine: e, cfg: cfg, open: vars.New("kvstore"), keys: map[string]*key{}, archiveCall: make(chan struct{}, 1)}
 	if err := c.start(ctx); err != nil {
 		return nil, fmt.Errorf("kvstore: %w", err)
 	}

@@ -164,6 +164,8 @@ type Pull struct {
 	Clock int
 	// Sparse asks for only the packed values of the rows whose numbers are the body.
 	Sparse bool
+	// BeforeState says that a GetState follows, which is to fail if the share has changed by then.
+	BeforeState bool
 }
 
 func (*Pull) askTag() askTag { return tagPull }
@@ -172,6 +174,7 @@ func (a *Pull) code(c *Coder) {
 	c.text(&a.Key)
 	c.count(&a.Clock)
 	c.flag(&a.Sparse)
+	c.flag(&a.BeforeState)
 }
 
 // GetState asks for the updater's state for a share, as package saved encodes it.

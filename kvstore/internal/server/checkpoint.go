@@ -18,7 +18,8 @@ import (
 // Save is this rank's part in a save, for which every worker has stopped calling. So no task changes a share, and they are
 // written from where they are. contents has what the rank's worker adds. If withShares is set, the server adds its shares.
 func (s *Server) Save(contents pieces.Contents, keep int, withShares bool) (path string, err error) {
-	fault := s.checkDir()
+	fault := s.beginCheckpointCall()
+	defer s.endCheckpointCall()
 	if fault == nil && withShares {
 		// The other ranks must hear even of an updater that panics or exits.
 		_, fault = guard.Call(func() (err error) {
@@ -29,11 +30,36 @@ func (s *Server) Save(contents pieces.Contents, keep int, withShares bool) (path
 	return pieces.Save(s.cfg.Folder, contents, keep, fault)
 }
 
-func (s *Server) checkDir() error {
+// beginCheckpointCall returns the reason why this rank cannot take its part, if there is one.
+func (s *Server) beginCheckpointCall() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.checkpointCalls++
 	if s.cfg.Folder.Dir == "" {
 		return errors.New("it has no Config.Dir for checkpoints")
 	}
-	return nil
+	return s.stopped // Stop has failed the pushes that were open, so the keys may be at different steps.
+}
+
+func (s *Server) endCheckpointCall() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.checkpointCalls--
+}
+
+// checkpointPeersLocked returns the ranks for which a save or a load may be waiting. Rank 0 talks to all others.
+func (s *Server) checkpointPeersLocked() (ranks []int) {
+	group := s.cfg.Folder.Group
+	if s.checkpointCalls == 0 || group == nil {
+		return nil
+	}
+	if group.Rank() != 0 {
+		return []int{0}
+	}
+	for rank := 1; rank < group.Size(); rank++ {
+		ranks = append(ranks, rank)
+	}
+	return ranks
 }
 
 func (s *Server) appendPieces(list []pieces.Piece) ([]pieces.Piece, error) {
@@ -77,7 +103,9 @@ type Checkpoint struct {
 // OpenCheckpoint is this rank's part in opening the latest checkpoint, from which Inits can then read.
 func (s *Server) OpenCheckpoint() (c *Checkpoint, damaged []error, err error) {
 	s.CloseCheckpoint()
-	opened, damaged, err := pieces.OpenLatest(s.cfg.Folder, s.checkDir())
+	fault := s.beginCheckpointCall()
+	defer s.endCheckpointCall()
+	opened, damaged, err := pieces.OpenLatest(s.cfg.Folder, fault)
 	if err != nil {
 		return nil, damaged, err
 	}

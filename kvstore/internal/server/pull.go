@@ -11,7 +11,7 @@ import (
 
 func (t target) planPull(r request, ask *protocol.Pull) (work, rounds.Cost, error) {
 	if !ask.Sparse {
-		return &pullWork{target: t}, rounds.Cost{}, nil
+		return &pullWork{target: t, beforeState: ask.BeforeState}, rounds.Cost{}, nil
 	}
 	first, end := t.share.Rows()
 	rows := min(r.Size/layout.RowNumberBytes, end-first)
@@ -23,9 +23,15 @@ func (t target) planPull(r request, ask *protocol.Pull) (work, rounds.Cost, erro
 type pullWork struct {
 	noSteps
 	target
+	beforeState bool
 }
 
-func (w *pullWork) answer() ([]byte, error) { return w.stored.Buffer().Bytes(), w.failure }
+func (w *pullWork) answer() ([]byte, error) {
+	if w.beforeState {
+		w.isAsPulled.Store(true)
+	}
+	return w.stored.Buffer().Bytes(), w.failure
+}
 
 // pullRowsWork answers with the packed values of some rows.
 type pullRowsWork struct {

@@ -53,10 +53,11 @@ type Server struct {
 	checkpoint atomic.Pointer[Checkpoint]
 	commands   sync.WaitGroup
 
-	mu      sync.Mutex
-	machine *rounds.Machine[request, taskState]
-	keys    map[string]*key
-	stopped error
+	mu              sync.Mutex
+	machine         *rounds.Machine[request, taskState]
+	keys            map[string]*key
+	stopped         error
+	checkpointCalls int // that are under way
 	runners
 }
 
@@ -84,6 +85,9 @@ type holding struct {
 	share       layout.Share
 	storedShape []int // a vector's, unless the share is the whole key
 	takesRows   bool  // the updater does
+
+	// isAsPulled says that no update has come since the last pull for a snapshot.
+	isAsPulled atomic.Bool
 
 	// These belong to the task that has the key.
 	stored  *tensor.Tensor
@@ -207,7 +211,7 @@ func (s *Server) Awaited() []int {
 	for i := range ranks {
 		ranks[i] += s.cfg.FirstWorker
 	}
-	return ranks
+	return append(ranks, s.checkpointPeersLocked()...)
 }
 
 // AwaitWorkers waits until all workers have departed.

@@ -105,6 +105,15 @@ func (t target) planGetState() (work, rounds.Cost, error) {
 
 func (w *getStateWork) answer() (encoded []byte, err error) {
 	state, err := w.state()
+	if len(state) > 0 && !w.isAsPulled.Load() {
+		return nil, fmt.Errorf("key %q has changed between the reading of its value and of its state: no worker may push during a Snapshot", w.key)
+	}
+	const headerBytes = 16
+	size := 0
+	for _, live := range state {
+		size += headerBytes + len(live.data.Bytes())
+	}
+	encoded = make([]byte, 0, size)
 	for _, live := range state {
 		encoded = saved.AppendState(encoded, saved.State{Kind: live.kind, DType: live.data.DType(), Data: live.data.Bytes()})
 	}

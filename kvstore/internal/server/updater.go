@@ -45,6 +45,7 @@ func (t target) update(sum *summation.Summation) {
 		t.assign(sum)
 		return
 	}
+	t.isAsPulled.Store(false)
 	fail := func(err error) { t.failure = fmt.Errorf("key %q: the updater failed: %w", t.key, err) }
 	_, err := guard.Call(func() error {
 		if rows, packed := sum.Packed(); packed {
