@@ -37,7 +37,7 @@ func BenchmarkRows(b *testing.B) {
 	}{
 		{"push-sgd", (*kvstore.Store).PushRows, optim.NewSGD, false},
 		{"push-lazy-adam", (*kvstore.Store).PushRows, optim.NewAdam, true},
-		{"gather", (*kvstore.Store).LookUpRows, optim.NewSGD, false},
+		{"look-up", (*kvstore.Store).LookUpRows, optim.NewSGD, false},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			settings := func() kvstore.Config {
