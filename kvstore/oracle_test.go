@@ -228,7 +228,7 @@ func (k *oracleKey) pull(c plannedCall, isOnlyAPull bool) expectation {
 	}
 	switch {
 	case len(want.causes) > 0:
-	case c.Kind == callGatherRows:
+	case c.Kind == callLookUpRows:
 		for _, row := range c.Rows {
 			want.pulled = append(want.pulled, k.row(k.value, row)...)
 		}

@@ -88,7 +88,7 @@ const (
 	callInPlace    callKind = "PushPull in place"
 	callPull       callKind = "Pull"
 	callPullRows   callKind = "PullRows"
-	callGatherRows callKind = "LookUpRows"
+	callLookUpRows callKind = "LookUpRows"
 )
 
 // faultKind is also a text that the errors which it causes must have.
@@ -112,7 +112,7 @@ type plannedCall struct {
 	Rows     []int
 	Fault    faultKind
 	Priority int
-	Keep     bool // KeepOnFailure
+	Keep     bool // WithKeepOnFailure
 	Scoped   bool // The outcome of its ops is checked too, and not only what it pulls.
 	Reuses   bool // It pulls into the tensor of the worker's earlier pulls.
 	Races    bool // Other workers' pushes may come before it or after, so the value that it pulls is not known.
@@ -302,7 +302,7 @@ func (d *drawer) newStep(kind stepKind, key string, kinds ...callKind) plannedSt
 		switch c.Kind {
 		case callPush, callPull:
 			c.Tensors = anyOf(t, 1, 1, 2, 3)
-		case callPushRows, callPullRows, callGatherRows:
+		case callPushRows, callPullRows, callLookUpRows:
 			c.Rows = d.drawRows(s.Shape[0])
 		}
 		s.Calls = append(s.Calls, c)
@@ -377,7 +377,7 @@ func (d *drawer) addPush(key string) {
 func (d *drawer) addPull(key string) {
 	kinds := []callKind{callPull}
 	if len(d.shapeOf[key]) > 0 {
-		kinds = append(kinds, callPullRows, callGatherRows)
+		kinds = append(kinds, callPullRows, callLookUpRows)
 	}
 	s := d.newStep(pullStep, key, kinds...)
 	if oneIn(d.t, 8) {

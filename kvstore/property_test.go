@@ -312,7 +312,7 @@ func (w *workerRun) call(ctx context.Context, s plannedStep, c plannedCall, want
 		store.Pull(callCtx, s.Key, outs...)
 	case c.Kind == callPullRows:
 		store.PullRows(callCtx, s.Key, outs[0], c.indices())
-	case c.Kind == callGatherRows:
+	case c.Kind == callLookUpRows:
 		store.LookUpRows(callCtx, s.Key, outs[0], c.indices())
 	}
 	after := w.observe(ctx, outs)
@@ -340,7 +340,7 @@ func (w *workerRun) call(ctx context.Context, s plannedStep, c plannedCall, want
 
 func (c plannedCall) tensorShape(keyShape []int) []int {
 	shape := slices.Clone(keyShape)
-	if c.Kind == callPushRows || c.Kind == callGatherRows {
+	if c.Kind == callPushRows || c.Kind == callLookUpRows {
 		shape[0] = len(c.Rows)
 	}
 	if c.Fault == wrongShape {

@@ -8,7 +8,7 @@ type InputErr struct{}
 // StopWaiting finds the context whose end stops a push from waiting for room in the engine, if that is not the push's own.
 type StopWaiting struct{}
 
-// RankOrder, if it finds any value, keeps an all-reduce from a back end's own reduction that may add in another order.
+// RankOrder finds any value if an all-reduce must not use a back end's own reduction that may add in another order.
 type RankOrder struct{}
 
 // Uncancellable returns a context for ops that have to run even if ctx ends. Unlike with context.WithoutCancel, a push
