@@ -98,6 +98,22 @@ func TestAnAbortEndsAStoreAtAnyPoint(t *testing.T) {
 	}
 }
 
+// That is what a deferred Close does after a signal.
+func TestACloseWithAnEndedContextLeavesNoServerWaiting(t *testing.T) {
+	for range 10 {
+		cluster(t, 4, kvstore.Config{Servers: 2}, func(ctx context.Context, w worker) {
+			w.Init(ctx, "w", filled(1)) // One of the servers gets no key, and so no link to the workers.
+			w.holds(ctx, "w", 1)
+			if w.g.Rank() == 1 {
+				time.Sleep(time.Second)
+				ended, cancel := context.WithCancel(ctx)
+				cancel()
+				_ = w.Close(ended)
+			}
+		})
+	}
+}
+
 // lingering is a back end whose sends return long after they have arrived, and use their data until then.
 type lingering struct {
 	backend.Backend

@@ -241,6 +241,31 @@ func TestSavesAndLoadsOfSeveralGoroutinesDoNotMix(t *testing.T) {
 	callers.Wait()
 }
 
+func TestASaveThatTimesOutBeforeItsTurnHoldsUpNoLoad(t *testing.T) {
+	cluster(t, 2, kvstore.Config{Dir: t.TempDir()}, func(ctx context.Context, w worker) {
+		save := func(ctx context.Context) error {
+			_, err := w.Save(ctx, kvstore.CheckpointInfo{}, 1)
+			return err
+		}
+		w.Init(ctx, "w", filled(7))
+		assert.NoError(t, save(ctx))
+		if w.g.Rank() == 0 {
+			time.AfterFunc(time.Second, func() {
+				short, cancel := context.WithTimeout(ctx, time.Second)
+				defer cancel()
+				assert.ErrorIs(t, save(short), context.DeadlineExceeded)
+			})
+		} else {
+			time.Sleep(time.Minute)
+		}
+		assert.NoError(t, loadLatest(ctx, w.fixture))
+		if w.g.Rank() == 1 {
+			assert.ErrorIs(t, save(ctx), context.DeadlineExceeded)
+		}
+		w.holds(ctx, "w", 7)
+	})
+}
+
 func TestLoadLatestPassesOverADamagedShard(t *testing.T) {
 	dir := t.TempDir()
 	cluster(t, 2, kvstore.Config{Dir: dir}, func(ctx context.Context, w worker) {

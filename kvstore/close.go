@@ -49,8 +49,8 @@ func (c *core) leaveInOrder(ctx context.Context) error {
 			return err
 		}
 	}
-	c.mesh.Flush(ctx)
-	return nil
+	// If this fails, the others must take this rank for dead, since they may not have heard that it has finished.
+	return c.mesh.Flush(ctx)
 }
 
 // stop ends the groups, the mesh and the server. cause is nil for an orderly end.

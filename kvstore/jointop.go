@@ -40,7 +40,8 @@ func (c *core) settle(ctx context.Context) error {
 	return c.engine.Wait(ctx, c.open)
 }
 
-// afterCallsSoFar returns the accesses of an op that follows this worker's calls so far, and holds no later one back.
+// afterCallsSoFar returns the accesses of an op that follows this worker's calls so far. Later calls follow those too,
+// but not the op.
 func (c *core) afterCallsSoFar(ctx context.Context) []vars.Access {
 	c.engine.Clear(ctx, c.open)
 	return []vars.Access{vars.Read(c.open)}
@@ -49,6 +50,15 @@ func (c *core) afterCallsSoFar(ctx context.Context) []vars.Access {
 // betweenCalls returns the accesses of an op that follows this worker's calls so far, and that all later ones follow.
 func (c *core) betweenCalls() []vars.Access {
 	return []vars.Access{vars.Access(dep.NewAccess((*dep.Var)(c.open), dep.Replace))}
+}
+
+// unlessEnded drops the accesses of a call whose ctx has ended. Its op only tells the other workers so, and must hold back no
+// call that they are waiting for.
+func unlessEnded(ctx context.Context, access []vars.Access) []vars.Access {
+	if ctx != nil && ctx.Err() != nil {
+		return nil
+	}
+	return access
 }
 
 // submitJointOp pushes the op of a call that blocks and that all workers make. The variable that it returns holds its outcome.

@@ -117,8 +117,9 @@ func (c *core) lockOrAddKey(name string) lockedKey {
 }
 
 // sortedKeys returns all keys, in an order that is the same on every worker. It waits for the calls that are being made.
-func (c *core) sortedKeys() []*key {
+func (c *core) sortedKeys() ([]*key, error) {
 	c.mu.Lock()
+	err := c.checkOpenLocked()
 	keys := make([]*key, 0, len(c.keys))
 	for _, k := range c.keys {
 		keys = append(keys, k)
@@ -129,5 +130,5 @@ func (c *core) sortedKeys() []*key {
 		k.callMu.Lock()
 		k.callMu.Unlock() //nolint:staticcheck // The wait is all that is wanted.
 	}
-	return keys
+	return keys, err
 }

@@ -58,7 +58,7 @@ func (s *Store) openLatest(ctx context.Context) (*server.Checkpoint, []error, er
 		damaged    []error
 	}
 	results := make(chan result, 1)
-	outcome := s.submitJointOp(ctx, "open checkpoint", s.betweenCalls(), func(fault error) error {
+	outcome := s.submitJointOp(ctx, "open checkpoint", unlessEnded(ctx, s.betweenCalls()), func(fault error) error {
 		if err := s.meetBeforeFolder(&meeting{name: "load", offer: agree.Offer{Fault: fault, Step: agree.StepOf(ctx)}}); err != nil {
 			return err
 		}

@@ -44,11 +44,13 @@ func (s *Store) canPullWithPush(k lockedKey, dst, src *tensor.Tensor) bool {
 		return false // One server might answer, and another fail the round.
 	}
 	// The push follows the key's latest push and pull in any case.
-	hasWriter, hasReaders := varOf(dst).PendingBesides((*dep.Var)(&k.roundVar), (*dep.Var)(&k.pullVar))
-	if vars.Of(dst) == vars.Of(src) {
-		return !hasReaders
-	}
-	if hasWriter || hasReaders || varOf(dst).Freed() {
+	outlook := varOf(dst).OutlookAfter((*dep.Var)(&k.roundVar), (*dep.Var)(&k.pullVar))
+	switch {
+	case outlook.Unusable || outlook.Readers:
+		return false
+	case vars.Of(dst) == vars.Of(src):
+		return !outlook.Spent // The op would push a gradient that has failed.
+	case outlook.Writer:
 		return false
 	}
 	return isWhole(dst) || isSettled(dst) // A write to part of a variable fails if that holds an error.

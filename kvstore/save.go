@@ -25,13 +25,15 @@ func (s *Store) Save(ctx context.Context, info CheckpointInfo, keep int) (path s
 	if err := recording.Forbid(ctx, "Store.Save"); err != nil {
 		return "", err
 	}
-	if err := s.checkOpen(); err != nil {
+	defer s.excludeArchiveCalls(ctx)()
+	keys, err := s.sortedKeys()
+	if err != nil {
 		return "", fmt.Errorf("kvstore: Save: %w", err)
 	}
-	defer s.excludeArchiveCalls(ctx)()
-	keys, paths := s.sortedKeys(), make(chan string, 1)
+	paths := make(chan string, 1)
 	contents := pieces.Contents{Iteration: info.Iteration, Metadata: maps.Clone(info.Metadata)}
-	outcome := s.submitJointOp(ctx, "save", readingAll(s.betweenCalls(), keys), func(fault error) error {
+	access := unlessEnded(ctx, readingAll(s.betweenCalls(), keys))
+	outcome := s.submitJointOp(ctx, "save", access, func(fault error) error {
 		arguments := fmt.Sprintf("iteration %d and keep %d", info.Iteration, keep)
 		residuals, err := s.meetForSave(ctx, keys, arguments, fault)
 		if err != nil {

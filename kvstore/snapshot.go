@@ -28,17 +28,19 @@ func (s *Store) Snapshot(ctx context.Context) (map[string]*tensor.Tensor, error)
 	if err := recording.Forbid(ctx, "Store.Snapshot"); err != nil {
 		return nil, err
 	}
-	if err := s.checkOpen(); err != nil {
+	defer s.excludeArchiveCalls(ctx)()
+	keys, err := s.sortedKeys()
+	if err != nil {
 		return nil, fmt.Errorf("kvstore: Snapshot: %w", err)
 	}
-	defer s.excludeArchiveCalls(ctx)()
-	keys, tensors := s.sortedKeys(), snapshot{}
+	tensors := snapshot{}
 	// With other workers it holds no later call back, since they might be waiting for that before their own Snapshot.
 	access := s.betweenCalls()
 	if s.workers > 1 {
 		access = s.afterCallsSoFar(ctx)
 	}
-	outcome := s.submitJointOp(ctx, "snapshot", readingAll(access, keys), func(fault error) error {
+	access = unlessEnded(ctx, readingAll(access, keys))
+	outcome := s.submitJointOp(ctx, "snapshot", access, func(fault error) error {
 		if err := s.meetForSnapshot(ctx, keys, tensors, fault); err != nil {
 			return err
 		}

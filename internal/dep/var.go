@@ -145,19 +145,32 @@ func (v *Var) lockOwner() *Graph {
 	}
 }
 
-// PendingBesides tells whether v has a writer, and readers, that have yet to end. It passes over the last writers of some
-// other variables. The caller must hold no graph's lock.
-func (v *Var) PendingBesides(others ...*Var) (writer, readers bool) {
+// Outlook is what an op that wrote a variable would meet, if it were pushed now.
+type Outlook struct {
+	// Unusable says that the variable is freed, or belongs to another graph.
+	Unusable bool
+	// Writer and Readers say that it would wait for such ops.
+	Writer, Readers bool
+	// Spent says that it would heal the variable even if it read it.
+	Spent bool
+}
+
+// OutlookAfter is for an op that follows the last writers of some other variables in any case, and so passes over those.
+// The first of them says which graph the op is for. The caller must hold no graph's lock.
+func (v *Var) OutlookAfter(others ...*Var) Outlook {
 	g := v.lockOwner()
 	if g == nil {
-		return false, false
+		return Outlook{}
 	}
 	defer g.Unlock()
-	counts := func(h Handle) bool {
-		isExempt := slices.ContainsFunc(others, func(other *Var) bool { return g.Owns(other) && other.writer == h })
-		return !isExempt && g.Pending(h) != nil
+	if v.freed || !g.Owns(others[0]) {
+		return Outlook{Unusable: true}
 	}
-	return counts(v.writer), slices.ContainsFunc(v.readers, counts)
+	counts := func(h Handle) bool {
+		isFollowed := slices.ContainsFunc(others, func(other *Var) bool { return g.Owns(other) && other.writer == h })
+		return !isFollowed && g.Pending(h) != nil
+	}
+	return Outlook{Writer: counts(v.writer), Readers: slices.ContainsFunc(v.readers, counts), Spent: v.spent}
 }
 
 // inUse tells whether any op that names v has yet to end.

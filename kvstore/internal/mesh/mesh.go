@@ -149,7 +149,7 @@ func (m *Mesh) eachLink(yield func(*link) bool) {
 }
 
 // Flush waits until all that has been posted has gone, or ctx ends. Nothing can be sent afterwards.
-func (m *Mesh) Flush(ctx context.Context) {
+func (m *Mesh) Flush(ctx context.Context) error {
 	for l := range m.eachLink {
 		l.leave()
 	}
@@ -158,8 +158,10 @@ func (m *Mesh) Flush(ctx context.Context) {
 		select {
 		case <-l.written:
 		case <-ctx.Done():
+			return context.Cause(ctx)
 		}
 	}
+	return nil
 }
 
 // Close closes the group, fails the calls that are open, and waits for the goroutines. cause is nil for an orderly end, after
