@@ -71,11 +71,14 @@ func TestAPushPullOfAKeyThatOneWorkerMisspells(t *testing.T) {
 func TestAPushPullInPlaceDoesNotPushAGradientThatHasFailed(t *testing.T) {
 	cluster(t, 1, kvstore.Config{}, func(ctx context.Context, w worker) {
 		grad := filled(666)
-		session, sessionErr := horovod.New(ctx, w.e, w.g, horovod.Config{})
+		session, err := horovod.New(ctx, w.e, w.g, horovod.Config{})
+		if !assert.NoError(t, err) {
+			return
+		}
 		defer session.Close(ctx)
 		sgd, sgdErr := optim.NewSGD(optim.Config{LearningRate: 1})
 		optimizer, err := horovod.NewOptimizer(session, sgd, []horovod.Parameter{{Name: "w", Value: filled(1), Grad: grad}}, horovod.OptimizerConfig{})
-		assert.NoError(t, errors.Join(sessionErr, sgdErr, err))
+		assert.NoError(t, errors.Join(sgdErr, err))
 		w.Init(ctx, "w", filled(0))
 		w.fail(ctx, grad)
 		optimizer.Step(ctx)
