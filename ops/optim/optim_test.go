@@ -12,13 +12,17 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/internal/seeded"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/ops/optim"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	seeded.Fix()
+	goleak.VerifyTestMain(m)
+}
 
 func start(t *testing.T) (context.Context, *engine.Engine) {
 	e, err := engine.New(engine.Config{})
