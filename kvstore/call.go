@@ -64,8 +64,9 @@ const (
 
 func (v verb) prefix() string { return [...]string{"init ", "push ", "pull ", "pushpull "}[v] }
 
-// awaitCapacity waits until the engine can take another op, and returns a context whose pushes do not. A call does so before it locks its key.
-// If it waited under that lock, it would block an op that calls with the same key, and with it the ops that could end and free capacity.
+// awaitCapacity waits until the engine can take another op, and returns a context whose pushes do not. A call does so before
+// it locks its key. If it waited under that lock, it would block an op that calls with the same key, and with it the ops
+// whose end would make room.
 func (c *core) awaitCapacity(ctx context.Context) context.Context {
 	if ctx == nil { // The engine refuses its pushes.
 		return nil

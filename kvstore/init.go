@@ -9,7 +9,6 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/internal/agree"
-	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/kvstore/internal/layout"
 	"github.com/varflow/varflow/kvstore/internal/mesh"
 	"github.com/varflow/varflow/kvstore/internal/protocol"
@@ -31,7 +30,7 @@ func (s *Store) Init(ctx context.Context, key string, value *tensor.Tensor) {
 // rows with zeros, and then gives them to [Config.FillTable], if that is set. The shape has at least one dimension.
 func (s *Store) InitTable(ctx context.Context, key string, dtype tensor.DType, shape ...int) {
 	shape = slices.Clone(shape)
-	if recording.Of(ctx) != nil && ops.AtReplay(ctx, func(ctx context.Context) { s.InitTable(ctx, key, dtype, shape...) }) {
+	if ops.AtReplay(ctx, func(ctx context.Context) { s.InitTable(ctx, key, dtype, shape...) }) {
 		return
 	}
 	from := origin{source: protocol.FromFunction, layout: layout.Layout{DType: dtype, Shape: shape}}

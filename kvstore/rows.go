@@ -54,7 +54,7 @@ func (s *Store) PullRows(ctx context.Context, key string, dst, indices *tensor.T
 // These are int32 or int64, and may repeat or be unsorted.
 func (s *Store) LookUpRows(ctx context.Context, key string, dst, indices *tensor.Tensor) {
 	if !ops.AtReplay(ctx, func(ctx context.Context) { s.LookUpRows(ctx, key, dst, indices) }) {
-		s.pullRows(ctx, key, &pullRowsCall{dst: dst, indices: indices, gathers: true})
+		s.pullRows(ctx, key, &pullRowsCall{dst: dst, indices: indices, looksUp: true})
 	}
 }
 
@@ -63,7 +63,7 @@ type pullRowsCall struct {
 	call
 	clock        int
 	dst, indices *tensor.Tensor
-	gathers      bool // dst has a row for each index, and not the key's shape
+	looksUp      bool // dst has a row for each index, and not the key's shape
 	rows         layout.Selection
 }
 
@@ -73,7 +73,7 @@ func (s *Store) pullRows(ctx context.Context, key string, p *pullRowsCall) {
 	defer k.callMu.Unlock()
 	p.begin(s, k)
 	p.clock, p.keepOnFailure = k.latest.clock, s.keepOnFailure
-	if p.gathers {
+	if p.looksUp {
 		p.invalid = cmp.Or(p.invalid, p.entry.checkRows(p.dst, p.indices))
 	} else {
 		p.invalid = cmp.Or(p.invalid, p.entry.checkFits(p.dst), p.entry.checkIndices(p.indices))
@@ -113,11 +113,11 @@ func (p *pullRowsCall) proceed(agreement) {
 // write takes the rows that were asked of each server, and its answer.
 func (p *pullRowsCall) write(indexes []layout.Index, answers []tensor.Buffer) {
 	dst := p.dst.Buffer()
-	if !p.gathers {
+	if !p.looksUp {
 		clear(dst.Bytes())
 	}
 	for i, index := range indexes {
-		if p.gathers {
+		if p.looksUp {
 			p.rows.Unpack(index.Share, dst, answers[i])
 		} else {
 			index.Spread(dst, answers[i])
