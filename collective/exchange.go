@@ -53,11 +53,3 @@ func (g *Group) exchangeWithAll(ctx context.Context, out, in func(rank int) []by
 		}
 	}
 }
-
-// scratch returns aligned memory that is valid until the next call of scratch.
-func (g *Group) scratch(size int) []byte {
-	if len(g.room) < size {
-		g.room = aligned(max(size, min(2*len(g.room), scratchBytes)))
-	}
-	return g.room[:size]
-}

@@ -11,9 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/progress"
 	"github.com/varflow/varflow/internal/relay"
-	"github.com/varflow/varflow/tensor"
 )
 
 // Group is one rank's handle on a set of ranks. It runs one collective at a time, and a call that overlaps another
@@ -33,12 +31,7 @@ type Group struct {
 	lanes  []lane       // of Send and Recv
 	broken atomic.Pointer[error]
 
-	// Scratch space of the collective under way.
-	headers      []byte
-	room         []byte
-	sends, recvs []backend.Message
-	operands     [][]byte
-	progress     *progress.Meter // of its context, or nil
+	workspace
 
 	mu       sync.Mutex
 	parent   *Group
@@ -56,7 +49,7 @@ func New(b backend.Backend) *Group {
 		g.host = hostID()
 	}
 	g.lanes = make([]lane, 2*g.size)
-	g.headers = aligned(g.size * headerBytes)
+	g.workspace = newWorkspace(g.size)
 	return g
 }
 
@@ -65,8 +58,6 @@ func hostID() uint64 {
 	sum := sha256.Sum256([]byte(name))
 	return binary.LittleEndian.Uint64(sum[:])
 }
-
-func aligned(size int) []byte { return tensor.NewBuffer(tensor.U8, size).Bytes() }
 
 // Rank is this rank's number, from 0.
 func (g *Group) Rank() int { return g.rank }
