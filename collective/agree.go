@@ -13,30 +13,55 @@ func (g *Group) Barrier(ctx context.Context) error {
 // agree gives every rank all the headers, each with its payload if that fits, and checks them. All ranks judge the
 // same table, so all reach the same verdict.
 func (g *Group) agree(ctx context.Context, h header, payload []byte) error {
-	h.put(g.headers)
-	if len(payload) <= payloadBytes {
-		copy(g.headers[headerBytes-payloadBytes:], payload)
+	message := g.announce(h, payload)
+	return g.tradeHeaders(ctx, func(int) []byte { return message })
+}
+
+// tradeHeaders is the rest of agree, after announce. In a direct group, message gives the header and payload for each rank.
+func (g *Group) tradeHeaders(ctx context.Context, message func(rank int) []byte) error {
+	var err error
+	if g.direct() {
+		err = g.gatherDirectly(ctx, message)
+	} else {
+		err = g.gather(ctx, g.headers, blockBytes)
 	}
-	if err := g.gather(ctx, g.headers, headerBytes); err != nil {
+	if err != nil {
 		return err
 	}
+	return g.judge()
+}
+
+// announce puts this rank's header in the table, with the payload if that fits, and returns both.
+func (g *Group) announce(h header, payload []byte) []byte {
+	g.turnDirect()
+	h.sharesMemory = g.short != nil
+	h.put(g.headers)
+	if len(payload) > g.payloadBytes() {
+		payload = nil
+	}
+	return append(g.headers[:headerBytes], payload...)
+}
+
+func (g *Group) judge() error {
 	first := g.header(0)
-	differs := 0
-	for r := g.size - 1; r >= 0; r-- {
-		if g.header(r).common() != first.common() {
+	differs, allShareMemory := 0, true
+	for r := range g.size {
+		h := g.header(r)
+		if h.kind == kindSend {
+			return fmt.Errorf("%w: %v met a Send of rank %d that has not been received", ErrMismatch, g.header(g.rank), r)
+		}
+		if h.fault != 0 {
+			return refusal{&RankError{Rank: r, Err: fmt.Errorf("%w: %v: %s", ErrMismatch, h, faultTexts[h.fault])}}
+		}
+		if differs == 0 && h != first && h.common() != first.common() {
 			differs = r
 		}
-	}
-	for r := range g.size {
-		if other := g.header(r); other.kind == kindSend {
-			return fmt.Errorf("%w: %v met a Send of rank %d that has not been received", ErrMismatch, h, r)
-		} else if other.fault != 0 {
-			return refusal{&RankError{Rank: r, Err: fmt.Errorf("%w: %v: %s", ErrMismatch, other, faultTexts[other.fault])}}
-		}
+		allShareMemory = allShareMemory && h.sharesMemory
 	}
 	if differs != 0 {
 		return mismatch("rank 0 called %v, and rank %d %v", first, differs, g.header(differs))
 	}
+	g.allShareMemory = allShareMemory
 	return nil
 }
 
@@ -44,11 +69,12 @@ func mismatch(format string, args ...any) error {
 	return refusal{fmt.Errorf("%w: %s", ErrMismatch, fmt.Sprintf(format, args...))}
 }
 
-func (g *Group) header(rank int) header { return parseHeader(g.block(g.headers, headerBytes, rank)) }
+func (g *Group) header(rank int) header { return parseHeader(g.block(g.headers, g.blockBytes, rank)) }
 
-func (g *Group) payload(rank int) []byte {
-	return g.block(g.headers, headerBytes, rank)[headerBytes-payloadBytes:]
-}
+func (g *Group) payload(rank int) []byte { return g.block(g.headers, g.blockBytes, rank)[headerBytes:] }
+
+// payloadBytes is the most that travels with a header in the call under way.
+func (g *Group) payloadBytes() int { return g.blockBytes - headerBytes }
 
 // radix is the number of ranks that gather serves in one round. A round costs far more than a message in it does.
 const radix = 8

@@ -17,27 +17,17 @@ import (
 func (g *Group) AllToAll(ctx context.Context, dst, src tensor.Buffer, dstCounts, srcCounts []int) error {
 	return g.do(ctx, "Group.AllToAll", func() error {
 		h := describe(kindAllToAll, dst, src, Sum)
-		dstCounts, dstOK := g.orEqual(dstCounts, h.dst)
-		srcCounts, srcOK := g.orEqual(srcCounts, h.src)
-		// Each count enters the ranks' total once from its sender and once, negated, from its receiver, so one number
-		// from each rank checks all n² of them.
-		var balance uint64
-		if dstOK && srcOK {
-			for r := range g.size {
-				balance += scramble(g.rank, r, srcCounts[r]) - scramble(r, g.rank, dstCounts[r])
-			}
-		} else {
+		dstCounts, dstOK := orEqual(dstCounts, g.dstCounts, h.dst)
+		srcCounts, srcOK := orEqual(srcCounts, g.srcCounts, h.src)
+		if !dstOK || !srcOK {
 			h.fault = cmp.Or(h.fault, faultCounts)
 		}
-		if err := g.agree(ctx, h, binary.LittleEndian.AppendUint64(nil, balance)); err != nil {
+		if h.fault != 0 {
+			return g.agree(ctx, h, nil)
+		}
+		in, out := g.dstParts.set(dstCounts, h.dtype), g.srcParts.set(srcCounts, h.dtype)
+		if err := g.agreeOnCounts(ctx, h, dstCounts, srcCounts, func(r int) []byte { return out.of(src.Bytes(), r) }); err != nil {
 			return err
-		}
-		balance = 0
-		for r := range g.size {
-			balance += binary.LittleEndian.Uint64(g.payload(r))
-		}
-		if balance != 0 {
-			return g.findWrongCount(ctx, dstCounts, srcCounts)
 		}
 
 		if kernel.Overlap(dst.Bytes(), src.Bytes()) {
@@ -49,20 +39,78 @@ func (g *Group) AllToAll(ctx context.Context, dst, src tensor.Buffer, dstCounts,
 				return err
 			}
 		}
-		return g.transpose(ctx, dst.Bytes(), src.Bytes(), partsOf(dstCounts, h.dtype), partsOf(srcCounts, h.dtype))
+		return g.finishAllToAll(ctx, dst.Bytes(), src.Bytes(), in, out)
 	})
 }
 
-func (g *Group) transpose(ctx context.Context, dst, src []byte, in, out parts) error {
-	copy(in.of(dst, g.rank), out.of(src, g.rank))
-	return g.exchangeWithAll(ctx, func(r int) []byte { return out.of(src, r) }, func(r int) []byte { return in.of(dst, r) })
+// balanceBytes is the start of the payload of AllToAll. In a direct group, a short part follows.
+const balanceBytes = 8
+
+// comesWithHeader gives the same answer to the sender and the receiver of a part, once they agree on its length.
+func (g *Group) comesWithHeader(part []byte) bool {
+	return g.direct() && balanceBytes+len(part) <= g.payloadBytes()
 }
 
-func (g *Group) orEqual(counts []int, total int) (_ []int, ok bool) {
-	if counts == nil {
-		counts = slices.Repeat([]int{total / g.size}, g.size)
+// agreeOnCounts is agree that also checks that each rank expects what it is sent. Each count enters the ranks' total once
+// from its sender and once, negated, from its receiver, so one number from each rank checks all n² of them.
+func (g *Group) agreeOnCounts(ctx context.Context, h header, dstCounts, srcCounts []int, partFor func(rank int) []byte) error {
+	var balance uint64
+	for r := range g.size {
+		balance += scramble(g.rank, r, srcCounts[r]) - scramble(r, g.rank, dstCounts[r])
 	}
-	return counts, len(counts) == g.size && addsUp(counts, total)
+	var payload [balanceBytes]byte
+	binary.LittleEndian.PutUint64(payload[:], balance)
+	common := g.announce(h, payload[:])
+	err := g.tradeHeaders(ctx, func(r int) []byte {
+		if !g.comesWithHeader(partFor(r)) {
+			return common
+		}
+		message := g.block(g.scratch(len(g.headers)), g.blockBytes, r)[:0]
+		return append(append(message, common...), partFor(r)...)
+	})
+	if err != nil {
+		return err
+	}
+
+	balance = 0
+	for r := range g.size {
+		balance += binary.LittleEndian.Uint64(g.payload(r))
+	}
+	if balance != 0 {
+		return g.findWrongCount(ctx, dstCounts, srcCounts)
+	}
+	return nil
+}
+
+// finishAllToAll takes the parts that have come with the headers, and exchanges the others.
+func (g *Group) finishAllToAll(ctx context.Context, dst, src []byte, in, out parts) error {
+	if g.comesWithHeader(in.of(dst, g.rank)) {
+		copy(in.of(dst, g.rank), out.of(src, g.rank))
+	}
+	for r := range g.size {
+		if r != g.rank && g.comesWithHeader(in.of(dst, r)) {
+			copy(in.of(dst, r), g.payload(r)[balanceBytes:])
+		}
+	}
+	left := func(part []byte) []byte {
+		if g.comesWithHeader(part) {
+			return nil
+		}
+		return part
+	}
+	return g.exchangeWithAll(ctx, func(r int) []byte { return left(out.of(src, r)) }, func(r int) []byte { return left(in.of(dst, r)) })
+}
+
+// orEqual returns counts, or equal ones in the memory of room if that is nil. room has one count for each rank.
+func orEqual(counts, room []int, total int) (_ []int, ok bool) {
+	if counts == nil {
+		counts = room
+		each := total / len(room)
+		for r := range counts {
+			counts[r] = each
+		}
+	}
+	return counts, len(counts) == len(room) && addsUp(counts, total)
 }
 
 func scramble(from, to, count int) uint64 {
@@ -80,8 +128,10 @@ func (g *Group) findWrongCount(ctx context.Context, dstCounts, srcCounts []int) 
 	for r, n := range srcCounts {
 		sent[r] = int64(n)
 	}
-	each := partsOf(evenCounts(g.size, g.size), tensor.I64)
-	if err := g.transpose(ctx, tensor.BufferOf(offered).Bytes(), tensor.BufferOf(sent).Bytes(), each, each); err != nil {
+	err := g.exchangeWithAll(ctx,
+		func(r int) []byte { return tensor.BufferOf(sent[r : r+1]).Bytes() },
+		func(r int) []byte { return tensor.BufferOf(offered[r : r+1]).Bytes() })
+	if err != nil {
 		return err
 	}
 	var found wrongCount

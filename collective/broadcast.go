@@ -29,15 +29,31 @@ func (g *Group) Broadcast(ctx context.Context, buf tensor.Buffer, root int) erro
 			}
 		}
 		switch {
+		case len(data) > g.payloadBytes() && len(data) <= flatBytes && g.direct() && g.transposes():
+			return g.broadcastFlat(ctx, data, root)
 		case len(data) > smallBytes:
 			return g.broadcastLarge(ctx, data, root)
-		case len(data) > payloadBytes:
+		case len(data) > g.payloadBytes():
 			return g.broadcastSmall(ctx, data, root)
 		case g.rank != root:
 			copy(data, g.payload(root))
 		}
 		return nil
 	})
+}
+
+// flatBytes is the most that a few ranks copy sooner straight from the root's memory than through each other.
+const flatBytes = 512 << 10
+
+// broadcastFlat has the root send the data to each rank.
+func (g *Group) broadcastFlat(ctx context.Context, data []byte, root int) error {
+	from := func(rank int) []byte {
+		if rank != root {
+			return nil
+		}
+		return data
+	}
+	return g.exchangeWithOthers(ctx, func(int) []byte { return from(g.rank) }, from)
 }
 
 // broadcastSmall doubles the number of ranks that have the data in each round.
@@ -59,9 +75,9 @@ func (g *Group) broadcastSmall(ctx context.Context, data []byte, root int) error
 // broadcastLarge has the root send one part to each other rank, which passes it on piece by piece as it arrives.
 // No rank sends or receives more than the data once.
 func (g *Group) broadcastLarge(ctx context.Context, data []byte, root int) error {
-	counts := evenCounts(len(data), g.size-1)
+	counts := evenCounts(g.srcCounts, len(data), g.size-1)
 	longest := counts[0]
-	p := partsOf(slices.Insert(counts, root, 0), tensor.U8)
+	p := g.srcParts.set(slices.Insert(counts, root, 0), tensor.U8)
 	for i := 0; (i-1)*maxPieceBytes < longest; i++ {
 		at := func(rank, i int) []byte { return piece(p.of(data, rank), i, maxPieceBytes) }
 		for distance := 1; distance < g.size; distance++ {

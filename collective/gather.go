@@ -2,9 +2,9 @@ package collective
 
 import (
 	"context"
-	"slices"
 
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/kernel"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -20,32 +20,43 @@ func (g *Group) AllGather(ctx context.Context, dst, src tensor.Buffer) error {
 		if err != nil || h.dst == 0 {
 			return err
 		}
-		p, all := partsOf(counts, h.dtype), dst.Bytes()
-		copy(p.of(all, g.rank), src.Bytes())
+		p, all := g.dstParts.set(counts, h.dtype), dst.Bytes()
+		mine := p.of(all, g.rank)
 		if b, ok := g.backend.(backend.AllGatherer); ok && g.size > 1 {
+			copy(mine, src.Bytes())
+			src = tensor.BufferOfBytes(tensor.U8, mine) // the copy may have overwritten the old one
 			if err := b.AllGather(ctx, nativeBuffer(dst), nativeCounts(counts, h.dtype)); native(err) {
 				return err
 			}
 		}
 
-		switch longest := slices.Max(counts) * h.dtype.Size(); {
-		case longest <= payloadBytes:
+		switch longest := p.longest(); {
+		case longest <= g.payloadBytes():
 			for r := range g.size {
 				copy(p.of(all, r), g.payload(r))
 			}
+			return nil
 		case g.size > radix && longest*g.size <= smallBytes:
-			table := g.scratch(longest * g.size)
-			copy(table, p.of(all, g.rank))
-			if err := g.gather(ctx, table, longest); err != nil {
-				return err
-			}
-			for r := range g.size {
-				copy(p.of(all, r), g.block(table, longest, r))
-			}
+			return g.allGatherSmall(ctx, all, src.Bytes(), p)
+		case kernel.Overlap(all, src.Bytes()):
+			copy(mine, src.Bytes())
+			return g.exchangeWithOthers(ctx, func(int) []byte { return mine }, func(r int) []byte { return p.of(all, r) })
 		default:
-			mine := p.of(all, g.rank)
-			return g.exchangeWithAll(ctx, func(int) []byte { return mine }, func(r int) []byte { return p.of(all, r) })
+			return g.exchangeWithAll(ctx, func(int) []byte { return src.Bytes() }, func(r int) []byte { return p.of(all, r) })
 		}
-		return nil
 	})
+}
+
+// allGatherSmall takes log n rounds, in which each part is as long as the longest.
+func (g *Group) allGatherSmall(ctx context.Context, dst, src []byte, p parts) error {
+	longest := p.longest()
+	table := g.scratch(longest * g.size)
+	copy(table, src)
+	if err := g.gather(ctx, table, longest); err != nil {
+		return err
+	}
+	for r := range g.size {
+		copy(p.of(dst, r), g.block(table, longest, r))
+	}
+	return nil
 }

@@ -49,7 +49,7 @@ func New(b backend.Backend) *Group {
 		g.host = hostID()
 	}
 	g.lanes = make([]lane, 2*g.size)
-	g.workspace = newWorkspace(g.size)
+	g.workspace = newWorkspace(b)
 	return g
 }
 

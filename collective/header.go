@@ -16,19 +16,28 @@ type header struct {
 	dtype tensor.DType
 	op    ReduceOp
 	fault fault
-	root  int
+	// sharesMemory says that the rank's back end is a shortExchanger.
+	sharesMemory bool
+	root         int
 	// The lengths of the buffers in elements.
 	src, dst int
 }
 
-// A header and its payload fill one cache line.
+// A header and its payload make a block, which fills one cache line unless the group is direct.
 const (
-	headerBytes  = 64
+	headerBytes  = 24
 	payloadBytes = 40
+	blockBytes   = headerBytes + payloadBytes
 )
+
+// sharesMemoryBit is in the byte of the kind.
+const sharesMemoryBit = 0x80
 
 func (h *header) put(b []byte) {
 	b[0], b[1], b[2], b[3] = byte(h.kind), byte(h.dtype), byte(h.op), byte(h.fault)
+	if h.sharesMemory {
+		b[0] |= sharesMemoryBit
+	}
 	binary.LittleEndian.PutUint32(b[4:], uint32(min(max(h.root, math.MinInt32), math.MaxInt32)))
 	binary.LittleEndian.PutUint64(b[8:], uint64(h.src))
 	binary.LittleEndian.PutUint64(b[16:], uint64(h.dst))
@@ -47,7 +56,8 @@ func seal(b []byte) uint64 { return uint64(wire.Checksum(b[:16])) }
 
 func parseHeader(b []byte) header {
 	return header{
-		kind: kind(b[0]), dtype: tensor.DType(b[1]), op: ReduceOp(b[2]), fault: fault(b[3]),
+		kind: kind(b[0] &^ sharesMemoryBit), sharesMemory: b[0]&sharesMemoryBit != 0,
+		dtype: tensor.DType(b[1]), op: ReduceOp(b[2]), fault: fault(b[3]),
 		root: int(int32(binary.LittleEndian.Uint32(b[4:]))),
 		src:  int(binary.LittleEndian.Uint64(b[8:])), dst: int(binary.LittleEndian.Uint64(b[16:])),
 	}
@@ -127,6 +137,7 @@ func describe(k kind, dst, src tensor.Buffer, op ReduceOp) header {
 
 // common returns h without the fields in which ranks may differ.
 func (h header) common() header {
+	h.sharesMemory = false
 	switch h.kind {
 	case kindAllGather:
 		h.src = 0

@@ -2,6 +2,7 @@ package collective
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/varflow/varflow/tensor"
 )
@@ -21,7 +22,7 @@ func nativeBuffer(b tensor.Buffer) tensor.Buffer {
 // nativeCounts turns counts of elements of dtype into those that go with [nativeBuffer].
 func nativeCounts(counts []int, dtype tensor.DType) []int {
 	if dtype.HasArithmetic() {
-		return counts
+		return slices.Clone(counts) // the group reuses its own
 	}
 	inBytes := make([]int, len(counts))
 	for r, n := range counts {

@@ -8,25 +8,33 @@ import (
 // parts divides a buffer among the ranks: rank r has the bytes from parts[r] up to parts[r+1].
 type parts []int
 
-func partsOf(counts []int, dtype tensor.DType) parts {
-	p := make(parts, len(counts)+1)
+// set divides by counts of elements. It reuses the memory of p, and returns the result.
+func (p *parts) set(counts []int, dtype tensor.DType) parts {
+	*p = append((*p)[:0], 0)
 	for r, n := range counts {
-		p[r+1] = p[r] + n*dtype.Size()
+		*p = append(*p, (*p)[r]+n*dtype.Size())
 	}
-	return p
+	return *p
 }
 
-// evenCounts returns the length of each rank's share of total.
-func evenCounts(total, ranks int) []int {
-	counts := make([]int, ranks)
-	for r := range counts {
+// evenCounts returns the length of each rank's share of total, in the memory of room.
+func evenCounts(room []int, total, ranks int) []int {
+	counts := room[:0]
+	for r := range ranks {
 		from, to := share.Of(total, r, ranks)
-		counts[r] = to - from
+		counts = append(counts, to-from)
 	}
 	return counts
 }
 
 func (p parts) of(data []byte, rank int) []byte { return data[p[rank]:p[rank+1]] }
+
+func (p parts) longest() (size int) {
+	for r := range len(p) - 1 {
+		size = max(size, p[r+1]-p[r])
+	}
+	return size
+}
 
 // piece returns the i-th run of size bytes of part, which is empty past either end.
 func piece(part []byte, i, size int) []byte {
@@ -38,7 +46,7 @@ func piece(part []byte, i, size int) []byte {
 
 // counts collects one length from each rank's header, and checks that they add up to total.
 func (g *Group) counts(length func(header) int, total int) ([]int, error) {
-	counts := make([]int, g.size)
+	counts := g.dstCounts
 	for r := range counts {
 		counts[r] = length(g.header(r))
 	}

@@ -34,16 +34,19 @@ func (g *Group) AllReduce(ctx context.Context, dst, src tensor.Buffer, op Reduce
 			copy(dst.Bytes(), src.Bytes())
 			return nil
 		}
+		if g.direct() && size <= g.payloadBytes() {
+			return g.reduceSmall(ctx, h, dst.Bytes(), src.Bytes(), 0)
+		}
 		if b, ok := g.backend.(backend.AllReducer); ok && mayUseNative(ctx, b) {
 			if err := b.AllReduce(ctx, dst, src, op); native(err) {
 				return err
 			}
 		}
-		if size <= payloadBytes || size*g.size <= smallBytes {
+		if size <= g.payloadBytes() || size*g.size <= smallBytes {
 			return g.reduceSmall(ctx, h, dst.Bytes(), src.Bytes(), 0)
 		}
-		p := partsOf(evenCounts(h.src, g.size), h.dtype)
-		return g.reduceLarge(ctx, h, p.of(dst.Bytes(), g.rank), src.Bytes(), p, dst.Bytes())
+		p := g.srcParts.set(evenCounts(g.srcCounts, h.src, g.size), h.dtype)
+		return g.allReduceLarge(ctx, h, dst.Bytes(), src.Bytes(), p)
 	})
 }
 
@@ -66,7 +69,7 @@ func (g *Group) ReduceScatter(ctx context.Context, dst, src tensor.Buffer, op Re
 		if err != nil || h.src == 0 {
 			return err
 		}
-		p := partsOf(counts, h.dtype)
+		p := g.srcParts.set(counts, h.dtype)
 		b, hasNative := g.backend.(backend.ReduceScatterer)
 		out := dst
 		if kernel.Overlap(dst.Bytes(), src.Bytes()) && (hasNative || !kernel.Same(dst.Bytes(), p.of(src.Bytes(), g.rank))) {
@@ -74,22 +77,22 @@ func (g *Group) ReduceScatter(ctx context.Context, dst, src tensor.Buffer, op Re
 			defer copy(dst.Bytes(), out.Bytes())
 		}
 		if hasNative && g.size > 1 {
-			if err := b.ReduceScatter(ctx, out, src, counts, op); native(err) {
+			if err := b.ReduceScatter(ctx, out, src, nativeCounts(counts, h.dtype), op); native(err) {
 				return err
 			}
 		}
-		if size := len(src.Bytes()); size <= payloadBytes || size*g.size <= smallBytes {
+		if size := len(src.Bytes()); size <= g.payloadBytes() || size*g.size <= smallBytes {
 			return g.reduceSmall(ctx, h, out.Bytes(), src.Bytes(), p[g.rank])
 		}
-		return g.reduceLarge(ctx, h, out.Bytes(), src.Bytes(), p, nil)
+		return g.reduceScatterLarge(ctx, h, out.Bytes(), src.Bytes(), p)
 	})
 }
 
 // reduceSmall gives every rank all the data, and reduces the bytes from offset on into dst.
 func (g *Group) reduceSmall(ctx context.Context, h header, dst, src []byte, offset int) error {
-	table, blockBytes := g.headers, headerBytes
-	if len(src) <= payloadBytes {
-		offset += headerBytes - payloadBytes
+	table, blockBytes := g.headers, g.blockBytes
+	if len(src) <= g.payloadBytes() {
+		offset += headerBytes
 	} else {
 		table, blockBytes = g.scratch(len(src)*g.size), len(src)
 		copy(table, src)
@@ -101,37 +104,58 @@ func (g *Group) reduceSmall(ctx context.Context, h header, dst, src []byte, offs
 	return nil
 }
 
-// reduceLarge has each rank reduce its own part into mine, piece by piece. If all is not nil, each round also spreads
-// the pieces that the round before has reduced. Every byte then travels once to its owner and once from it.
-func (g *Group) reduceLarge(ctx context.Context, h header, mine, src []byte, p parts, all []byte) error {
-	longest := 0
-	for r := range g.size {
-		longest = max(longest, p[r+1]-p[r])
-	}
-	size := min(max(scratchBytes/g.size&^(minPieceBytes-1), minPieceBytes), maxPieceBytes, longest)
+// reduceScatterLarge has each rank reduce its own part into mine, piece by piece.
+func (g *Group) reduceScatterLarge(ctx context.Context, h header, mine, src []byte, p parts) error {
+	size := g.pieceBytes(p)
 	table := g.scratch(size * g.size)
-	for i := 0; (i-1)*size < longest; i++ {
+	for i, longest := 0, p.longest(); i*size < longest; i++ {
+		out := piece(mine, i, size)
+		err := g.exchangeWithOthers(ctx,
+			func(r int) []byte { return piece(p.of(src, r), i, size) },
+			func(r int) []byte { return g.block(table, size, r)[:len(out)] })
+		if err != nil {
+			return err
+		}
+		g.reducePiece(h, out, piece(p.of(src, g.rank), i, size), table)
+	}
+	return nil
+}
+
+// allReduceLarge is reduceScatterLarge in which each round also spreads the pieces that the round before has reduced.
+// Every byte then travels once to its owner and once from it.
+func (g *Group) allReduceLarge(ctx context.Context, h header, dst, src []byte, p parts) error {
+	size := g.pieceBytes(p)
+	table, mine := g.scratch(size*g.size), p.of(dst, g.rank)
+	for i, longest := 0, p.longest(); (i-1)*size < longest; i++ {
 		out := piece(mine, i, size)
 		for distance := 1; distance < g.size; distance++ {
 			to, from := g.neighbour(distance), g.neighbour(-distance)
 			g.send(to, piece(p.of(src, to), i, size))
 			g.recv(from, g.block(table, size, from)[:len(out)])
-			if all != nil {
-				g.send(to, piece(mine, i-1, size))
-				g.recv(from, piece(p.of(all, from), i-1, size))
-			}
+			g.send(to, piece(mine, i-1, size))
+			g.recv(from, piece(p.of(dst, from), i-1, size))
 		}
 		if err := g.exchange(ctx); err != nil {
 			return err
 		}
-		g.reduce(h, out, func(r int) []byte {
-			if r == g.rank {
-				return piece(p.of(src, r), i, size)
-			}
-			return g.block(table, size, r)
-		})
+		g.reducePiece(h, out, piece(p.of(src, g.rank), i, size), table)
 	}
 	return nil
+}
+
+// pieceBytes is how much of each part a large reduction takes at a time.
+func (g *Group) pieceBytes(p parts) int {
+	return min(max(scratchBytes/g.size&^(minPieceBytes-1), minPieceBytes), maxPieceBytes, p.longest())
+}
+
+// reducePiece combines this rank's own piece with those of the others, of which table has a block for each rank.
+func (g *Group) reducePiece(h header, dst, own, table []byte) {
+	g.reduce(h, dst, func(r int) []byte {
+		if r == g.rank {
+			return own
+		}
+		return g.block(table, len(table)/g.size, r)
+	})
 }
 
 // reduce combines the start of each rank's operand into dst.

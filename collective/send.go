@@ -29,7 +29,7 @@ func (g *Group) Send(ctx context.Context, buf tensor.Buffer, to int) error {
 	return g.onLane(ctx, to, 0, func(e *envelope) error {
 		h := header{kind: kindSend, dtype: buf.DType(), src: buf.Len()}
 		h.putSealed(e.header[:])
-		e.messages = append(e.messages, backend.Message{Peer: to, Data: e.header[:]})
+		e.messages = append(e.messages, backend.Message{Peer: to, Data: e.header[:blockBytes]})
 		if data := buf.Bytes(); len(data) <= payloadBytes {
 			copy(e.payload(), data)
 		} else {
@@ -59,8 +59,7 @@ func (g *Group) RecvFunc(ctx context.Context, from int, place func(dtype tensor.
 
 func (g *Group) recvFunc(ctx context.Context, from int, place func(dtype tensor.DType, n int) (tensor.Buffer, error)) error {
 	return g.onLane(ctx, from, 1, func(e *envelope) error {
-		e.messages = append(e.messages, backend.Message{Peer: from, Data: e.header[:]})
-		if err := g.exchangeGuarded(ctx, nil, e.messages); err != nil {
+		if err := g.recvHeader(ctx, from, e); err != nil {
 			return err
 		}
 		h := parseHeader(e.header[:])
@@ -93,6 +92,16 @@ func (g *Group) recvFunc(ctx context.Context, from int, place func(dtype tensor.
 	})
 }
 
+// recvHeader may meet the header of a collective, whose length in a direct group is not that of a Send's.
+func (g *Group) recvHeader(ctx context.Context, from int, e *envelope) error {
+	if g.short == nil {
+		e.messages = append(e.messages, backend.Message{Peer: from, Data: e.header[:blockBytes]})
+		return g.exchangeGuarded(ctx, nil, e.messages)
+	}
+	e.messages = append(e.messages, backend.Message{Peer: from, Data: e.header[:]})
+	return g.guarded(func() error { return g.short.ExchangeShort(ctx, nil, e.messages) })
+}
+
 func (g *Group) drop(ctx context.Context, from, size int) error {
 	if size <= payloadBytes {
 		return nil
@@ -108,13 +117,13 @@ func (g *Group) drop(ctx context.Context, from, size int) error {
 
 // envelope is the scratch space of one Send or Recv.
 type envelope struct {
-	header   [headerBytes]byte
+	header   [directBlockBytes]byte
 	messages []backend.Message
 }
 
 var envelopes = sync.Pool{New: func() any { return new(envelope) }}
 
-func (e *envelope) payload() []byte { return e.header[headerBytes-payloadBytes:] }
+func (e *envelope) payload() []byte { return e.header[headerBytes:blockBytes] }
 
 func (e *envelope) addPieces(peer int, data []byte) {
 	for piece := range slices.Chunk(data, sendPieceBytes) {
@@ -149,7 +158,8 @@ func (g *Group) onLane(ctx context.Context, peer, direction int, call func(*enve
 	e, _ := envelopes.Get().(*envelope)
 	err := call(e)
 	clear(e.messages)
-	*e = envelope{messages: e.messages[:0]}
+	e.messages = e.messages[:0]
+	clear(e.payload()) // or the next Send would carry it to another rank
 	envelopes.Put(e)
 
 	if refused, ok := err.(refusal); ok || err == nil { //nolint:errorlint // it is never wrapped

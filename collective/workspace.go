@@ -6,23 +6,39 @@ import (
 	"github.com/varflow/varflow/tensor"
 )
 
-// workspace is the memory of the collective under way. A group keeps it, so that a call allocates nothing.
+// workspace is the state of the collective under way. A group keeps it, so that a call allocates nothing.
 type workspace struct {
-	headers      []byte
-	room         []byte
-	sends, recvs []backend.Message
-	operands     [][]byte
-	progress     *progress.Meter // of the call's context, or nil
+	// short and transposer are the back end, if it is such.
+	short          shortExchanger
+	transposer     transposer
+	allShareMemory bool // every rank has said that its back end is a shortExchanger
+
+	headers    []byte // a block for each rank, which holds its header and payload
+	blockBytes int
+
+	room                 []byte
+	sends, recvs         []backend.Message
+	ins, outs            [][]byte
+	operands             [][]byte
+	dstCounts, srcCounts []int
+	dstParts, srcParts   parts
+	progress             *progress.Meter // of the call's context, or nil
 }
 
-func newWorkspace(ranks int) workspace { return workspace{headers: aligned(ranks * headerBytes)} }
+func newWorkspace(b backend.Backend) workspace {
+	w := workspace{headers: aligned(b.Size() * blockBytes), blockBytes: blockBytes}
+	w.dstCounts, w.srcCounts = make([]int, b.Size()), make([]int, b.Size())
+	w.short, _ = b.(shortExchanger)
+	w.transposer, _ = b.(transposer)
+	return w
+}
 
 func aligned(size int) []byte { return tensor.NewBuffer(tensor.U8, size).Bytes() }
 
 // scratch returns aligned memory that is valid until the next call of scratch.
-func (g *Group) scratch(size int) []byte {
-	if len(g.room) < size {
-		g.room = aligned(max(size, min(2*len(g.room), scratchBytes)))
+func (w *workspace) scratch(size int) []byte {
+	if len(w.room) < size {
+		w.room = aligned(max(size, min(2*len(w.room), scratchBytes)))
 	}
-	return g.room[:size]
+	return w.room[:size]
 }

@@ -7,7 +7,7 @@
 #include <barrier>
 #include <thread>
 
-#include "allreduce.h"
+#include "collective.h"
 
 int main(int argc, char** argv) {
 	const int ranks = 2;
@@ -22,7 +22,7 @@ int main(int argc, char** argv) {
 			std::vector<float> data = contribution(rank, bytes);
 			gloo::AllreduceHalvingDoubling<float> allreduce(context, {data.data()}, data.size());
 			allreduce.run();
-			check(data, ranks);
+			check(data, [&](size_t) { return total(ranks); });
 			double time = microseconds(bytes, [&] { allreduce.run(); }, [&] { together.arrive_and_wait(); });
 			if (rank == 0) std::printf("%ld %f\n", bytes, time);
 			together.arrive_and_wait();

@@ -14,10 +14,27 @@ type transfer struct {
 	backend.Message
 	lane   *lane
 	side   int
+	short  bool   // it is of ExchangeShort
 	number uint64 // of a loan that has been posted
 }
 
 func (e *end) Exchange(ctx context.Context, sends, recvs []backend.Message) error {
+	return e.exchange(ctx, sends, recvs, false)
+}
+
+// ExchangeShort is Exchange in which a receive may be longer than its message. It buffers every send. Package collective
+// looks for it.
+func (e *end) ExchangeShort(ctx context.Context, sends, recvs []backend.Message) error {
+	if err := e.exchange(ctx, sends, recvs, true); err != nil {
+		return err
+	}
+	for _, m := range sends {
+		e.lane(e.rank, m.Peer).prepare(len(m.Data))
+	}
+	return nil
+}
+
+func (e *end) exchange(ctx context.Context, sends, recvs []backend.Message, short bool) error {
 	if err := e.obstacle(e.rank); err != nil {
 		return err
 	}
@@ -27,10 +44,10 @@ func (e *end) Exchange(ctx context.Context, sends, recvs []backend.Message) erro
 		if err := e.obstacle(m.Peer); err != nil {
 			return err
 		}
-		open = append(open, transfer{Message: m, lane: e.lane(e.rank, m.Peer), side: sender})
+		open = append(open, transfer{Message: m, lane: e.lane(e.rank, m.Peer), side: sender, short: short})
 	}
 	for _, m := range recvs {
-		open = append(open, transfer{Message: m, lane: e.lane(m.Peer, e.rank), side: receiver})
+		open = append(open, transfer{Message: m, lane: e.lane(m.Peer, e.rank), side: receiver, short: short})
 	}
 
 	wait := spin.Wait{Crowded: e.crowded}
@@ -64,11 +81,12 @@ func advance(open []transfer) ([]transfer, error) {
 		case t.lane.sides[t.side].held:
 			// An earlier message on its lane comes first.
 		case t.side == sender:
-			t.number = t.lane.post(t.Data)
-			done = t.number != 0 && len(t.Data) <= copiedBytes
+			lend := !t.short && len(t.Data) > copiedBytes
+			t.number = t.lane.post(t.Data, lend)
+			done = t.number != 0 && !lend
 		default:
 			var err error
-			done, err = t.lane.take(t.Data)
+			done, err = t.lane.take(t.Data, t.short)
 			failure = cmp.Or(failure, err)
 		}
 		if !done {

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/internal/kernel"
-	"github.com/varflow/varflow/internal/spin"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -29,7 +29,9 @@ func (e *end) AllReduce(ctx context.Context, dst, src tensor.Buffer, op backend.
 		clear(e.dsts)
 		clear(e.srcs)
 	}()
-	share, size := padded(len(in)/e.job.Size+1), e.ringBytes/piecesPerRing
+	share, size := wholeLines(len(in)/e.job.Size+1), e.pieceBytes()
+	// In place, the old contents are in the cache anyway.
+	x := exchange{streaming: len(out) >= streamingBytes && !kernel.Same(in, out)}
 	piece := func(data []byte, rank, i int) []byte {
 		if i < 0 {
 			return nil
@@ -43,15 +45,15 @@ func (e *end) AllReduce(ctx context.Context, dst, src tensor.Buffer, op backend.
 			return err
 		}
 		for rank, p := range e.others {
-			if err := e.move(ctx, &p.send, piece(in, rank, i)); err != nil {
+			if err := e.sendPiece(ctx, &p.send, piece(in, rank, i)); err != nil {
 				return err
 			}
 		}
-		if err := e.reduce(ctx, src.DType(), op, piece(out, self, i-1), piece(in, self, i-1)); err != nil {
+		if err := e.reduce(ctx, &x, src.DType(), op, piece(out, self, i-1), piece(in, self, i-1)); err != nil {
 			return err
 		}
 		for rank, p := range e.others {
-			if err := e.move(ctx, &p.recv, piece(out, rank, i-2)); err != nil {
+			if err := e.receivePiece(ctx, &x, &p.recv, piece(out, rank, i-2)); err != nil {
 				return err
 			}
 		}
@@ -62,20 +64,12 @@ func (e *end) AllReduce(ctx context.Context, dst, src tensor.Buffer, op backend.
 // AddsInRankOrder tells package collective that AllReduce does.
 func (*end) AddsInRankOrder() {}
 
-func (e *end) others(yield func(rank int, p *peer) bool) {
-	for rank, p := range e.peers {
-		if p != nil && !yield(rank, p) {
-			return
-		}
-	}
-}
-
 // reduce combines one piece from every rank, into out and towards every rank.
-func (e *end) reduce(ctx context.Context, dtype tensor.DType, op backend.ReduceOp, out, in []byte) error {
+func (e *end) reduce(ctx context.Context, x *exchange, dtype tensor.DType, op backend.ReduceOp, out, in []byte) error {
 	if len(in) == 0 {
 		return nil
 	}
-	e.dsts, e.srcs = append(e.dsts[:0], out), e.srcs[:0]
+	e.dsts, e.srcs = e.dsts[:0], e.srcs[:0]
 	for _, p := range e.peers {
 		if p == nil {
 			e.srcs = append(e.srcs, in)
@@ -91,37 +85,58 @@ func (e *end) reduce(ctx context.Context, dtype tensor.DType, op backend.ReduceO
 		}
 		e.srcs, e.dsts = append(e.srcs, operand), append(e.dsts, result)
 	}
-	kernel.Reduce(dtype, kernel.Op(op), e.dsts, e.srcs)
+	if x.streaming {
+		kernel.Reduce(dtype, kernel.Op(op), e.dsts, e.srcs)
+		x.copyOut(out, e.dsts[0])
+	} else {
+		e.dsts = slices.Insert(e.dsts, 0, out)
+		kernel.Reduce(dtype, kernel.Op(op), e.dsts, e.srcs)
+	}
 	for _, p := range e.others {
-		e.pass(&p.send, padded(len(in)))
-		e.pass(&p.recv, padded(len(in)))
+		e.publish(&p.send, len(in), true)
+		e.release(&p.recv, len(in))
 	}
 	return nil
 }
 
-// move sends or receives one piece, unless it is empty.
-func (e *end) move(ctx context.Context, r *ring, data []byte) error {
+func (e *end) sendPiece(ctx context.Context, r *ring, data []byte) error {
 	if len(data) == 0 {
 		return nil
 	}
-	window, err := e.await(ctx, r, len(data))
+	frame, err := e.await(ctx, r, len(data))
 	if err != nil {
 		return err
 	}
-	r.copy(window, data)
-	e.pass(r, padded(len(data)))
+	copy(frame, data)
+	e.publish(r, len(data), true)
 	return nil
 }
 
-// await returns the next n bytes of a ring, once this end may use them.
-func (e *end) await(ctx context.Context, r *ring, n int) ([]byte, error) {
-	wait := spin.Wait{Crowded: e.crowded, Remote: true}
-	for want := padded(n); len(r.window(want)) < want; {
+func (e *end) receivePiece(ctx context.Context, x *exchange, r *ring, data []byte) error {
+	if len(data) == 0 {
+		return nil
+	}
+	frame, err := e.await(ctx, r, len(data))
+	if err != nil {
+		return err
+	}
+	x.copyOut(data, frame)
+	e.release(r, len(data))
+	return nil
+}
+
+// await returns the data of a ring's next frame, once this end may use it.
+func (e *end) await(ctx context.Context, r *ring, size int) ([]byte, error) {
+	wait := e.newWait()
+	for !r.ready(size) {
 		if !wait.Again() {
-			if err := e.sleep(ctx, []need{{r, want}}); err != nil {
+			if err := e.sleep(ctx, []need{{r, size}}); err != nil {
 				return nil, err
 			}
 		}
 	}
-	return r.window(0)[:n], nil
+	if !r.sending && r.nextMark().size() != size {
+		return nil, outOfStep(r)
+	}
+	return r.frame(size), nil
 }

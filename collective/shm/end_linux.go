@@ -5,8 +5,11 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/cpu"
+	"github.com/varflow/varflow/internal/spin"
 )
 
 // end is one rank.
@@ -18,7 +21,13 @@ type end struct {
 	monitor   backend.Monitor
 	calls     sync.RWMutex // read-locked by each call that uses the memory
 
-	dsts, srcs [][]byte // scratch for AllReduce
+	dsts, srcs   [][]byte          // scratch for AllReduce
+	sends, recvs []backend.Message // scratch for Transpose
+
+	// The peers read token with each loan, so it shares no cache line with what changes.
+	_     cpu.Pad
+	token atomic.Uint64
+	_     cpu.Pad
 }
 
 func (e *end) Rank() int { return e.job.Rank }
@@ -40,21 +49,45 @@ func (e *end) Close(cause error) error {
 	return e.unmap()
 }
 
+// others yields the peers from the next rank on, so that the ranks do not all turn to the same one at once.
+func (e *end) others(yield func(rank int, p *peer) bool) {
+	for rank := e.job.Rank + 1; ; rank++ {
+		if rank == e.job.Size {
+			rank = 0
+		}
+		if rank == e.job.Rank || !yield(rank, e.peers[rank]) {
+			return
+		}
+	}
+}
+
 func (e *end) changed(rank int) {
 	e.peers[rank].send.wake()
 	e.peers[rank].recv.wake()
 }
 
-func (e *end) pass(r *ring, n int) {
-	if r.pass(n) {
+func (e *end) publish(r *ring, size int, last bool) {
+	r.publish(size, last)
+	e.wakePeer(r)
+}
+
+func (e *end) release(r *ring, size int) {
+	r.release(size)
+	e.wakePeer(r)
+}
+
+func (e *end) wakePeer(r *ring) {
+	if r.peerNeedsWaking() {
 		e.monitor.Ring(r.peer)
 	}
 }
 
-// need is a wait for bytes in a ring's window.
+func (e *end) newWait() spin.Wait { return spin.Wait{Crowded: e.crowded, Remote: true} }
+
+// need is a wait for a ring to be ready for a frame of some size.
 type need struct {
-	ring  *ring
-	bytes int
+	ring *ring
+	size int
 }
 
 // sleep blocks until one of the needs may be met, or fails if it cannot be.
@@ -62,11 +95,11 @@ func (e *end) sleep(ctx context.Context, needs []need) error {
 	bell := make(chan struct{}, 1)
 	for _, n := range needs {
 		n.ring.bell.Store(&bell)
-		n.ring.mine.asleep.Store(1)
+		n.ring.asleep.Store(1)
 	}
 	defer func() {
 		for _, n := range needs {
-			n.ring.mine.asleep.Store(0)
+			n.ring.asleep.Store(0)
 			n.ring.bell.Store(nil)
 		}
 	}()
@@ -76,7 +109,7 @@ func (e *end) sleep(ctx context.Context, needs []need) error {
 	for _, n := range needs {
 		obstacle = cmp.Or(obstacle, e.monitor.Err(n.ring.peer))
 	}
-	if slices.ContainsFunc(needs, func(n need) bool { return len(n.ring.window(n.bytes)) >= n.bytes }) {
+	if slices.ContainsFunc(needs, func(n need) bool { return n.ring.ready(n.size) }) {
 		return nil
 	}
 	if obstacle != nil {

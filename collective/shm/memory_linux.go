@@ -16,7 +16,7 @@ func ringSize(ranks int) int {
 	return max(min(4<<20>>bits.Len(uint(ranks-1)), 256<<10), 32<<10, os.Getpagesize())
 }
 
-// The memory of a pair is a page with the counters of both rings, and then the rings.
+// The memory of a pair is a page with the state of both rings, and then the rings.
 func memorySize(ringBytes int) int { return os.Getpagesize() + 2*ringBytes }
 
 func createMemory(ringBytes int) (fd int, err error) {
@@ -45,6 +45,7 @@ func probe() error {
 type peer struct {
 	memory     []byte
 	send, recv ring
+	loans
 }
 
 // mapPeer maps each ring twice in a row, so that any run of its bytes is contiguous. This rank sends on ring number out.
@@ -72,10 +73,10 @@ func mapPeer(fd, rank, ringBytes, out int) (*peer, error) {
 	}
 
 	p := &peer{memory: memory}
-	counters := (*[2][2]side)(unsafe.Pointer(&memory[0]))
+	states := (*[2]ringState)(unsafe.Pointer(&memory[0]))
 	data := func(i int) []byte { return memory[page+2*i*ringBytes:][:2*ringBytes] }
-	p.send.init(rank, data(out), &counters[out][0], &counters[out][1], ringBytes)
-	p.recv.init(rank, data(1-out), &counters[1-out][1], &counters[1-out][0], 0)
+	p.send.init(rank, true, data(out), &states[out])
+	p.recv.init(rank, false, data(1-out), &states[1-out])
 	return p, nil
 }
 

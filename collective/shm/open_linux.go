@@ -61,6 +61,7 @@ func open(ctx context.Context, job backend.Job, crowded bool) (backend.Backend, 
 		}
 		return nil, err
 	}
+	e.startLoans(conns)
 	e.monitor.Start(conns, e.job.PeerTimeout, e.changed)
 	return e, nil
 }

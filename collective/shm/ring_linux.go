@@ -2,64 +2,127 @@ package shm
 
 import (
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/varflow/varflow/internal/cpu"
 )
 
-// side is what one end of a ring publishes. Each field has two cache lines to itself, since lines are fetched in pairs.
-type side struct {
-	moved  atomic.Uint64 // bytes written, or bytes read
-	_      [120]byte
-	asleep atomic.Uint32
-	_      [124]byte
-}
-
-// ring is this rank's end of a stream of bytes. Sending and receiving are the same walk: each end may go as far as the
-// other has come, plus a lead, which is the ring's size for the sender and nothing for the receiver.
+// A ring carries frames from one rank to another. A frame starts on a cache line with a mark, which is a word that gives
+// its length, and a message is one frame or several. The receiver polls the place of the next mark, so a short message
+// reaches it in the very line that announces it. That place must read 0 until then, and not what an earlier lap has left
+// there, so the sender clears it before it writes the mark of the frame before.
 //
 // An end that is about to sleep sets asleep and then looks once more. The other end publishes its progress and then
 // looks at asleep. Both use sequentially consistent atomics, so one of them sees the other.
+
+// ringState is what both ends of a ring share beside its data. Each field has two cache lines to itself, since lines are
+// fetched in pairs.
+type ringState struct {
+	released       atomic.Uint64 // the bytes that the receiver has done with
+	_              [120]byte
+	senderAsleep   atomic.Uint32
+	_              [124]byte
+	receiverAsleep atomic.Uint32
+	_              [124]byte
+}
+
+// ring is this rank's end of a ring.
 type ring struct {
-	peer         int
-	data         []byte // the ring, twice over
-	mine, theirs *side
-	lead         uint64
+	peer    int
+	sending bool
+	data    []byte // the ring, twice over, so that any frame is contiguous
 
-	at, limit uint64
-	bell      atomic.Pointer[chan struct{}] // of the call that sleeps here
-	held      bool                          // during one pass of advance: an earlier message is unfinished
+	released           *atomic.Uint64
+	asleep, peerAsleep *atomic.Uint32
+
+	at    uint64 // where the next frame starts, counted over all laps
+	limit uint64 // how far the sender may write, as of its last look at released
+
+	bell     atomic.Pointer[chan struct{}] // of the call that sleeps here
+	held     bool                          // during one pass of advance: an earlier message is unfinished
+	mayLend  bool                          // the receiver has not failed to read the sender's memory
+	lastSize int                           // of the frame that was sent last
 }
 
-func (r *ring) init(peer int, data []byte, mine, theirs *side, lead int) {
-	r.peer, r.data, r.mine, r.theirs, r.lead = peer, data, mine, theirs, uint64(lead)
-}
-
-// padded is the room that n bytes take. Messages start on cache lines, and an empty one takes a line too.
-func padded(n int) int { return (max(n, 1) + cpu.LineSize - 1) &^ (cpu.LineSize - 1) }
-
-// window returns the bytes that this end may use now, having looked at the other end if they are fewer than want.
-func (r *ring) window(want int) []byte {
-	size := uint64(len(r.data) / 2)
-	if r.limit-r.at < uint64(want) {
-		r.limit = r.theirs.moved.Load() + r.lead
+func (r *ring) init(peer int, sending bool, data []byte, state *ringState) {
+	r.peer, r.sending, r.data, r.released, r.mayLend = peer, sending, data, &state.released, true
+	r.asleep, r.peerAsleep = &state.receiverAsleep, &state.senderAsleep
+	if sending {
+		r.asleep, r.peerAsleep = r.peerAsleep, r.asleep
 	}
-	return r.data[r.at&(size-1):][:min(r.limit-r.at, size)]
 }
 
-// copy moves bytes between a window and data, in this end's direction, and returns their number.
-func (r *ring) copy(window, data []byte) int {
-	if r.lead > 0 {
-		return copy(window, data)
+// mark is 0 where there is no frame yet. Otherwise it is the frame's length above two flags.
+type mark uint64
+
+const (
+	markPresent  mark = 1 << iota
+	markLast          // the frame ends its message
+	markFlagBits = iota
+
+	markBytes = 8
+)
+
+func (m mark) size() int { return int(m >> markFlagBits) }
+
+// dataOffset puts data beside its mark if both fit in one line. Longer data starts on the next, where it is copied faster.
+func dataOffset(size int) int {
+	if size <= cpu.LineSize-markBytes {
+		return markBytes
 	}
-	return copy(data, window)
+	return cpu.LineSize
 }
 
-// pass hands n bytes to the other end, and tells whether it needs waking.
-func (r *ring) pass(n int) (asleep bool) {
-	r.at += uint64(n)
-	r.mine.moved.Store(r.at)
-	return r.theirs.asleep.Load() != 0 && r.theirs.asleep.Swap(0) != 0
+func wholeLines(size int) int { return (size + cpu.LineSize - 1) &^ (cpu.LineSize - 1) }
+
+func frameBytes(size int) int { return wholeLines(dataOffset(size) + size) }
+
+// ahead returns the ring's bytes from the next frame on.
+func (r *ring) ahead() []byte { return r.data[r.at&uint64(len(r.data)/2-1):] }
+
+func (r *ring) markAt(offset int) *uint64 { return (*uint64)(unsafe.Pointer(&r.ahead()[offset])) }
+
+func (r *ring) nextMark() mark { return mark(atomic.LoadUint64(r.markAt(0))) }
+
+// ready tells a sender whether there is room for a frame of this size, and a receiver whether any frame has come.
+func (r *ring) ready(size int) bool {
+	if !r.sending {
+		return r.nextMark() != 0
+	}
+	end := r.at + uint64(frameBytes(size)+markBytes)
+	if end > r.limit {
+		r.limit = r.released.Load() + uint64(len(r.data)/2)
+	}
+	return end <= r.limit
 }
+
+// frame returns the data of the next frame, once the ring is ready for it.
+func (r *ring) frame(size int) []byte { return r.ahead()[dataOffset(size):][:size] }
+
+// publish hands the frame that the sender has filled to the receiver.
+func (r *ring) publish(size int, last bool) {
+	m := mark(size)<<markFlagBits | markPresent
+	if last {
+		m |= markLast
+	}
+	*r.markAt(frameBytes(size)) = 0
+	atomic.StoreUint64(r.markAt(0), uint64(m))
+	r.at += uint64(frameBytes(size))
+	r.lastSize = size
+}
+
+// release gives the room of the frame that the receiver has read back to the sender.
+func (r *ring) release(size int) {
+	r.at += uint64(frameBytes(size))
+	r.released.Store(r.at)
+}
+
+// prepare fetches the lines that the sender will write if its next frame is like its last. The receiver has had them in
+// its cache since the lap before, and taking them from it would otherwise delay that frame.
+func (r *ring) prepare() { cpu.PrefetchRange(r.ahead()[:frameBytes(r.lastSize)+markBytes]) }
+
+// peerNeedsWaking is asked after publish or release. It says yes once for each sleep.
+func (r *ring) peerNeedsWaking() bool { return r.peerAsleep.Load() != 0 && r.peerAsleep.Swap(0) != 0 }
 
 func (r *ring) wake() {
 	if bell := r.bell.Load(); bell != nil {

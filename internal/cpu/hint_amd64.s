@@ -35,3 +35,14 @@ again:
 	DECQ CX
 	JG   again
 	RET
+
+TEXT ·PrefetchRange(SB), NOSPLIT, $0-24
+	MOVQ data_base+0(FP), AX
+	MOVQ data_len+8(FP), CX
+
+again:
+	PREFETCHW_AX
+	ADDQ $64, AX
+	SUBQ $64, CX
+	JG   again
+	RET

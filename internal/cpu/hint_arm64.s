@@ -30,3 +30,14 @@ again:
 	SUBS    $1, R2
 	BGT     again
 	RET
+
+TEXT ·PrefetchRange(SB), NOSPLIT, $0-24
+	MOVD data_base+0(FP), R0
+	MOVD data_len+8(FP), R1
+
+again:
+	PRFM (R0), PSTL1KEEP
+	ADD  $64, R0
+	SUBS $64, R1
+	BGT  again
+	RET

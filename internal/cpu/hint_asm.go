@@ -17,3 +17,8 @@ func Prefetch(p unsafe.Pointer)
 //
 //go:noescape
 func PrefetchLines(base unsafe.Pointer, indices []int32)
+
+// PrefetchRange starts to fetch, for writing, the cache lines of data, which starts on one.
+//
+//go:noescape
+func PrefetchRange(data []byte)

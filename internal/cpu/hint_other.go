@@ -20,3 +20,6 @@ func Prefetch(unsafe.Pointer) {}
 
 // PrefetchLines does nothing here.
 func PrefetchLines(unsafe.Pointer, []int32) {}
+
+// PrefetchRange does nothing here.
+func PrefetchRange([]byte) {}

@@ -8,11 +8,13 @@ import (
 
 const (
 	// pauses cover about two microseconds, in which a peer that is running answers.
-	pauses = 48
+	pauses = 96
 	// yields cover about fifty more, a few times the cost of sleeping, and let other goroutines have the processor.
 	yields        = 100
-	remoteYields  = 1000
+	remoteYields  = 400
 	crowdedYields = 4
+	// crowdedRemoteYields lets the other ranks on this core take many turns before this one sleeps.
+	crowdedRemoteYields = 64
 )
 
 // Cores is the number of goroutines that can run at once.
@@ -29,22 +31,35 @@ type Wait struct {
 
 // Again lets a little time pass. It returns false once it is time to sleep.
 func (w *Wait) Again() bool {
-	limit := pauses + yields
-	if w.Crowded {
-		limit = crowdedYields
-	} else if w.Remote {
-		limit = pauses + remoteYields
-	}
-	switch w.polls++; {
-	case w.polls <= pauses && !w.Crowded:
-		cpu.Pause(2)
-	case w.polls <= limit:
+	pauses, yields := w.limits()
+	w.polls++
+	switch {
+	case w.polls <= pauses:
+		cpu.Pause(1)
+	case w.polls > pauses+yields:
+		return false
+	case w.Remote:
+		// Even with a core for each rank, the system may have put two on one.
+		yieldCore()
+		runtime.Gosched()
+	default:
 		runtime.Gosched()
 		cpu.Pause(8)
-	default:
-		return false
 	}
 	return true
+}
+
+func (w *Wait) limits() (int, int) {
+	switch {
+	case w.Crowded && w.Remote:
+		return 0, crowdedRemoteYields
+	case w.Crowded:
+		return 0, crowdedYields
+	case w.Remote:
+		return pauses, remoteYields
+	default:
+		return pauses, yields
+	}
 }
 
 // Reset starts the loop afresh, after progress.

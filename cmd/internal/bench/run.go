@@ -35,7 +35,7 @@ func (r *run) all(ctx context.Context, sizes []int) error {
 }
 
 // iterations makes a run of some tenths of a second. benchmarks/peers has the same formula.
-func iterations(size int) int { return min(max((256<<20)/max(size, 1), 5), 10_000) }
+func iterations(size int) int { return min(max((256<<20)/max(size, 1), 5), 100_000) }
 
 func (r *run) one(ctx context.Context, size int) error {
 	t := trials[r.Collective](r, size/r.dtype.Size())

@@ -1,4 +1,4 @@
-// What the all-reduce drivers share. Each takes sizes in bytes as arguments, and prints for each the size and the
+// What the collectives' drivers share. Each takes sizes in bytes as arguments, and prints for each the size and the
 // microseconds of a call, counted as varflow bench counts them.
 #pragma once
 
@@ -10,17 +10,20 @@
 
 inline std::vector<float> contribution(int rank, long bytes) { return std::vector<float>(bytes / sizeof(float), rank + 1); }
 
-inline void check(const std::vector<float>& sum, int ranks) {
-	for (float x : sum) {
-		if (x != ranks * (ranks + 1) / 2) {
-			std::fputs("the sum is wrong\n", stderr);
+// total is the sum of all ranks' contributions.
+inline float total(int ranks) { return ranks * (ranks + 1) / 2; }
+
+template <class Want> void check(const std::vector<float>& got, Want want) {
+	for (size_t i = 0; i < got.size(); i++) {
+		if (got[i] != want(i)) {
+			std::fputs("the result is wrong\n", stderr);
 			std::exit(1);
 		}
 	}
 }
 
 template <class Call, class Barrier> double microseconds(long bytes, Call call, Barrier barrier) {
-	long n = std::clamp((256L << 20) / bytes, 5L, 10000L);
+	long n = std::clamp((256L << 20) / std::max(bytes, 1L), 5L, 100000L);
 	for (long i = 0; i < n / 10 + 1; i++) call();
 	barrier();
 	auto start = std::chrono::steady_clock::now();

@@ -1,0 +1,49 @@
+package collective
+
+import (
+	"context"
+
+	"github.com/varflow/varflow/collective/backend"
+)
+
+// Between ranks that share memory, a small collective is over in one round: each rank sends each other its header and its
+// data as one message. A receiver cannot know that message's length before it has read the header, so this needs a back end
+// that takes a message shorter than its receive. A group that works so is called direct.
+//
+// A rank may have wrapped its back end, and so lack what the others have. Each header therefore says whether its rank has
+// such a back end, and a group turns direct only after a call in which all have said so.
+
+// shortExchanger is the back ends local and shm.
+type shortExchanger interface {
+	// ExchangeShort is Exchange in which a receive may be longer than its message. Its receives take the sends of both.
+	ExchangeShort(ctx context.Context, sends, recvs []backend.Message) error
+}
+
+// transposer is a shortExchanger that has a faster way to move the parts of a collective than Exchange.
+type transposer interface {
+	// Transpose sends out[r] to each rank r, this one too, and fills in[r] from it. No two of them overlap, other than outs.
+	Transpose(ctx context.Context, in, out [][]byte) error
+}
+
+// directBlockBytes holds a header and 4 KiB, beyond which a second round costs little beside the copying.
+const directBlockBytes = blockBytes + 4<<10
+
+func (g *Group) direct() bool { return g.blockBytes == directBlockBytes }
+
+// turnDirect leaves a large group as it is, since a message to every rank would cost more there than gather's rounds.
+func (g *Group) turnDirect() {
+	if g.allShareMemory && g.size <= radix && !g.direct() {
+		g.blockBytes = directBlockBytes
+		g.headers = aligned(g.size * g.blockBytes)
+	}
+}
+
+// gatherDirectly fills the table of headers in one round.
+func (g *Group) gatherDirectly(ctx context.Context, message func(rank int) []byte) error {
+	for distance := 1; distance < g.size; distance++ {
+		to, from := g.neighbour(-distance), g.neighbour(distance)
+		g.send(to, message(to))
+		g.recv(from, g.block(g.headers, g.blockBytes, from))
+	}
+	return g.endRound(g.short.ExchangeShort(ctx, g.sends, g.recvs))
+}
