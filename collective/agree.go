@@ -7,12 +7,12 @@ import (
 
 // Barrier returns once every rank has called it.
 func (g *Group) Barrier(ctx context.Context) error {
-	return g.do(ctx, "Group.Barrier", func() error { return g.agree(ctx, header{kind: kindBarrier}, nil) })
+	return g.do(ctx, "Group.Barrier", func() error { return g.agree(ctx, &header{kind: kindBarrier}, nil) })
 }
 
 // agree gives every rank all the headers, each with its payload if that fits, and checks them. All ranks judge the
 // same table, so all reach the same verdict.
-func (g *Group) agree(ctx context.Context, h header, payload []byte) error {
+func (g *Group) agree(ctx context.Context, h *header, payload []byte) error {
 	message := g.announce(h, payload)
 	return g.tradeHeaders(ctx, func(int) []byte { return message })
 }
@@ -32,8 +32,10 @@ func (g *Group) tradeHeaders(ctx context.Context, message func(rank int) []byte)
 }
 
 // announce puts this rank's header in the table, with the payload if that fits, and returns both.
-func (g *Group) announce(h header, payload []byte) []byte {
-	g.turnDirect()
+func (g *Group) announce(h *header, payload []byte) []byte {
+	if g.mayTurnDirect() {
+		g.turnDirect()
+	}
 	h.sharesMemory = g.short != nil
 	h.put(g.headers)
 	if len(payload) > g.payloadBytes() {
@@ -43,6 +45,9 @@ func (g *Group) announce(h header, payload []byte) []byte {
 }
 
 func (g *Group) judge() error {
+	if g.allShareMemory && g.headersAreEqual() {
+		return nil
+	}
 	first := g.header(0)
 	differs, allShareMemory := 0, true
 	for r := range g.size {
@@ -63,6 +68,17 @@ func (g *Group) judge() error {
 	}
 	g.allShareMemory = allShareMemory
 	return nil
+}
+
+// headersAreEqual spares the usual call the parsing. It tells whether all headers are this rank's, and that has no fault.
+func (g *Group) headersAreEqual() bool {
+	own := (*[headerBytes]byte)(g.headers)
+	for at := g.blockBytes; at < len(g.headers); at += g.blockBytes {
+		if *(*[headerBytes]byte)(g.headers[at:]) != *own {
+			return false
+		}
+	}
+	return faultOf(own[:]) == 0
 }
 
 func mismatch(format string, args ...any) error {

@@ -16,7 +16,8 @@ import (
 // lengths of the parts in elements, and nil means equal ones. If dst overlaps src, src is copied first.
 func (g *Group) AllToAll(ctx context.Context, dst, src tensor.Buffer, dstCounts, srcCounts []int) error {
 	return g.do(ctx, "Group.AllToAll", func() error {
-		h := describe(kindAllToAll, dst, src, Sum)
+		h := new(header)
+		h.describe(kindAllToAll, dst, src, Sum)
 		dstCounts, dstOK := orEqual(dstCounts, g.dstCounts, h.dst)
 		srcCounts, srcOK := orEqual(srcCounts, g.srcCounts, h.src)
 		if !dstOK || !srcOK {
@@ -53,7 +54,7 @@ func (g *Group) comesWithHeader(part []byte) bool {
 
 // agreeOnCounts is agree that also checks that each rank expects what it is sent. Each count enters the ranks' total once
 // from its sender and once, negated, from its receiver, so one number from each rank checks all n² of them.
-func (g *Group) agreeOnCounts(ctx context.Context, h header, dstCounts, srcCounts []int, partFor func(rank int) []byte) error {
+func (g *Group) agreeOnCounts(ctx context.Context, h *header, dstCounts, srcCounts []int, partFor func(rank int) []byte) error {
 	var balance uint64
 	for r := range g.size {
 		balance += scramble(g.rank, r, srcCounts[r]) - scramble(r, g.rank, dstCounts[r])
@@ -140,7 +141,7 @@ func (g *Group) findWrongCount(ctx context.Context, dstCounts, srcCounts []int) 
 			found = wrongCount{Sender: int64(r), Sent: n, Expected: int64(dstCounts[r])}
 		}
 	}
-	if err := g.agree(ctx, header{kind: kindAllToAll}, encodePayload(found)); err != nil {
+	if err := g.agree(ctx, &header{kind: kindAllToAll}, encodePayload(found)); err != nil {
 		return err
 	}
 	for r := range g.size {

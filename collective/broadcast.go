@@ -11,7 +11,7 @@ import (
 // Broadcast copies the root's buf to every other rank's.
 func (g *Group) Broadcast(ctx context.Context, buf tensor.Buffer, root int) error {
 	return g.do(ctx, "Group.Broadcast", func() error {
-		h := header{kind: kindBroadcast, dtype: buf.DType(), root: root, src: buf.Len()}
+		h := &header{kind: kindBroadcast, dtype: buf.DType(), root: root, src: buf.Len()}
 		if root < 0 || root >= g.size {
 			h.fault = faultRoot
 		}

@@ -25,7 +25,6 @@ func (g *Group) do(ctx context.Context, method string, call func() error) error 
 	g.progress = progress.Of(ctx)
 	err := g.guarded(call)
 	g.progress.Advance()
-	clear(g.operands)
 	if err == nil {
 		return nil
 	}

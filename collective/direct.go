@@ -30,20 +30,26 @@ const directBlockBytes = blockBytes + 4<<10
 
 func (g *Group) direct() bool { return g.blockBytes == directBlockBytes }
 
-// turnDirect leaves a large group as it is, since a message to every rank would cost more there than gather's rounds.
+// mayTurnDirect is false for a large group, where a message to every rank would cost more than gather's rounds.
+func (g *Group) mayTurnDirect() bool { return !g.direct() && g.allShareMemory && g.size <= radix }
+
 func (g *Group) turnDirect() {
-	if g.allShareMemory && g.size <= radix && !g.direct() {
-		g.blockBytes = directBlockBytes
-		g.headers = aligned(g.size * g.blockBytes)
+	g.blockBytes = directBlockBytes
+	g.headers = aligned(g.size * g.blockBytes)
+	for distance := 1; distance < g.size; distance++ {
+		to, from := g.neighbour(-distance), g.neighbour(distance)
+		g.headerSends = append(g.headerSends, backend.Message{Peer: to})
+		g.headerRecvs = append(g.headerRecvs, backend.Message{Peer: from, Data: g.block(g.headers, g.blockBytes, from)})
 	}
 }
 
 // gatherDirectly fills the table of headers in one round.
 func (g *Group) gatherDirectly(ctx context.Context, message func(rank int) []byte) error {
-	for distance := 1; distance < g.size; distance++ {
-		to, from := g.neighbour(-distance), g.neighbour(distance)
-		g.send(to, message(to))
-		g.recv(from, g.block(g.headers, g.blockBytes, from))
+	for i := range g.headerSends {
+		m := &g.headerSends[i]
+		m.Data = message(m.Peer)
 	}
-	return g.endRound(g.short.ExchangeShort(ctx, g.sends, g.recvs))
+	err := g.short.ExchangeShort(ctx, g.headerSends, g.headerRecvs)
+	g.progress.Advance()
+	return err
 }

@@ -12,7 +12,8 @@ import (
 // add up to the length of dst. In place, src is this rank's part of dst.
 func (g *Group) AllGather(ctx context.Context, dst, src tensor.Buffer) error {
 	return g.do(ctx, "Group.AllGather", func() error {
-		h := describe(kindAllGather, dst, src, Sum)
+		h := new(header)
+		h.describe(kindAllGather, dst, src, Sum)
 		if err := g.agree(ctx, h, src.Bytes()); err != nil {
 			return err
 		}

@@ -34,10 +34,11 @@ const (
 const sharesMemoryBit = 0x80
 
 func (h *header) put(b []byte) {
-	b[0], b[1], b[2], b[3] = byte(h.kind), byte(h.dtype), byte(h.op), byte(h.fault)
+	first := byte(h.kind)
 	if h.sharesMemory {
-		b[0] |= sharesMemoryBit
+		first |= sharesMemoryBit
 	}
+	b[0], b[1], b[2], b[3] = first, byte(h.dtype), byte(h.op), byte(h.fault)
 	binary.LittleEndian.PutUint32(b[4:], uint32(min(max(h.root, math.MinInt32), math.MaxInt32)))
 	binary.LittleEndian.PutUint64(b[8:], uint64(h.src))
 	binary.LittleEndian.PutUint64(b[16:], uint64(h.dst))
@@ -57,11 +58,13 @@ func seal(b []byte) uint64 { return uint64(wire.Checksum(b[:16])) }
 func parseHeader(b []byte) header {
 	return header{
 		kind: kind(b[0] &^ sharesMemoryBit), sharesMemory: b[0]&sharesMemoryBit != 0,
-		dtype: tensor.DType(b[1]), op: ReduceOp(b[2]), fault: fault(b[3]),
+		dtype: tensor.DType(b[1]), op: ReduceOp(b[2]), fault: faultOf(b),
 		root: int(int32(binary.LittleEndian.Uint32(b[4:]))),
 		src:  int(binary.LittleEndian.Uint64(b[8:])), dst: int(binary.LittleEndian.Uint64(b[16:])),
 	}
 }
+
+func faultOf(b []byte) fault { return fault(b[3]) }
 
 // payload is a struct of fixed size that fits in payloadBytes, so that encoding and decoding it cannot fail.
 type payload interface{ splitWish | wrongCount }
@@ -118,10 +121,11 @@ var faultTexts = map[fault]string{
 	faultArithmetic: "the dtype has no arithmetic",
 }
 
-// describe returns the header of a call with two buffers.
-func describe(k kind, dst, src tensor.Buffer, op ReduceOp) header {
-	// An empty part may be given as the zero Buffer.
-	h := header{kind: k, dtype: cmp.Or(src.DType(), dst.DType()), op: op, src: src.Len(), dst: dst.Len()}
+// describe makes h the header of a call with two buffers. Headers go by pointer, since to copy one that has just been written
+// field by field stalls the processor.
+func (h *header) describe(k kind, dst, src tensor.Buffer, op ReduceOp) {
+	h.kind, h.op, h.src, h.dst = k, op, src.Len(), dst.Len()
+	h.dtype = cmp.Or(src.DType(), dst.DType()) // an empty part may be given as the zero Buffer
 	switch {
 	case dst.DType() != h.dtype && dst.DType() != 0:
 		h.fault = faultDTypes
@@ -132,7 +136,6 @@ func describe(k kind, dst, src tensor.Buffer, op ReduceOp) header {
 	case (k == kindAllReduce || k == kindReduceScatter) && h.dtype != 0 && !h.dtype.HasArithmetic():
 		h.fault = faultArithmetic
 	}
-	return h
 }
 
 // common returns h without the fields in which ranks may differ.

@@ -25,7 +25,8 @@ func (g *Group) AllReduce(ctx context.Context, dst, src tensor.Buffer, op Reduce
 		if kernel.Shifted(dst.Bytes(), src.Bytes()) {
 			src = clone(src)
 		}
-		h := describe(kindAllReduce, dst, src, op)
+		h := new(header)
+		h.describe(kindAllReduce, dst, src, op)
 		size := len(src.Bytes())
 		if err := g.agree(ctx, h, src.Bytes()); err != nil || size == 0 {
 			return err
@@ -61,7 +62,8 @@ func mayUseNative(ctx context.Context, b backend.AllReducer) bool {
 // In place, dst is this rank's part of src.
 func (g *Group) ReduceScatter(ctx context.Context, dst, src tensor.Buffer, op ReduceOp) error {
 	return g.do(ctx, "Group.ReduceScatter", func() error {
-		h := describe(kindReduceScatter, dst, src, op)
+		h := new(header)
+		h.describe(kindReduceScatter, dst, src, op)
 		if err := g.agree(ctx, h, src.Bytes()); err != nil {
 			return err
 		}
@@ -89,7 +91,7 @@ func (g *Group) ReduceScatter(ctx context.Context, dst, src tensor.Buffer, op Re
 }
 
 // reduceSmall gives every rank all the data, and reduces the bytes from offset on into dst.
-func (g *Group) reduceSmall(ctx context.Context, h header, dst, src []byte, offset int) error {
+func (g *Group) reduceSmall(ctx context.Context, h *header, dst, src []byte, offset int) error {
 	table, blockBytes := g.headers, g.blockBytes
 	if len(src) <= g.payloadBytes() {
 		offset += headerBytes
@@ -100,12 +102,15 @@ func (g *Group) reduceSmall(ctx context.Context, h header, dst, src []byte, offs
 			return err
 		}
 	}
-	g.reduce(h, dst, func(r int) []byte { return g.block(table, blockBytes, r)[offset:] })
+	for r := range g.operands {
+		g.operands[r] = g.block(table, blockBytes, r)[offset:][:len(dst)]
+	}
+	g.reduce(h, dst)
 	return nil
 }
 
 // reduceScatterLarge has each rank reduce its own part into mine, piece by piece.
-func (g *Group) reduceScatterLarge(ctx context.Context, h header, mine, src []byte, p parts) error {
+func (g *Group) reduceScatterLarge(ctx context.Context, h *header, mine, src []byte, p parts) error {
 	size := g.pieceBytes(p)
 	table := g.scratch(size * g.size)
 	for i, longest := 0, p.longest(); i*size < longest; i++ {
@@ -123,7 +128,7 @@ func (g *Group) reduceScatterLarge(ctx context.Context, h header, mine, src []by
 
 // allReduceLarge is reduceScatterLarge in which each round also spreads the pieces that the round before has reduced.
 // Every byte then travels once to its owner and once from it.
-func (g *Group) allReduceLarge(ctx context.Context, h header, dst, src []byte, p parts) error {
+func (g *Group) allReduceLarge(ctx context.Context, h *header, dst, src []byte, p parts) error {
 	size := g.pieceBytes(p)
 	table, mine := g.scratch(size*g.size), p.of(dst, g.rank)
 	for i, longest := 0, p.longest(); (i-1)*size < longest; i++ {
@@ -149,20 +154,16 @@ func (g *Group) pieceBytes(p parts) int {
 }
 
 // reducePiece combines this rank's own piece with those of the others, of which table has a block for each rank.
-func (g *Group) reducePiece(h header, dst, own, table []byte) {
-	g.reduce(h, dst, func(r int) []byte {
-		if r == g.rank {
-			return own
-		}
-		return g.block(table, len(table)/g.size, r)
-	})
+func (g *Group) reducePiece(h *header, dst, own, table []byte) {
+	for r := range g.operands {
+		g.operands[r] = g.block(table, len(table)/g.size, r)[:len(dst)]
+	}
+	g.operands[g.rank] = own
+	g.reduce(h, dst)
+	g.operands[g.rank] = nil // or the group would keep the caller's memory alive
 }
 
-// reduce combines the start of each rank's operand into dst.
-func (g *Group) reduce(h header, dst []byte, operand func(rank int) []byte) {
-	g.operands = append(g.operands[:0], dst)
-	for r := range g.size {
-		g.operands = append(g.operands, operand(r)[:len(dst)])
-	}
-	kernel.Reduce(h.dtype, kernel.Op(h.op), g.operands[:1], g.operands[1:])
+// reduce combines the operands into dst.
+func (g *Group) reduce(h *header, dst []byte) {
+	kernel.Reduce(h.dtype, kernel.Op(h.op), [][]byte{dst}, g.operands)
 }

@@ -35,7 +35,7 @@ func (g *Group) split(ctx context.Context, method string, k kind, color, key int
 			key = g.rank
 		}
 		mine := splitWish{Color: int64(color), Key: int64(key), Host: g.host}
-		if err := g.agree(ctx, header{kind: k}, encodePayload(mine)); err != nil {
+		if err := g.agree(ctx, &header{kind: k}, encodePayload(mine)); err != nil {
 			return err
 		}
 		wishes := make([]splitWish, g.size)

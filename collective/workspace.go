@@ -15,6 +15,8 @@ type workspace struct {
 
 	headers    []byte // a block for each rank, which holds its header and payload
 	blockBytes int
+	// The messages with which a direct group fills headers.
+	headerSends, headerRecvs []backend.Message
 
 	room                 []byte
 	sends, recvs         []backend.Message
@@ -28,6 +30,7 @@ type workspace struct {
 func newWorkspace(b backend.Backend) workspace {
 	w := workspace{headers: aligned(b.Size() * blockBytes), blockBytes: blockBytes}
 	w.dstCounts, w.srcCounts = make([]int, b.Size()), make([]int, b.Size())
+	w.operands = make([][]byte, b.Size())
 	w.short, _ = b.(shortExchanger)
 	w.transposer, _ = b.(transposer)
 	return w

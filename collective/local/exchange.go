@@ -22,18 +22,6 @@ func (e *end) Exchange(ctx context.Context, sends, recvs []backend.Message) erro
 	return e.exchange(ctx, sends, recvs, false)
 }
 
-// ExchangeShort is Exchange in which a receive may be longer than its message. It buffers every send. Package collective
-// looks for it.
-func (e *end) ExchangeShort(ctx context.Context, sends, recvs []backend.Message) error {
-	if err := e.exchange(ctx, sends, recvs, true); err != nil {
-		return err
-	}
-	for _, m := range sends {
-		e.lane(e.rank, m.Peer).prepare(len(m.Data))
-	}
-	return nil
-}
-
 func (e *end) exchange(ctx context.Context, sends, recvs []backend.Message, short bool) error {
 	if err := e.obstacle(e.rank); err != nil {
 		return err

@@ -128,15 +128,20 @@ func (l *lane) prepare(size int) {
 	}
 }
 
+func (l *lane) hasMessage() bool {
+	next := l.taken.Load()
+	return l.slots[l.index(next)].number.Load() == next+1
+}
+
 // take fills dst with the next message, which may be shorter if short is set, and tells whether there was one. A loan that
 // has been revoked never arrives: its sender is about to abort or close.
 func (l *lane) take(dst []byte, short bool) (bool, error) {
+	if !l.hasMessage() {
+		return false, nil
+	}
 	next := l.taken.Load()
 	i := l.index(next)
 	s := &l.slots[i]
-	if s.number.Load() != next+1 {
-		return false, nil
-	}
 	if s.size > len(dst) || (s.size < len(dst) && !short) {
 		return false, fmt.Errorf("local: a message of %d bytes met a receive of %d", s.size, len(dst))
 	}

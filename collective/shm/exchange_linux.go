@@ -36,19 +36,6 @@ func (e *end) Exchange(ctx context.Context, sends, recvs []backend.Message) erro
 	return e.exchangeMessages(ctx, exchange{}, sends, recvs)
 }
 
-// ExchangeShort is Exchange in which a receive may be longer than its message. Package collective looks for it.
-func (e *end) ExchangeShort(ctx context.Context, sends, recvs []backend.Message) error {
-	e.calls.RLock()
-	defer e.calls.RUnlock()
-	if err := e.exchangeMessages(ctx, exchange{short: true}, sends, recvs); err != nil {
-		return err
-	}
-	for _, m := range sends {
-		e.peers[m.Peer].send.prepare()
-	}
-	return nil
-}
-
 // exchangeMessages needs a read lock on calls, as does all that touches a ring.
 func (e *end) exchangeMessages(ctx context.Context, x exchange, sends, recvs []backend.Message) error {
 	if err := e.monitor.Err(e.job.Rank); err != nil {

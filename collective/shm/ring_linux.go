@@ -38,10 +38,9 @@ type ring struct {
 	at    uint64 // where the next frame starts, counted over all laps
 	limit uint64 // how far the sender may write, as of its last look at released
 
-	bell     atomic.Pointer[chan struct{}] // of the call that sleeps here
-	held     bool                          // during one pass of advance: an earlier message is unfinished
-	mayLend  bool                          // the receiver has not failed to read the sender's memory
-	lastSize int                           // of the frame that was sent last
+	bell    atomic.Pointer[chan struct{}] // of the call that sleeps here
+	held    bool                          // during one pass of advance: an earlier message is unfinished
+	mayLend bool                          // the receiver has not failed to read the sender's memory
 }
 
 func (r *ring) init(peer int, sending bool, data []byte, state *ringState) {
@@ -108,7 +107,6 @@ func (r *ring) publish(size int, last bool) {
 	*r.markAt(frameBytes(size)) = 0
 	atomic.StoreUint64(r.markAt(0), uint64(m))
 	r.at += uint64(frameBytes(size))
-	r.lastSize = size
 }
 
 // release gives the room of the frame that the receiver has read back to the sender.
@@ -117,9 +115,9 @@ func (r *ring) release(size int) {
 	r.released.Store(r.at)
 }
 
-// prepare fetches the lines that the sender will write if its next frame is like its last. The receiver has had them in
+// prepare fetches the lines that the sender will write if its next frame has this size. The receiver has had them in
 // its cache since the lap before, and taking them from it would otherwise delay that frame.
-func (r *ring) prepare() { cpu.PrefetchRange(r.ahead()[:frameBytes(r.lastSize)+markBytes]) }
+func (r *ring) prepare(size int) { cpu.PrefetchRange(r.ahead()[:frameBytes(size)+markBytes]) }
 
 // peerNeedsWaking is asked after publish or release. It says yes once for each sleep.
 func (r *ring) peerNeedsWaking() bool { return r.peerAsleep.Load() != 0 && r.peerAsleep.Swap(0) != 0 }

@@ -29,18 +29,18 @@ func words[T number](w *[blockBytes / 8]uint64) []T {
 func Reduce(dtype tensor.DType, op Op, dsts, srcs [][]byte) { active.reduce(dtype, op, dsts, srcs) }
 
 func (s *set) reduce(dtype tensor.DType, op Op, dsts, srcs [][]byte) {
-	var room *scratch
+	b := block{srcs: srcs}
 	step := blockBytes
 	half := IsHalf(dtype)
 	if half {
 		step /= 2
 	}
 	if half || len(srcs) > 2 {
-		room, _ = scratches.Get().(*scratch)
-		defer scratches.Put(room)
+		b.room, _ = scratches.Get().(*scratch)
+		defer scratches.Put(b.room)
 	}
 	for from, size := 0, len(srcs[0]); from < size; from += step {
-		b := block{srcs: srcs, from: from, to: min(from+step, size), room: room}
+		b.from, b.to = from, min(from+step, size)
 		out := dsts[0][b.from:b.to]
 		switch {
 		case len(srcs) == 1:
