@@ -20,6 +20,8 @@ type exchange struct {
 	short bool
 	// streaming writes what is received past the caches.
 	streaming bool
+	// morePolls lengthens the first wait for a peer that is known to be at work on this call.
+	morePolls int
 	// ownSrc is copied to ownDst piece by piece between the frames, so that data which is also sent is read only once.
 	ownDst, ownSrc []byte
 }
@@ -33,19 +35,40 @@ func (e *end) pieceBytes() int { return e.ringBytes / piecesPerRing }
 func (e *end) Exchange(ctx context.Context, sends, recvs []backend.Message) error {
 	e.calls.RLock()
 	defer e.calls.RUnlock()
-	return e.exchangeMessages(ctx, exchange{}, sends, recvs)
+	return e.exchangeMessages(ctx, &exchange{}, sends, recvs)
+}
+
+// ExchangeShort is Exchange in which a receive may be longer than its message. Package collective looks for it.
+func (e *end) ExchangeShort(ctx context.Context, sends, recvs []backend.Message) error {
+	e.calls.RLock()
+	defer e.calls.RUnlock()
+	return e.exchangeMessages(ctx, &exchange{short: true}, sends, recvs)
 }
 
 // exchangeMessages needs a read lock on calls, as does all that touches a ring.
-func (e *end) exchangeMessages(ctx context.Context, x exchange, sends, recvs []backend.Message) error {
+func (e *end) exchangeMessages(ctx context.Context, x *exchange, sends, recvs []backend.Message) error {
 	if err := e.monitor.Err(e.job.Rank); err != nil {
 		return err
 	}
-	open := make([]transfer, 0, 14)
 	for _, m := range sends {
 		if err := e.monitor.Err(m.Peer); err != nil {
 			return err
 		}
+	}
+	if unsent, unreceived := e.moveEagerly(x, sends, recvs); len(unsent)+len(unreceived) > 0 {
+		if err := e.finish(ctx, x, unsent, unreceived); err != nil {
+			return err
+		}
+	}
+	for _, m := range sends {
+		e.peers[m.Peer].send.prepare(len(m.Data))
+	}
+	return nil
+}
+
+func (e *end) finish(ctx context.Context, x *exchange, sends, recvs []backend.Message) error {
+	open := make([]transfer, 0, 16)
+	for _, m := range sends {
 		open = append(open, transfer{&e.peers[m.Peer].send, m.Data})
 	}
 	for _, m := range recvs {
@@ -56,7 +79,7 @@ func (e *end) exchangeMessages(ctx context.Context, x exchange, sends, recvs []b
 	for {
 		var moved bool
 		var err error
-		open, moved, err = e.advance(&x, open)
+		open, moved, err = e.advance(x, open)
 		switch {
 		case err != nil:
 			return err
@@ -110,10 +133,9 @@ func (e *end) advance(x *exchange, open []transfer) (left []transfer, moved bool
 	for _, t := range left {
 		t.ring.held = false
 	}
-	if size := min(len(x.ownSrc), e.pieceBytes()); size > 0 {
+	if len(x.ownSrc) > 0 {
 		moved = true
-		x.copyOut(x.ownDst[:size], x.ownSrc[:size])
-		x.ownDst, x.ownSrc = x.ownDst[size:], x.ownSrc[size:]
+		x.copyOwn(e.pieceBytes())
 	}
 	return left, moved, err
 }
@@ -128,14 +150,29 @@ func (e *end) sendFrame(t *transfer, size int) (done bool) {
 
 func (e *end) receiveFrame(x *exchange, t *transfer) (done bool, err error) {
 	m := t.ring.nextMark()
-	size, done := m.size(), m&markLast != 0
-	if size > len(t.data) || (done && size < len(t.data) && !x.short) {
+	if !x.fits(m, t.data) {
 		return false, outOfStep(t.ring)
 	}
+	size := m.size()
 	x.copyOut(t.data[:size], t.ring.frame(size))
 	t.data = t.data[size:]
 	e.release(t.ring, size)
-	return done, nil
+	return m&markLast != 0, nil
+}
+
+// fits tells whether a frame may go into what is left of a receive.
+func (x *exchange) fits(m mark, room []byte) bool {
+	if m&markLast != 0 && !x.short {
+		return m.size() == len(room)
+	}
+	return m.size() <= len(room)
+}
+
+func (x *exchange) copyOwn(most int) {
+	if size := min(len(x.ownSrc), most); size > 0 {
+		x.copyOut(x.ownDst[:size], x.ownSrc[:size])
+		x.ownDst, x.ownSrc = x.ownDst[size:], x.ownSrc[size:]
+	}
 }
 
 func (x *exchange) copyOut(dst, src []byte) {

@@ -117,7 +117,12 @@ func (r *ring) release(size int) {
 
 // prepare fetches the lines that the sender will write if its next frame has this size. The receiver has had them in
 // its cache since the lap before, and taking them from it would otherwise delay that frame.
-func (r *ring) prepare(size int) { cpu.PrefetchRange(r.ahead()[:frameBytes(size)+markBytes]) }
+func (r *ring) prepare(size int) {
+	const mostBytes = 5 << 10 // a long frame gains nothing, since its copy fetches ahead as fast
+	if size <= mostBytes {
+		cpu.PrefetchRange(r.ahead()[:frameBytes(size)+markBytes])
+	}
+}
 
 // peerNeedsWaking is asked after publish or release. It says yes once for each sleep.
 func (r *ring) peerNeedsWaking() bool { return r.peerAsleep.Load() != 0 && r.peerAsleep.Swap(0) != 0 }

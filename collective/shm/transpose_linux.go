@@ -4,11 +4,15 @@ import (
 	"context"
 
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/cpu"
 )
 
 // streamingBytes is the size from which a result cannot stay in a core's own caches. It is then written past them, which
 // spares reading the old contents first.
 const streamingBytes = 4 << 20
+
+// bytesPerPoll is less than a borrower copies in the time of one poll.
+const bytesPerPoll = 128
 
 // Transpose sends out[r] to each rank r, this one too, and fills in[r] from it. Package collective looks for it. All ranks
 // call it together, and it runs alone.
@@ -23,21 +27,38 @@ func (e *end) Transpose(ctx context.Context, in, out [][]byte) (err error) {
 			e.revokeLoans()
 		}
 	}()
-	if err := e.sendPartsAndLoans(ctx, in, out); err != nil {
+
+	// This rank's own copy fills the waits: that for the peers' parts and loans, and that for their answers.
+	self := e.job.Rank
+	first := exchange{streaming: totalBytes(in) >= streamingBytes, ownDst: in[self], ownSrc: out[self]}
+	second := exchange{streaming: first.streaming}
+	if own := len(in[self]); own <= maxLoanBytes {
+		half := own / 2 &^ (cpu.LineSize - 1)
+		first.ownSrc, second.ownSrc, second.ownDst = out[self][:half], out[self][half:], in[self][half:]
+	}
+	e.addPartsAndLoans(in, out)
+	if err := e.flush(ctx, &first); err != nil {
 		return err
 	}
-	if err := e.answerLoans(ctx, in); err != nil {
+	e.borrowAndAddAnswers(in)
+	second.morePolls = min(totalBytes(out), maxLoanBytes) / bytesPerPoll
+	if err := e.flush(ctx, &second); err != nil {
 		return err
 	}
-	return e.sendDeclined(ctx, in, out)
+	e.addDeclined(in, out)
+	return e.flush(ctx, &exchange{})
 }
 
-func (e *end) sendPartsAndLoans(ctx context.Context, in, out [][]byte) error {
-	self := e.job.Rank
-	received := len(in[self])
+func totalBytes(parts [][]byte) (total int) {
+	for _, part := range parts {
+		total += len(part)
+	}
+	return total
+}
+
+func (e *end) addPartsAndLoans(in, out [][]byte) {
 	for rank, p := range e.others {
 		sending, receiving := out[rank], in[rank]
-		received += len(receiving)
 		p.lending, p.borrowing = p.send.lends(len(sending)), p.recv.lends(len(receiving))
 		if p.lending {
 			p.lent = e.lend(sending)
@@ -49,10 +70,9 @@ func (e *end) sendPartsAndLoans(ctx context.Context, in, out [][]byte) error {
 		add(&e.sends, rank, sending)
 		add(&e.recvs, rank, receiving)
 	}
-	return e.flush(ctx, exchange{streaming: received >= streamingBytes, ownDst: in[self], ownSrc: out[self]})
 }
 
-func (e *end) answerLoans(ctx context.Context, in [][]byte) error {
+func (e *end) borrowAndAddAnswers(in [][]byte) {
 	for rank, p := range e.others {
 		if p.borrowing {
 			p.ownAnswer[0] = p.borrow(in[rank])
@@ -62,11 +82,10 @@ func (e *end) answerLoans(ctx context.Context, in [][]byte) error {
 			add(&e.recvs, rank, p.peerAnswer[:])
 		}
 	}
-	return e.flush(ctx, exchange{})
 }
 
-// sendDeclined also has both ends of a ring note that its loans fail, so that they try no more.
-func (e *end) sendDeclined(ctx context.Context, in, out [][]byte) error {
+// addDeclined also has both ends of a ring note that its loans fail, so that they try no more.
+func (e *end) addDeclined(in, out [][]byte) {
 	for rank, p := range e.others {
 		if p.lending && p.peerAnswer[0] == loanDeclined {
 			p.send.mayLend = false
@@ -77,7 +96,6 @@ func (e *end) sendDeclined(ctx context.Context, in, out [][]byte) error {
 			add(&e.recvs, rank, in[rank])
 		}
 	}
-	return e.flush(ctx, exchange{})
 }
 
 // add puts a message on a list for the next flush. Both ends know when one would be empty, and leave it out.
@@ -87,7 +105,7 @@ func add(list *[]backend.Message, rank int, data []byte) {
 	}
 }
 
-func (e *end) flush(ctx context.Context, x exchange) error {
+func (e *end) flush(ctx context.Context, x *exchange) error {
 	if len(e.sends)+len(e.recvs)+len(x.ownSrc) == 0 {
 		return nil
 	}
