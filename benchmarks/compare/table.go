@@ -33,8 +33,10 @@ func (t *table) add(row, column string, sample float64) {
 }
 
 // median is NaN for an empty cell.
-func (t *table) median(row, column string) float64 {
-	samples := slices.Sorted(slices.Values(t.samples[[2]string{row, column}]))
+func (t *table) median(row, column string) float64 { return median(t.samples[[2]string{row, column}]) }
+
+func median(samples []float64) float64 {
+	samples = slices.Sorted(slices.Values(samples))
 	if len(samples) == 0 {
 		return math.NaN()
 	}
@@ -65,12 +67,19 @@ func (t *table) write(path string) error {
 		}
 		records = append(records, record)
 	}
+	return writeRecords(path, records)
+}
 
+// writeRecords takes the header first. It does nothing for a table with no figures.
+func writeRecords(path string, records [][]string) error {
+	if len(records) == 1 || len(records[0]) == 1 {
+		return nil
+	}
 	var markdown, values bytes.Buffer
 	for i, record := range records {
 		fmt.Fprintf(&markdown, "| %s |\n", strings.Join(record, " | "))
 		if i == 0 {
-			fmt.Fprintf(&markdown, "|---|%s\n", strings.Repeat("--:|", len(t.columns)))
+			fmt.Fprintf(&markdown, "|---|%s\n", strings.Repeat("--:|", len(record)-1))
 		}
 	}
 	fmt.Println(markdown.String())

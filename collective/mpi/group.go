@@ -26,6 +26,7 @@ type group struct {
 	self    int
 	splits  uint64
 	peers   []peer
+	oneHost *bool // nil until onOneHost has found out
 
 	aborted, closed atomic.Pointer[error]
 	// starting is held to check the two above and start a transfer, and to drop messages that nobody will receive.

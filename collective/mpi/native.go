@@ -59,6 +59,15 @@ func (g *group) AllReduce(ctx context.Context, dst, src tensor.Buffer, op backen
 	if !ok || len(src.Bytes()) <= inlineBytes {
 		return errors.ErrUnsupported
 	}
+	if len(src.Bytes()) >= oneHostBytes {
+		oneHost, err := g.onOneHost(ctx)
+		if err != nil {
+			return err
+		}
+		if oneHost {
+			return errors.ErrUnsupported
+		}
+	}
 	return g.collective(ctx, func() (err error) {
 		step := min(pieceBytesPerRank*g.Size(), chunkBytes)
 		for from := 0; from < len(src.Bytes()) && err == nil; from += step {

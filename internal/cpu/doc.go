@@ -1,4 +1,4 @@
-// Package cpu has the processor hints that spin loops and record pools need.
+// Package cpu has the processor hints that spin loops, record pools and long copies need.
 package cpu
 
 // LineSize is the size of a cache line on the processors that the padding is tuned for.

@@ -1,0 +1,45 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+)
+
+// ratio is one row's time over that of the fastest of some others.
+type ratio struct {
+	title, row string
+	peers      []string
+}
+
+// samples has one for each round, taken within that round, since the machine may change its pace between rounds.
+func (r ratio) samples(t *table, column string) (ratios []float64) {
+	for round, own := range t.samples[[2]string{r.row, column}] {
+		var peers []float64
+		for _, peer := range r.peers {
+			if times := t.samples[[2]string{peer, column}]; round < len(times) {
+				peers = append(peers, times[round])
+			}
+		}
+		if len(peers) > 0 {
+			ratios = append(ratios, own/slices.Min(peers))
+		}
+	}
+	return ratios
+}
+
+// writeRatios is write for the median and the worst of each ratio whose rows were run.
+func (t *table) writeRatios(path string, ratios []ratio) error {
+	records := [][]string{append([]string{"median (worst round)"}, t.columns...)}
+	for _, r := range ratios {
+		record := []string{r.title}
+		for _, column := range t.columns {
+			if samples := r.samples(t, column); len(samples) > 0 {
+				record = append(record, fmt.Sprintf("%.2f (%.2f)", median(samples), slices.Max(samples)))
+			}
+		}
+		if len(record) == len(records[0]) {
+			records = append(records, record)
+		}
+	}
+	return writeRecords(path, records)
+}
