@@ -4,6 +4,8 @@
 // file either, after both ends have checked that the other belongs to the same user. So no other user can open the
 // memory, the size of /dev/shm does not matter, and nothing is left behind however the ranks end.
 //
+// Where the system allows it, a rank reads middling parts of a collective straight from its peer's memory instead.
+//
 // The socket stays open to wake a rank that sleeps, and its end tells that a rank has died. The ranks must share a
 // network namespace.
 //
