@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"unsafe"
 
 	"github.com/ebitengine/purego"
@@ -18,6 +17,7 @@ import (
 // library is a loaded MPI.
 type library struct {
 	abi
+	libc *libc
 	path string
 
 	initThread, finalize, abort, errorString            function
@@ -34,16 +34,20 @@ type function struct {
 
 // load is done once, since a process can start MPI only once.
 var load = sync.OnceValues(func() (*library, error) {
+	c, err := loadLibc()
+	if err != nil {
+		return nil, err
+	}
 	var reasons []string
 	for _, path := range candidates() {
 		var file uintptr
-		err := keepingSignals(func() (err error) {
+		err := c.keepingSignals(func() (err error) {
 			// Open MPI's own plugins find its symbols only if they are global.
 			file, err = purego.Dlopen(path, purego.RTLD_NOW|purego.RTLD_GLOBAL)
 			return err
 		})
 		if err == nil {
-			return bind(path, file)
+			return bind(c, path, file)
 		}
 		reasons = append(reasons, err.Error())
 	}
@@ -73,7 +77,7 @@ func candidates() []string {
 	return append(openMPI, mpich...)
 }
 
-func bind(path string, file uintptr) (*library, error) {
+func bind(c *libc, path string, file uintptr) (*library, error) {
 	var missing []string
 	symbol := func(name string) uintptr {
 		address, err := purego.Dlsym(file, name)
@@ -82,7 +86,7 @@ func bind(path string, file uintptr) (*library, error) {
 		}
 		return address
 	}
-	l := &library{abi: mpichABI(), path: path}
+	l := &library{abi: mpichABI(), libc: c, path: path}
 	if _, err := purego.Dlsym(file, "ompi_mpi_comm_world"); err == nil {
 		l.abi = openMPIABI(symbol)
 	}
@@ -114,23 +118,4 @@ func (l *library) call(f function, args ...uintptr) error {
 	text, length := make([]byte, 1024), new(int32)
 	purego.SyscallN(l.errorString.address, result, uintptr(unsafe.Pointer(&text[0])), uintptr(unsafe.Pointer(length)))
 	return fmt.Errorf("%s: %s", f.name, text[:min(max(int(*length), 0), len(text))])
-}
-
-// keepingSignals runs fn, and then restores the handlers that turn a fault in Go code into a panic. MPI's libraries
-// install their own when they load and when they start.
-func keepingSignals(fn func() error) error {
-	libc, err := purego.Dlopen(map[string]string{"linux": "libc.so.6", "darwin": "/usr/lib/libSystem.B.dylib"}[runtime.GOOS], purego.RTLD_NOW)
-	if err != nil {
-		return err
-	}
-	sigaction, err := purego.Dlsym(libc, "sigaction")
-	if err != nil {
-		return err
-	}
-	for _, s := range []syscall.Signal{syscall.SIGSEGV, syscall.SIGBUS, syscall.SIGFPE, syscall.SIGILL, syscall.SIGHUP, syscall.SIGABRT} {
-		saved := new([32]uint64) // larger than struct sigaction
-		purego.SyscallN(sigaction, uintptr(s), 0, uintptr(unsafe.Pointer(saved)))
-		defer func() { purego.SyscallN(sigaction, uintptr(s), uintptr(unsafe.Pointer(saved)), 0) }()
-	}
-	return fn()
 }

@@ -53,8 +53,10 @@ func open(ctx context.Context, job backend.Job) (backend.Backend, error) {
 	ready := make(chan error, 1)
 	go func() {
 		runtime.LockOSThread() // the thread that starts MPI must finalize it
-		var err error
-		world, err = p.start(job)
+		err := p.libc.keepingSignals(func() (err error) {
+			world, err = p.start(job)
+			return err
+		})
 		if ready <- err; err == nil {
 			p.attend()
 		}
@@ -72,7 +74,7 @@ func open(ctx context.Context, job backend.Job) (backend.Backend, error) {
 
 func (p *process) start(job backend.Job) (*group, error) {
 	var provided, rank, size int32
-	err := keepingSignals(func() error { return p.call(p.initThread, 0, 0, threadMultiple, uintptr(unsafe.Pointer(&provided))) })
+	err := p.call(p.initThread, 0, 0, threadMultiple, uintptr(unsafe.Pointer(&provided)))
 	if err != nil {
 		return nil, err
 	}
@@ -121,7 +123,7 @@ func (p *process) attend() {
 			p.endJob(err)
 		}
 	}
-	p.failure = p.call(p.finalize)
+	p.failure = p.libc.keepingSignals(func() error { return p.call(p.finalize) })
 }
 
 func (p *process) poll() (busy bool, err error) {
