@@ -18,6 +18,7 @@ import (
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/internal/kernel"
 	"github.com/varflow/varflow/internal/launcher"
+	"github.com/varflow/varflow/internal/mpiinfo"
 	"github.com/varflow/varflow/internal/sgemm"
 	"github.com/varflow/varflow/testutil/conformance"
 )
@@ -26,7 +27,7 @@ func newDoctor() *cobra.Command {
 	var check bool
 	cmd := &cobra.Command{
 		Use:     "doctor",
-		Short:   "Say which back ends load, which launcher is found, and which kernels run",
+		Short:   "Say which back ends and which MPI load, which launcher is found, and which kernels run",
 		Example: "  varflow doctor\n  srun -n 8 varflow doctor --check",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -45,6 +46,10 @@ func newDoctor() *cobra.Command {
 					state = "not available: " + err.Error()
 				}
 				fmt.Fprintf(w, "back end %s\t%s\n", name, state)
+			}
+			if library, err := mpiinfo.Load(); err == nil {
+				fmt.Fprintf(w, "MPI library\t%s\n", library.Path)
+				fmt.Fprintf(w, "MPI version\t%s, with the %s ABI\n", library.Version, library.ABI)
 			}
 			return cmp.Or(w.Flush(), err)
 		},

@@ -3,15 +3,17 @@
 package mpi
 
 import (
+	"cmp"
 	"fmt"
 	"os"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
 	"unsafe"
 
 	"github.com/ebitengine/purego"
+
+	"github.com/varflow/varflow/internal/mpiinfo"
 )
 
 // library is a loaded MPI.
@@ -19,6 +21,8 @@ type library struct {
 	abi
 	libc *libc
 	path string
+	// versionText is all that the library says of itself, which may take many lines.
+	versionText string
 
 	initThread, finalize, abort, errorString            function
 	commRank, commSize, commDup, commSplit, commFree    function
@@ -39,7 +43,7 @@ var load = sync.OnceValues(func() (*library, error) {
 		return nil, err
 	}
 	var reasons []string
-	for _, path := range candidates() {
+	for _, path := range candidates(os.Getenv, ancestorPrograms()) {
 		var file uintptr
 		err := c.keepingSignals(func() (err error) {
 			// Open MPI's own plugins find its symbols only if they are global.
@@ -60,36 +64,19 @@ func probe() error {
 	return err
 }
 
-func candidates() []string {
-	if path := os.Getenv("VARFLOW_MPI_LIBRARY"); path != "" {
-		return []string{path}
+func init() { mpiinfo.Load = describe }
+
+func describe() (mpiinfo.Library, error) {
+	l, err := load()
+	if err != nil {
+		return mpiinfo.Library{}, err
 	}
-	openMPI, mpich := []string{"libmpi.so.40"}, []string{"libmpich.so.12", "libmpi.so.12"}
-	if runtime.GOOS == "darwin" {
-		openMPI, mpich = []string{"libmpi.40.dylib"}, []string{"libmpi.12.dylib"}
-	}
-	switch {
-	case os.Getenv("OMPI_COMM_WORLD_RANK") != "":
-		return openMPI
-	case os.Getenv("PMI_RANK") != "":
-		return mpich
-	}
-	return append(openMPI, mpich...)
+	return mpiinfo.Library{Path: l.path, Version: l.version(), ABI: l.name}, nil
 }
 
 func bind(c *libc, path string, file uintptr) (*library, error) {
-	var missing []string
-	symbol := func(name string) uintptr {
-		address, err := purego.Dlsym(file, name)
-		if err != nil {
-			missing = append(missing, name)
-		}
-		return address
-	}
-	l := &library{abi: mpichABI(), libc: c, path: path}
-	if _, err := purego.Dlsym(file, "ompi_mpi_comm_world"); err == nil {
-		l.abi = openMPIABI(symbol)
-	}
+	s := &symbols{file: file}
+	l := &library{libc: c}
 	for name, f := range map[string]*function{
 		"Init_thread": &l.initThread, "Finalize": &l.finalize, "Abort": &l.abort, "Error_string": &l.errorString,
 		"Comm_rank": &l.commRank, "Comm_size": &l.commSize, "Comm_dup": &l.commDup, "Comm_split": &l.commSplit,
@@ -99,10 +86,19 @@ func bind(c *libc, path string, file uintptr) (*library, error) {
 		"Allreduce": &l.allreduce, "Bcast": &l.bcast, "Allgatherv": &l.allgatherv,
 		"Reduce_scatter": &l.reduceScatter, "Alltoallv": &l.toAllv,
 	} {
-		*f = function{"MPI_" + name, symbol("MPI_" + name)}
+		*f = function{"MPI_" + name, s.need("MPI_" + name)}
 	}
-	if missing != nil {
-		return nil, fmt.Errorf("%s is not Open MPI or MPICH: it lacks %s", path, slices.Min(missing))
+	l.path = cmp.Or(c.fileOf(l.initThread.address), path)
+	if s.missing == nil {
+		l.versionText = readVersionText(s)
+		var err error
+		l.abi, err = l.recognize(s)
+		if err != nil {
+			return nil, err
+		}
+	}
+	if s.missing != nil { // Open MPI's handles are symbols too, so recognize may have added some.
+		return nil, fmt.Errorf("%s is not Open MPI or MPICH: it lacks %s", l.path, slices.Min(s.missing))
 	}
 	return l, nil
 }

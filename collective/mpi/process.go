@@ -74,7 +74,7 @@ func open(ctx context.Context, job backend.Job) (backend.Backend, error) {
 
 func (p *process) start(job backend.Job) (*group, error) {
 	var provided, rank, size int32
-	err := p.call(p.initThread, 0, 0, threadMultiple, uintptr(unsafe.Pointer(&provided)))
+	err := p.call(p.initThread, 0, 0, uintptr(p.threadMultiple), uintptr(unsafe.Pointer(&provided)))
 	if err != nil {
 		return nil, err
 	}
@@ -88,7 +88,7 @@ func (p *process) start(job backend.Job) (*group, error) {
 		return nil, errors.Join(fmt.Errorf("the launcher started %d ranks, but %s (%s) sees %d: "+
 			"use that library's own launcher, or set VARFLOW_MPI_LIBRARY to the launcher's library",
 			job.Size, p.name, p.path, p.size), p.call(p.finalize))
-	case provided < threadMultiple:
+	case provided < p.threadMultiple:
 		return nil, errors.Join(fmt.Errorf("%s was built without MPI_THREAD_MULTIPLE", p.path), p.call(p.finalize))
 	}
 
