@@ -23,6 +23,8 @@ type library struct {
 	path string
 	// versionText is all that the library says of itself, which may take many lines.
 	versionText string
+	// overruled lists the assignments by which the environment had asked for a registration cache.
+	overruled []string
 
 	initThread, finalize, abort, errorString            function
 	commRank, commSize, commDup, commSplit, commFree    function
@@ -42,6 +44,10 @@ var load = sync.OnceValues(func() (*library, error) {
 	if err != nil {
 		return nil, err
 	}
+	overruled, err := c.turnCachesOff()
+	if err != nil {
+		return nil, err
+	}
 	var reasons []string
 	for _, path := range candidates(os.Getenv, ancestorPrograms()) {
 		var file uintptr
@@ -51,7 +57,11 @@ var load = sync.OnceValues(func() (*library, error) {
 			return err
 		})
 		if err == nil {
-			return bind(c, path, file)
+			l := &library{libc: c, overruled: overruled}
+			if err := l.bind(path, file); err != nil {
+				return nil, err
+			}
+			return l, nil
 		}
 		reasons = append(reasons, err.Error())
 	}
@@ -74,9 +84,9 @@ func describe() (mpiinfo.Library, error) {
 	return mpiinfo.Library{Path: l.path, Version: l.version(), ABI: l.name}, nil
 }
 
-func bind(c *libc, path string, file uintptr) (*library, error) {
+// bind finds the functions and the constants of the library that path has loaded.
+func (l *library) bind(path string, file uintptr) error {
 	s := &symbols{file: file}
-	l := &library{libc: c}
 	for name, f := range map[string]*function{
 		"Init_thread": &l.initThread, "Finalize": &l.finalize, "Abort": &l.abort, "Error_string": &l.errorString,
 		"Comm_rank": &l.commRank, "Comm_size": &l.commSize, "Comm_dup": &l.commDup, "Comm_split": &l.commSplit,
@@ -88,19 +98,19 @@ func bind(c *libc, path string, file uintptr) (*library, error) {
 	} {
 		*f = function{"MPI_" + name, s.need("MPI_" + name)}
 	}
-	l.path = cmp.Or(c.fileOf(l.initThread.address), path)
+	l.path = cmp.Or(l.libc.fileOf(l.initThread.address), path)
 	if s.missing == nil {
 		l.versionText = readVersionText(s)
 		var err error
 		l.abi, err = l.recognize(s)
 		if err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if s.missing != nil { // Open MPI's handles are symbols too, so recognize may have added some.
-		return nil, fmt.Errorf("%s is not Open MPI or MPICH: it lacks %s", l.path, slices.Min(s.missing))
+		return fmt.Errorf("%s is not Open MPI or MPICH: it lacks %s", l.path, slices.Min(s.missing))
 	}
-	return l, nil
+	return nil
 }
 
 // call calls f. A pointer must be converted to uintptr in the call itself, which keeps it alive and off the stack.

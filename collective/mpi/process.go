@@ -99,7 +99,8 @@ func (p *process) start(job backend.Job) (*group, error) {
 	}
 	err = errors.Join(
 		p.call(p.commDup, p.world, uintptr(unsafe.Pointer(&p.control))), p.call(p.commDup, p.world, uintptr(unsafe.Pointer(&comm))),
-		p.call(p.allreduce, p.inPlace, uintptr(unsafe.Pointer(&rankOrder)), 1, p.types[tensor.I32], p.max, p.world))
+		p.call(p.allreduce, p.inPlace, uintptr(unsafe.Pointer(&rankOrder)), 1, p.types[tensor.I32], p.max, p.world),
+		p.reportOverruled())
 	p.rankOrder = rankOrder != 0
 	members := make([]int, p.size)
 	for r := range members {
