@@ -3,6 +3,7 @@
 package mpi
 
 import (
+	"debug/elf"
 	"fmt"
 	"path/filepath"
 	"sync"
@@ -15,13 +16,14 @@ import (
 // libc is the functions of the C library with which the process is prepared for MPI, and put right after it.
 type libc struct {
 	sigaction, sigaltstack, sigmask, setenv, dladdr uintptr
+	thisThread, signalThread                        uintptr
 }
 
 var loadLibc = sync.OnceValues(func() (*libc, error) {
 	c := &libc{}
 	for name, address := range map[string]*uintptr{
 		"sigaction": &c.sigaction, "sigaltstack": &c.sigaltstack, "pthread_sigmask": &c.sigmask,
-		"setenv": &c.setenv, "dladdr": &c.dladdr,
+		"setenv": &c.setenv, "dladdr": &c.dladdr, "pthread_self": &c.thisThread, "pthread_kill": &c.signalThread,
 	} {
 		var err error
 		*address, err = purego.Dlsym(purego.RTLD_DEFAULT, name)
@@ -44,16 +46,42 @@ func (c *libc) setVariable(name, value string) error {
 	return nil
 }
 
-// fileOf returns the real path of the library that holds a symbol, or "" if that is not known.
-func (c *libc) fileOf(symbol uintptr) string {
-	var info struct { // Dl_info
-		file *byte
-		_    [3]uintptr
-	}
-	purego.SyscallN(c.dladdr, symbol, uintptr(unsafe.Pointer(&info)))
-	path := unix.BytePtrToString(info.file)
+// loadedFile is Dl_info.
+type loadedFile struct {
+	path *byte
+	base uintptr
+	_    [2]uintptr
+}
+
+func (c *libc) fileOf(symbol uintptr) *loadedFile {
+	file := &loadedFile{}
+	purego.SyscallN(c.dladdr, symbol, uintptr(unsafe.Pointer(file)))
+	return file
+}
+
+// realPath follows symbolic links. It returns "" if the file is not known.
+func (f *loadedFile) realPath() string {
+	path := unix.BytePtrToString(f.path)
 	if target, err := filepath.EvalSymlinks(path); path != "" && err == nil {
 		return target
 	}
 	return path
+}
+
+// runExitHandlers runs, and forgets, what the library that holds a symbol has given to atexit. Unloading it would do
+// that too, but its hooks in the C library would then point to nothing.
+//
+// Handlers are filed under the address of the library's __dso_handle, which is not exported, but which the linker puts
+// first in the data section. If it is not there, or the file is not ELF, nothing happens.
+func (c *libc) runExitHandlers(symbol uintptr) {
+	loaded := c.fileOf(symbol)
+	file, err := elf.Open(loaded.realPath())
+	if err != nil {
+		return
+	}
+	defer func() { _ = file.Close() }()
+	finalize, err := purego.Dlsym(purego.RTLD_DEFAULT, "__cxa_finalize")
+	if data := file.Section(".data"); data != nil && err == nil {
+		purego.SyscallN(finalize, loaded.base+uintptr(data.Addr))
+	}
 }

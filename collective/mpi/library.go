@@ -29,7 +29,7 @@ type library struct {
 	initThread, finalize, abort, errorString            function
 	commRank, commSize, commDup, commSplit, commFree    function
 	setErrhandler, isend, irecv, test, cancel           function
-	improbe, mrecv, getCount                            function
+	improbe, mrecv, getCount, barrier                   function
 	allreduce, bcast, allgatherv, reduceScatter, toAllv function
 }
 
@@ -92,13 +92,13 @@ func (l *library) bind(path string, file uintptr) error {
 		"Comm_rank": &l.commRank, "Comm_size": &l.commSize, "Comm_dup": &l.commDup, "Comm_split": &l.commSplit,
 		"Comm_free": &l.commFree, "Comm_set_errhandler": &l.setErrhandler,
 		"Isend": &l.isend, "Irecv": &l.irecv, "Test": &l.test, "Cancel": &l.cancel,
-		"Improbe": &l.improbe, "Mrecv": &l.mrecv, "Get_count": &l.getCount,
+		"Improbe": &l.improbe, "Mrecv": &l.mrecv, "Get_count": &l.getCount, "Barrier": &l.barrier,
 		"Allreduce": &l.allreduce, "Bcast": &l.bcast, "Allgatherv": &l.allgatherv,
 		"Reduce_scatter": &l.reduceScatter, "Alltoallv": &l.toAllv,
 	} {
 		*f = function{"MPI_" + name, s.need("MPI_" + name)}
 	}
-	l.path = cmp.Or(l.libc.fileOf(l.initThread.address), path)
+	l.path = cmp.Or(l.libc.fileOf(l.initThread.address).realPath(), path)
 	if s.missing == nil {
 		l.versionText = readVersionText(s)
 		var err error

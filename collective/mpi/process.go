@@ -3,6 +3,7 @@
 package mpi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,6 +29,8 @@ type process struct {
 	nudge      chan struct{}
 	finalized  chan struct{}
 	failure    error // of finalizing
+	// finalizeTimeout is how long finalizing may take, once all ranks have closed.
+	finalizeTimeout time.Duration
 
 	mu      sync.Mutex
 	groups  map[uint64]*group // until all their ranks have closed them
@@ -49,6 +52,7 @@ func open(ctx context.Context, job backend.Job) (backend.Backend, error) {
 		return nil, errors.New("MPI can start only once in a process")
 	}
 	p := &process{library: l, nudge: make(chan struct{}, 1), finalized: make(chan struct{}), groups: map[uint64]*group{}}
+	p.finalizeTimeout = max(cmp.Or(job.PeerTimeout, backend.DefaultPeerTimeout), minFinalizeTimeout)
 	var world *group
 	ready := make(chan error, 1)
 	go func() {
@@ -111,7 +115,6 @@ func (p *process) start(job backend.Job) (*group, error) {
 
 // attend polls until every rank has closed every group that this one is in, and then finalizes.
 func (p *process) attend() {
-	defer close(p.finalized)
 	ticker := time.NewTicker(pollPeriod)
 	defer ticker.Stop()
 	for busy := true; busy; {
@@ -124,7 +127,7 @@ func (p *process) attend() {
 			p.endJob(err)
 		}
 	}
-	p.failure = p.libc.keepingSignals(func() error { return p.call(p.finalize) })
+	p.finish()
 }
 
 func (p *process) poll() (busy bool, err error) {
