@@ -28,35 +28,37 @@ type cacheSetting struct {
 	name, off string
 	// offByDefault says that the variable needs a value only if the environment already has one.
 	offByDefault bool
-	// isSafe tells whether a value other than off is harmless too. It may be nil.
+	// isOff tells whether a value is another word for off. It may be nil.
+	isOff func(value string) bool
+	// isSafe tells whether a value means something else that is harmless too, and so is kept. It may be nil.
 	isSafe func(value string) bool
 }
 
 var cacheSettings = []cacheSetting{
 	// UCX has one cache for all transports. Older versions have one in each transport, in place of it or beside it.
-	{name: "UCX_RCACHE_ENABLE", off: "n", isSafe: meansNo},
+	{name: "UCX_RCACHE_ENABLE", off: "n", isOff: meansNo},
 	{name: "UCX_IB_REG_METHODS", off: "direct", isSafe: lacksCacheMethod},
-	{name: "UCX_KNEM_RCACHE", off: "n", isSafe: meansNo},
+	{name: "UCX_KNEM_RCACHE", off: "n", isOff: meansNo},
 
 	// libfabric has one setting for its providers, but those of EFA and Omni-Path replace a 0 there with a count.
 	{name: "FI_MR_CACHE_MAX_COUNT", off: "0"},
-	{name: "FI_EFA_MR_CACHE_ENABLE", off: "0", isSafe: meansNo},
-	{name: "FI_OPX_TID_DISABLE", off: "1", isSafe: meansYes},
-	{name: "FI_OPX_EXPECTED_RECEIVE_ENABLE", off: "0", offByDefault: true, isSafe: meansNo},
-	{name: "PSM3_MR_CACHE_MODE", off: "0", offByDefault: true, isSafe: func(mode string) bool { return mode == "1" }}, // in the kernel
+	{name: "FI_EFA_MR_CACHE_ENABLE", off: "0", isOff: meansNo},
+	{name: "FI_OPX_TID_DISABLE", off: "1", isOff: meansYes},
+	{name: "FI_OPX_EXPECTED_RECEIVE_ENABLE", off: "0", offByDefault: true, isOff: meansNo},
+	{name: "PSM3_MR_CACHE_MODE", off: "0", offByDefault: true, isSafe: isKernelCache},
 
 	// Open MPI's own transports share one cache, whose settings have two names each.
-	{name: "OMPI_MCA_mpi_leave_pinned", off: "0", isSafe: meansNo},
-	{name: "OMPI_MCA_mpi_leave_pinned_pipeline", off: "0", isSafe: meansNo},
-	{name: "OMPI_MCA_opal_leave_pinned", off: "0", offByDefault: true, isSafe: meansNo},
-	{name: "OMPI_MCA_opal_leave_pinned_pipeline", off: "0", offByDefault: true, isSafe: meansNo},
+	{name: "OMPI_MCA_mpi_leave_pinned", off: "0", isOff: meansNo},
+	{name: "OMPI_MCA_mpi_leave_pinned_pipeline", off: "0", isOff: meansNo},
+	{name: "OMPI_MCA_opal_leave_pinned", off: "0", offByDefault: true, isOff: meansNo},
+	{name: "OMPI_MCA_opal_leave_pinned_pipeline", off: "0", offByDefault: true, isOff: meansNo},
 
 	// HCOLL and UCC have caches of their own, with no one setting for them all, so MPI does without those libraries.
-	{name: "OMPI_MCA_coll_hcoll_enable", off: "0", isSafe: meansNo},
-	{name: "OMPI_MCA_coll_ucc_enable", off: "0", isSafe: meansNo},
-	{name: "MPIR_CVAR_ENABLE_HCOLL", off: "0", offByDefault: true, isSafe: meansNo},
-	{name: "MPIR_CVAR_CH4_UCX_ENABLE_UCC", off: "0", offByDefault: true, isSafe: meansNo},
-	{name: "I_MPI_COLL_EXTERNAL", off: "0", offByDefault: true, isSafe: meansNo},
+	{name: "OMPI_MCA_coll_hcoll_enable", off: "0", isOff: meansNo},
+	{name: "OMPI_MCA_coll_ucc_enable", off: "0", isOff: meansNo},
+	{name: "MPIR_CVAR_ENABLE_HCOLL", off: "0", offByDefault: true, isOff: meansNo},
+	{name: "MPIR_CVAR_CH4_UCX_ENABLE_UCC", off: "0", offByDefault: true, isOff: meansNo},
+	{name: "I_MPI_COLL_EXTERNAL", off: "0", offByDefault: true, isOff: meansNo},
 
 	// MVAPICH has changed its prefix with version 3.
 	{name: "MV2_USE_LAZY_MEM_UNREGISTER", off: "0"},
@@ -74,6 +76,9 @@ func meansYes(value string) bool {
 func lacksCacheMethod(methods string) bool {
 	return methods != "" && !strings.Contains(strings.ToLower(methods), "rcache")
 }
+
+// isKernelCache tells whether a mode of PSM3 leaves the cache to its kernel module.
+func isKernelCache(mode string) bool { return mode == "1" }
 
 // controls tells whether a variable sets s. A user of UCX may read its settings with a prefix of its own, which then wins,
 // and MPICH has three names for each of its settings.
@@ -127,13 +132,15 @@ func planCaches(environment []string) (cachePlan, error) {
 
 // judge plans for a variable that the environment already has.
 func (plan *cachePlan) judge(s cacheSetting, name, value string) {
-	plan.set[name] = s.off
-	switch {
-	case value == "" || value == s.off:
-	case s.isSafe == nil || !s.isSafe(value):
-		plan.overruled = append(plan.overruled, name+"="+value)
-	case !meansNo(value) && !meansYes(value): // Not all libraries know all those words, so only other values are kept.
+	if s.isSafe != nil && s.isSafe(value) {
 		plan.set[name] = value
+		return
+	}
+	// Another word for off is replaced too, since not all libraries know all such words.
+	plan.set[name] = s.off
+	alreadyOff := value == "" || value == s.off || (s.isOff != nil && s.isOff(value))
+	if !alreadyOff {
+		plan.overruled = append(plan.overruled, name+"="+value)
 	}
 }
 

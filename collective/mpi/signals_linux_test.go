@@ -1,0 +1,138 @@
+package mpi
+
+import (
+	"fmt"
+	"os"
+	"os/signal"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+	"unsafe"
+
+	"github.com/ebitengine/purego"
+	"github.com/stretchr/testify/require"
+
+	"github.com/varflow/varflow/internal/mpitest"
+	"github.com/varflow/varflow/internal/ranktest"
+)
+
+func TestTheProgramKeepsItsSignals(t *testing.T) {
+	t.Parallel()
+	mpitest.Each(t, func(t *testing.T, mpi mpitest.Installation) {
+		for _, env := range [][]string{nil, {wrap(t, "greedy.c", mpi)}} {
+			require.Contains(t, ranktest.Start(t, "signals", env, mpi.Command(1)...).Succeed(), "all signals kept")
+		}
+	})
+}
+
+// checkSignals asks for one signal before the start and for others after it, and ignores one.
+func checkSignals() error {
+	c, err := loadLibc()
+	if err != nil {
+		return err
+	}
+	received := make(chan os.Signal, 1)
+	signal.Notify(received, syscall.SIGUSR1)
+	signal.Ignore(syscall.SIGTTOU)
+	before := c.saveActions()
+	if _, err := load(); err != nil {
+		return err
+	}
+	if err := sameActions("load", before, c.saveActions()); err != nil {
+		return err
+	}
+	g, err := join()
+	if err != nil {
+		return err
+	}
+	if err := sameActions("start", before, c.saveActions()); err != nil {
+		return err
+	}
+
+	signal.Notify(received, syscall.SIGUSR2, syscall.SIGHUP, syscall.SIGTSTP)
+	before = c.saveActions()
+	for _, s := range []syscall.Signal{syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGHUP, syscall.SIGTSTP} {
+		if err := signalEveryThread(s, received); err != nil {
+			return err
+		}
+	}
+	if err := g.Close(); err != nil {
+		return err
+	}
+	if err := sameActions("finalize", before, c.saveActions()); err != nil {
+		return err
+	}
+	fmt.Println("all signals kept")
+	return signalEveryThread(syscall.SIGUSR1, received)
+}
+
+func sameActions(step string, before, after *savedActions) error {
+	for number := range before.bySignal {
+		was, is := &before.bySignal[number], &after.bySignal[number]
+		const restorer = 0x4000000 // The C library adds this flag to whatever it installs.
+		if was.handler != is.handler || was.flags()|restorer != is.flags()|restorer {
+			return fmt.Errorf("the %s has changed signal %d", step, number)
+		}
+	}
+	return nil
+}
+
+// signalEveryThread waits for the signal to arrive from each thread, MPI's too, that does not block it.
+func signalEveryThread(s syscall.Signal, received <-chan os.Signal) error {
+	threads, err := os.ReadDir("/proc/self/task")
+	if err != nil {
+		return err
+	}
+	for _, thread := range threads {
+		id, _ := strconv.Atoi(thread.Name())
+		if !takesSignal(id, s) || syscall.Tgkill(os.Getpid(), id, s) != nil {
+			continue
+		}
+		awaitSignal(id, s, received)
+	}
+	return nil
+}
+
+// awaitSignal also returns if the thread ends first, as the one that has finalized may.
+func awaitSignal(thread int, s syscall.Signal, received <-chan os.Signal) {
+	for {
+		select {
+		case got := <-received:
+			if got == s {
+				return
+			}
+		case <-time.After(100 * time.Millisecond):
+			if !takesSignal(thread, s) {
+				return
+			}
+		}
+	}
+}
+
+func takesSignal(thread int, s syscall.Signal) bool {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/self/task/%d/status", thread))
+	_, rest, _ := strings.Cut(string(status), "SigBlk:\t")
+	field, _, _ := strings.Cut(rest, "\n")
+	blocked, err := strconv.ParseUint(field, 16, 64)
+	return err == nil && blocked&(1<<(s-1)) == 0
+}
+
+func TestWhatTheProgramDoesToSignalsDuringAStartIsKept(t *testing.T) {
+	c, err := loadLibc()
+	require.NoError(t, err)
+	received := make(chan os.Signal, 1)
+	defer signal.Reset(syscall.SIGTTIN, syscall.SIGWINCH)
+	saved := c.saveActions()
+	signal.Notify(received, syscall.SIGTTIN)
+	signal.Ignore(syscall.SIGWINCH)
+	wanted := c.saveActions()
+	saved.restore()
+
+	// A library then ignores the first signal, and resets the second.
+	purego.SyscallN(c.sigaction, uintptr(syscall.SIGTTIN), uintptr(unsafe.Pointer(&signalAction{handler: ignoreSignal})), 0)
+	purego.SyscallN(c.sigaction, uintptr(syscall.SIGWINCH), uintptr(unsafe.Pointer(&signalAction{})), 0)
+	saved.restore()
+	require.NoError(t, sameActions("start", wanted, c.saveActions()))
+}

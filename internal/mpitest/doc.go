@@ -1,0 +1,2 @@
+// Package mpitest finds the installations of MPI that tests run on.
+package mpitest
