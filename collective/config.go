@@ -4,21 +4,23 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"os"
-	"strconv"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/internal/launcher"
+	"github.com/varflow/varflow/internal/setting"
 )
 
 // Config sets [Init] up. The zero value is a good default. A field that is left empty is taken from the environment
 // variable named beside it.
 type Config struct {
 	// Backend (VARFLOW_BACKEND) is "mpi", "shm", "tcp" or the name of a plugin. "" chooses: mpi under an MPI launcher,
-	// shm if all ranks share a host, and otherwise tcp.
+	// shm if all ranks share a host, and otherwise tcp. Case matters only among names that differ in nothing else.
 	Backend string
 
 	// Strict makes it an error to have no launcher. The default is a group of one.
@@ -28,6 +30,7 @@ type Config struct {
 	RankOrder bool
 
 	// Addr (VARFLOW_ADDR) is the host and port at which the ranks meet rank 0. The default is the launcher's.
+	// A host alone means its port 29517. A port alone is on the launcher's host for rank 0, or with none on loopback.
 	Addr string
 
 	// Interface (VARFLOW_INTERFACE) is the name or the IP address of the interface on which tcp listens.
@@ -53,37 +56,52 @@ const (
 	shortestTimeout     = 10 * time.Millisecond
 )
 
+// withEnvironment fills the empty fields in, and gives each the one spelling that the ranks compare.
 func (c Config) withEnvironment() (Config, error) {
-	text := func(s string) (string, error) { return s, nil }
+	c.Backend = backendNamed(cmp.Or(c.Backend, os.Getenv("VARFLOW_BACKEND")))
+	c.Interface = strings.TrimSpace(cmp.Or(c.Interface, os.Getenv("VARFLOW_INTERFACE")))
+	c.Secret = cmp.Or(c.Secret, os.Getenv("VARFLOW_SECRET"))
 	err := errors.Join(
-		fill(&c.Backend, "VARFLOW_BACKEND", text), fill(&c.Addr, "VARFLOW_ADDR", text),
-		fill(&c.Interface, "VARFLOW_INTERFACE", text), fill(&c.Secret, "VARFLOW_SECRET", text),
-		fill(&c.RankOrder, "VARFLOW_RANK_ORDER", strconv.ParseBool), fill(&c.TLS, "VARFLOW_TLS", strconv.ParseBool),
-		fill(&c.StartTimeout, "VARFLOW_START_TIMEOUT", time.ParseDuration),
-		fill(&c.PeerTimeout, "VARFLOW_PEER_TIMEOUT", time.ParseDuration))
+		c.fillAddr(),
+		setting.Fill(&c.RankOrder, "VARFLOW_RANK_ORDER", setting.Bool),
+		setting.Fill(&c.TLS, "VARFLOW_TLS", setting.Bool),
+		fillTimeout(&c.StartTimeout, "StartTimeout", "VARFLOW_START_TIMEOUT"),
+		fillTimeout(&c.PeerTimeout, "PeerTimeout", "VARFLOW_PEER_TIMEOUT"))
 	c.StartTimeout = cmp.Or(c.StartTimeout, defaultStartTimeout)
-	if peerTimeout := c.peerTimeoutOrDefault(); min(c.StartTimeout, peerTimeout) < shortestTimeout {
-		err = errors.Join(err, fmt.Errorf("the time-outs are %v and %v: want at least %v", c.StartTimeout, peerTimeout, shortestTimeout))
-	}
-	if _, _, noPort := net.SplitHostPort(c.Addr); c.Addr != "" && noPort != nil {
-		c.Addr = net.JoinHostPort(strings.Trim(c.Addr, "[]"), strconv.Itoa(launcher.DefaultPort))
-	}
 	return c, err
+}
+
+// backendNamed knows mpi even where it is not linked in, so that Probe can say how to link it.
+func backendNamed(text string) string {
+	names := slices.AppendSeq([]string{"local", "mpi"}, maps.Keys(backend.Drivers()))
+	slices.Sort(names)
+	return setting.Name(text, slices.Compact(names))
+}
+
+// fillAddr leaves Addr empty unless the user has chosen a meeting point.
+func (c *Config) fillAddr() (err error) {
+	if strings.TrimSpace(c.Addr+os.Getenv("VARFLOW_ADDR")) == "" {
+		c.Addr = ""
+		return nil
+	}
+	place, _ := launcher.Detect(os.Getenv) // only a port alone needs the launcher's host, and Init reports this error itself
+	c.Addr, err = setting.MeetingPoint(c.Addr, place.Address)
+	return err
+}
+
+func fillTimeout(timeout *time.Duration, field, variable string) error {
+	if err := setting.Fill(timeout, variable, setting.Duration); err != nil {
+		return err
+	}
+	if *timeout != 0 && *timeout < shortestTimeout {
+		return fmt.Errorf("%s (%s) is %v: want at least %v", field, variable, *timeout, shortestTimeout)
+	}
+	return nil
 }
 
 // peerTimeoutOrDefault is what every back end but shm is given. The field itself stays 0 unless the user has set it.
 func (c Config) peerTimeoutOrDefault() time.Duration {
 	return cmp.Or(c.PeerTimeout, backend.DefaultPeerTimeout)
-}
-
-func fill[T comparable](field *T, variable string, parse func(string) (T, error)) (err error) {
-	var zero T
-	if text := os.Getenv(variable); text != "" && *field == zero {
-		if *field, err = parse(text); err != nil {
-			return fmt.Errorf("%s: %w", variable, err)
-		}
-	}
-	return nil
 }
 
 // interfaceAddress resolves Config.Interface, and prefers IPv4.
@@ -93,7 +111,7 @@ func interfaceAddress(name string) (string, error) {
 	}
 	device, err := net.InterfaceByName(name)
 	if err != nil {
-		return "", fmt.Errorf("interface %q: %w", name, err)
+		return "", fmt.Errorf("interface %q: %w: want one IP address or interface of this host in VARFLOW_INTERFACE", name, err)
 	}
 	addresses, err := device.Addrs()
 	var best net.IP

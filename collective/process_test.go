@@ -46,7 +46,7 @@ func TestInitNamesWhatIsWrong(t *testing.T) {
 	for environment, want := range map[string]string{
 		"":                               "no launcher found",
 		"VARFLOW_BACKEND=nccl":           `unknown back end "nccl": this program has local, mpi, shm, tcp`,
-		"VARFLOW_PEER_TIMEOUT=5":         "VARFLOW_PEER_TIMEOUT",
+		"VARFLOW_PEER_TIMEOUT=soon":      "VARFLOW_PEER_TIMEOUT",
 		"SLURM_PROCID=0 SLURM_NTASKS=2":  "start it with srun",
 		place:                            "set VARFLOW_ADDR",
 		place + "VARFLOW_BACKEND=local":  "cannot join",

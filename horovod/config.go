@@ -1,7 +1,6 @@
 package horovod
 
 import (
-	"cmp"
 	"errors"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 
 // Config sets a session up. The zero value is a good default. Give all ranks the same numbers.
 // A field that is left empty is taken from Horovod's environment variable for it, where 0 means none or never.
+// HOROVOD_STALL_CHECK_DISABLE makes that never for both stall limits.
 type Config struct {
 	// FusionThreshold (HOROVOD_FUSION_THRESHOLD) is the most bytes that travel as one batch.
 	// 0 means 128 MiB, and a negative value no fusion.
@@ -31,14 +31,13 @@ type Config struct {
 	Logger *zap.Logger
 
 	// Profiler, if set, is told each use's wait for the other ranks, its packing and its transfer. If it is nil and
-	// HOROVOD_TIMELINE names a file, the session has a profiler of its own, which Close writes out.
+	// HOROVOD_TIMELINE names a file, the session has a profiler of its own, which Close writes out. DYNAMIC names none.
 	Profiler *trace.Profiler
 }
 
 func (c Config) withDefaults() (Config, error) {
 	err := errors.Join(
-		hvdenv.Fill(&c.FusionThreshold, "HOROVOD_FUSION_THRESHOLD", 1),
+		hvdenv.FillFusionThreshold(&c.FusionThreshold),
 		hvdenv.FillStallLimits(&c.StallWarning, &c.StallTimeout))
-	c.FusionThreshold = cmp.Or(c.FusionThreshold, 128<<20)
 	return c, err
 }

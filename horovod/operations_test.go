@@ -240,9 +240,9 @@ func TestHorovodsVariablesAreDefaults(t *testing.T) {
 		assert.ErrorContains(t, r.e.Wait(ctx, r.sum(ctx, "x", 1)), "missing for 1m30s on rank 1")
 		assert.Zero(t, r.logs.Len())
 	})
-	t.Setenv("HOROVOD_FUSION_THRESHOLD", "64MB")
+	t.Setenv("HOROVOD_FUSION_THRESHOLD", "large")
 	_, err := horovod.New(t.Context(), new(engine.Engine), collective.New(local.New(1)[0]), horovod.Config{})
-	require.ErrorContains(t, err, `HOROVOD_FUSION_THRESHOLD is "64MB"`)
+	require.ErrorContains(t, err, `HOROVOD_FUSION_THRESHOLD is "large"`)
 }
 
 func Example() {

@@ -15,6 +15,7 @@ import (
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/engine/trace"
 	"github.com/varflow/varflow/internal/agree"
+	"github.com/varflow/varflow/internal/hvdenv"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )
@@ -44,7 +45,7 @@ var timelinePaths sync.Map
 func (t *timeline) start(ctx context.Context, e *engine.Engine, g *collective.Group, profiler *trace.Profiler) error {
 	t.profiler, t.worldRanks = profiler, make([]int32, g.Size())
 	err := g.AllGather(ctx, tensor.BufferOf(t.worldRanks), tensor.BufferOf([]int32{int32(g.WorldRank())}))
-	base := os.Getenv("HOROVOD_TIMELINE")
+	base := hvdenv.TimelinePath()
 	if err != nil || profiler != nil || base == "" {
 		return err
 	}

@@ -139,3 +139,13 @@ func TestASlowUpdaterIsNoStall(t *testing.T) {
 		w.holds(ctx, "w", 4)
 	})
 }
+
+func TestStallChecksCanBeTurnedOff(t *testing.T) {
+	t.Setenv("HOROVOD_STALL_CHECK_DISABLE", "1")
+	cluster(t, 2, kvstore.Config{}, func(ctx context.Context, w worker) {
+		w.Init(ctx, "w", filled(0))
+		time.Sleep(time.Duration(w.g.Rank()) * time.Hour)
+		w.Push(ctx, "w", filled(1))
+		w.holds(ctx, "w", 2)
+	})
+}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -44,10 +45,10 @@ func (p *Plugin) prepare(t testing.TB) {
 	if len(p.Sizes) == 0 || slices.Min(p.Sizes) < 1 {
 		t.Fatalf("the sizes are %v: want at least one, and none below 1", p.Sizes)
 	}
-	if text := os.Getenv("VARFLOW_TEST_SEED"); text != "" {
+	if text := strings.TrimSpace(os.Getenv("VARFLOW_TEST_SEED")); text != "" {
 		var err error
 		if p.Seed, err = strconv.ParseUint(text, 10, 64); err != nil {
-			t.Fatalf("VARFLOW_TEST_SEED: %v", err)
+			t.Fatalf("VARFLOW_TEST_SEED is %q: want the whole number that a failure has printed", text)
 		}
 	}
 }
