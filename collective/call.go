@@ -7,6 +7,7 @@ import (
 
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/internal/progress"
+	"github.com/varflow/varflow/internal/rankreport"
 	"github.com/varflow/varflow/internal/recording"
 )
 
@@ -21,6 +22,9 @@ func (g *Group) do(ctx context.Context, method string, call func() error) error 
 	defer g.users.Store(0)
 	if err := g.usable(ctx); err != nil {
 		return err
+	}
+	if rankreport.Stands() {
+		g.withdrawReport()
 	}
 	g.progress = progress.Of(ctx)
 	err := g.guarded(call)
@@ -55,7 +59,9 @@ func (g *Group) usable(ctx context.Context) error {
 
 // fail handles an error of the back end, and returns the one for the caller.
 func (g *Group) fail(ctx context.Context, err error) error {
-	switch blame := backend.BlameOf(err); {
+	blame := backend.BlameOf(err)
+	g.reportLoss(blame)
+	switch {
 	case g.broken.Load() != nil:
 	case blame.Aborted:
 		g.broken.CompareAndSwap(nil, &err)

@@ -83,6 +83,9 @@ func (g *Group) Abort(cause error) {
 	default:
 		err = &RankError{Rank: g.rank, Err: fmt.Errorf("%w: %w", ErrAborted, cause)}
 	}
+	if g.broken.Load() == nil {
+		g.reportEnd(err)
+	}
 	if g.broken.CompareAndSwap(nil, &err) {
 		g.abortBackend(err)
 	}
@@ -107,6 +110,9 @@ func (g *Group) close(cause error, splits bool) error {
 	g.closed = true
 	g.mu.Unlock()
 
+	if !again {
+		g.reportEnd(cause)
+	}
 	var errs []error
 	for child, duplicate := range g.family() {
 		if duplicate || splits {

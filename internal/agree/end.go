@@ -10,6 +10,7 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/rankreport"
 	"github.com/varflow/varflow/internal/relay"
 )
 
@@ -160,6 +161,7 @@ func (n *Negotiator[T]) beginClosing() {
 		return
 	}
 	n.state = closing
+	rankreport.Tell(n.control, rankreport.Left, n.Rank())
 	for t := range n.teams {
 		if t.failure == nil {
 			t.closeOwnCalls()

@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/rankreport"
 )
 
 // Offer is what a call brings to its use.
@@ -51,6 +52,9 @@ func (n *Negotiator[T]) beginLocked(t *team[T], name string) *Call[T] {
 	if t.failure != nil && !t.hasMissed(name) {
 		return failedCall[T](t.failure)
 	}
+	if rankreport.Stands() {
+		rankreport.Withdraw()
+	}
 	c := t.begin(name)
 	c.team = t
 	return c
@@ -95,6 +99,9 @@ func (n *Negotiator[T]) endLocked(c *Call[T], err error) {
 	switch {
 	case c == nil:
 	case c.hadTurn:
+		if err != nil {
+			n.reportFailedCall(err)
+		}
 		n.cfg.End(c, err)
 		c.recycle()
 	default:
