@@ -15,11 +15,12 @@ import (
 
 func main() {
 	launch.ServeReaper()
-	if err := newRoot().Execute(); err != nil {
+	err := newRoot().Execute()
+	if failure, ok := errors.AsType[*launch.Failure](err); ok {
+		os.Exit(failure.Status) // the launcher has reported it
+	}
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "varflow:", err)
-		if failure, ok := errors.AsType[*launch.Failure](err); ok {
-			os.Exit(failure.Status)
-		}
 		os.Exit(1)
 	}
 }

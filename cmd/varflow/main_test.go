@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -23,6 +24,9 @@ func TestMain(m *testing.M) {
 	if ranktest.Role() == "" {
 		goleak.VerifyTestMain(m)
 	}
+	if len(os.Args) > 1 && os.Args[1] == failingRankArgument {
+		runFailingRank(os.Args[2], os.Args[3])
+	}
 	main()
 }
 
@@ -31,7 +35,7 @@ func varflow(t *testing.T, env []string, args ...string) *ranktest.Process {
 }
 
 func TestRunAndBench(t *testing.T) {
-	output := varflow(t, nil, "run", "-n", "3", "--backend", "tcp", ranktest.Self(t), "bench", "allreduce", "--sizes", "1M", "--iterations", "2").Succeed()
+	output := varflow(t, nil, "run", "-n", "3", "--backend", "TCP", ranktest.Self(t), "bench", "allreduce", "--sizes", "1M", "--iterations", "2").Succeed()
 	require.Regexp(t, `^\[0\] # allreduce of float32 on 3 ranks, back end tcp\n.*wrong\n\[0\] +1048576( +[\d.]+){3} +0\n$`, output)
 }
 
@@ -83,6 +87,7 @@ func TestBadArguments(t *testing.T) {
 		"run -- true":                   "-n is 0",
 		"run -n 2":                      "no program",
 		"run -n 2 --backend mpi true":   "mpirun",
+		"run -n 2 --grace soon true":    "want a time",
 		"run -n 2 ./nonesuch":           "nonesuch",
 		"bench gather":                  `invalid argument "gather"`,
 		"bench allreduce --backend shm": "no launcher found",

@@ -1,31 +1,27 @@
 package main
 
 import (
-	"os"
-	"os/signal"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/varflow/varflow/cmd/internal/launch"
+	"github.com/varflow/varflow/internal/setting"
 )
 
 func newRun() *cobra.Command {
-	var job launch.Job
+	job := launch.Job{Grace: 3 * time.Second}
 	cmd := &cobra.Command{
 		Use:   "run -n RANKS [flags] -- PROGRAM [ARGS...]",
 		Short: "Start the ranks of a job on this host",
 		Long: `Start the ranks of a job on this host, with a fresh secret and the cores shared out.
 When a rank fails, the others get a moment to report and are then stopped.
+Signals are passed on: SIGUSR1 and SIGUSR2 as warnings, and SIGINT, SIGTERM, SIGHUP and SIGQUIT to end the job.
 For several hosts, use mpirun, srun or Kubernetes.`,
 		Example: "  varflow run -n 4 -- ./train -epochs 10\n  varflow run -n 2 --backend tcp -- varflow bench allreduce",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			job.Command, job.Stdout, job.Stderr = args, cmd.OutOrStdout(), cmd.ErrOrStderr()
-			signals := make(chan os.Signal, 2)
-			signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-			defer signal.Stop(signals)
-			return job.Run(signals)
+			return job.Run()
 		},
 	}
 	flags := cmd.Flags()
@@ -33,7 +29,20 @@ For several hosts, use mpirun, srun or Kubernetes.`,
 	flags.IntVarP(&job.Ranks, "ranks", "n", 0, "number of processes")
 	flags.StringVar(&job.Backend, "backend", "", "shm, tcp or a plugin of the program (default shm where it works, otherwise tcp)")
 	flags.IntVar(&job.MaxRestarts, "max-restarts", 0, "how often to start all ranks again after a failure")
-	flags.DurationVar(&job.Grace, "grace", 3*time.Second, "how long the other ranks get to report, and again to stop")
+	flags.Var((*durationFlag)(&job.Grace), "grace", "how long the ranks get to report a failure, and again to stop before they are killed")
 	offer(cmd, "backend", "shm", "tcp")
 	return cmd
 }
+
+// durationFlag is a time that is written as in the variables, where a number alone is in seconds.
+type durationFlag time.Duration
+
+func (d *durationFlag) Set(text string) error {
+	duration, err := setting.Duration(text)
+	*d = durationFlag(duration)
+	return err
+}
+
+func (d *durationFlag) String() string { return time.Duration(*d).String() }
+
+func (*durationFlag) Type() string { return "duration" }

@@ -38,9 +38,9 @@ func TestRanksGetTheirPlaceAndArgumentsAsText(t *testing.T) {
 }
 
 func TestAFailureStopsTheOthersAndIsNamed(t *testing.T) {
-	output, status := shell(t, "-n 3 --grace 200ms", `[ "$VARFLOW_RANK" = 1 ] && exit 7; trap '' TERM; sleep 100`).Finish()
+	output, status := shell(t, "-n 3 --grace 0.1", `[ "$VARFLOW_RANK" = 1 ] && exit 7; exec sleep 100`).Finish()
 	require.Equal(t, 7, status)
-	require.Equal(t, "varflow: rank 1 failed first: exit status 7\n", output)
+	require.Regexp(t, "varflow: rank 1 failed first: exit status 7\n$", output)
 }
 
 func TestRestarts(t *testing.T) {
@@ -56,6 +56,8 @@ func TestNoDescendantOutlivesTheLauncher(t *testing.T) {
 	for _, s := range []syscall.Signal{syscall.SIGINT, syscall.SIGKILL} {
 		fifo := filepath.Join(t.TempDir(), "fifo")
 		require.NoError(t, syscall.Mkfifo(fifo, 0o600))
+		temporary := t.TempDir()
+		t.Setenv("TMPDIR", temporary)
 		launcher := shell(t, "-n 2 --grace 100ms --max-restarts 3", `exec 3>"$1"; trap '' INT; sleep 100 & echo ready; wait`, fifo)
 		held, err := os.Open(fifo)
 		require.NoError(t, err)
@@ -69,5 +71,13 @@ func TestNoDescendantOutlivesTheLauncher(t *testing.T) {
 		require.Less(t, time.Since(start), 90*time.Second, "the sleeps ran out, and were not killed")
 		_, status := launcher.Finish()
 		require.Equal(t, map[syscall.Signal]int{syscall.SIGINT: 130, syscall.SIGKILL: -1}[s], status)
+		left, err := os.ReadDir(temporary)
+		require.NoError(t, err)
+		require.Empty(t, left)
 	}
+}
+
+func TestAJobRunsWithNoTemporaryFolder(t *testing.T) {
+	t.Setenv("TMPDIR", filepath.Join(t.TempDir(), "nonesuch"))
+	require.Contains(t, shell(t, "-n 1", "true").Succeed(), "for lack of a temporary file")
 }

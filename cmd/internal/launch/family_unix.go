@@ -3,22 +3,24 @@
 package launch
 
 import (
-	"cmp"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"os/signal"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // family is the ranks and all that they start, as one process group.
 //
 // The group's leader is a reaper: this program again, reading a pipe whose other end only the launcher holds. When the
-// launcher ends, by SIGKILL too, the pipe closes and the reaper kills the group.
+// launcher ends, by SIGKILL too, the pipe closes. The reaper then removes the file that the pipe has named, and kills the
+// group.
 type family struct {
 	reaper   *exec.Cmd
-	lifeline io.Closer
+	lifeline io.WriteCloser
 	killed   bool
 }
 
@@ -29,26 +31,35 @@ func ServeReaper() {
 	if len(os.Args) != 2 || os.Args[1] != reaperArgument || syscall.Getpgrp() != os.Getpid() || os.Getenv(reaperArgument) == "" {
 		return
 	}
-	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	signal.Ignore() // it gets every signal that is meant for the ranks
 	fmt.Println()
-	_, _ = io.Copy(io.Discard, os.Stdin)
+	if temporaryFile, _ := io.ReadAll(os.Stdin); len(temporaryFile) > 0 {
+		_ = os.Remove(string(temporaryFile))
+	}
 	_ = syscall.Kill(-os.Getpid(), syscall.SIGKILL)
 	os.Exit(1)
 }
 
-func newFamily() (*family, error) {
+// newFamily takes the path of a file that must not outlive the launcher, or "".
+func newFamily(temporaryFile string) (*family, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
 	}
 	f := &family{reaper: exec.Command(self, reaperArgument)}
-	f.reaper.Env, f.reaper.SysProcAttr = append(os.Environ(), reaperArgument+"=1"), &syscall.SysProcAttr{Setpgid: true}
-	lifeline, err1 := f.reaper.StdinPipe()
-	ready, err2 := f.reaper.StdoutPipe()
-	if err := cmp.Or(err1, err2, f.reaper.Start()); err != nil {
+	f.reaper.Env = append(os.Environ(), reaperArgument+"=1")
+	f.reaper.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if f.lifeline, err = f.reaper.StdinPipe(); err != nil {
 		return nil, err
 	}
-	f.lifeline = lifeline
+	ready, err := f.reaper.StdoutPipe()
+	if err != nil {
+		return nil, err
+	}
+	if err := f.reaper.Start(); err != nil {
+		return nil, err
+	}
+	_, _ = io.WriteString(f.lifeline, temporaryFile) // if the reaper has died, the read fails too
 	if _, err := ready.Read(make([]byte, 1)); err != nil {
 		f.kill()
 		return nil, fmt.Errorf("the process that cleans up after the ranks did not start: %w", err)
@@ -56,7 +67,17 @@ func newFamily() (*family, error) {
 	return f, nil
 }
 
-func (f *family) start(cmd *exec.Cmd) error {
+// firstSpareDescriptor is above those that shell scripts name.
+const firstSpareDescriptor = 10
+
+// start has the process inherit a file besides its outputs. ExtraFiles would put that in the place of a descriptor 3 that
+// the user has given to the launcher. A duplicate is inherited where it is, and no other process is started meanwhile.
+func (f *family) start(cmd *exec.Cmd, inherited *os.File) error {
+	duplicate, err := unix.FcntlInt(inherited.Fd(), unix.F_DUPFD, firstSpareDescriptor)
+	if err != nil {
+		return os.NewSyscallError("fcntl", err)
+	}
+	defer func() { _ = unix.Close(duplicate) }()
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: f.reaper.Process.Pid}
 	return cmd.Start()
 }
@@ -68,9 +89,15 @@ func (f *family) signal(s syscall.Signal) {
 	}
 }
 
+// resume lets a rank that is stopped act on the signal that it has been sent.
+func (f *family) resume() { f.signal(syscall.SIGCONT) }
+
 func (f *family) kill() {
-	if f.signal(syscall.SIGKILL); !f.killed {
-		f.killed = true
-		_, _ = f.lifeline.Close(), f.reaper.Wait()
+	if f.killed {
+		return
 	}
+	f.signal(syscall.SIGKILL)
+	f.killed = true
+	_ = f.lifeline.Close()
+	_ = f.reaper.Wait()
 }

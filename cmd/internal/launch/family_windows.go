@@ -3,6 +3,7 @@ package launch
 import (
 	"cmp"
 	"errors"
+	"os"
 	"os/exec"
 	"syscall"
 	"unsafe"
@@ -16,7 +17,7 @@ type family struct{ job windows.Handle }
 // ServeReaper does nothing on Windows.
 func ServeReaper() {}
 
-func newFamily() (*family, error) {
+func newFamily(string) (*family, error) {
 	job, err := windows.CreateJobObject(nil, nil)
 	if err != nil {
 		return nil, err
@@ -28,7 +29,7 @@ func newFamily() (*family, error) {
 	return &family{job}, err
 }
 
-func (f *family) start(cmd *exec.Cmd) error {
+func (f *family) start(cmd *exec.Cmd, _ *os.File) error {
 	if err := cmd.Start(); err != nil {
 		return err
 	}
@@ -42,5 +43,7 @@ func (f *family) start(cmd *exec.Cmd) error {
 
 // signal has nothing to do: the console gives Ctrl-C to the ranks itself, and there is no other signal to send.
 func (*family) signal(syscall.Signal) {}
+
+func (*family) resume() {}
 
 func (f *family) kill() { _ = windows.TerminateJobObject(f.job, 1) }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
+	"strings"
 	"time"
 )
 
@@ -18,7 +20,7 @@ type Job struct {
 	Stdout, Stderr io.Writer
 }
 
-// Failure is the end of a job that did not succeed.
+// Failure is the end of a job that did not succeed. Run has reported it already, since printing it could block for ever.
 type Failure struct {
 	// Status is the exit status for the launcher.
 	Status int
@@ -28,10 +30,17 @@ type Failure struct {
 
 func (f *Failure) Error() string { return f.text }
 
+// launcherFailure is for trouble that is no rank's doing.
+func launcherFailure(err error) *Failure {
+	return &Failure{Status: 1, text: err.Error(), final: true}
+}
+
 // maxRanks is far more than one host can usefully run.
 const maxRanks = 1024
 
 func (j *Job) check() error {
+	// Other spellings are left to the ranks, since only they know the names of their plugins.
+	backend := strings.TrimSpace(j.Backend)
 	switch {
 	case j.Ranks < 1 || j.Ranks > maxRanks:
 		return fmt.Errorf("-n is %d: want 1 to %d ranks", j.Ranks, maxRanks)
@@ -39,22 +48,41 @@ func (j *Job) check() error {
 		return errors.New("no program: varflow run -n RANKS -- PROGRAM [ARGS...]")
 	case j.MaxRestarts < 0 || j.Grace < 0:
 		return errors.New("--max-restarts and --grace cannot be negative")
-	case j.Backend == "mpi" || j.Backend == "local":
-		return fmt.Errorf("the %s back end cannot join these processes: use shm or tcp, or mpirun for MPI", j.Backend)
+	case backend == "mpi" || backend == "local":
+		return fmt.Errorf("the %s back end cannot join these processes: use shm or tcp, or mpirun for MPI", backend)
 	}
 	return nil
 }
 
-// Run runs the job, again after a failure if it may. A signal is passed on to the ranks, and a second one kills them.
-func (j *Job) Run(signals <-chan os.Signal) error {
+// Run runs the job, again after a failure if it may. It handles this process's signals meanwhile.
+// Its error is a *[Failure], unless the job's own settings are wrong.
+func (j *Job) Run() error {
 	if err := j.check(); err != nil {
 		return err
 	}
+	signals := catchSignals()
+	defer signal.Stop(signals)
+	out := newOutput(j.Stdout, j.Stderr)
+
+	failure := j.runWithRestarts(out, signals)
+	if failure != nil {
+		out.say("%v", failure)
+	}
+	if lost := out.close(signals); failure == nil {
+		failure = lost
+	}
+	if failure == nil {
+		return nil
+	}
+	return failure
+}
+
+func (j *Job) runWithRestarts(out *output, signals <-chan os.Signal) *Failure {
 	for restarts := 0; ; restarts++ {
-		err := j.attempt(restarts, signals)
-		if failure, ok := errors.AsType[*Failure](err); !ok || failure.final || restarts == j.MaxRestarts {
-			return err
+		failure := j.attempt(restarts, out, signals)
+		if failure == nil || failure.final || restarts == j.MaxRestarts {
+			return failure
 		}
-		fmt.Fprintf(j.Stderr, "varflow: %v; restart %d of %d\n", err, restarts+1, j.MaxRestarts)
+		out.say("%v; restart %d of %d", failure, restarts+1, j.MaxRestarts)
 	}
 }

@@ -1,74 +1,120 @@
 package launch
 
 import (
-	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
-	"sync"
+	"syscall"
 	"time"
 )
 
-// output copies the ranks' lines, each whole and after its rank.
+// output is where the ranks' lines and the launcher's messages go.
 type output struct {
-	mu      sync.Mutex
-	pipes   []*os.File
-	copiers sync.WaitGroup
+	// They are one sink if both lead to the same place, so that lines keep their order and do not mix.
+	stdout, stderr *sink
+	// closed is told when the reader of either has gone.
+	closed   chan struct{}
+	launcher source
 }
 
-// longestLine is where a line is broken, so that a rank cannot fill the launcher's memory.
-const longestLine = 64 << 10
+const (
+	// longPatience is how long a reader may take nothing before it loses output.
+	longPatience = 20 * time.Second
+	// shortPatience is the same once the ranks have been asked to stop.
+	shortPatience = time.Second
+)
 
-// attach gives cmd its pipes, and calls start.
-func (o *output) attach(cmd *exec.Cmd, rank int, stdout, stderr io.Writer, start func() error) error {
-	for stream, to := range map[*io.Writer]io.Writer{&cmd.Stdout: stdout, &cmd.Stderr: stderr} {
-		r, w, err := os.Pipe()
-		if err != nil {
-			return err
-		}
-		defer func() { _ = w.Close() }()
-		*stream, o.pipes = w, append(o.pipes, r)
-		o.copiers.Go(func() { o.copy(to, r, rank) })
+func newOutput(stdout, stderr io.Writer) *output {
+	o := &output{closed: make(chan struct{}, 1), launcher: source{prefix: "varflow: "}}
+	o.stdout = newSink(stdout, func(err error) { o.report("standard output", err, o.stderr) })
+	o.stderr = o.stdout
+	if !samePlace(stdout, stderr) {
+		o.stderr = newSink(stderr, func(err error) { o.report("standard error", err, o.stdout) })
 	}
-	return start()
+	return o
 }
 
-func (o *output) copy(to io.Writer, from io.Reader, rank int) {
-	lines := bufio.NewReaderSize(from, longestLine)
-	for {
-		line, _, err := lines.ReadLine()
-		if err != nil {
-			return
+func samePlace(a, b io.Writer) bool { return os.SameFile(describe(a), describe(b)) }
+
+// describe returns nil unless w is a file.
+func describe(w io.Writer) os.FileInfo {
+	file, ok := w.(*os.File)
+	if !ok {
+		return nil
+	}
+	info, _ := file.Stat()
+	return info
+}
+
+// report tells of trouble with one output on the other.
+func (o *output) report(name string, err error, other *sink) {
+	o.sayOn(other, fmt.Sprintf("some of the %s is lost: %v", name, err))
+	if isClosedPipe(err) {
+		select {
+		case o.closed <- struct{}{}:
+		default:
 		}
-		o.mu.Lock()
-		fmt.Fprintf(to, "[%d] %s\n", rank, line)
-		o.mu.Unlock()
 	}
 }
 
-// wait returns when all has been copied. A process that has left the family and keeps a pipe open gets a second.
-func (o *output) wait() {
-	closeAll := sync.OnceFunc(func() {
-		for _, r := range o.pipes {
-			_ = r.Close()
-		}
-	})
-	defer closeAll()
-	copied := make(chan struct{})
-	go func() {
-		o.copiers.Wait()
-		close(copied)
-	}()
+// say prints a message of the launcher. It never blocks.
+func (o *output) say(format string, args ...any) { o.sayOn(o.stderr, fmt.Sprintf(format, args...)) }
+
+func (o *output) sayOn(to *sink, text string) {
+	to.writeNow(piece{from: &o.launcher, text: []byte(text), end: '\n'})
+}
+
+func (o *output) setPatience(patience time.Duration) {
+	o.stdout.setPatience(patience)
+	o.stderr.setPatience(patience)
+}
+
+// close writes what is left, and returns a failure if any output has been lost.
+func (o *output) close(signals <-chan os.Signal) *Failure {
+	o.setPatience(longPatience)
+	result := make(chan error)
+	go func() { result <- o.flush() }()
 	for {
 		select {
-		case <-copied:
-			return
-		case <-time.After(time.Second):
-			if o.mu.TryLock() { // otherwise the copy is only held up by a slow reader of the launcher's own output
-				closeAll()
-				o.mu.Unlock()
+		case err := <-result:
+			return lossFailure(err)
+		case sig := <-signals:
+			switch signalKinds[sig] {
+			case stopSignal:
+				o.hurry()
+			case suspendSignal:
+				suspendLauncher()
 			}
 		}
 	}
+}
+
+// hurry is for a stop signal, after which nobody wants to wait for a slow reader.
+func (o *output) hurry() {
+	o.stdout.hurry()
+	o.stderr.hurry()
+}
+
+// flush returns to the first sink, since each has the news of the other's trouble.
+func (o *output) flush() error {
+	o.stdout.flush()
+	o.stderr.flush()
+	o.stdout.flush()
+	return errors.Join(o.stdout.stop(), o.stderr.stop())
+}
+
+func lossFailure(err error) *Failure {
+	switch {
+	case err == nil:
+		return nil
+	case isClosedPipe(err):
+		return closedOutputFailure()
+	}
+	return launcherFailure(err)
+}
+
+// closedOutputFailure has the status of any program whose pipe is closed.
+func closedOutputFailure() *Failure {
+	return &Failure{Status: signalStatus(syscall.SIGPIPE), text: "stopped, since its output was closed", final: true}
 }

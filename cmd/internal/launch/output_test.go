@@ -1,0 +1,104 @@
+package launch
+
+import (
+	"io"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestLinesGetTheirRank(t *testing.T) {
+	long := strings.Repeat("x", longestLine)
+	for written, want := range map[string]string{
+		"a\n\nb":           "[3] a\n[3] \n[3] b\n",
+		"a\r\nb\r\n":       "[3] a\n[3] b\n",
+		"\r1%\r2%\ndone\n": "[3] 1%\r[3] 2%\n[3] done\n",
+		"1%\r2%\r":         "[3] 1%\r[3] 2%\r\n",
+		long + "y\n":       "[3] " + long + "\n[3] y\n",
+	} {
+		var stdout strings.Builder
+		out := newOutput(&stdout, io.Discard)
+		copyLines(out.stdout, strings.NewReader(written), 3)
+		require.Nil(t, out.close(nil))
+		require.Equal(t, want, stdout.String())
+	}
+}
+
+func TestNoTwoSourcesShareALine(t *testing.T) {
+	bar, other := &source{prefix: "[0] "}, &source{prefix: "[1] "}
+	var w lineWriter
+	var shown []byte
+	for _, write := range []struct {
+		from  *source
+		token string
+	}{{bar, "\r"}, {bar, "1%"}, {other, "a\n"}, {bar, "\r"}, {bar, "2"}, {bar, "%"}, {other, "b\n"}, {bar, "\n"}} {
+		shown = w.append(shown, write.from.piece([]byte(write.token)))
+	}
+	require.Equal(t, "[0] 1%\n[1] a\n[0] 2%\n[1] b\n", string(shown))
+}
+
+// slowReader takes each write after a pause, or once it is released.
+type slowReader struct {
+	pause    time.Duration
+	released chan struct{}
+	bytes    int
+}
+
+func (r *slowReader) Write(b []byte) (int, error) {
+	select {
+	case <-time.After(r.pause):
+		r.bytes += len(b)
+	case <-r.released:
+	}
+	return len(b), nil
+}
+
+// flood writes lines of 1 KiB, counting their rank, and returns how many bytes that is.
+func flood(out *output, lines int) int {
+	copyLines(out.stdout, strings.NewReader(strings.Repeat(strings.Repeat("x", 1019)+"\n", lines)), 0)
+	return lines << 10
+}
+
+func TestASlowReaderLosesNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		reader := &slowReader{pause: longPatience / 2}
+		out := newOutput(reader, io.Discard)
+		written := flood(out, 5000)
+		require.Nil(t, out.close(nil))
+		require.Equal(t, written, reader.bytes)
+	})
+}
+
+func TestAnUnreadOutputIsBoundedAndReported(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		reader := &slowReader{pause: time.Hour, released: make(chan struct{})}
+		defer close(reader.released)
+		var stderr strings.Builder
+		out := newOutput(reader, &stderr)
+		start := time.Now()
+		flood(out, 10_000)
+		require.Equal(t, 1, out.close(nil).Status)
+		require.Equal(t, longPatience, time.Since(start))
+		require.LessOrEqual(t, out.stdout.queue.Len(), queueBytes+longestLine)
+		require.Equal(t, "varflow: some of the standard output is lost: it is not being read\n", stderr.String())
+	})
+}
+
+func TestASignalEndsTheWaitForASlowReader(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		reader := &slowReader{pause: shortPatience / 3, released: make(chan struct{})}
+		defer close(reader.released)
+		out := newOutput(reader, io.Discard)
+		flood(out, 1000)
+		signals := make(chan os.Signal, 1)
+		signals <- syscall.SIGTERM
+		start := time.Now()
+		require.NotNil(t, out.close(signals))
+		require.LessOrEqual(t, time.Since(start), 2*shortPatience)
+	})
+}

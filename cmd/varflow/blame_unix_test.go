@@ -1,0 +1,60 @@
+//go:build unix
+
+package main
+
+import (
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/internal/ranktest"
+)
+
+// slowWrapper has rank 1 exit after the others, even if its program has died first.
+const slowWrapper = `dir=$1; shift; echo $$ >"$dir/$VARFLOW_RANK"; "$@"; status=$?
+while [ "$VARFLOW_RANK" = 1 ] && { kill -0 $(cat "$dir/0") || kill -0 $(cat "$dir/2"); } 2>/dev/null; do sleep 0.01; done
+exit $status`
+
+func TestTheFirstRankToFailIsNamedThoughItExitsLast(t *testing.T) {
+	for _, c := range []struct {
+		backend, work, way string
+		status             int
+	}{
+		{"shm", "group", "error", 7},
+		{"tcp", "group", "error", 7},
+		{"shm", "group", "close", 7},
+		{"tcp", "group", "abort", 7},
+		{"shm", "group", "panic", 2},
+		{"tcp", "group", "kill", 137},
+		{"shm", "split", "abort", 7},
+		{"tcp", "split", "close", 7},
+		{"shm", "horovod", "close", 7},
+		{"tcp", "horovod", "panic", 2},
+		{"tcp", "kvstore", "close", 7},
+		{"shm", "kvstore", "kill", 137},
+	} {
+		t.Run(c.backend+"/"+c.work+"/"+c.way, func(t *testing.T) {
+			if err := collective.Probe(c.backend); err != nil {
+				t.Skip(err)
+			}
+			output, status := shell(t, "-n 3 --grace 1m --backend "+c.backend, slowWrapper,
+				t.TempDir(), ranktest.Self(t), failingRankArgument, c.work, c.way).Finish()
+			require.Contains(t, output, "varflow: rank 1 failed first")
+			require.Equal(t, c.status, status, output)
+		})
+	}
+}
+
+func TestARankThatFailsAndThenHangsIsNamed(t *testing.T) {
+	output, status := varflow(t, nil, "run", "-n", "2", "--grace", "50ms", ranktest.Self(t), failingRankArgument, "group", "hang").Finish()
+	require.Contains(t, output, "rank 1 failed first, and had to be stopped; rank 0 followed: exit status 1")
+	require.Equal(t, 1, status)
+}
+
+func TestARankThatCannotReportStillRuns(t *testing.T) {
+	for _, report := range []string{"", "0:" + os.DevNull + "/nonesuch"} {
+		shell(t, "-n 2", `VARFLOW_REPORT=$1 exec "$2" bench allreduce --sizes 8 --iterations 1`, report, ranktest.Self(t)).Succeed()
+	}
+}
