@@ -42,9 +42,9 @@ func runFailingRank(work, way string) {
 	case "abort":
 		l.group.Abort(cause)
 	case "error":
-		_ = g.CloseWithError(cause)
+		_ = l.group.CloseWithError(cause)
 	case "hang":
-		_ = g.CloseWithError(cause)
+		_ = l.group.CloseWithError(cause)
 		time.Sleep(time.Hour)
 	case "close":
 		l.close()
