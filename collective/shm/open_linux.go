@@ -16,6 +16,7 @@ import (
 
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/shortage"
 )
 
 // card is what a rank tells the others at the start.
@@ -48,8 +49,7 @@ func Open(ctx context.Context, job backend.Job) (backend.Backend, error) {
 func open(ctx context.Context, job backend.Job, crowded bool) (backend.Backend, error) {
 	e := &end{job: job, crowded: crowded, peers: make([]*peer, job.Size), ringBytes: ringSize(job.Size)}
 	conns := make([]net.Conn, job.Size)
-	err := e.connect(ctx, conns)
-	if err = agree(ctx, job, err); err != nil {
+	if err := e.connect(ctx, conns); err != nil {
 		for _, conn := range conns {
 			if conn != nil {
 				_ = conn.Close()
@@ -70,7 +70,7 @@ func open(ctx context.Context, job backend.Job, crowded bool) (backend.Backend, 
 func agree(ctx context.Context, job backend.Job, mine error) error {
 	var encoded []byte
 	if mine != nil {
-		encoded = backend.EncodeError(&backend.RankError{Rank: job.Rank, Err: fmt.Errorf("shm: %w", mine)})
+		encoded = backend.EncodeError(&backend.RankError{Rank: job.Rank, Err: fmt.Errorf("shm: %w", shortage.Explain(mine))})
 	}
 	all, err := job.Swap(ctx, encoded)
 	if i := slices.IndexFunc(all, func(b []byte) bool { return len(b) > 0 }); err == nil && i >= 0 {
@@ -79,6 +79,7 @@ func agree(ctx context.Context, job backend.Job, mine error) error {
 	return err
 }
 
+// connect returns the same error on all ranks.
 func (e *end) connect(ctx context.Context, conns []net.Conn) error {
 	mine := card{PeerTimeout: e.job.PeerTimeout}
 	copy(mine.Socket[:], "@shm."+rand.Text()+"$")
@@ -89,7 +90,9 @@ func (e *end) connect(ctx context.Context, conns []net.Conn) error {
 	_ = unix.SchedGetaffinity(0, &mine.Cores) // without it the ranks count as crowded, which is only slower
 	encoded, _ := binary.Append(nil, binary.LittleEndian, &mine)
 	all, swapErr := e.job.Swap(ctx, encoded)
-	err = cmp.Or(swapErr, err)
+	if swapErr != nil {
+		return swapErr
+	}
 
 	cards := make([]card, len(all))
 	var cores unix.CPUSet
@@ -110,6 +113,11 @@ func (e *end) connect(ctx context.Context, conns []net.Conn) error {
 	if err = agree(ctx, e.job, err); err != nil {
 		return err
 	}
+	return agree(ctx, e.job, e.takeOffers(listener, conns))
+}
+
+// takeOffers accepts the connections and the memory of the higher ranks.
+func (e *end) takeOffers(listener *net.UnixListener, conns []net.Conn) error {
 	// The offers are all queued, so a short time-out could only expire because this rank itself is slow.
 	_ = listener.SetDeadline(time.Now().Add(max(e.job.PeerTimeout, backend.DefaultPeerTimeout)))
 	for missing := e.job.Size - 1 - e.job.Rank; missing > 0; {
@@ -145,8 +153,10 @@ func checkOwner(conn *net.UnixConn) error {
 // offer makes the memory that this rank shares with a lower one, and sends it there.
 func (e *end) offer(ctx context.Context, lower int, socket string) (net.Conn, error) {
 	dialed, err := new(net.Dialer).DialContext(ctx, "unix", socket)
-	if err != nil {
+	if errors.Is(err, unix.ECONNREFUSED) {
 		return nil, fmt.Errorf("rank %d is not on this host: %w", lower, err)
+	} else if err != nil {
+		return nil, fmt.Errorf("cannot connect to rank %d: %w", lower, err)
 	}
 	conn, _ := dialed.(*net.UnixConn)
 	if err := checkOwner(conn); err != nil {
@@ -170,10 +180,16 @@ func (e *end) take(conn *net.UnixConn) (rank int, err error) {
 	}
 	_ = conn.SetReadDeadline(time.Now().Add(time.Second))
 	data, rights := make([]byte, 4), make([]byte, unix.CmsgSpace(4))
-	n, rightsSize, _, _, err := conn.ReadMsgUnix(data, rights)
+	n, rightsSize, flags, _, err := conn.ReadMsgUnix(data, rights)
 	_ = conn.SetReadDeadline(time.Time{})
 	messages, _ := unix.ParseSocketControlMessage(rights[:max(rightsSize, 0)])
-	if err != nil || len(messages) != 1 {
+	switch {
+	case shortage.Is(err):
+		return 0, err
+	case err == nil && flags&unix.MSG_CTRUNC != 0 && len(messages) == 0:
+		// This is all that the kernel says when it has dropped a descriptor for which the process has no room.
+		return 0, fmt.Errorf("cannot receive the memory of a rank: %w", unix.EMFILE)
+	case err != nil || len(messages) != 1:
 		return 0, errStranger
 	}
 	fds, _ := unix.ParseUnixRights(&messages[0])
