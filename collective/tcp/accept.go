@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/varflow/varflow/internal/shortage"
 )
 
 // claimFunc reserves a connection for a dialer that has proved itself, before that dialer is told so. It returns nil to
@@ -22,6 +24,9 @@ type acceptor struct {
 	maxPending  int
 	cancel      context.CancelFunc
 	goroutines  sync.WaitGroup
+	// starved offers the reason why nothing can be accepted, for as long as that lasts. Only a rank that needs a connection
+	// should listen, since to accept fails for lack of a descriptor even if nobody has dialed.
+	starved chan error
 
 	mu      sync.Mutex
 	pending []net.Conn // those in their handshake, oldest first
@@ -38,19 +43,16 @@ const (
 func startAcceptor(listener net.Listener, c *credentials, ranks int, claim claimFunc) *acceptor {
 	ctx, cancel := context.WithCancel(context.Background())
 	a := &acceptor{listener: listener, credentials: c, claim: claim, maxPending: basePending + pendingPerRank*ranks, cancel: cancel}
+	a.starved = make(chan error)
 	a.goroutines.Go(func() { a.run(ctx) })
 	return a
 }
 
 func (a *acceptor) run(ctx context.Context) {
-	for ctx.Err() == nil {
-		conn, err := a.listener.Accept()
-		if err != nil {
-			select {
-			case <-time.After(redialDelay): // out of descriptors, until some handshakes time out
-			case <-ctx.Done():
-			}
-			continue
+	for {
+		conn := a.accept(ctx)
+		if conn == nil {
+			return
 		}
 		if a.credentials.tls != nil {
 			conn = tls.Server(conn, a.credentials.tls)
@@ -58,6 +60,44 @@ func (a *acceptor) run(ctx context.Context) {
 		a.addPending(conn)
 		a.goroutines.Go(func() { a.handshake(ctx, conn) })
 	}
+}
+
+// shortageTime is how long a lack of descriptors or memory may last before it counts.
+const shortageTime = 500 * time.Millisecond
+
+// accept returns the next connection, or nil once ctx has ended.
+func (a *acceptor) accept(ctx context.Context) net.Conn {
+	var failingSince time.Time
+	for {
+		conn, err := a.listener.Accept()
+		if err == nil {
+			return conn
+		}
+		if failingSince.IsZero() {
+			failingSince = time.Now()
+		}
+		// Strangers must not be able to fail the job, so a shortage is reported only once their descriptors are free.
+		var starved chan<- error
+		if shortage.Is(err) && time.Since(failingSince) > shortageTime && a.expirePending() == 0 {
+			starved = a.starved
+		}
+		select {
+		case starved <- shortage.Explain(err):
+		case <-time.After(redialDelay):
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// expirePending cuts the handshakes under way short, and returns their number.
+func (a *acceptor) expirePending() int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, conn := range a.pending {
+		_ = conn.SetReadDeadline(expired)
+	}
+	return len(a.pending)
 }
 
 func (a *acceptor) handshake(ctx context.Context, conn net.Conn) {

@@ -3,7 +3,6 @@ package tcp
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net"
 	"strconv"
@@ -29,46 +28,35 @@ func guarded(ctx context.Context, conn net.Conn, talk func() error) error {
 	return err
 }
 
-// redialDelay is short beside a job's start, and long enough not to flood a name server.
-const redialDelay = 50 * time.Millisecond
-
-// dial connects to a rank, and keeps trying until it listens, its name resolves, or ctx ends.
-func (c *credentials) dial(ctx context.Context, address string, id connID) (net.Conn, error) {
-	var last error
-	for delay := time.Millisecond; ; delay = min(2*delay, redialDelay) {
-		conn, err := c.dialOnce(ctx, address, id)
-		if err == nil {
-			return conn, nil
-		}
-		_, refused := errors.AsType[verdict](err)
-		_, plain := errors.AsType[tls.RecordHeaderError](err)
-		if refused || plain {
-			return nil, fmt.Errorf("cannot join %s: %w", address, err)
-		}
-		if last == nil || ctx.Err() == nil {
-			last = err
-		}
-		select {
-		case <-time.After(delay):
-		case <-ctx.Done():
-			return nil, fmt.Errorf("%w: no answer from %s: %v", context.Cause(ctx), address, last) //nolint:errorlint // only the cause is for errors.Is
-		}
+// connect makes a connection that has yet to go through the handshake.
+func (c *credentials) connect(ctx context.Context, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if err != nil || c.tls == nil {
+		return conn, err
 	}
+	return tls.Client(conn, c.tls), nil
 }
 
 // dialOnce makes one attempt at a connection and its handshake.
 func (c *credentials) dialOnce(ctx context.Context, address string, id connID) (net.Conn, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	conn, err := c.connect(ctx, address)
 	if err != nil {
 		return nil, err
-	}
-	if c.tls != nil {
-		conn = tls.Client(conn, c.tls)
 	}
 	if err := guarded(ctx, conn, func() error { return c.introduce(conn, id) }); err != nil {
 		return nil, err
 	}
 	return conn, nil
+}
+
+func hostOf(address string) string {
+	host, _, _ := net.SplitHostPort(address)
+	return host
+}
+
+func portOf(address net.Addr) int {
+	socket, _ := address.(*net.TCPAddr)
+	return socket.Port
 }
 
 func isLoopback(host string) bool {
@@ -91,17 +79,25 @@ func closeAll(conns []net.Conn) {
 	}
 }
 
-// absent lists the ranks from first on that have no connection.
-func absent(conns []net.Conn, first int) string {
-	const listed = 32
-	var ranks []string
+// unconnected returns the ranks from first on that have no connection.
+func unconnected(conns []net.Conn, first int) (ranks []int) {
 	for rank := first; rank < len(conns); rank++ {
 		if conns[rank] == nil {
-			ranks = append(ranks, strconv.Itoa(rank))
+			ranks = append(ranks, rank)
 		}
 	}
-	if len(ranks) > listed {
-		return fmt.Sprintf("absent ranks: %s and %d more", strings.Join(ranks[:listed], ", "), len(ranks)-listed)
+	return ranks
+}
+
+// absent lists ranks for an error.
+func absent(ranks []int) string {
+	const limit = 32
+	var listed []string
+	for _, rank := range ranks[:min(len(ranks), limit)] {
+		listed = append(listed, strconv.Itoa(rank))
 	}
-	return "absent ranks: " + strings.Join(ranks, ", ")
+	if len(ranks) > limit {
+		return fmt.Sprintf("absent ranks: %s and %d more", strings.Join(listed, ", "), len(ranks)-limit)
+	}
+	return "absent ranks: " + strings.Join(listed, ", ")
 }

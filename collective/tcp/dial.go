@@ -5,10 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"syscall"
+	"strings"
 	"time"
 
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/shortage"
 )
 
 // connectLane gives a lane its link's connection, or prepares it to wait for one. Only a send has one made, because a
@@ -51,17 +52,17 @@ func (e *end) startDial(lower int) {
 // dial tries until the peer has left, or for PeerTimeout. A refusal is tried again like any failure, because it is what
 // a peer answers that has closed the group, and whose goodbye is on its way.
 func (e *end) dial(ctx context.Context, lower int) (net.Conn, error) {
-	address := e.peers[lower].address
-	id := connID{e.id, uint32(e.job.Rank), dataChannel}
+	addresses := e.peers[lower].addresses
+	id := connID{e.id, uint32(e.job.Rank), dataChannel, uint32(lower)}
 	left := e.monitor.Left(lower)
 	attempts, cancel := context.WithTimeout(ctx, e.job.PeerTimeout)
 	defer cancel()
 
 	last := errors.New("it does not answer, and may be out of descriptors")
 	for delay := time.Millisecond; attempts.Err() == nil; delay = min(2*delay, redialDelay) {
-		conn, err := e.family.credentials.dialOnce(attempts, address, id)
-		if err == nil || errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
-			return conn, err
+		conn, err := e.family.credentials.dialEach(attempts, addresses, id)
+		if err == nil || shortage.Is(err) {
+			return conn, shortage.Explain(err)
 		}
 		if attempts.Err() == nil {
 			last = err
@@ -80,5 +81,39 @@ func (e *end) dial(ctx context.Context, lower int) (net.Conn, error) {
 	case <-left:
 	case <-ctx.Done():
 	}
-	return nil, fmt.Errorf("no connection to %s in %v: %v", address, e.job.PeerTimeout, last) //nolint:errorlint // it must not pass for the end of a caller's context
+	return nil, fmt.Errorf("no connection to %s in %v: %v", strings.Join(addresses, " or "), e.job.PeerTimeout, last) //nolint:errorlint // it must not pass for the end of a caller's context
+}
+
+// greetingTimeout is how long one of a rank's several addresses may stay silent before the next has its turn.
+const greetingTimeout = 2 * time.Second
+
+// dialEach makes one attempt at each address in turn, until one succeeds.
+func (c *credentials) dialEach(ctx context.Context, addresses []string, id connID) (conn net.Conn, err error) {
+	if len(addresses) == 1 {
+		return c.dialOnce(ctx, addresses[0], id)
+	}
+	for _, address := range addresses {
+		if conn, err = c.dialUnlessSilent(ctx, address, id); err == nil || shortage.Is(err) {
+			break
+		}
+	}
+	return conn, err
+}
+
+// dialUnlessSilent does not bound the handshake after the greeting, since the listener may by then have accepted it.
+func (c *credentials) dialUnlessSilent(ctx context.Context, address string, id connID) (net.Conn, error) {
+	ungreeted, cancel := context.WithTimeout(ctx, greetingTimeout)
+	defer cancel()
+	conn, err := c.connect(ungreeted, address)
+	if err != nil {
+		return nil, err
+	}
+	var g greeting
+	if err := guarded(ungreeted, conn, func() error { return g.read(conn) }); err != nil {
+		return nil, err
+	}
+	if err := guarded(ctx, conn, func() error { return c.answerGreeting(conn, &g, id) }); err != nil {
+		return nil, err
+	}
+	return conn, nil
 }

@@ -9,5 +9,7 @@
 // connection prove that they know it, without sending it. Without TLS, the data that follows is neither hidden nor
 // protected from change.
 //
+// Behind NAT, the others try both the address that a rank knows as its own and those under which they have seen it.
+//
 // [Meet] is how ranks first find each other, for this back end and any other.
 package tcp

@@ -25,19 +25,19 @@ type end struct {
 
 // peer is the way to one rank.
 type peer struct {
-	address    string // of its listener
+	addresses  []string // that may lead to its listener, the likeliest first
 	link       link
 	send, recv lane
 }
 
 // newEnd returns an end with no connections, whose monitor has yet to be started. addresses are by rank.
-func newEnd(f *family, id uint64, job backend.Job, addresses []string) *end {
+func newEnd(f *family, id uint64, job backend.Job, addresses [][]string) *end {
 	e := &end{family: f, id: id, job: job, peers: make([]*peer, job.Size)}
-	for rank, address := range addresses {
+	for rank := range addresses {
 		if rank == job.Rank {
 			continue
 		}
-		p := &peer{address: address, link: link{settled: make(chan struct{})}}
+		p := &peer{addresses: addresses[rank], link: link{settled: make(chan struct{})}}
 		p.send = lane{peer: rank, link: &p.link, sending: true}
 		p.recv = lane{peer: rank, link: &p.link}
 		e.peers[rank] = p
@@ -66,10 +66,10 @@ func (e *end) Split(ctx context.Context, ranks []int) (backend.Backend, error) {
 		return nil, err
 	}
 	e.splits++
-	addresses := make([]string, len(ranks))
+	addresses := make([][]string, len(ranks))
 	for i, rank := range ranks {
 		if p := e.peers[rank]; p != nil {
-			addresses[i] = p.address
+			addresses[i] = p.addresses
 		}
 	}
 	return backend.Reconnect(ctx, e, ranks, e.job, func(_ context.Context, job backend.Job) (backend.Backend, error) {

@@ -12,7 +12,6 @@ import (
 // the last of them is closed. Their monitors share the control connections in the same way.
 type family struct {
 	credentials *credentials
-	addresses   []string       // of the listeners, by rank in the first group
 	peerTimeout time.Duration  // the shortest of all ranks, since it also sets the pace of their heartbeats
 	startup     *expectedConns // the connections of the first group
 	acceptor    *acceptor
@@ -75,7 +74,10 @@ func (f *family) claim(id connID) func(net.Conn) {
 	f.mu.Lock()
 	e := f.groups[id.Group]
 	f.mu.Unlock()
-	if e == nil || id.Channel != dataChannel || id.Rank <= uint32(e.job.Rank) || id.Rank >= uint32(e.job.Size) {
+	if e == nil || id.Channel != dataChannel || id.Listener != uint32(e.job.Rank) {
+		return nil
+	}
+	if id.Rank <= uint32(e.job.Rank) || id.Rank >= uint32(e.job.Size) {
 		return nil
 	}
 	link := &e.peers[id.Rank].link

@@ -28,7 +28,7 @@ import (
 // guesses against. Under TLS the proofs also cover the session's keys, which is what authenticates the session.
 const (
 	magic   = "varflow\x00"
-	version = 2
+	version = 3
 
 	// handshakeTimeout frees a connection that says nothing.
 	handshakeTimeout = 10 * time.Second
@@ -43,6 +43,7 @@ type greeting struct {
 type hello struct {
 	Greeting greeting
 	Job      [sha256.Size]byte
+	Size     uint32
 	Conn     connID
 }
 
@@ -51,6 +52,8 @@ type connID struct {
 	Group   uint64
 	Rank    uint32 // of the dialer, in that group
 	Channel uint32
+	// Listener is the rank that is dialed, since behind NAT its address may lead to another. It is 0 in a meeting.
+	Listener uint32
 }
 
 type proof = [sha256.Size]byte
@@ -63,12 +66,14 @@ const (
 	refusedJob
 	refusedSecret
 	refusedDuplicate
+	refusedSize
 )
 
 func (v verdict) Error() string {
 	return cmp.Or(map[verdict]string{
 		refusedVersion:   "it speaks another version of the protocol",
-		refusedJob:       "it belongs to another job, or to one of another size",
+		refusedJob:       "it belongs to another job",
+		refusedSize:      "it belongs to a job of another size",
 		refusedSecret:    "it has another secret",
 		refusedDuplicate: "it already has a rank of this number",
 	}[v], "it is not a rank of varflow")
@@ -79,12 +84,13 @@ const refusedStranger verdict = math.MaxUint8
 // credentials are what the ranks of a group and of its splits share.
 type credentials struct {
 	job    [sha256.Size]byte
+	size   uint32
 	secret []byte
 	tls    *tls.Config
 }
 
 func newCredentials(n backend.Network, size int, group []byte) (*credentials, error) {
-	c := &credentials{job: sha256.Sum256(fmt.Appendf(nil, "%q %d %x", n.ID, size, group)), secret: []byte(n.Secret)}
+	c := &credentials{job: sha256.Sum256(fmt.Appendf(nil, "%q %x", n.ID, group)), size: uint32(size), secret: []byte(n.Secret)}
 	if !n.TLS {
 		return c, nil
 	}
@@ -94,6 +100,13 @@ func newCredentials(n backend.Network, size int, group []byte) (*credentials, er
 	var err error
 	c.tls, err = anonymousTLS()
 	return c, err
+}
+
+// renamed returns the credentials of a job whose name is this one's and suffix.
+func (c *credentials) renamed(suffix string) *credentials {
+	other := *c
+	other.job = sha256.Sum256(fmt.Appendf(nil, "%x %s", c.job, suffix))
+	return &other
 }
 
 // anonymousTLS has a throwaway certificate that nobody checks: the handshake's proofs identify the peer.
@@ -167,6 +180,8 @@ func (c *credentials) admit(conn io.ReadWriter, claim func(connID) bool) error {
 	case a.Verdict != accepted:
 	case r.Hello.Job != c.job:
 		a.Verdict = refusedJob
+	case r.Hello.Size != c.size:
+		a.Verdict = refusedSize
 	case !hmac.Equal(r.Proof[:], want[:]):
 		a.Verdict = refusedSecret
 	case !claim(r.Hello.Conn):
@@ -181,14 +196,25 @@ func (c *credentials) admit(conn io.ReadWriter, claim func(connID) bool) error {
 // introduce is the dialer's side.
 func (c *credentials) introduce(conn io.ReadWriter, id connID) error {
 	var g greeting
-	if err := binary.Read(conn, binary.LittleEndian, &g); err != nil {
+	if err := g.read(conn); err != nil {
+		return err
+	}
+	return c.answerGreeting(conn, &g, id)
+}
+
+func (g *greeting) read(conn io.Reader) error {
+	if err := binary.Read(conn, binary.LittleEndian, g); err != nil {
 		return err
 	}
 	if v := g.check(); v != accepted {
 		return v
 	}
-	r := request{Hello: hello{newGreeting(), c.job, id}}
-	r.Proof = c.prove(conn, "dialer", &g, &r.Hello)
+	return nil
+}
+
+func (c *credentials) answerGreeting(conn io.ReadWriter, g *greeting, id connID) error {
+	r := request{Hello: hello{newGreeting(), c.job, c.size, id}}
+	r.Proof = c.prove(conn, "dialer", g, &r.Hello)
 	var a answer
 	if err := binary.Write(conn, binary.LittleEndian, &r); err != nil {
 		return err
@@ -199,7 +225,7 @@ func (c *credentials) introduce(conn io.ReadWriter, id connID) error {
 	if a.Verdict != accepted {
 		return a.Verdict
 	}
-	if want := c.prove(conn, "listener", &g, &r.Hello); !hmac.Equal(a.Proof[:], want[:]) {
+	if want := c.prove(conn, "listener", g, &r.Hello); !hmac.Equal(a.Proof[:], want[:]) {
 		return refusedSecret
 	}
 	return nil

@@ -2,27 +2,47 @@ package tcp
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/rendezvous"
+	"github.com/varflow/varflow/internal/shortage"
 )
 
-// Meeting is the ranks of a job, connected to rank 0 while they start.
+// A meeting has one rank that listens, the hub, and the others are its guests. After the handshake they send frames:
+//
+//	hub:   its rank
+//	guest: its own address, and the one that it has dialed
+//	hub:   once all have come, a host for a guest that has only seen loopback, and the hosts as which others see the guest
+//
+// In each Swap the guests then send their data, and the hub answers with that of all ranks. The hub reads all its
+// connections at all times, so that it notices a guest's death whichever rank it is waiting for.
+
+// Meeting is the ranks of a job, connected to one of them while they start.
 type Meeting struct {
-	rank  int
-	conns []net.Conn // by rank: on rank 0 all the others, and elsewhere only rank 0
-	host  string
+	rank, hub int
+	conns     []net.Conn // by rank: on the hub those to all guests, and on a guest only that to the hub
+	route     rendezvous.Route
+
+	ended context.Context // its cause is what later calls return
+	end   context.CancelCauseFunc
+
+	inbox   chan delivery // of the hub
+	readers sync.WaitGroup
 }
 
-// rosterDelay gathers the arrivals of which rank 0 tells those who are waiting.
-const rosterDelay = 50 * time.Millisecond
+var errMeetingClosed = errors.New("the meeting is closed")
 
 // Meet has rank 0 listen at address, a host and a port, and the others connect to it. They may start in any order.
 // It returns when all have come. If ctx ends first, the error lists the absent ranks. It ignores job.Swap.
+//
+// Rank 0 listens on all its interfaces if the host is a name, or an address that is not its own, such as a service's.
 func Meet(ctx context.Context, address string, job backend.Job) (*Meeting, error) {
 	if err := recording.Forbid(ctx, "tcp.Meet"); err != nil {
 		return nil, err
@@ -34,8 +54,11 @@ func Meet(ctx context.Context, address string, job backend.Job) (*Meeting, error
 	if job.Rank < 0 || job.Rank >= job.Size {
 		return nil, fmt.Errorf("rank %d of %d", job.Rank, job.Size)
 	}
-	if err := needSecret(job.Network, host); err != nil {
-		return nil, err
+	state := rendezvous.Of(ctx)
+	for _, host := range append([]string{host}, state.Plan.OtherHosts...) {
+		if err := needSecret(job.Network, host); err != nil {
+			return nil, err
+		}
 	}
 	c, err := newCredentials(job.Network, job.Size, nil)
 	if err != nil {
@@ -45,138 +68,76 @@ func Meet(ctx context.Context, address string, job backend.Job) (*Meeting, error
 		host = "127.0.0.1"
 	}
 	m := &Meeting{rank: job.Rank, conns: make([]net.Conn, job.Size)}
-	if job.Rank == 0 {
-		err = m.gather(ctx, c, host, port)
-	} else {
-		err = m.join(ctx, c, net.JoinHostPort(host, port))
-	}
-	if err != nil {
+	m.ended, m.end = context.WithCancelCause(context.Background())
+	if err := m.attend(ctx, &meetingPoint{host: host, port: port, plan: state.Plan, credentials: c}); err != nil {
 		return nil, m.fail(err)
 	}
+	state.Route = m.route
 	return m, nil
 }
 
-func (m *Meeting) gather(ctx context.Context, c *credentials, host, port string) error {
-	if net.ParseIP(host) == nil {
-		host = "" // all interfaces: a host's own name often resolves late, or to loopback
+func (m *Meeting) attend(ctx context.Context, point *meetingPoint) error {
+	isHub := point.plan.Role == rendezvous.Hub || (point.plan.Role == rendezvous.ByRank && m.rank == 0)
+	if !isHub {
+		return m.join(ctx, point)
 	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(host, port))
-	if err != nil {
-		return err
+	listener, c, err := point.listen(ctx)
+	switch {
+	case errors.Is(err, errHubExists) && point.plan.Role == rendezvous.Hub:
+		// Two components of a heterogeneous Slurm job can each have a first task on one node.
+		return m.join(ctx, point)
+	case err != nil:
+		return fmt.Errorf("rank %d cannot open the meeting: %w", m.rank, shortage.Explain(err))
 	}
-	var ids []connID
-	for rank := 1; rank < len(m.conns); rank++ {
-		ids = append(ids, connID{Rank: uint32(rank)})
-	}
-	expected := expect(ids)
-	defer expected.discard()
-	acceptor := startAcceptor(listener, c, len(m.conns), expected.claim)
-	defer acceptor.close()
-
-	var roster <-chan time.Time
-	for missing := len(ids); missing > 0; {
-		select {
-		case a := <-expected.accepted:
-			m.conns[a.id.Rank] = a.conn
-			missing--
-			if isLoopback(m.host) {
-				m.host = localHost(a.conn)
-			}
-			if roster == nil {
-				roster = time.After(rosterDelay)
-			}
-		case <-roster:
-			roster = nil
-			m.tell(appendFrame(nil, frameWaiting, []byte(absent(m.conns, 1))))
-		case <-ctx.Done():
-			return fmt.Errorf("%w; %s", context.Cause(ctx), absent(m.conns, 1))
-		}
-	}
-	m.tell(appendFrame(nil, frameData, []byte(m.host)))
-	return nil
-}
-
-func (m *Meeting) join(ctx context.Context, c *credentials, address string) (err error) {
-	if m.conns[0], err = c.dial(ctx, address, connID{Rank: uint32(m.rank)}); err != nil {
-		if ctx.Err() != nil {
-			err = fmt.Errorf("%w; absent ranks: 0, and maybe others", err)
-		}
-		return err
-	}
-	first, err := m.read(ctx, 0)
-	if m.host = localHost(m.conns[0]); isLoopback(m.host) {
-		m.host = string(first) // this rank shares the host of rank 0, which knows how the others reach it
+	err = m.gather(ctx, listener, c)
+	if err != nil && ctx.Err() != nil && net.ParseIP(point.host) != nil && !isOwnAddress(point.host) {
+		return fmt.Errorf("%w; %s is not an address of rank %d, so it has to be forwarded there", err, point.host, m.rank)
 	}
 	return err
 }
 
-func localHost(conn net.Conn) string {
-	host, _, _ := net.SplitHostPort(conn.LocalAddr().String())
-	return host
-}
-
 // Host returns the address through which this rank has reached the others, for Network.Host.
-func (m *Meeting) Host() string { return m.host }
+func (m *Meeting) Host() string { return m.route.Host }
 
 // Swap is a Job.Swap.
 func (m *Meeting) Swap(ctx context.Context, mine []byte) (all [][]byte, err error) {
 	if err := recording.Forbid(ctx, "Meeting.Swap"); err != nil {
 		return nil, err
 	}
-	if len(mine) > backend.MaxSwapBytes {
-		return nil, m.fail(fmt.Errorf("rank %d has %d bytes of start-up data: the limit is %d", m.rank, len(mine), backend.MaxSwapBytes))
+	switch {
+	case m.ended.Err() != nil:
+		return nil, context.Cause(m.ended)
+	case len(mine) > backend.MaxSwapBytes:
+		err = fmt.Errorf("rank %d has %d bytes of start-up data: the limit is %d", m.rank, len(mine), backend.MaxSwapBytes)
+	case m.rank == m.hub:
+		all, err = m.swapAsHub(ctx, slices.Clone(mine))
+	default:
+		all, err = m.swapAsGuest(ctx, mine)
 	}
-	if m.rank != 0 {
-		m.tell(appendFrame(nil, frameData, mine))
-	}
-	var frames []byte
-	for rank := range m.conns {
-		data := slices.Clone(mine)
-		if m.rank != 0 {
-			data, err = m.read(ctx, 0)
-		} else if rank != 0 {
-			data, err = m.read(ctx, rank)
-		}
-		if err != nil {
-			return nil, m.fail(err)
-		}
-		all, frames = append(all, data), appendFrame(frames, frameData, data)
-	}
-	if m.rank == 0 {
-		m.tell(frames)
+	if err != nil {
+		return nil, m.fail(err)
 	}
 	return all, nil
 }
 
-// read returns the next data from a rank.
-func (m *Meeting) read(ctx context.Context, rank int) ([]byte, error) {
-	conn := m.conns[rank]
-	defer context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(expired) })()
-	waiting := fmt.Sprintf("waiting for rank %d", rank)
-	for {
-		switch kind, payload, err := readFrame(conn); {
-		case err != nil && ctx.Err() != nil:
-			return nil, fmt.Errorf("%w; %s", context.Cause(ctx), waiting)
-		case err != nil:
-			return nil, backend.Lost(rank, fmt.Errorf("it left during start-up: %w", err))
-		case kind == frameError:
-			return nil, backend.DecodeError(payload)
-		case kind == frameWaiting:
-			waiting = string(payload)
-		default:
-			return payload, nil
+// leftEarly is the error for a connection of the meeting that has ended.
+func leftEarly(rank int, err error) error {
+	return backend.Lost(rank, fmt.Errorf("it left during start-up: %w", err))
+}
+
+// tell writes to every connection.
+func (m *Meeting) tell(frames []byte) {
+	for _, conn := range m.conns {
+		if conn != nil {
+			send(conn, frames)
 		}
 	}
 }
 
-// tell writes to every connection. One that is broken is noticed when it is read.
-func (m *Meeting) tell(frames []byte) {
-	for _, conn := range m.conns {
-		if conn != nil {
-			_ = conn.SetWriteDeadline(time.Now().Add(handshakeTimeout))
-			_, _ = conn.Write(frames)
-		}
-	}
+// send ignores a connection that is broken, which is noticed when it is read.
+func send(conn net.Conn, frames []byte) {
+	_ = conn.SetWriteDeadline(time.Now().Add(handshakeTimeout))
+	_, _ = conn.Write(frames)
 }
 
 func (m *Meeting) fail(err error) error {
@@ -186,8 +147,12 @@ func (m *Meeting) fail(err error) error {
 
 // Close ends this rank's part in the meeting. A cause that is not nil fails the other ranks' calls.
 func (m *Meeting) Close(cause error) {
-	if cause != nil {
+	if cause == nil {
+		m.end(errMeetingClosed)
+	} else {
+		m.end(cause)
 		m.tell(appendFrame(nil, frameError, backend.EncodeError(cause)))
 	}
 	closeAll(m.conns)
+	m.readers.Wait()
 }

@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"net"
 	"slices"
-	"time"
 
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/shortage"
 )
 
 func init() { backend.Register("tcp", backend.Driver{Open: Open}) }
@@ -32,87 +32,62 @@ func Open(ctx context.Context, job backend.Job) (backend.Backend, error) {
 	if err := needSecret(job.Network, job.Host); err != nil {
 		return nil, err
 	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(cmp.Or(job.Host, "127.0.0.1"), "0"))
+	listener, addresses, err := listenForPeers(ctx, cmp.Or(job.Host, "127.0.0.1"))
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("tcp: %w", shortage.Explain(err))
 	}
-	f, err := newFamily(ctx, job, listener)
+	f, cards, err := newFamily(ctx, job, listener, card{job.PeerTimeout, rand.Text(), addresses})
 	if err != nil {
 		_ = listener.Close()
 		return nil, err
 	}
 	job.PeerTimeout = f.peerTimeout
-	conns, err := f.connectAll(ctx, job)
-	if err != nil {
+	m := &mesh{family: f, job: job, cards: cards}
+	if err := m.connect(ctx); err != nil {
 		f.close()
-		closeAll(slices.Concat(conns[:]...))
+		closeAll(slices.Concat(m.conns[:]...))
 		return nil, err
 	}
 
-	e := newEnd(f, firstGroupID, job, f.addresses)
+	e := newEnd(f, firstGroupID, job, m.addresses())
 	for rank, p := range e.others {
-		p.link.endHandshake(conns[dataChannel][rank])
+		p.link.endHandshake(m.conns[dataChannel][rank])
 	}
-	e.monitor.Start(conns[controlChannel], job.PeerTimeout, e.changed)
+	e.monitor.Start(m.conns[controlChannel], job.PeerTimeout, e.changed)
 	f.addFirst(e)
 	return e, nil
 }
 
-// newFamily trades addresses and time-outs with the other ranks, and starts to accept their connections. If it succeeds, it has taken
-// over listener.
-func newFamily(ctx context.Context, job backend.Job, listener net.Listener) (*family, error) {
-	// The random words make the credentials of this family differ from those of any other in the job.
-	cards, err := job.Swap(ctx, fmt.Appendf(nil, "%s %d %s", listener.Addr(), job.PeerTimeout, rand.Text()))
+// newFamily trades cards with the other ranks, and starts to accept their connections. If it succeeds, it has taken over
+// listener.
+func newFamily(ctx context.Context, job backend.Job, listener net.Listener, mine card) (*family, []card, error) {
+	encoded, err := job.Swap(ctx, mine.encode())
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	c, err := newCredentials(job.Network, job.Size, cards[0])
+	c, err := newCredentials(job.Network, job.Size, encoded[0])
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	f := &family{credentials: c, peerTimeout: job.PeerTimeout, groups: map[uint64]*end{}}
-	for rank, card := range cards {
-		var address string
-		var timeout time.Duration
-		if _, err := fmt.Sscanf(string(card), "%s %d", &address, &timeout); err != nil {
-			return nil, fmt.Errorf("rank %d may have another version of varflow, since its start-up data is malformed: %w", rank, err)
+	cards := make([]card, job.Size)
+	for rank := range cards {
+		if cards[rank], err = parseCard(encoded[rank]); err != nil {
+			return nil, nil, malformed(rank, err)
 		}
-		f.addresses = append(f.addresses, address)
-		f.peerTimeout = min(f.peerTimeout, timeout)
+		f.peerTimeout = min(f.peerTimeout, cards[rank].peerTimeout)
 	}
 	var ids []connID
 	for higher := job.Rank + 1; higher < job.Size; higher++ {
 		for channel := range channels {
-			ids = append(ids, connID{firstGroupID, uint32(higher), uint32(channel)})
+			ids = append(ids, connID{firstGroupID, uint32(higher), uint32(channel), uint32(job.Rank)})
 		}
 	}
 	f.startup = expect(ids)
 	f.acceptor = startAcceptor(listener, c, job.Size, f.claim)
-	return f, nil
+	return f, cards, nil
 }
 
-// connectAll makes the connections of the first group. After a failure it returns those that it has made.
-func (f *family) connectAll(ctx context.Context, job backend.Job) (conns [channels][]net.Conn, err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, job.PeerTimeout, fmt.Errorf("no connection in %v", job.PeerTimeout))
-	defer cancel()
-	for channel := range conns {
-		conns[channel] = make([]net.Conn, job.Size)
-	}
-	for lower, address := range f.addresses[:job.Rank] {
-		for channel := range conns {
-			conns[channel][lower], err = f.credentials.dial(ctx, address, connID{firstGroupID, uint32(job.Rank), uint32(channel)})
-			if err != nil {
-				return conns, backend.Lost(lower, err)
-			}
-		}
-	}
-	for range channels * (job.Size - 1 - job.Rank) {
-		select {
-		case a := <-f.startup.accepted:
-			conns[a.id.Channel][a.id.Rank] = a.conn
-		case <-ctx.Done():
-			return conns, fmt.Errorf("%w; %s", context.Cause(ctx), absent(conns[controlChannel], job.Rank+1))
-		}
-	}
-	return conns, nil
+func malformed(rank int, err error) error {
+	return fmt.Errorf("rank %d may have another version of varflow, since its start-up data is malformed: %w", rank, err)
 }

@@ -149,7 +149,7 @@ func TestAWaitForAConnectionEnds(t *testing.T) {
 func openWithPipe(t *testing.T, timeout time.Duration) (*end, net.Conn) {
 	near, far := net.Pipe()
 	go func() { _, _ = io.Copy(io.Discard, far) }()
-	e := newEnd(nil, 1, backend.Job{Size: 2}, make([]string, 2))
+	e := newEnd(nil, 1, backend.Job{Size: 2}, make([][]string, 2))
 	e.monitor.Start([]net.Conn{nil, near}, timeout, e.changed)
 	t.Cleanup(func() { e.monitor.Close(io.EOF) })
 	return e, far
@@ -187,7 +187,7 @@ func TestADialThatGetsNoAnswerAbortsTheGroup(t *testing.T) {
 	defer func() { _ = mute.Close() }()
 	parent := openGroup(t, 2, plainNetwork)
 	g := parent.duplicate(t)
-	g[1].peers[0].address = mute.Addr().String()
+	g[1].peers[0].addresses = []string{mute.Addr().String()}
 	g[1].job.PeerTimeout = 20 * time.Millisecond
 
 	received := startExchange(t, g[0], nil, message(1, nil))
@@ -201,7 +201,7 @@ func TestADialThatGetsNoAnswerAbortsTheGroup(t *testing.T) {
 
 func TestALateConnectionIsChecked(t *testing.T) {
 	g := openGroup(t, 2, tlsNetwork).duplicate(t)
-	address, id, good := g[1].peers[0].address, g[1].id, *g[1].family.credentials
+	address, id, good := g[1].peers[0].addresses[0], g[1].id, *g[1].family.credentials
 	wrongSecret, wrongJob := good, good
 	wrongSecret.secret = []byte("guess")
 	wrongJob.job[0]++
@@ -210,13 +210,14 @@ func TestALateConnectionIsChecked(t *testing.T) {
 		id          connID
 		want        verdict
 	}{
-		{wrongSecret, connID{id, 1, dataChannel}, refusedSecret},
-		{wrongJob, connID{id, 1, dataChannel}, refusedJob},
-		{good, connID{id + 1, 1, dataChannel}, refusedDuplicate},
-		{good, connID{id, 0, dataChannel}, refusedDuplicate},
-		{good, connID{id, 2, dataChannel}, refusedDuplicate},
-		{good, connID{id, 1, controlChannel}, refusedDuplicate},
-		{good, connID{firstGroupID, 1, dataChannel}, refusedDuplicate},
+		{wrongSecret, connID{id, 1, dataChannel, 0}, refusedSecret},
+		{wrongJob, connID{id, 1, dataChannel, 0}, refusedJob},
+		{good, connID{id + 1, 1, dataChannel, 0}, refusedDuplicate},
+		{good, connID{id, 0, dataChannel, 0}, refusedDuplicate},
+		{good, connID{id, 2, dataChannel, 0}, refusedDuplicate},
+		{good, connID{id, 1, controlChannel, 0}, refusedDuplicate},
+		{good, connID{id, 1, dataChannel, 1}, refusedDuplicate},
+		{good, connID{firstGroupID, 1, dataChannel, 0}, refusedDuplicate},
 	} {
 		_, err := c.credentials.dialOnce(t.Context(), address, c.id)
 		require.ErrorIs(t, err, c.want)
@@ -224,7 +225,7 @@ func TestALateConnectionIsChecked(t *testing.T) {
 
 	g.requireDelivery(t, 0, 1)
 	require.NotEqual(t, net.Conn(g[0].peers[1].link.socket), g[0].peers[1].link.connection(), "TLS lies on the socket")
-	_, err := good.dialOnce(t.Context(), address, connID{id, 1, dataChannel})
+	_, err := good.dialOnce(t.Context(), address, connID{id, 1, dataChannel, 0})
 	require.ErrorIs(t, err, refusedDuplicate)
 }
 
@@ -233,7 +234,7 @@ func TestSilentStrangersGiveWayToARank(t *testing.T) {
 	var strangers []net.Conn
 	defer func() { closeAll(strangers) }()
 	for range g[0].family.acceptor.maxPending {
-		conn, err := net.Dial("tcp", g[1].peers[0].address)
+		conn, err := net.Dial("tcp", g[1].peers[0].addresses[0])
 		require.NoError(t, err)
 		strangers = append(strangers, conn)
 	}

@@ -51,7 +51,7 @@ func TestStrangersAreRefusedAndTheJobGoesOn(t *testing.T) {
 	for want, change := range map[string]func(*backend.Job){
 		"another secret":      func(j *backend.Job) { j.Secret = "guess" },
 		"another job":         func(j *backend.Job) { j.ID = "other" },
-		"one of another size": func(j *backend.Job) { j.Size = 4 },
+		"job of another size": func(j *backend.Job) { j.Size = 4 },
 		"not look like a TLS": func(j *backend.Job) { j.TLS = true },
 	} {
 		j := job(1)
@@ -159,7 +159,7 @@ func TestAFrameOfTheWrongLengthIsRefused(t *testing.T) {
 func FuzzHandshake(f *testing.F) {
 	c, err := newCredentials(job(0).Network, 3, nil)
 	require.NoError(f, err)
-	opening, err := binary.Append(nil, binary.LittleEndian, request{Hello: hello{newGreeting(), c.job, connID{}}})
+	opening, err := binary.Append(nil, binary.LittleEndian, request{Hello: hello{newGreeting(), c.job, c.size, connID{}}})
 	require.NoError(f, err)
 	f.Add(opening)
 	f.Fuzz(func(t *testing.T, data []byte) {

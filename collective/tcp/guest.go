@@ -1,0 +1,96 @@
+package tcp
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+
+	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/rendezvous"
+)
+
+// guestView is the two ends of a guest's connection, as hosts and ports, as the guest sees them.
+type guestView struct{ own, dialed string }
+
+func (v guestView) encode() []byte { return []byte(v.own + " " + v.dialed) }
+
+func parseGuestView(data []byte) guestView {
+	own, dialed, _ := strings.Cut(string(data), " ")
+	return guestView{own, dialed}
+}
+
+// join returns when the hub has said that all ranks have come.
+func (m *Meeting) join(ctx context.Context, point *meetingPoint) error {
+	conn, _, err := dialAny(ctx, point.targets(), connID{Rank: uint32(m.rank)})
+	switch {
+	case err != nil && ctx.Err() == nil:
+		return err
+	case err != nil && point.plan.Role == rendezvous.ByRank:
+		return fmt.Errorf("%w; absent ranks: 0, and maybe others", err)
+	case err != nil:
+		return fmt.Errorf("%w; absent ranks: the first on %s, and maybe others", err, point.host)
+	}
+	view := guestView{conn.LocalAddr().String(), conn.RemoteAddr().String()}
+	send(conn, appendFrame(nil, frameData, view.encode()))
+	if err := m.learnHub(ctx, conn); err != nil {
+		_ = conn.Close()
+		return err
+	}
+	welcome, err := m.read(ctx, m.conns[m.hub])
+	if err != nil {
+		return err
+	}
+	hubHost, outside, _ := strings.Cut(string(welcome), " ")
+	m.route = rendezvous.Route{Host: hostOf(view.own), OutsideHosts: strings.Fields(outside)}
+	if isLoopback(m.route.Host) {
+		m.route.Host = hubHost // This rank shares the host of the hub, which knows how the others reach it.
+	}
+	return nil
+}
+
+// learnHub reads the rank at the other end of conn. If it succeeds, it has taken over conn.
+func (m *Meeting) learnHub(ctx context.Context, conn net.Conn) error {
+	data, err := m.read(ctx, conn)
+	if err != nil {
+		return err
+	}
+	hub, err := strconv.Atoi(string(data))
+	if err != nil || hub < 0 || hub >= len(m.conns) || hub == m.rank {
+		return fmt.Errorf("the rank that holds the meeting gives %q as its number", data)
+	}
+	m.hub, m.conns[hub] = hub, conn
+	return nil
+}
+
+func (m *Meeting) swapAsGuest(ctx context.Context, mine []byte) (all [][]byte, err error) {
+	m.tell(appendFrame(nil, frameData, mine))
+	all = make([][]byte, len(m.conns))
+	for rank := range all {
+		if all[rank], err = m.read(ctx, m.conns[m.hub]); err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
+}
+
+// read returns the next data from the hub.
+func (m *Meeting) read(ctx context.Context, conn net.Conn) ([]byte, error) {
+	defer context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(expired) })()
+	waiting := fmt.Sprintf("waiting for rank %d", m.hub)
+	for {
+		switch kind, payload, err := readFrame(conn); {
+		case err != nil && ctx.Err() != nil:
+			return nil, fmt.Errorf("%w; %s", context.Cause(ctx), waiting)
+		case err != nil:
+			return nil, leftEarly(m.hub, err)
+		case kind == frameError:
+			return nil, backend.DecodeError(payload)
+		case kind == frameWaiting:
+			waiting = string(payload)
+		default:
+			return payload, nil
+		}
+	}
+}
