@@ -88,7 +88,7 @@ func (p *process) start(job backend.Job) (*group, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case p.size != job.Size:
+	case job.Size != 0 && p.size != job.Size: // Some launchers tell the size only to MPI.
 		return nil, errors.Join(fmt.Errorf("the launcher started %d ranks, but %s (%s) sees %d: "+
 			"use that library's own launcher, or set VARFLOW_MPI_LIBRARY to the launcher's library",
 			job.Size, p.name, p.path, p.size), p.call(p.finalize))
