@@ -14,6 +14,7 @@ import (
 	_ "github.com/varflow/varflow/collective/shm" // registers itself
 	"github.com/varflow/varflow/internal/launcher"
 	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/shortage"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -58,21 +59,29 @@ func join(ctx context.Context, cfg Config) (*Group, error) {
 	if err != nil {
 		return nil, err
 	}
+	if place.Warning != "" {
+		warn(place.Warning)
+	}
 	if cfg.Backend == "" && place.MPI && (place.Launcher != launcher.Slurm || Available("mpi")) {
 		cfg.Backend = "mpi"
 	}
 	if cfg.Backend != "" {
-		if err := Probe(cfg.Backend); err != nil {
+		// A shortage is left for the back end to meet again, when the other ranks can hear of it.
+		if err := Probe(cfg.Backend); err != nil && (place.Size <= 1 || !shortage.Is(err)) {
 			return nil, err
 		}
 	}
 	switch {
+	case place.Obstacle != nil:
+		return nil, place.Obstacle
 	case place.Launcher == "" && cfg.Strict:
 		return nil, errors.New("no launcher found: start the program with varflow run, mpirun or srun")
 	case place.Launcher == "" || (place.Size == 1 && cfg.Backend == "local"):
 		g := New(local.New(1)[0])
 		g.backendName = "local"
 		return g, nil
+	case place.Size == 0 && (cfg.Backend == "local" || !Available("mpi")):
+		return nil, fmt.Errorf("%s tells the number of ranks only to MPI, which is not in use: set VARFLOW_SIZE", place.Launcher)
 	case cfg.Backend == "local":
 		return nil, fmt.Errorf("%s started %d processes, which the local back end cannot join", place.Launcher, place.Size)
 	}

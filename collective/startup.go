@@ -12,6 +12,7 @@ import (
 	"github.com/varflow/varflow/collective/local"
 	"github.com/varflow/varflow/collective/tcp"
 	"github.com/varflow/varflow/internal/launcher"
+	"github.com/varflow/varflow/internal/rendezvous"
 )
 
 // startup is one call of Init in a job of several processes.
@@ -31,36 +32,76 @@ func (s *startup) open(ctx context.Context) (b backend.Backend, err error) {
 	if job.Host, err = interfaceAddress(s.Interface); err != nil {
 		return nil, err
 	}
-	drivers := backend.Drivers()
-	switch address := cmp.Or(s.Addr, s.place.Address); {
+	switch {
 	case s.Backend == "mpi":
-		return drivers["mpi"].Open(ctx, job)
+		return s.openMPI(ctx, job)
 	case job.Size == 1:
 		job.Swap = backend.SwapThrough(local.New(1)[0])
-	case address != "":
-		meeting, failure := tcp.Meet(ctx, address, job)
-		if failure != nil {
-			return nil, failure
-		}
-		defer func() { meeting.Close(s.blame(err)) }()
-		job.Swap, job.Host = meeting.Swap, cmp.Or(job.Host, meeting.Host())
+		return s.openAgreed(ctx, job)
+	case job.Size > 1 && cmp.Or(s.Addr, s.place.Address) != "":
+		return s.openAtMeeting(ctx, job)
 	case s.place.MPI && Available("mpi"):
-		if s.mpi, err = drivers["mpi"].Open(ctx, job); err != nil {
-			return nil, err
-		}
-		defer func() {
-			if err != nil {
-				s.mpi.Abort(s.blame(err))
-				err = errors.Join(err, s.mpi.Close(s.blame(err)))
-			}
-		}()
-		job.Swap = backend.SwapThrough(s.mpi)
+		return s.openThroughMPI(ctx, job)
 	case s.place.Launcher == launcher.Slurm:
-		return nil, errors.New("this process is in a Slurm job, but not in one of its steps: start it with srun")
-	default:
-		return nil, fmt.Errorf("%s gives no meeting point: set VARFLOW_ADDR to the host and a free port of rank 0", s.place.Launcher)
+		return nil, launcher.ErrNotInStep
 	}
-	return s.openAgreed(ctx, job, drivers)
+	return nil, fmt.Errorf("%s gives no meeting point: set VARFLOW_ADDR to the host and a free port of rank 0", s.place.Launcher)
+}
+
+// openMPI does for a launcher that gives no size what the back end does for the others. A library that does not understand
+// its launcher makes each process a job of one, which only the launcher's ranks give away.
+func (s *startup) openMPI(ctx context.Context, job backend.Job) (backend.Backend, error) {
+	b, err := backend.Drivers()["mpi"].Open(ctx, job)
+	const advice = "use that library's own launcher, or set VARFLOW_MPI_LIBRARY to the launcher's library"
+	switch {
+	case err != nil:
+		return nil, err
+	case b.Size() < s.place.MinSize:
+		err = fmt.Errorf("the launcher started at least %d ranks, but MPI sees %d: %s", s.place.MinSize, b.Size(), advice)
+		return nil, errors.Join(err, b.Close(backend.Lost(b.Rank(), err)))
+	case s.place.Size == 0 && b.Size() == 1:
+		warn("MPI sees one rank, and the launcher does not say how many it has started: if there are more, " + advice)
+	}
+	return b, nil
+}
+
+// warn is for a process that goes on as a group of one, which its user may not expect.
+func warn(text string) { fmt.Fprintln(os.Stderr, "varflow:", text) }
+
+func (s *startup) openThroughMPI(ctx context.Context, job backend.Job) (b backend.Backend, err error) {
+	if s.mpi, err = s.openMPI(ctx, job); err != nil {
+		return nil, err
+	}
+	job.Size = s.mpi.Size()
+	job.Swap = backend.SwapThrough(s.mpi)
+	if b, err = s.openAgreed(ctx, job); err != nil {
+		s.mpi.Abort(s.blame(err))
+		return nil, errors.Join(err, s.mpi.Close(s.blame(err)))
+	}
+	return b, nil
+}
+
+func (s *startup) openAtMeeting(ctx context.Context, job backend.Job) (backend.Backend, error) {
+	var (
+		state     rendezvous.State
+		lookupErr error
+	)
+	if s.Addr == "" {
+		state.Plan = s.place.Plan
+		state.Plan.OtherHosts, lookupErr = s.place.OtherHosts(ctx)
+	}
+	ctx = rendezvous.With(ctx, &state)
+	meeting, err := tcp.Meet(ctx, cmp.Or(s.Addr, s.place.Address), job)
+	if err != nil && lookupErr != nil && ctx.Err() != nil {
+		return nil, fmt.Errorf("%w; %w", err, lookupErr)
+	} else if err != nil {
+		return nil, err
+	}
+	job.Swap = meeting.Swap
+	job.Host = cmp.Or(job.Host, meeting.Host())
+	b, err := s.openAgreed(ctx, job)
+	meeting.Close(s.blame(err))
+	return b, err
 }
 
 // blame returns what the other ranks hear of this one's failure to start.
@@ -72,7 +113,7 @@ func (s *startup) blame(err error) error {
 }
 
 // openAgreed checks that the ranks want the same back end, chooses one if they leave it open, and opens it.
-func (s *startup) openAgreed(ctx context.Context, job backend.Job, drivers map[string]backend.Driver) (backend.Backend, error) {
+func (s *startup) openAgreed(ctx context.Context, job backend.Job) (backend.Backend, error) {
 	wishes, err := job.Swap(ctx, fmt.Appendf(nil, "%x %s", hostID(), s.Backend))
 	if err != nil {
 		return nil, err
@@ -81,28 +122,43 @@ func (s *startup) openAgreed(ctx context.Context, job backend.Job, drivers map[s
 	oneHost := true
 	for rank, text := range wishes {
 		host, wish, _ := strings.Cut(string(text), " ")
-		if oneHost = oneHost && host == firstHost; wish != firstWish {
+		if wish != firstWish {
 			return nil, fmt.Errorf("%w: rank 0 wants the back end %q, and rank %d %q", ErrMismatch, firstWish, rank, wish)
 		}
+		oneHost = oneHost && host == firstHost
 	}
 	if s.Backend == "" && oneHost {
-		// Ranks may share a host's name and not its memory, as containers do. shm then fails on all of them.
-		if b, err := s.openDriver(ctx, job, drivers, "shm"); err == nil {
-			s.Backend = "shm"
-			return b, nil
-		}
+		return s.openOnOneHost(ctx, job)
 	}
-	if s.Backend = cmp.Or(s.Backend, "tcp"); s.Backend == "tcp" && job.Host == "" && !oneHost {
+	s.Backend = cmp.Or(s.Backend, "tcp")
+	if s.Backend == "tcp" && job.Host == "" && !oneHost {
 		return nil, errors.New("tcp listens on loopback, and the ranks are on several hosts: set VARFLOW_INTERFACE")
 	}
-	return s.openDriver(ctx, job, drivers, s.Backend)
+	return s.openDriver(ctx, job, s.Backend)
+}
+
+// openOnOneHost falls back from shm to tcp. Ranks may share a host's name and not its memory, as containers do, and shm
+// then fails on all of them.
+func (s *startup) openOnOneHost(ctx context.Context, job backend.Job) (backend.Backend, error) {
+	s.Backend = "shm"
+	b, shmErr := s.openDriver(ctx, job, s.Backend)
+	blame := backend.BlameOf(shmErr)
+	if shmErr == nil || blame.Lost || blame.Aborted || ctx.Err() != nil {
+		return b, shmErr // With a rank or the time gone, a second failure could only hide the first.
+	}
+	s.Backend = "tcp"
+	b, err := s.openDriver(ctx, job, s.Backend)
+	if err != nil {
+		return nil, fmt.Errorf("%w; tcp was tried because of this: %v", err, shmErr) //nolint:errorlint // the blame is for the last failure
+	}
+	return b, nil
 }
 
 // openDriver gives shm a PeerTimeout only if the user has set one. On one host the system reports a rank that has died,
 // so a silent one is merely stopped, perhaps in a debugger.
-func (s *startup) openDriver(ctx context.Context, job backend.Job, drivers map[string]backend.Driver, name string) (backend.Backend, error) {
+func (s *startup) openDriver(ctx context.Context, job backend.Job, name string) (backend.Backend, error) {
 	if name == "shm" {
 		job.PeerTimeout = s.PeerTimeout
 	}
-	return drivers[name].Open(ctx, job)
+	return backend.Drivers()[name].Open(ctx, job)
 }

@@ -1,6 +1,17 @@
 package launcher
 
-import "net"
+import (
+	"fmt"
+	"hash/crc32"
+	"net"
+	"strconv"
+	"strings"
+)
+
+// DefaultPort is that of a meeting point that is given without one.
+const DefaultPort = 29517
+
+const loopback = "127.0.0.1"
 
 // FreeAddress returns a port on loopback that was free a moment ago, as a meeting point.
 func FreeAddress() (string, error) {
@@ -10,3 +21,20 @@ func FreeAddress() (string, error) {
 	}
 	return listener.Addr().String(), listener.Close()
 }
+
+// portOf gives jobs that share a host different ports, which lie below those that Linux hands out by itself.
+func portOf(job string) int { return 20000 + int(crc32.ChecksumIEEE([]byte(job))%9000) }
+
+// sparePortCount makes it very unlikely that all of a meeting's ports are taken. Each costs the guests some dialing.
+const sparePortCount = 3
+
+// meetAt sets a meeting point that nobody has reserved, with spare ports for when another program holds it.
+func (p *Place) meetAt(host string, port int) {
+	p.Address = net.JoinHostPort(host, strconv.Itoa(port))
+	for i := range sparePortCount {
+		p.Plan.SparePorts = append(p.Plan.SparePorts, portOf(fmt.Sprint(p.Job, " ", port, " ", i)))
+	}
+}
+
+// withoutBrackets accepts an IPv6 address as it is written in a URL.
+func withoutBrackets(host string) string { return strings.Trim(host, "[]") }

@@ -1,14 +1,10 @@
 package launcher
 
 import (
-	"cmp"
 	"fmt"
-	"hash/crc32"
-	"math"
-	"net"
-	"regexp"
-	"strconv"
-	"strings"
+	"os"
+
+	"github.com/varflow/varflow/internal/rendezvous"
 )
 
 // The launchers.
@@ -17,114 +13,126 @@ const (
 	Torchrun   = "torchrun"
 	OpenMPI    = "Open MPI"
 	MPICH      = "MPICH"
+	PMIx       = "PMIx"
+	Horovod    = "Horovod"
+	MVAPICH    = "MVAPICH"
+	Flux       = "Flux"
 	Kubernetes = "Kubernetes"
 	Slurm      = "Slurm"
+	PALS       = "PALS"
 )
 
 // MaxRanks bounds the size of a job.
 const MaxRanks = 1 << 16
 
-// DefaultPort is that of a meeting point that is given without one.
-const DefaultPort = 29517
-
 // Place is a process's place in its job.
 type Place struct {
 	// Launcher is "" if there is none.
-	Launcher   string
-	Rank, Size int
+	Launcher string
+	Rank     int
+	// Size is 0 if only MPI can tell it. The job then has at least MinSize ranks.
+	Size, MinSize int
 	// LocalRank is -1 if the launcher does not tell.
 	LocalRank int
-	// Address is where the ranks meet, or "" if the launcher does not tell.
+	// Address is where the ranks meet, or "" if the launcher does not tell. Plan applies only to this address.
 	Address string
+	Plan    rendezvous.Plan
 	// Job tells jobs apart, as far as the launcher does.
 	Job string
 	// MPI says that the launcher has prepared for MPI.
 	MPI bool
+	// Obstacle says why the job's other ranks will never come, or is nil.
+	Obstacle error
+	// Warning is for a group of one whose user may expect more ranks.
+	Warning string
+
+	// slurmNode is the host of Address if that is the name of a Slurm node, and ownSlurmNode is this process's.
+	slurmNode, ownSlurmNode string
 }
 
-// launchers nest, so they are listed from the innermost out.
-var launchers = []struct{ name, rank, size, localRank string }{
-	{Varflow, "VARFLOW_RANK", "VARFLOW_SIZE", "VARFLOW_LOCAL_RANK"},
-	{Torchrun, "RANK", "WORLD_SIZE", "LOCAL_RANK"},
-	{OpenMPI, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"},
-	{MPICH, "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"},
-	{Kubernetes, "JOB_COMPLETION_INDEX", "VARFLOW_SIZE", ""},
-	{Slurm, "SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID"},
+// A detector returns a Place with no Launcher if its launcher has not started this process.
+type detector func(*environment) Place
+
+// detectors are listed from the innermost launcher out, since a process inherits the variables of all that surround it.
+var detectors = []detector{
+	varflowVariables.read, torchrun, openMPI, mpich, mpichByPort, pmix,
+	unlessCopied(horovod), unlessCopied(mvapich), unlessCopied(fluxVariables.read),
+	kubernetes, slurm, pals,
 }
 
-// Detect reads the environment through getenv.
-func Detect(getenv func(string) string) (Place, error) {
-	for _, l := range launchers {
-		if getenv(l.rank) == "" {
-			continue
-		}
-		if getenv(l.size) == "" {
-			return Place{}, fmt.Errorf("%s is set, as by %s, but %s is not: set it to the number of ranks", l.rank, l.name, l.size)
-		}
-		var errs []error
-		number := func(name string, low, high int) int {
-			n, err := strconv.Atoi(getenv(name))
-			if err != nil || n < low || n > high {
-				errs = append(errs, fmt.Errorf("%s is %q: want a number from %d to %d", name, getenv(name), low, high))
-			}
-			return n
-		}
-		p := Place{Launcher: l.name, Size: number(l.size, 1, MaxRanks), LocalRank: -1}
-		if p.Rank = number(l.rank, 0, p.Size-1); l.localRank != "" && getenv(l.localRank) != "" {
-			p.LocalRank = number(l.localRank, 0, p.Size-1)
-		}
-		errs = append(errs, p.locate(getenv, number))
-		return p, cmp.Or(errs...)
-	}
-	return Place{Size: 1}, nil
-}
-
-const loopback = "127.0.0.1"
-
-// locate fills in what only some launchers tell.
-func (p *Place) locate(getenv func(string) string, number func(name string, low, high int) int) (err error) {
-	host, port := "", DefaultPort
-	switch p.Launcher {
-	case OpenMPI:
-		p.MPI = true
-	case Torchrun:
-		// torchrun's own agent may be listening at MASTER_PORT.
-		if host, p.Job = getenv("MASTER_ADDR"), getenv("TORCHELASTIC_RUN_ID"); getenv("MASTER_PORT") != "" {
-			port = number("MASTER_PORT", 1, math.MaxUint16-1) + 1
-		}
-		if getenv("LOCAL_WORLD_SIZE") == getenv("WORLD_SIZE") {
-			host = loopback
-		}
-	case Kubernetes:
-		if job, ok := strings.CutSuffix(getenv("HOSTNAME"), "-"+strconv.Itoa(p.Rank)); ok {
-			host, p.Job = job+"-0."+job, job
-		}
-	case MPICH, Slurm: // srun sets the variables of MPICH's launcher too, when it prepares for MPI
-		p.MPI = p.Launcher == MPICH || getenv("PMIX_RANK") != ""
-		if nodes := getenv("SLURM_STEP_NODELIST"); nodes != "" && getenv("MPI_LOCALRANKID") == "" {
-			p.Launcher, p.Job = Slurm, getenv("SLURM_JOB_ID")+"."+getenv("SLURM_STEP_ID")
-			port = 20000 + int(crc32.ChecksumIEEE([]byte(p.Job))%9000) // jobs that share a node need different ports
-			if host, err = firstHost(nodes); getenv("SLURM_STEP_NUM_NODES") == "1" {
-				host = loopback
-			}
-		}
-	}
-	if host != "" {
-		p.Address = net.JoinHostPort(host, strconv.Itoa(port))
-	}
-	return err
-}
+// variables are those in which a launcher gives a process its place.
+type variables struct{ launcher, rank, size, localRank string }
 
 var (
-	hostPattern  = regexp.MustCompile(`^(?:[\w.-]|\[\d+(?:[,-]\d+)*\])+(?:,|$)`)
-	rangePattern = regexp.MustCompile(`\[(\d+)[^\]]*\]`)
+	varflowVariables = variables{Varflow, "VARFLOW_RANK", "VARFLOW_SIZE", "VARFLOW_LOCAL_RANK"}
+	fluxVariables    = variables{Flux, "FLUX_TASK_RANK", "FLUX_JOB_SIZE", "FLUX_TASK_LOCAL_ID"}
 )
 
-// firstHost expands the first name of a list in Slurm's notation, such as n[01-04,07],m5.
-func firstHost(list string) (string, error) {
-	first := strings.TrimSuffix(hostPattern.FindString(list), ",")
-	if first == "" {
-		return "", fmt.Errorf("SLURM_STEP_NODELIST is %q: want a list of hosts", list)
+// read is a detector.
+func (v variables) read(env *environment) Place {
+	if !env.has(v.rank) {
+		return Place{}
 	}
-	return rangePattern.ReplaceAllString(first, "$1"), nil
+	if !env.has(v.size) {
+		env.fail(fmt.Errorf("%s is set, as by %s, but %s is not: set it to the number of ranks", v.rank, v.launcher, v.size))
+	}
+	p := Place{Launcher: v.launcher, LocalRank: -1}
+	p.Size = env.number(v.size, 1, MaxRanks)
+	p.Rank = env.number(v.rank, 0, p.Size-1)
+	if env.has(v.localRank) {
+		p.LocalRank = env.number(v.localRank, 0, p.Size-1)
+	}
+	return p
+}
+
+// Detect reads the environment through getenv. Under Kubernetes and Slurm it also reads a few local files.
+func Detect(getenv func(string) string) (Place, error) {
+	return detect(&environment{getenv: getenv, readFile: os.ReadFile})
+}
+
+func detect(env *environment) (Place, error) {
+	for _, detect := range detectors {
+		p := detect(env)
+		if env.err != nil {
+			return Place{}, env.err
+		}
+		if p.Launcher != "" {
+			return p, nil
+		}
+	}
+	if err := checkSizesWithoutRanks(env); err != nil {
+		return Place{}, err
+	}
+	return Place{Size: 1, Warning: unusedSlurmTasks(env)}, nil
+}
+
+// unlessCopied is for a launcher that often gives no meeting point. Scripts also fill its variables in from those of
+// Kubernetes or Slurm, which do. If they describe the same place, the outer launcher is therefore the one to follow.
+func unlessCopied(inner detector) detector {
+	return func(env *environment) Place {
+		p := inner(env)
+		if p.Launcher == "" {
+			return p
+		}
+		outer := env.peek(kubernetes, slurm)
+		if outer.Rank == p.Rank && outer.Size == p.Size && outer.Obstacle == nil {
+			return outer
+		}
+		return p
+	}
+}
+
+// checkSizesWithoutRanks keeps the processes of a job that has lost its ranks' numbers from each training alone.
+func checkSizesWithoutRanks(env *environment) error {
+	if env.has(varflowVariables.size) {
+		env.number(varflowVariables.size, 1, MaxRanks) // Other programs may have their own uses for the other names.
+	}
+	for _, v := range []variables{
+		varflowVariables, torchrunVariables, openMPIVariables, mpichVariables, horovodVariables, mvapichVariables, fluxVariables,
+	} {
+		if size := env.count(v.size); size > 1 && !env.has(v.rank) {
+			env.fail(fmt.Errorf("%s is %d, but %s is not set: set it to this process's rank, or unset %[1]s to run alone", v.size, size, v.rank))
+		}
+	}
+	return env.err
 }
