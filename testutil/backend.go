@@ -62,7 +62,7 @@ func TestBackend(t *testing.T, p Plugin) {
 	if name := os.Getenv(caseVariable); name != "" {
 		runAsChild(t, &p, name)
 	}
-	if place, err := launcher.Detect(os.Getenv); err != nil || place.Launcher != "" {
+	if place, err := launcher.Detect(os.Getenv); err != nil || isLaunched(place) {
 		testLaunched(t, &p)
 		return
 	}
@@ -78,6 +78,15 @@ func TestBackend(t *testing.T, p Plugin) {
 			return c.Run(t.Context(), p.Open, size, p.Options)
 		})
 	}
+}
+
+// isLaunched is false for the only task of a Slurm job, which is just how tests get onto a cluster's node. As a group of
+// one it would skip most cases.
+func isLaunched(place launcher.Place) bool {
+	if place.Launcher == launcher.Slurm && place.Size == 1 {
+		return place.MPI
+	}
+	return place.Launcher != ""
 }
 
 func eachCase(t *testing.T, p *Plugin, size int, run func(*testing.T, conformance.Case) error) {

@@ -40,10 +40,11 @@ that size over that time (algbw), the traffic of one rank over that time (busbw)
 				return err
 			}
 			place, err := launcher.Detect(os.Getenv)
+			alone := place.Launcher == "" || (place.Size == 1 && cmd.Flags().Changed("ranks"))
 			switch {
 			case err != nil:
 				return err
-			case place.Launcher == "" && cmp.Or(cfg.Backend, "local") == "local":
+			case alone && cmp.Or(cfg.Backend, "local") == "local":
 				return collective.RunLocal(cmd.Context(), ranks, run)
 			case cmd.Flags().Changed("ranks"):
 				return errors.New("--ranks is for the local back end: for another, give the number to the launcher")
@@ -58,7 +59,7 @@ that size over that time (algbw), the traffic of one rank over that time (busbw)
 		},
 	}
 	flags := cmd.Flags()
-	flags.IntVarP(&ranks, "ranks", "n", 2, "number of goroutines, if there is no launcher")
+	flags.IntVarP(&ranks, "ranks", "n", 2, "number of goroutines, if there is only one process")
 	flags.StringVar(&cfg.Backend, "backend", "", "back end, under a launcher")
 	flags.StringSliceVar(&plan.Sizes, "sizes", []string{"8", "1K", "64K", "1M", "16M", "64M"}, "sizes in bytes, with K, M or G for powers of 1024")
 	flags.StringVar(&plan.DType, "dtype", "float32", "type of the elements")

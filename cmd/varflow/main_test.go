@@ -39,6 +39,11 @@ func TestRunAndBench(t *testing.T) {
 	require.Regexp(t, `^\[0\] # allreduce of float32 on 3 ranks, back end tcp\n.*wrong\n\[0\] +1048576( +[\d.]+){3} +0\n$`, output)
 }
 
+func TestBenchRunsGoroutinesInTheOnlyProcessOfALauncher(t *testing.T) {
+	job := varflow(t, []string{"SLURM_PROCID=0", "SLURM_NTASKS=1"}, "bench", "allreduce", "-n", "3", "--sizes", "8", "--iterations", "1")
+	require.Contains(t, job.Succeed(), "on 3 ranks, back end local")
+}
+
 func TestDoctor(t *testing.T) {
 	output := varflow(t, []string{"RANK=1", "WORLD_SIZE=4", "MASTER_ADDR=head", "VARFLOW_MPI_LIBRARY=/no/such"}, "doctor").Succeed()
 	require.Contains(t, output, "torchrun, rank 1 of 4, meeting at head:29517")

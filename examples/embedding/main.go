@@ -17,15 +17,17 @@ import (
 
 type options struct {
 	ranks, steps int
+	ranksGiven   bool
 	checkpoint   string
 }
 
 func main() {
 	var opts options
-	flag.IntVar(&opts.ranks, "ranks", 3, "number of ranks, as goroutines, if there is no launcher")
+	flag.IntVar(&opts.ranks, "ranks", 3, "number of ranks, as goroutines, if there is only one process")
 	flag.IntVar(&opts.steps, "steps", 100, "the last step")
 	flag.StringVar(&opts.checkpoint, "checkpoint", "", "`folder` in which to save, and from which to resume on any number of ranks")
 	flag.Parse()
+	flag.Visit(func(f *flag.Flag) { opts.ranksGiven = opts.ranksGiven || f.Name == "ranks" })
 	if err := run(context.Background(), opts, os.Stdout); err != nil {
 		fmt.Fprintln(os.Stderr, "embedding:", err)
 		os.Exit(1)
@@ -48,7 +50,7 @@ func run(ctx context.Context, opts options, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if g.BackendName() == "local" {
+	if g.BackendName() == "local" || (g.Size() == 1 && opts.ranksGiven) {
 		err = collective.RunLocal(ctx, opts.ranks, rank)
 	} else {
 		err = rank(ctx, g)

@@ -24,10 +24,19 @@ func TestTheTableLearns(t *testing.T) {
 	require.Regexp(t, `(?s)^step   0: loss [12]\.\d+\n.*step 100: loss 0\.0000\n$`, output(t, options{ranks: 3, steps: 100}))
 }
 
+func TestTheOnlyProcessOfALauncherRunsItsRanksAsGoroutines(t *testing.T) {
+	opts := options{ranks: 3, ranksGiven: true, steps: 1}
+	want := output(t, opts)
+	require.NotEqual(t, want, output(t, options{ranks: 1, steps: 1}))
+	t.Setenv("SLURM_PROCID", "0")
+	t.Setenv("SLURM_NTASKS", "1")
+	require.Equal(t, want, output(t, opts))
+}
+
 func TestARunResumesToTheSameTable(t *testing.T) {
 	unbroken, resumed := t.TempDir(), t.TempDir()
-	want := output(t, options{3, 75, unbroken})
-	require.Equal(t, want, output(t, options{3, 40, resumed})+output(t, options{3, 75, resumed}))
+	want := output(t, options{ranks: 3, steps: 75, checkpoint: unbroken})
+	require.Equal(t, want, output(t, options{ranks: 3, steps: 40, checkpoint: resumed})+output(t, options{ranks: 3, steps: 75, checkpoint: resumed}))
 
 	var tables [2][]float32
 	for i, dir := range []string{unbroken, resumed} {
@@ -41,9 +50,9 @@ func TestARunResumesToTheSameTable(t *testing.T) {
 
 func TestARunResumesOnOtherNumbersOfRanks(t *testing.T) {
 	dir := t.TempDir()
-	output(t, options{3, 100, dir})
+	output(t, options{ranks: 3, steps: 100, checkpoint: dir})
 	for i, ranks := range []int{5, 1, 2} {
 		last := 125 + 25*i
-		require.Equal(t, fmt.Sprintf("step %d: loss 0.0000\n", last), output(t, options{ranks, last, dir}))
+		require.Equal(t, fmt.Sprintf("step %d: loss 0.0000\n", last), output(t, options{ranks: ranks, steps: last, checkpoint: dir}))
 	}
 }

@@ -46,14 +46,15 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 		return err
 	}
 
-	// Under a launcher this process is one rank. Otherwise Init gives a group of one, and the ranks are goroutines.
+	// Under a launcher this process is one rank. Otherwise Init gives a group of one, and the ranks are goroutines, as they
+	// are if -ranks is given to the only process of a launcher.
 	g, err := collective.Init(ctx, collective.Config{})
 	if err != nil {
 		return err
 	}
 	ctx = context.WithoutCancel(ctx)
 	switch {
-	case g.BackendName() == "local":
+	case g.BackendName() == "local" || (g.Size() == 1 && opts.ranksGiven && opts.ranks > 1):
 		err = collective.RunLocal(ctx, opts.ranks, j.run)
 	case g.Size() > batchSize || (opts.ranksGiven && opts.ranks != g.Size()):
 		err = fmt.Errorf("the launcher started %d ranks: want at most %d, and no other -ranks", g.Size(), batchSize)
@@ -65,7 +66,7 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 
 func parseFlags(args []string) (o options, err error) {
 	flags := flag.NewFlagSet("mnist", flag.ContinueOnError)
-	flags.IntVar(&o.ranks, "ranks", 2, "number of ranks, as goroutines, if there is no launcher")
+	flags.IntVar(&o.ranks, "ranks", 2, "number of ranks, as goroutines, if there is only one process")
 	flags.IntVar(&o.epochs, "epochs", 4, "passes over the training set")
 	flags.StringVar(&o.data, "data", "", "`folder` with the four IDX files, gzipped or not (default: fetch them)")
 	flags.StringVar(&o.trace, "trace", "", "write rank 0's timeline to this `file`, for Perfetto, and print its summary")

@@ -81,6 +81,13 @@ func TestEveryBackEndGivesTheSameWeights(t *testing.T) {
 	})
 }
 
+func TestTheOnlyProcessOfALauncherRunsItsRanksAsGoroutines(t *testing.T) {
+	args := []string{"-data", mnisttest.Stripes(t, 300), "-epochs", "1", "-ranks", "2", "-fail-step", "0"}
+	t.Setenv("SLURM_PROCID", "0")
+	t.Setenv("SLURM_NTASKS", "1")
+	require.Contains(t, output(t, args...), `rank 0 skips step 0: rank 1: op "load": the batch is unreadable`)
+}
+
 func TestAKilledRunResumesToTheSameWeights(t *testing.T) {
 	data := mnisttest.Stripes(t, 300)
 	var hashes []string

@@ -58,7 +58,7 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if place.Launcher != "" {
+	if place.Size != 1 {
 		return o.runRank(ctx, out)
 	}
 	return o.supervise(ctx, out)
