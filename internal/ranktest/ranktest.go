@@ -129,13 +129,24 @@ var launchers = map[string][]string{
 func EachMPI(t *testing.T, test func(t *testing.T, name string, mpirun func(n int, args ...string) []string)) {
 	for name, command := range launchers {
 		t.Run(name, func(t *testing.T) {
-			if _, err := exec.LookPath(command[0]); err != nil {
-				require.Empty(t, os.Getenv("VARFLOW_TEST_MPI"), err)
-				t.Skipf("%s is not installed under its Debian name: %v", name, err)
-			}
+			needLauncher(t, name)
 			test(t, name, func(n int, args ...string) []string {
 				return slices.Concat(command, []string{strconv.Itoa(n), Self(t)}, args)
 			})
 		})
+	}
+}
+
+// NeedMPI skips a test unless both families of MPI are installed, or fails it if VARFLOW_TEST_MPI is set.
+func NeedMPI(t *testing.T) {
+	for name := range launchers {
+		needLauncher(t, name)
+	}
+}
+
+func needLauncher(t *testing.T, name string) {
+	if _, err := exec.LookPath(launchers[name][0]); err != nil {
+		require.Empty(t, os.Getenv("VARFLOW_TEST_MPI"), err)
+		t.Skipf("%s is not installed under its Debian name: %v", name, err)
 	}
 }
