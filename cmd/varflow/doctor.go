@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +18,7 @@ import (
 	"github.com/varflow/varflow/internal/kernel"
 	"github.com/varflow/varflow/internal/launcher"
 	"github.com/varflow/varflow/internal/mpiinfo"
+	"github.com/varflow/varflow/internal/setting"
 	"github.com/varflow/varflow/internal/sgemm"
 	"github.com/varflow/varflow/testutil/conformance"
 )
@@ -38,8 +38,8 @@ func newDoctor() *cobra.Command {
 			fmt.Fprintf(w, "machine\t%s/%s, %d cores\n", runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
 			fmt.Fprintf(w, "kernels\t%s\n", kernel.Name())
 			fmt.Fprintf(w, "matrix product\t%s\n", sgemm.Name())
-			place, err := launcher.Detect(os.Getenv)
-			fmt.Fprintf(w, "launcher\t%s\n", describePlace(place, err))
+			place, placeErr := describePlace()
+			fmt.Fprintf(w, "launcher\t%s\n", place)
 			for _, name := range append([]string{"local"}, slices.Sorted(maps.Keys(backend.Drivers()))...) {
 				state := "available"
 				if err := collective.Probe(name); err != nil {
@@ -51,7 +51,7 @@ func newDoctor() *cobra.Command {
 				fmt.Fprintf(w, "MPI library\t%s\n", library.Path)
 				fmt.Fprintf(w, "MPI version\t%s, with the %s ABI\n", library.Version, library.ABI)
 			}
-			return cmp.Or(w.Flush(), err)
+			return errors.Join(w.Flush(), placeErr)
 		},
 	}
 	cmd.Flags().BoolVar(&check, "check", false, "under a launcher, run the conformance cases on the job's back end")
@@ -83,14 +83,30 @@ func checkJob(ctx context.Context, out io.Writer) (err error) {
 	return nil
 }
 
-func describePlace(p launcher.Place, err error) string {
-	switch address := cmp.Or(os.Getenv("VARFLOW_ADDR"), p.Address); {
-	case err != nil:
-		return "not understood"
-	case p.Launcher == "":
-		return "none, so a program gets a group of one"
-	case address != "":
-		return fmt.Sprintf("%s, rank %d of %d, meeting at %s", p.Launcher, p.Rank, p.Size, address)
+// describePlace returns an error for variables that cannot be read.
+func describePlace() (string, error) {
+	p, err := launcher.Detect(os.Getenv)
+	if err != nil {
+		return "not understood", err
 	}
-	return fmt.Sprintf("%s, rank %d of %d", p.Launcher, p.Rank, p.Size)
+	address, err := setting.MeetingPoint("", p.Address)
+	if err != nil {
+		return "not understood", err
+	}
+	text := fmt.Sprintf("%s, rank %d of %d", p.Launcher, p.Rank, p.Size)
+	switch {
+	case p.Launcher == "":
+		text = "none, so a program gets a group of one"
+	case p.Size == 0:
+		text = fmt.Sprintf("%s, rank %d of as many as MPI finds", p.Launcher, p.Rank)
+	case address != "":
+		text += ", meeting at " + address
+	}
+	if p.Obstacle != nil {
+		text += "; Init would fail: " + p.Obstacle.Error()
+	}
+	if p.Warning != "" {
+		text += "; " + p.Warning
+	}
+	return text, nil
 }

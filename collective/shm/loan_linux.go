@@ -1,7 +1,6 @@
 package shm
 
 import (
-	"cmp"
 	"math/rand/v2"
 	"net"
 	"unsafe"
@@ -50,15 +49,6 @@ func (e *end) startLoans(conns []net.Conn) {
 			p.pid = int(credentials.Pid)
 		}
 	}
-}
-
-func peerCredentials(conn *net.UnixConn) (credentials *unix.Ucred, err error) {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return nil, err
-	}
-	controlErr := raw.Control(func(fd uintptr) { credentials, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
-	return credentials, cmp.Or(controlErr, err)
 }
 
 // lend gives away addresses that stay good, since neither is on a stack and Go moves nothing else.

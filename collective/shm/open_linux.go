@@ -138,16 +138,20 @@ func (e *end) takeOffers(listener *net.UnixListener, conns []net.Conn) error {
 var errStranger = errors.New("the process at the other end is not a rank of this job")
 
 func checkOwner(conn *net.UnixConn) error {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return err
-	}
-	var credentials *unix.Ucred
-	controlErr := raw.Control(func(fd uintptr) { credentials, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
-	if err = cmp.Or(controlErr, err); err == nil && int(credentials.Uid) != os.Geteuid() {
+	credentials, err := peerCredentials(conn)
+	if err == nil && int(credentials.Uid) != os.Geteuid() {
 		err = fmt.Errorf("%w: it belongs to user %d", errStranger, credentials.Uid)
 	}
 	return err
+}
+
+func peerCredentials(conn *net.UnixConn) (credentials *unix.Ucred, err error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	controlErr := raw.Control(func(fd uintptr) { credentials, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+	return credentials, cmp.Or(controlErr, err)
 }
 
 // offer makes the memory that this rank shares with a lower one, and sends it there.

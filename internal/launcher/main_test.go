@@ -44,13 +44,33 @@ func runRank(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if ranktest.Role() == "rank that splits" {
+	switch ranktest.Role() {
+	case "rank that splits":
 		err = talkInReverseOrder(ctx, g)
+	case "rank that sums":
+		err = sumMegabyte(ctx, g)
 	}
 	if err == nil {
 		fmt.Printf("%s%d/%d on %s\n", joinedMark, g.Rank(), g.Size(), g.BackendName())
 	}
 	return errors.Join(err, g.CloseWithError(err))
+}
+
+// sumMegabyte is large enough for MPI's own all-reduce, which a job on one host does not reach.
+func sumMegabyte(ctx context.Context, g *collective.Group) error {
+	values := make([]float32, 1<<18)
+	for i := range values {
+		values[i] = float32(i * (g.Rank() + 1))
+	}
+	if err := g.AllReduce(ctx, tensor.BufferOf(values), tensor.BufferOf(values), collective.Sum); err != nil {
+		return err
+	}
+	for i, got := range values {
+		if want := float32(i * g.Size() * (g.Size() + 1) / 2); got != want {
+			return fmt.Errorf("element %d of the sum is %v, not %v", i, got, want)
+		}
+	}
+	return nil
 }
 
 // talkInReverseOrder makes each rank dial those that have dialed it in the first group.

@@ -91,6 +91,18 @@ func TestSlurm(t *testing.T) {
 	})
 }
 
+// The jobs run one at a time, since MPI's ranks poll. MPICH's deadlock in MPI_Finalize would strike most of them.
+func TestSlurmJobsOnMPISumAndEnd(t *testing.T) {
+	t.Parallel()
+	ranktest.NeedMPI(t)
+	cluster := ranktest.NewSlurm(t)
+	for _, plugin := range []string{"pmix", "pmi2", "pmi2", "pmi2"} {
+		job := cluster.Start(t, "rank that sums", nil, `srun -N2 --mpi=`+plugin+` "$SELF"`)
+		requireJob(t, job, 2, "mpi")
+		require.NotContains(t, job.Succeed(), "MPI_Finalize", plugin)
+	}
+}
+
 func TestSlurmWhoseNodesAreNotNamedAfterTheirHosts(t *testing.T) {
 	t.Parallel()
 	runCases(t, ranktest.NewSlurm(t, "NODES_HAVE_ALIASES=1"), []slurmCase{
