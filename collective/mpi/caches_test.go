@@ -53,7 +53,7 @@ func TestOnlyASettingThatAsksForACacheIsOverruled(t *testing.T) {
 }
 
 func TestTheCachesCanBeLeftToTheSite(t *testing.T) {
-	for value, keep := range map[string]bool{"1": true, "Yes": true, " true": true, "0": false, "off": false, "": false} {
+	for value, keep := range map[string]bool{"1": true, "Yes": true, "true\n": true, "0": false, "off": false, "": false} {
 		plan, err := planCaches([]string{keepCachesVariable + "=" + value})
 		require.NoError(t, err)
 		require.Equal(t, keep, len(plan.set) == 0, value)

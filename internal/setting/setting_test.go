@@ -26,7 +26,7 @@ func checkParser[T any](t *testing.T, parse func(string) (T, error), good map[st
 
 func TestBool(t *testing.T) {
 	checkParser(t, Bool, map[string]bool{
-		"1": true, "2": true, "T": true, "True": true, "yes": true, " ON\r": true, "y": true,
+		"1": true, "2": true, "T": true, "True": true, "yes": true, "\tON\r": true, "y": true,
 		"0": false, "f": false, "FALSE": false, "No": false, "off": false,
 	}, "", "-1", "maybe", `"1"`)
 }
@@ -42,7 +42,7 @@ func TestDuration(t *testing.T) {
 func TestBytes(t *testing.T) {
 	checkParser(t, Bytes, map[string]int{
 		"0": 0, "67108864": 64 << 20, "1e6": 1e6, "67108864.0": 64 << 20, "64B": 64, "64k": 64 << 10, "1.5G": 3 << 29,
-		"64MB": 64 << 20, " 64 mb ": 64 << 20, "64M": 64 << 20, "64Mi": 64 << 20, "64MiB": 64 << 20,
+		"64MB": 64 << 20, "\t64 mb\n": 64 << 20, "64M": 64 << 20, "64Mi": 64 << 20, "64MiB": 64 << 20,
 	}, "", "-1", "-1MB", "NaN", "1e30", "9EB", "1,5MB", "MB", "64 megs", "64s", "64*1024")
 }
 
