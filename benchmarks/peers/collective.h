@@ -6,14 +6,27 @@
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <new>
 #include <vector>
 
-inline std::vector<float> contribution(int rank, long bytes) { return std::vector<float>(bytes / sizeof(float), rank + 1); }
+// OnPages starts each buffer on a page, as Go does with large ones. Where malloc puts them, a few bytes apart within their
+// pages, a copy between two can take several times as long.
+template <class T> struct OnPages {
+	using value_type = T;
+	static constexpr std::align_val_t page{4096};
+	T* allocate(size_t n) { return static_cast<T*>(::operator new(n * sizeof(T), page)); }
+	void deallocate(T* p, size_t) { ::operator delete(p, page); }
+	bool operator==(const OnPages&) const = default;
+};
+
+using Floats = std::vector<float, OnPages<float>>;
+
+inline Floats contribution(int rank, long bytes) { return Floats(bytes / sizeof(float), rank + 1); }
 
 // total is the sum of all ranks' contributions.
 inline float total(int ranks) { return ranks * (ranks + 1) / 2; }
 
-template <class Want> void check(const std::vector<float>& got, Want want) {
+template <class Want> void check(const Floats& got, Want want) {
 	for (size_t i = 0; i < got.size(); i++) {
 		if (got[i] != want(i)) {
 			std::fputs("the result is wrong\n", stderr);

@@ -19,7 +19,7 @@ int main(int argc, char** argv) {
 		context->connectFullMesh(store, device);
 		for (int i = 1; i < argc; i++) {
 			long bytes = std::atol(argv[i]);
-			std::vector<float> data = contribution(rank, bytes);
+			Floats data = contribution(rank, bytes);
 			gloo::AllreduceHalvingDoubling<float> allreduce(context, {data.data()}, data.size());
 			allreduce.run();
 			check(data, [&](size_t) { return total(ranks); });

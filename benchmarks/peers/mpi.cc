@@ -13,7 +13,7 @@ static int rank, ranks;
 
 // Trial is one collective at one size. After a call, element i of got is want(i).
 struct Trial {
-	std::vector<float> src, got;
+	Floats src, got;
 	std::function<void(Trial&)> call;
 	std::function<float(long)> want;
 };
@@ -22,7 +22,7 @@ static Trial prepare(const std::string& name, long bytes) {
 	const MPI_Comm world = MPI_COMM_WORLD;
 	const int n = bytes / sizeof(float), part = n / ranks;
 	auto mine = [](int length) { return contribution(rank, length * sizeof(float)); };
-	auto zeros = [](int length) { return std::vector<float>(length); };
+	auto zeros = [](int length) { return Floats(length); };
 	auto sum = [](long) { return total(ranks); };
 	auto sender = [=](long i) { return float(i / part + 1); };
 
