@@ -20,10 +20,10 @@ func (g *Group) agree(ctx context.Context, h *header, payload []byte) error {
 // tradeHeaders is the rest of agree, after announce. In a direct group, message gives the header and payload for each rank.
 func (g *Group) tradeHeaders(ctx context.Context, message func(rank int) []byte) error {
 	var err error
-	if g.direct() {
+	if g.direct {
 		err = g.gatherDirectly(ctx, message)
 	} else {
-		err = g.gather(ctx, g.headers, blockBytes)
+		err = g.gather(ctx, g.headers, g.blockBytes)
 	}
 	if err != nil {
 		return err
@@ -91,31 +91,3 @@ func (g *Group) payload(rank int) []byte { return g.block(g.headers, g.blockByte
 
 // payloadBytes is the most that travels with a header in the call under way.
 func (g *Group) payloadBytes() int { return g.blockBytes - headerBytes }
-
-// radix is the number of ranks that gather serves in one round. A round costs far more than a message in it does.
-const radix = 8
-
-// gather fills table with a block from each rank, in log n rounds (Bruck's algorithm). The table starts with this
-// rank's block, which is there already, and wraps around.
-func (g *Group) gather(ctx context.Context, table []byte, blockBytes int) error {
-	for have := 1; have < g.size; have *= radix {
-		for distance := have; distance < min(g.size, have*radix); distance += have {
-			n := min(have, g.size-distance) * blockBytes
-			g.send(g.neighbour(-distance), table[:n])
-			g.recv(g.neighbour(distance), table[distance*blockBytes:][:n])
-		}
-		if err := g.exchange(ctx); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// block finds a rank's block in a table that gather has filled.
-func (g *Group) block(table []byte, blockBytes, rank int) []byte {
-	i := rank - g.rank
-	if i < 0 {
-		i += g.size
-	}
-	return table[i*blockBytes:][:blockBytes]
-}

@@ -26,8 +26,8 @@ func (g *Group) AllToAll(ctx context.Context, dst, src tensor.Buffer, dstCounts,
 		if h.fault != 0 {
 			return g.agree(ctx, h, nil)
 		}
-		in, out := g.dstParts.set(dstCounts, h.dtype), g.srcParts.set(srcCounts, h.dtype)
-		if err := g.agreeOnCounts(ctx, h, dstCounts, srcCounts, func(r int) []byte { return out.of(src.Bytes(), r) }); err != nil {
+		dstParts, srcParts := g.dstParts.set(dstCounts, h.dtype), g.srcParts.set(srcCounts, h.dtype)
+		if err := g.agreeOnCounts(ctx, h, dstCounts, srcCounts, func(r int) []byte { return srcParts.of(src.Bytes(), r) }); err != nil {
 			return err
 		}
 
@@ -40,7 +40,7 @@ func (g *Group) AllToAll(ctx context.Context, dst, src tensor.Buffer, dstCounts,
 				return err
 			}
 		}
-		return g.finishAllToAll(ctx, dst.Bytes(), src.Bytes(), in, out)
+		return g.finishAllToAll(ctx, dst.Bytes(), src.Bytes(), dstParts, srcParts)
 	})
 }
 
@@ -49,7 +49,7 @@ const balanceBytes = 8
 
 // comesWithHeader gives the same answer to the sender and the receiver of a part, once they agree on its length.
 func (g *Group) comesWithHeader(part []byte) bool {
-	return g.direct() && balanceBytes+len(part) <= g.payloadBytes()
+	return g.direct && balanceBytes+len(part) <= g.payloadBytes()
 }
 
 // agreeOnCounts is agree that also checks that each rank expects what it is sent. Each count enters the ranks' total once
@@ -84,13 +84,13 @@ func (g *Group) agreeOnCounts(ctx context.Context, h *header, dstCounts, srcCoun
 }
 
 // finishAllToAll takes the parts that have come with the headers, and exchanges the others.
-func (g *Group) finishAllToAll(ctx context.Context, dst, src []byte, in, out parts) error {
-	if g.comesWithHeader(in.of(dst, g.rank)) {
-		copy(in.of(dst, g.rank), out.of(src, g.rank))
+func (g *Group) finishAllToAll(ctx context.Context, dst, src []byte, dstParts, srcParts parts) error {
+	if g.comesWithHeader(dstParts.of(dst, g.rank)) {
+		copy(dstParts.of(dst, g.rank), srcParts.of(src, g.rank))
 	}
 	for r := range g.size {
-		if r != g.rank && g.comesWithHeader(in.of(dst, r)) {
-			copy(in.of(dst, r), g.payload(r)[balanceBytes:])
+		if r != g.rank && g.comesWithHeader(dstParts.of(dst, r)) {
+			copy(dstParts.of(dst, r), g.payload(r)[balanceBytes:])
 		}
 	}
 	left := func(part []byte) []byte {
@@ -99,19 +99,21 @@ func (g *Group) finishAllToAll(ctx context.Context, dst, src []byte, in, out par
 		}
 		return part
 	}
-	return g.exchangeWithAll(ctx, func(r int) []byte { return left(out.of(src, r)) }, func(r int) []byte { return left(in.of(dst, r)) })
+	return g.exchangeWithAll(ctx,
+		func(r int) []byte { return left(dstParts.of(dst, r)) },
+		func(r int) []byte { return left(srcParts.of(src, r)) })
 }
 
-// orEqual returns counts, or equal ones in the memory of room if that is nil. room has one count for each rank.
-func orEqual(counts, room []int, total int) (_ []int, ok bool) {
+// orEqual returns counts, or equal ones in the memory of scratch if that is nil. scratch has one count for each rank.
+func orEqual(counts, scratch []int, total int) (_ []int, ok bool) {
 	if counts == nil {
-		counts = room
-		each := total / len(room)
+		counts = scratch
+		each := total / len(scratch)
 		for r := range counts {
 			counts[r] = each
 		}
 	}
-	return counts, len(counts) == len(room) && addsUp(counts, total)
+	return counts, len(counts) == len(scratch) && addsUp(counts, total)
 }
 
 func scramble(from, to, count int) uint64 {
@@ -130,8 +132,8 @@ func (g *Group) findWrongCount(ctx context.Context, dstCounts, srcCounts []int) 
 		sent[r] = int64(n)
 	}
 	err := g.exchangeWithAll(ctx,
-		func(r int) []byte { return tensor.BufferOf(sent[r : r+1]).Bytes() },
-		func(r int) []byte { return tensor.BufferOf(offered[r : r+1]).Bytes() })
+		func(r int) []byte { return tensor.BufferOf(offered[r : r+1]).Bytes() },
+		func(r int) []byte { return tensor.BufferOf(sent[r : r+1]).Bytes() })
 	if err != nil {
 		return err
 	}

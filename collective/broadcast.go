@@ -29,7 +29,7 @@ func (g *Group) Broadcast(ctx context.Context, buf tensor.Buffer, root int) erro
 			}
 		}
 		switch {
-		case len(data) > g.payloadBytes() && len(data) <= flatBytes && g.direct() && g.transposes():
+		case len(data) > g.payloadBytes() && len(data) <= flatBytes && g.direct && g.transposes():
 			return g.broadcastFlat(ctx, data, root)
 		case len(data) > smallBytes:
 			return g.broadcastLarge(ctx, data, root)
@@ -53,7 +53,7 @@ func (g *Group) broadcastFlat(ctx context.Context, data []byte, root int) error 
 		}
 		return data
 	}
-	return g.exchangeWithOthers(ctx, func(int) []byte { return from(g.rank) }, from)
+	return g.exchangeWithOthers(ctx, from, func(int) []byte { return from(g.rank) })
 }
 
 // broadcastSmall doubles the number of ranks that have the data in each round.

@@ -15,26 +15,26 @@ import (
 
 // shortExchanger is the back ends local and shm.
 type shortExchanger interface {
-	// ExchangeShort is Exchange in which a receive may be longer than its message. Its receives take the sends of both.
+	// ExchangeShort is Exchange in which a receive may be longer than its message. The peer may have sent that message
+	// with either method.
 	ExchangeShort(ctx context.Context, sends, recvs []backend.Message) error
 }
 
 // transposer is a shortExchanger that has a faster way to move the parts of a collective than Exchange.
 type transposer interface {
-	// Transpose sends out[r] to each rank r, this one too, and fills in[r] from it. No two of them overlap, other than outs.
-	Transpose(ctx context.Context, in, out [][]byte) error
+	// Transpose sends src[r] to each rank r, this one too, and fills dst[r] from it. The parts of src may overlap each
+	// other, and no others may.
+	Transpose(ctx context.Context, dst, src [][]byte) error
 }
 
 // directBlockBytes holds a header and 4 KiB, beyond which a second round costs little beside the copying.
-const directBlockBytes = blockBytes + 4<<10
-
-func (g *Group) direct() bool { return g.blockBytes == directBlockBytes }
+const directBlockBytes = baseBlockBytes + 4<<10
 
 // mayTurnDirect is false for a large group, where a message to every rank would cost more than gather's rounds.
-func (g *Group) mayTurnDirect() bool { return !g.direct() && g.allShareMemory && g.size <= radix }
+func (g *Group) mayTurnDirect() bool { return !g.direct && g.allShareMemory && g.size <= radix }
 
 func (g *Group) turnDirect() {
-	g.blockBytes = directBlockBytes
+	g.direct, g.blockBytes = true, directBlockBytes
 	g.headers = aligned(g.size * g.blockBytes)
 	for distance := 1; distance < g.size; distance++ {
 		to, from := g.neighbour(-distance), g.neighbour(distance)

@@ -52,50 +52,51 @@ func (g *Group) endRound(err error) error {
 // and a long call can be seen to make progress.
 func (g *Group) roundBytes() int { return max(16<<20/max(g.size-1, 4), 64<<10) }
 
-// exchangeWithAll sends out(r) to each rank r, and fills in(r) from it. For this rank itself, that is a copy.
-func (g *Group) exchangeWithAll(ctx context.Context, out, in func(rank int) []byte) error {
-	if g.ins == nil {
-		g.ins, g.outs = make([][]byte, g.size), make([][]byte, g.size)
+// exchangeWithAll sends src(r) to each rank r, and fills dst(r) from it. For this rank itself, that is a copy.
+func (g *Group) exchangeWithAll(ctx context.Context, dst, src func(rank int) []byte) error {
+	if g.dstPieces == nil {
+		g.dstPieces, g.srcPieces = make([][]byte, g.size), make([][]byte, g.size)
 	}
-	defer clear(g.ins)
-	defer clear(g.outs)
+	defer clear(g.dstPieces)
+	defer clear(g.srcPieces)
 	for round, size := 0, g.roundBytes(); ; round++ {
 		total := 0
 		for r := range g.size {
-			g.ins[r], g.outs[r] = piece(in(r), round, size), piece(out(r), round, size)
-			total += len(g.ins[r]) + len(g.outs[r])
+			g.dstPieces[r], g.srcPieces[r] = piece(dst(r), round, size), piece(src(r), round, size)
+			total += len(g.dstPieces[r]) + len(g.srcPieces[r])
 		}
 		if total == 0 {
 			return nil
 		}
-		if err := g.exchangeRound(ctx, g.ins, g.outs); err != nil {
+		if err := g.exchangeRound(ctx, g.dstPieces, g.srcPieces); err != nil {
 			return err
 		}
 	}
 }
 
 // exchangeWithOthers is exchangeWithAll without this rank's own copy.
-func (g *Group) exchangeWithOthers(ctx context.Context, out, in func(rank int) []byte) error {
+func (g *Group) exchangeWithOthers(ctx context.Context, dst, src func(rank int) []byte) error {
 	unlessOwn := func(part func(rank int) []byte, rank int) []byte {
 		if rank == g.rank {
 			return nil
 		}
 		return part(rank)
 	}
-	return g.exchangeWithAll(ctx, func(r int) []byte { return unlessOwn(out, r) }, func(r int) []byte { return unlessOwn(in, r) })
+	return g.exchangeWithAll(ctx, func(r int) []byte { return unlessOwn(dst, r) }, func(r int) []byte { return unlessOwn(src, r) })
 }
 
-func (g *Group) exchangeRound(ctx context.Context, in, out [][]byte) error {
+func (g *Group) exchangeRound(ctx context.Context, dst, src [][]byte) error {
 	if g.transposes() {
-		return g.endRound(g.transposer.Transpose(ctx, in, out))
+		return g.endRound(g.transposer.Transpose(ctx, dst, src))
 	}
-	copy(in[g.rank], out[g.rank])
+	copy(dst[g.rank], src[g.rank])
 	for distance := 1; distance < g.size; distance++ {
 		to, from := g.neighbour(distance), g.neighbour(-distance)
-		g.send(to, out[to])
-		g.recv(from, in[from])
+		g.send(to, src[to])
+		g.recv(from, dst[from])
 	}
 	return g.exchange(ctx)
 }
 
+// transposes gives the same answer on all ranks, since those that all share memory have one kind of back end.
 func (g *Group) transposes() bool { return g.transposer != nil && g.allShareMemory }

@@ -41,9 +41,9 @@ func (g *Group) AllGather(ctx context.Context, dst, src tensor.Buffer) error {
 			return g.allGatherSmall(ctx, all, src.Bytes(), p)
 		case kernel.Overlap(all, src.Bytes()):
 			copy(mine, src.Bytes())
-			return g.exchangeWithOthers(ctx, func(int) []byte { return mine }, func(r int) []byte { return p.of(all, r) })
+			return g.exchangeWithOthers(ctx, func(r int) []byte { return p.of(all, r) }, func(int) []byte { return mine })
 		default:
-			return g.exchangeWithAll(ctx, func(int) []byte { return src.Bytes() }, func(r int) []byte { return p.of(all, r) })
+			return g.exchangeWithAll(ctx, func(r int) []byte { return p.of(all, r) }, func(int) []byte { return src.Bytes() })
 		}
 	})
 }

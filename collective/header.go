@@ -16,7 +16,7 @@ type header struct {
 	dtype tensor.DType
 	op    ReduceOp
 	fault fault
-	// sharesMemory says that the rank's back end is a shortExchanger.
+	// sharesMemory says that the rank's back end is local or shm itself, and so a shortExchanger.
 	sharesMemory bool
 	root         int
 	// The lengths of the buffers in elements.
@@ -25,9 +25,9 @@ type header struct {
 
 // A header and its payload make a block, which fills one cache line unless the group is direct.
 const (
-	headerBytes  = 24
-	payloadBytes = 40
-	blockBytes   = headerBytes + payloadBytes
+	headerBytes      = 24
+	basePayloadBytes = 40
+	baseBlockBytes   = headerBytes + basePayloadBytes
 )
 
 // sharesMemoryBit is in the byte of the kind.
@@ -66,7 +66,7 @@ func parseHeader(b []byte) header {
 
 func faultOf(b []byte) fault { return fault(b[3]) }
 
-// payload is a struct of fixed size that fits in payloadBytes, so that encoding and decoding it cannot fail.
+// payload is a struct of fixed size that fits in basePayloadBytes, so that encoding and decoding it cannot fail.
 type payload interface{ splitWish | wrongCount }
 
 func encodePayload[P payload](p P) []byte {

@@ -17,9 +17,9 @@ func (p *parts) set(counts []int, dtype tensor.DType) parts {
 	return *p
 }
 
-// evenCounts returns the length of each rank's share of total, in the memory of room.
-func evenCounts(room []int, total, ranks int) []int {
-	counts := room[:0]
+// evenCounts returns the length of each rank's share of total, in the memory of scratch.
+func evenCounts(scratch []int, total, ranks int) []int {
+	counts := scratch[:0]
 	for r := range ranks {
 		from, to := share.Of(total, r, ranks)
 		counts = append(counts, to-from)

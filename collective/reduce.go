@@ -35,7 +35,7 @@ func (g *Group) AllReduce(ctx context.Context, dst, src tensor.Buffer, op Reduce
 			copy(dst.Bytes(), src.Bytes())
 			return nil
 		}
-		if g.direct() && size <= g.payloadBytes() {
+		if g.direct && size <= g.payloadBytes() {
 			return g.reduceSmall(ctx, h, dst.Bytes(), src.Bytes(), 0)
 		}
 		if b, ok := g.backend.(backend.AllReducer); ok && mayUseNative(ctx, b) {
@@ -116,8 +116,8 @@ func (g *Group) reduceScatterLarge(ctx context.Context, h *header, mine, src []b
 	for i, longest := 0, p.longest(); i*size < longest; i++ {
 		out := piece(mine, i, size)
 		err := g.exchangeWithOthers(ctx,
-			func(r int) []byte { return piece(p.of(src, r), i, size) },
-			func(r int) []byte { return g.block(table, size, r)[:len(out)] })
+			func(r int) []byte { return g.block(table, size, r)[:len(out)] },
+			func(r int) []byte { return piece(p.of(src, r), i, size) })
 		if err != nil {
 			return err
 		}

@@ -29,8 +29,8 @@ func (g *Group) Send(ctx context.Context, buf tensor.Buffer, to int) error {
 	return g.onLane(ctx, to, 0, func(e *envelope) error {
 		h := header{kind: kindSend, dtype: buf.DType(), src: buf.Len()}
 		h.putSealed(e.header[:])
-		e.messages = append(e.messages, backend.Message{Peer: to, Data: e.header[:blockBytes]})
-		if data := buf.Bytes(); len(data) <= payloadBytes {
+		e.messages = append(e.messages, backend.Message{Peer: to, Data: e.header[:baseBlockBytes]})
+		if data := buf.Bytes(); len(data) <= basePayloadBytes {
 			copy(e.payload(), data)
 		} else {
 			e.addPieces(to, data)
@@ -83,7 +83,7 @@ func (g *Group) recvFunc(ctx context.Context, from int, place func(dtype tensor.
 		switch {
 		case err != nil:
 			return cmp.Or(g.drop(ctx, from, size), error(refusal{err}))
-		case size <= payloadBytes:
+		case size <= basePayloadBytes:
 			copy(buf.Bytes(), e.payload())
 			return nil
 		}
@@ -95,7 +95,7 @@ func (g *Group) recvFunc(ctx context.Context, from int, place func(dtype tensor.
 // recvHeader may meet the header of a collective, whose length in a direct group is not that of a Send's.
 func (g *Group) recvHeader(ctx context.Context, from int, e *envelope) error {
 	if g.short == nil {
-		e.messages = append(e.messages, backend.Message{Peer: from, Data: e.header[:blockBytes]})
+		e.messages = append(e.messages, backend.Message{Peer: from, Data: e.header[:baseBlockBytes]})
 		return g.exchangeGuarded(ctx, nil, e.messages)
 	}
 	e.messages = append(e.messages, backend.Message{Peer: from, Data: e.header[:]})
@@ -103,7 +103,7 @@ func (g *Group) recvHeader(ctx context.Context, from int, e *envelope) error {
 }
 
 func (g *Group) drop(ctx context.Context, from, size int) error {
-	if size <= payloadBytes {
+	if size <= basePayloadBytes {
 		return nil
 	}
 	room := make([]byte, min(size, sendPieceBytes))
@@ -123,7 +123,7 @@ type envelope struct {
 
 var envelopes = sync.Pool{New: func() any { return new(envelope) }}
 
-func (e *envelope) payload() []byte { return e.header[headerBytes:blockBytes] }
+func (e *envelope) payload() []byte { return e.header[headerBytes:baseBlockBytes] }
 
 func (e *envelope) addPieces(peer int, data []byte) {
 	for piece := range slices.Chunk(data, sendPieceBytes) {

@@ -11,16 +11,17 @@ type workspace struct {
 	// short and transposer are the back end, if it is such.
 	short          shortExchanger
 	transposer     transposer
-	allShareMemory bool // every rank has said that its back end is a shortExchanger
+	allShareMemory bool // every rank has set sharesMemory in a header
 
 	headers    []byte // a block for each rank, which holds its header and payload
 	blockBytes int
+	direct     bool
 	// The messages with which a direct group fills headers.
 	headerSends, headerRecvs []backend.Message
 
-	room                 []byte
+	scratchMemory        []byte
 	sends, recvs         []backend.Message
-	ins, outs            [][]byte
+	dstPieces, srcPieces [][]byte
 	operands             [][]byte
 	dstCounts, srcCounts []int
 	dstParts, srcParts   parts
@@ -28,7 +29,7 @@ type workspace struct {
 }
 
 func newWorkspace(b backend.Backend) workspace {
-	w := workspace{headers: aligned(b.Size() * blockBytes), blockBytes: blockBytes}
+	w := workspace{headers: aligned(b.Size() * baseBlockBytes), blockBytes: baseBlockBytes}
 	w.dstCounts, w.srcCounts = make([]int, b.Size()), make([]int, b.Size())
 	w.operands = make([][]byte, b.Size())
 	w.short, _ = b.(shortExchanger)
@@ -40,8 +41,8 @@ func aligned(size int) []byte { return tensor.NewBuffer(tensor.U8, size).Bytes()
 
 // scratch returns aligned memory that is valid until the next call of scratch.
 func (w *workspace) scratch(size int) []byte {
-	if len(w.room) < size {
-		w.room = aligned(max(size, min(2*len(w.room), scratchBytes)))
+	if len(w.scratchMemory) < size {
+		w.scratchMemory = aligned(max(size, min(2*len(w.scratchMemory), scratchBytes)))
 	}
-	return w.room[:size]
+	return w.scratchMemory[:size]
 }

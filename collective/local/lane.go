@@ -99,7 +99,7 @@ func (l *lane) post(data []byte, lend bool) uint64 {
 		l.buffers[i] = make([]byte, 1<<bits.Len(uint(len(data))))
 		fallthrough
 	default:
-		copy(l.room(i, len(data)), data)
+		copy(l.slotData(i, len(data)), data)
 	}
 	s.size, s.lent = len(data), lend
 	l.sent++
@@ -110,8 +110,8 @@ func (l *lane) post(data []byte, lend bool) uint64 {
 
 func (l *lane) full() bool { return l.sent-l.seenTaken == uint64(len(l.slots)) }
 
-// room is where a message that is not lent is kept.
-func (l *lane) room(i, size int) []byte {
+// slotData is where a message that is not lent is kept.
+func (l *lane) slotData(i, size int) []byte {
 	if size <= copiedBytes {
 		return l.slots[i].data[:size]
 	}
@@ -146,7 +146,7 @@ func (l *lane) take(dst []byte, short bool) (bool, error) {
 		return false, fmt.Errorf("local: a message of %d bytes met a receive of %d", s.size, len(dst))
 	}
 	if !s.lent {
-		copy(dst, l.room(i, s.size))
+		copy(dst, l.slotData(i, s.size))
 	} else if !l.takeLoan(dst, i) {
 		return false, nil
 	}

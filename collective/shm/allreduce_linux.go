@@ -30,8 +30,8 @@ func (e *end) AllReduce(ctx context.Context, dst, src tensor.Buffer, op backend.
 		clear(e.srcs)
 	}()
 	share, size := wholeLines(len(in)/e.job.Size+1), e.pieceBytes()
-	// In place, the old contents are in the cache anyway.
-	x := exchange{streaming: len(out) >= streamingBytes && !kernel.Same(in, out)}
+	// In place, the old contents are in the cache anyway. A streamed result is copied from a ring, and one rank has none.
+	x := exchange{streaming: len(out) >= streamingBytes && !kernel.Same(in, out) && e.job.Size > 1}
 	piece := func(data []byte, rank, i int) []byte {
 		if i < 0 {
 			return nil

@@ -18,6 +18,7 @@ type end struct {
 	peers     []*peer // nil for this rank
 	ringBytes int
 	crowded   bool // there are more ranks than cores
+	loansPay  bool // on every rank
 	monitor   backend.Monitor
 	calls     sync.RWMutex // read-locked by each call that uses the memory
 

@@ -6,6 +6,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/varflow/varflow/internal/cpu"
 )
 
 // A loan lets a rank read a part straight from its peer's memory, with process_vm_readv, which is one copy where a ring
@@ -27,6 +29,10 @@ const (
 // caches, the kernel's work on each page does.
 const minLoanBytes, maxLoanBytes = 16 << 10, 512 << 10
 
+// loansPay is false where a ring's two copies are faster than the kernel's one. They take 0.6 of its time on an AMD EPYC, whose
+// cores pass lines through a cache that they share. Only on Intel's processors has a loan been measured to win.
+var loansPay = cpu.IsIntel()
+
 // loans is the state of one Transpose with one peer.
 type loans struct {
 	pid                   int // 0 if the peer is in a namespace that this rank cannot see
@@ -40,10 +46,11 @@ func (l *loan) bytes() []byte { return unsafe.Slice((*byte)(unsafe.Pointer(l)), 
 // lends gives the same answer at both ends of a ring.
 func (r *ring) lends(size int) bool { return r.mayLend && size >= minLoanBytes && size <= maxLoanBytes }
 
-// startLoans learns the peers' process ids from their sockets.
-func (e *end) startLoans(conns []net.Conn) {
+// allowLoans learns the peers' process ids from their sockets. Either all ranks of a group call it, or none.
+func (e *end) allowLoans(conns []net.Conn) {
 	e.token.Store(rand.Uint64() | 1)
 	for rank, p := range e.others {
+		p.send.mayLend, p.recv.mayLend = true, true
 		conn, _ := conns[rank].(*net.UnixConn)
 		if credentials, err := peerCredentials(conn); err == nil {
 			p.pid = int(credentials.Pid)

@@ -24,6 +24,7 @@ type card struct {
 	Socket      [32]byte
 	Cores       unix.CPUSet
 	PeerTimeout time.Duration
+	LoansPay    bool
 }
 
 // agreedTimeout returns the shortest time-out that a rank has set, or 0 if none has. All ranks need the same one, because
@@ -61,7 +62,9 @@ func open(ctx context.Context, job backend.Job, crowded bool) (backend.Backend, 
 		}
 		return nil, err
 	}
-	e.startLoans(conns)
+	if e.loansPay {
+		e.allowLoans(conns)
+	}
 	e.monitor.Start(conns, e.job.PeerTimeout, e.changed)
 	return e, nil
 }
@@ -81,7 +84,7 @@ func agree(ctx context.Context, job backend.Job, mine error) error {
 
 // connect returns the same error on all ranks.
 func (e *end) connect(ctx context.Context, conns []net.Conn) error {
-	mine := card{PeerTimeout: e.job.PeerTimeout}
+	mine := card{PeerTimeout: e.job.PeerTimeout, LoansPay: loansPay}
 	copy(mine.Socket[:], "@shm."+rand.Text()+"$")
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: string(mine.Socket[:])})
 	if err == nil {
@@ -104,6 +107,7 @@ func (e *end) connect(ctx context.Context, conns []net.Conn) error {
 		}
 	}
 	e.crowded = e.crowded || e.job.Size > cores.Count()
+	e.loansPay = !slices.ContainsFunc(cards, func(c card) bool { return !c.LoansPay })
 	e.job.PeerTimeout = agreedTimeout(cards) // the splits inherit it with the job
 
 	// A connection is queued without being accepted, so every rank can offer first. Once all have, none waits in vain.

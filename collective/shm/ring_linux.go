@@ -40,11 +40,11 @@ type ring struct {
 
 	bell    atomic.Pointer[chan struct{}] // of the call that sleeps here
 	held    bool                          // during one pass of advance: an earlier message is unfinished
-	mayLend bool                          // the receiver has not failed to read the sender's memory
+	mayLend bool                          // loans are allowed, and the receiver has not declined one
 }
 
 func (r *ring) init(peer int, sending bool, data []byte, state *ringState) {
-	r.peer, r.sending, r.data, r.released, r.mayLend = peer, sending, data, &state.released, true
+	r.peer, r.sending, r.data, r.released = peer, sending, data, &state.released
 	r.asleep, r.peerAsleep = &state.receiverAsleep, &state.senderAsleep
 	if sending {
 		r.asleep, r.peerAsleep = r.peerAsleep, r.asleep

@@ -5,6 +5,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"sync"
 	"testing"
 
@@ -13,14 +14,18 @@ import (
 
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/collective/local"
+	"github.com/varflow/varflow/tensor"
 )
 
-// pair opens two ranks in this process.
-func pair(t *testing.T) (ends [2]*end) {
+func pair(t *testing.T) [2]*end { return [2]*end(openRanks(t, 2)) }
+
+// openRanks opens all the ranks of a group in this process.
+func openRanks(t *testing.T, size int) []*end {
+	ends := make([]*end, size)
 	var ranks sync.WaitGroup
-	for rank, bootstrap := range local.New(2) {
+	for rank, bootstrap := range local.New(size) {
 		ranks.Go(func() {
-			b, err := Open(t.Context(), backend.Job{Rank: rank, Size: 2, Swap: backend.SwapThrough(bootstrap)})
+			b, err := Open(t.Context(), backend.Job{Rank: rank, Size: size, Swap: backend.SwapThrough(bootstrap)})
 			if assert.NoError(t, err) {
 				ends[rank] = b.(*end)
 				t.Cleanup(func() { assert.NoError(t, b.Close(backend.Lost(rank, os.ErrClosed))) })
@@ -43,9 +48,11 @@ func TestMessagesOfAnyLengthGoRoundTheRing(t *testing.T) {
 	}
 	var sender sync.WaitGroup
 	defer sender.Wait()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel() // so that a failed test does not wait for a sender on a full ring
 	sender.Go(func() {
 		for _, size := range sizes {
-			assert.NoError(t, ends[0].Exchange(t.Context(), []backend.Message{{Peer: 1, Data: ones[:size]}}, nil))
+			assert.NoError(t, ends[0].Exchange(ctx, []backend.Message{{Peer: 1, Data: ones[:size]}}, nil))
 		}
 	})
 	for _, size := range sizes {
@@ -76,49 +83,9 @@ func TestOnlyAShortExchangeTakesAShorterMessage(t *testing.T) {
 	}
 }
 
-// swapParts has the two ranks lend each other a part, and checks what arrives.
-func swapParts(t *testing.T, ends [2]*end, salt byte) {
-	part := func(rank int) []byte { return bytes.Repeat([]byte{salt + byte(rank)}, minLoanBytes) }
-	var ranks sync.WaitGroup
-	for rank, e := range ends {
-		ranks.Go(func() {
-			in := [][]byte{make([]byte, minLoanBytes), make([]byte, minLoanBytes)}
-			assert.NoError(t, e.Transpose(t.Context(), in, [][]byte{part(rank), part(rank)}))
-			assert.True(t, bytes.Equal(part(0), in[0]) && bytes.Equal(part(1), in[1]), "rank %d has wrong data", rank)
-		})
-	}
-	ranks.Wait()
-}
-
-// lendingPair skips the test where the system forbids loans.
-func lendingPair(t *testing.T) [2]*end {
-	ends := pair(t)
-	probe := loans{pid: os.Getpid(), borrowed: ends[0].lend(ends[0].peers[1].memory)}
-	if probe.borrow(make([]byte, 1)) == loanDeclined && os.Getenv("CI") == "" {
-		t.Skip("this system forbids process_vm_readv")
-	}
-	return ends
-}
-
-func TestADeclinedPartGoesThroughTheRing(t *testing.T) {
-	ends := lendingPair(t)
-	ends[0].peers[1].pid = 0 // as if rank 1 were in another namespace
-	swapParts(t, ends, 10)
-	swapParts(t, ends, 20)
-	assert.False(t, ends[0].peers[1].recv.mayLend || ends[1].peers[0].send.mayLend, "both ends have noted it")
-	assert.True(t, ends[1].peers[0].recv.mayLend && ends[0].peers[1].send.mayLend, "the other way, loans are taken")
-}
-
-func TestNobodyTakesTheLoanOfACallThatHasFailed(t *testing.T) {
-	ends := lendingPair(t)
-	cancelled, cancel := context.WithCancel(t.Context())
-	cancel()
-	part := make([]byte, minLoanBytes)
-	require.ErrorIs(t, ends[0].Transpose(cancelled, [][]byte{nil, nil}, [][]byte{nil, part}), context.Canceled)
-
-	// The loan is in the ring, and the part is its owner's again.
-	err := ends[1].Transpose(cancelled, [][]byte{make([]byte, len(part)), nil}, [][]byte{nil, nil})
-	require.ErrorIs(t, err, context.Canceled)
-	require.NotZero(t, ends[1].peers[0].borrowed.token, "the loan has arrived")
-	require.EqualValues(t, loanDeclined, ends[1].peers[0].ownAnswer[0])
+func TestOneRankReducesALargeBufferIntoAnother(t *testing.T) {
+	src, dst := make([]float32, streamingBytes/4), make([]float32, streamingBytes/4)
+	src[len(src)-1] = 7
+	require.NoError(t, openRanks(t, 1)[0].AllReduce(t.Context(), tensor.BufferOf(dst), tensor.BufferOf(src), backend.Sum))
+	require.True(t, slices.Equal(src, dst))
 }

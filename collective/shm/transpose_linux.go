@@ -14,12 +14,12 @@ const streamingBytes = 4 << 20
 // bytesPerPoll is less than a borrower copies in the time of one poll.
 const bytesPerPoll = 128
 
-// Transpose sends out[r] to each rank r, this one too, and fills in[r] from it. Package collective looks for it. All ranks
-// call it together, and it runs alone.
+// Transpose sends src[r] to each rank r, this one too, and fills dst[r] from it. Package collective looks for it. It runs
+// alone, and so does the matching call of each rank with which it has anything to move.
 //
 // A part goes through its ring, or is lent (see loan). Between two ranks the order is: the part or its loan, the answer to
 // the other's loan, and the part after all if its loan has been declined.
-func (e *end) Transpose(ctx context.Context, in, out [][]byte) (err error) {
+func (e *end) Transpose(ctx context.Context, dst, src [][]byte) (err error) {
 	e.calls.RLock()
 	defer e.calls.RUnlock()
 	defer func() {
@@ -28,24 +28,25 @@ func (e *end) Transpose(ctx context.Context, in, out [][]byte) (err error) {
 		}
 	}()
 
-	// This rank's own copy fills the waits: that for the peers' parts and loans, and that for their answers.
-	self := e.job.Rank
-	first := exchange{streaming: totalBytes(in) >= streamingBytes, ownDst: in[self], ownSrc: out[self]}
-	second := exchange{streaming: first.streaming}
-	if own := len(in[self]); own <= maxLoanBytes {
-		half := own / 2 &^ (cpu.LineSize - 1)
-		first.ownSrc, second.ownSrc, second.ownDst = out[self][:half], out[self][half:], in[self][half:]
+	// This rank's own copy fills the wait for the peers' parts and loans. Where there are loans, half of it is kept for the
+	// wait for their answers.
+	ownDst, ownSrc := dst[e.job.Rank], src[e.job.Rank]
+	half := len(ownSrc)
+	if e.addPartsAndLoans(dst, src) {
+		half = half / 2 &^ (cpu.LineSize - 1)
 	}
-	e.addPartsAndLoans(in, out)
+	streaming := totalBytes(dst) >= streamingBytes
+	first := exchange{streaming: streaming, ownDst: ownDst[:half], ownSrc: ownSrc[:half]}
+	second := exchange{streaming: streaming, ownDst: ownDst[half:], ownSrc: ownSrc[half:]}
 	if err := e.flush(ctx, &first); err != nil {
 		return err
 	}
-	e.borrowAndAddAnswers(in)
-	second.morePolls = min(totalBytes(out), maxLoanBytes) / bytesPerPoll
+	e.borrowAndAddAnswers(dst)
+	second.morePolls = min(totalBytes(src), maxLoanBytes) / bytesPerPoll
 	if err := e.flush(ctx, &second); err != nil {
 		return err
 	}
-	e.addDeclined(in, out)
+	e.addDeclined(dst, src)
 	return e.flush(ctx, &exchange{})
 }
 
@@ -56,13 +57,14 @@ func totalBytes(parts [][]byte) (total int) {
 	return total
 }
 
-func (e *end) addPartsAndLoans(in, out [][]byte) {
+// addPartsAndLoans tells whether this rank lends anything.
+func (e *end) addPartsAndLoans(dst, src [][]byte) (lending bool) {
 	for rank, p := range e.others {
-		sending, receiving := out[rank], in[rank]
+		sending, receiving := src[rank], dst[rank]
 		p.lending, p.borrowing = p.send.lends(len(sending)), p.recv.lends(len(receiving))
 		if p.lending {
 			p.lent = e.lend(sending)
-			sending = p.lent.bytes()
+			sending, lending = p.lent.bytes(), true
 		}
 		if p.borrowing {
 			receiving = p.borrowed.bytes()
@@ -70,12 +72,13 @@ func (e *end) addPartsAndLoans(in, out [][]byte) {
 		add(&e.sends, rank, sending)
 		add(&e.recvs, rank, receiving)
 	}
+	return lending
 }
 
-func (e *end) borrowAndAddAnswers(in [][]byte) {
+func (e *end) borrowAndAddAnswers(dst [][]byte) {
 	for rank, p := range e.others {
 		if p.borrowing {
-			p.ownAnswer[0] = p.borrow(in[rank])
+			p.ownAnswer[0] = p.borrow(dst[rank])
 			add(&e.sends, rank, p.ownAnswer[:])
 		}
 		if p.lending {
@@ -85,15 +88,15 @@ func (e *end) borrowAndAddAnswers(in [][]byte) {
 }
 
 // addDeclined also has both ends of a ring note that its loans fail, so that they try no more.
-func (e *end) addDeclined(in, out [][]byte) {
+func (e *end) addDeclined(dst, src [][]byte) {
 	for rank, p := range e.others {
 		if p.lending && p.peerAnswer[0] == loanDeclined {
 			p.send.mayLend = false
-			add(&e.sends, rank, out[rank])
+			add(&e.sends, rank, src[rank])
 		}
 		if p.borrowing && p.ownAnswer[0] == loanDeclined {
 			p.recv.mayLend = false
-			add(&e.recvs, rank, in[rank])
+			add(&e.recvs, rank, dst[rank])
 		}
 	}
 }
