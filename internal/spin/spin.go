@@ -9,12 +9,17 @@ import (
 const (
 	// pauses cover about two microseconds, in which a peer that is running answers.
 	pauses = 96
+	// remotePauses are fewer, since shm has polled already, and a rank often has one processor for all its goroutines.
+	remotePauses = 16
 	// yields cover about fifty more, a few times the cost of sleeping, and let other goroutines have the processor.
 	yields        = 100
-	remoteYields  = 400
+	remoteYields  = 1000
 	crowdedYields = 4
 	// crowdedRemoteYields lets the other ranks on this core take many turns before this one sleeps.
 	crowdedRemoteYields = 64
+	// pollsPerCoreYield is for ranks that have a core each, of which the system may yet have put two on one. The system call
+	// delays this process's other goroutines, so it is rare.
+	pollsPerCoreYield = 32
 )
 
 // Cores is the number of goroutines that can run at once.
@@ -38,8 +43,7 @@ func (w *Wait) Again() bool {
 		cpu.Pause(1)
 	case w.polls > pauses+yields:
 		return false
-	case w.Remote:
-		// Even with a core for each rank, the system may have put two on one.
+	case w.Remote && (w.Crowded || w.polls%pollsPerCoreYield == 0):
 		yieldCore()
 		runtime.Gosched()
 	default:
@@ -56,7 +60,7 @@ func (w *Wait) limits() (int, int) {
 	case w.Crowded:
 		return 0, crowdedYields
 	case w.Remote:
-		return pauses, remoteYields
+		return remotePauses, remoteYields
 	default:
 		return pauses, yields
 	}
