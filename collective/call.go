@@ -23,7 +23,7 @@ func (g *Group) do(ctx context.Context, method string, call func() error) error 
 	if err := g.usable(ctx); err != nil {
 		return err
 	}
-	if rankreport.Stands() {
+	if rankreport.MayHaveReport() {
 		g.withdrawReport()
 	}
 	g.progress = progress.Of(ctx)

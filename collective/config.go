@@ -30,7 +30,7 @@ type Config struct {
 	RankOrder bool
 
 	// Addr (VARFLOW_ADDR) is the host and port at which the ranks meet rank 0. The default is the launcher's.
-	// A host alone means its port 29517. A port alone is on the launcher's host for rank 0, or with none on loopback.
+	// A host alone means its port 29517. A port alone is on the launcher's host, or with none on loopback.
 	Addr string
 
 	// Interface (VARFLOW_INTERFACE) is the name or the IP address of the interface on which tcp listens.
@@ -57,12 +57,12 @@ const (
 )
 
 // withEnvironment fills the empty fields in, and gives each the one spelling that the ranks compare.
-func (c Config) withEnvironment() (Config, error) {
+func (c Config) withEnvironment(place launcher.Place) (Config, error) {
 	c.Backend = backendNamed(cmp.Or(c.Backend, os.Getenv("VARFLOW_BACKEND")))
 	c.Interface = strings.TrimSpace(cmp.Or(c.Interface, os.Getenv("VARFLOW_INTERFACE")))
 	c.Secret = cmp.Or(c.Secret, os.Getenv("VARFLOW_SECRET"))
 	err := errors.Join(
-		c.fillAddr(),
+		c.fillAddr(place),
 		setting.Fill(&c.RankOrder, "VARFLOW_RANK_ORDER", setting.Bool),
 		setting.Fill(&c.TLS, "VARFLOW_TLS", setting.Bool),
 		fillTimeout(&c.StartTimeout, "StartTimeout", "VARFLOW_START_TIMEOUT"),
@@ -79,12 +79,11 @@ func backendNamed(text string) string {
 }
 
 // fillAddr leaves Addr empty unless the user has chosen a meeting point.
-func (c *Config) fillAddr() (err error) {
+func (c *Config) fillAddr(place launcher.Place) (err error) {
 	if strings.TrimSpace(c.Addr+os.Getenv("VARFLOW_ADDR")) == "" {
 		c.Addr = ""
 		return nil
 	}
-	place, _ := launcher.Detect(os.Getenv) // only a port alone needs the launcher's host, and Init reports this error itself
 	c.Addr, err = setting.MeetingPoint(c.Addr, place.Address)
 	return err
 }

@@ -2,15 +2,13 @@ package collective
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"os"
 	"sync"
 	"sync/atomic"
 
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/launcher"
 	"github.com/varflow/varflow/internal/relay"
 )
 
@@ -46,17 +44,11 @@ func New(b backend.Backend) *Group {
 	g := &Group{backend: b, rank: b.Rank(), size: b.Size(), worldRank: b.Rank(), localRank: b.Rank(), children: map[*Group]bool{}}
 	if l, ok := b.(backend.LocalRanker); ok {
 		g.localRank = l.LocalRank()
-		g.host = hostID()
+		g.host = launcher.HostID()
 	}
 	g.lanes = make([]lane, 2*g.size)
 	g.workspace = newWorkspace(b)
 	return g
-}
-
-func hostID() uint64 {
-	name, _ := os.Hostname() // hosts without a name count as one
-	sum := sha256.Sum256([]byte(name))
-	return binary.LittleEndian.Uint64(sum[:])
 }
 
 // Rank is this rank's number, from 0.

@@ -51,18 +51,17 @@ func Probe(name string) error {
 }
 
 func join(ctx context.Context, cfg Config) (*Group, error) {
-	cfg, err := cfg.withEnvironment()
+	place, err := launcher.Detect(os.Getenv)
 	if err != nil {
 		return nil, err
 	}
-	place, err := launcher.Detect(os.Getenv)
-	if err != nil {
+	if cfg, err = cfg.withEnvironment(place); err != nil {
 		return nil, err
 	}
 	if place.Warning != "" {
 		warn(place.Warning)
 	}
-	if cfg.Backend == "" && place.MPI && (place.Launcher != launcher.Slurm || Available("mpi")) {
+	if cfg.Backend == "" && callsForMPI(place) {
 		cfg.Backend = "mpi"
 	}
 	if cfg.Backend != "" {
@@ -95,7 +94,7 @@ func join(ctx context.Context, cfg Config) (*Group, error) {
 		return nil, err
 	}
 	g := New(b)
-	g.backendName, g.bootstrap, g.host = s.Backend, s.mpi, hostID()
+	g.backendName, g.bootstrap, g.host = s.Backend, s.mpi, launcher.HostID()
 	if err := g.findLocalRank(ctx); err != nil {
 		return nil, errors.Join(err, g.CloseWithError(err))
 	}
@@ -103,6 +102,19 @@ func join(ctx context.Context, cfg Config) (*Group, error) {
 		g.localRank = place.LocalRank
 	}
 	return g, nil
+}
+
+// callsForMPI tells whether mpi is the back end of a job that names none. srun prepares for MPI in every step if the site
+// says so, and also gives a meeting point. So there a program that lacks MPI uses another back end.
+func callsForMPI(place launcher.Place) bool {
+	if !place.MPI || place.Launcher != launcher.Slurm {
+		return place.MPI
+	}
+	err := Probe("mpi")
+	if _, linked := backend.Drivers()["mpi"]; linked && err != nil && place.Rank == 0 {
+		warn(fmt.Sprintf("the job runs without MPI (set VARFLOW_BACKEND to choose): %v", err))
+	}
+	return err == nil
 }
 
 func (g *Group) findLocalRank(ctx context.Context) error {

@@ -14,13 +14,13 @@ func (g *Group) reportEnd(cause error) {
 	if cause != nil && g.parent == nil {
 		event = rankreport.Failed
 	}
-	rankreport.Tell(g, event, backend.BlameOf(cause).Rank)
+	rankreport.Tell(g, rankreport.EventOf(g, event, backend.BlameOf(cause).Rank))
 }
 
 // reportLoss is for the error of a call, and must come before the caller has it.
 func (g *Group) reportLoss(blame backend.Blame) {
 	if blame.Lost || blame.Aborted {
-		rankreport.Tell(g, rankreport.Left, blame.Rank)
+		rankreport.Tell(g, rankreport.EventOf(g, rankreport.Left, blame.Rank))
 	}
 }
 
@@ -28,7 +28,7 @@ func (g *Group) reportLoss(blame backend.Blame) {
 // does not show that, since a library finishes earlier work in the background.
 func (g *Group) withdrawReport() {
 	if !g.descendsFromDuplicate() {
-		rankreport.Withdraw()
+		rankreport.Withdraw(g)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"strings"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/varflow/varflow/collective/local"
 	"github.com/varflow/varflow/collective/tcp"
 	"github.com/varflow/varflow/internal/launcher"
+	"github.com/varflow/varflow/internal/mpiinfo"
 	"github.com/varflow/varflow/internal/rendezvous"
 )
 
@@ -26,7 +28,7 @@ func (s *startup) open(ctx context.Context) (b backend.Backend, err error) {
 	job := backend.Job{
 		Rank: s.place.Rank, Size: s.place.Size, RankOrder: s.RankOrder,
 		Network: backend.Network{
-			ID: cmp.Or(os.Getenv("VARFLOW_JOB"), s.place.Job), Secret: s.Secret, TLS: s.TLS, PeerTimeout: s.peerTimeoutOrDefault(),
+			ID: cmp.Or(strings.TrimSpace(os.Getenv("VARFLOW_JOB")), s.place.Job), Secret: s.Secret, TLS: s.TLS, PeerTimeout: s.peerTimeoutOrDefault(),
 		},
 	}
 	if job.Host, err = interfaceAddress(s.Interface); err != nil {
@@ -43,7 +45,7 @@ func (s *startup) open(ctx context.Context) (b backend.Backend, err error) {
 	case s.place.MPI && Available("mpi"):
 		return s.openThroughMPI(ctx, job)
 	case s.place.Launcher == launcher.Slurm:
-		return nil, launcher.ErrNotInStep
+		return nil, fmt.Errorf("%w; a task that lacks its step's variables, as in a container, needs VARFLOW_ADDR", launcher.ErrNotInStep)
 	}
 	return nil, fmt.Errorf("%s gives no meeting point: set VARFLOW_ADDR to the host and a free port of rank 0", s.place.Launcher)
 }
@@ -52,20 +54,19 @@ func (s *startup) open(ctx context.Context) (b backend.Backend, err error) {
 // its launcher makes each process a job of one, which only the launcher's ranks give away.
 func (s *startup) openMPI(ctx context.Context, job backend.Job) (backend.Backend, error) {
 	b, err := backend.Drivers()["mpi"].Open(ctx, job)
-	const advice = "use that library's own launcher, or set VARFLOW_MPI_LIBRARY to the launcher's library"
 	switch {
 	case err != nil:
 		return nil, err
 	case b.Size() < s.place.MinSize:
-		err = fmt.Errorf("the launcher started at least %d ranks, but MPI sees %d: %s", s.place.MinSize, b.Size(), advice)
+		err = fmt.Errorf("the launcher started at least %d ranks, but MPI sees %d: %s", s.place.MinSize, b.Size(), mpiinfo.WrongLibraryAdvice)
 		return nil, errors.Join(err, b.Close(backend.Lost(b.Rank(), err)))
 	case s.place.Size == 0 && b.Size() == 1:
-		warn("MPI sees one rank, and the launcher does not say how many it has started: if there are more, " + advice)
+		warn("MPI sees one rank, and the launcher does not say how many it has started: if there are more, " + mpiinfo.WrongLibraryAdvice)
 	}
 	return b, nil
 }
 
-// warn is for a process that goes on as a group of one, which its user may not expect.
+// warn is for a job that goes on in a way that its user may not expect.
 func warn(text string) { fmt.Fprintln(os.Stderr, "varflow:", text) }
 
 func (s *startup) openThroughMPI(ctx context.Context, job backend.Job) (b backend.Backend, err error) {
@@ -86,9 +87,12 @@ func (s *startup) openAtMeeting(ctx context.Context, job backend.Job) (backend.B
 		state     rendezvous.State
 		lookupErr error
 	)
-	if s.Addr == "" {
+	if s.meetsOnLaunchersHost() {
 		state.Plan = s.place.Plan
 		state.Plan.OtherHosts, lookupErr = s.place.OtherHosts(ctx)
+	}
+	if s.Addr != "" {
+		state.Plan.SparePorts = nil // The user's port may be the only one that a firewall lets through.
 	}
 	ctx = rendezvous.With(ctx, &state)
 	meeting, err := tcp.Meet(ctx, cmp.Or(s.Addr, s.place.Address), job)
@@ -104,6 +108,13 @@ func (s *startup) openAtMeeting(ctx context.Context, job backend.Job) (backend.B
 	return b, err
 }
 
+// meetsOnLaunchersHost tells whether what the launcher knows of the meeting's host applies, as it does to a port alone.
+func (s *startup) meetsOnLaunchersHost() bool {
+	chosen, _, _ := net.SplitHostPort(s.Addr)
+	given, _, _ := net.SplitHostPort(s.place.Address)
+	return s.Addr == "" || chosen == given
+}
+
 // blame returns what the other ranks hear of this one's failure to start.
 func (s *startup) blame(err error) error {
 	if _, heard := errors.AsType[*RankError](err); heard || err == nil {
@@ -114,7 +125,7 @@ func (s *startup) blame(err error) error {
 
 // openAgreed checks that the ranks want the same back end, chooses one if they leave it open, and opens it.
 func (s *startup) openAgreed(ctx context.Context, job backend.Job) (backend.Backend, error) {
-	wishes, err := job.Swap(ctx, fmt.Appendf(nil, "%x %s", hostID(), s.Backend))
+	wishes, err := job.Swap(ctx, fmt.Appendf(nil, "%x %s", launcher.HostID(), s.Backend))
 	if err != nil {
 		return nil, err
 	}

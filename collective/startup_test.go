@@ -32,6 +32,6 @@ func TestTheFallBackFromShmDoesNotHideARankThatHasDied(t *testing.T) {
 	meeting, err := tcp.Meet(t.Context(), address, backend.Job{Rank: victim, Size: size})
 	require.NoError(t, err)
 	defer meeting.Close(nil)
-	_, err = meeting.Swap(t.Context(), fmt.Appendf(nil, "%x ", hostID()))
+	_, err = meeting.Swap(t.Context(), fmt.Appendf(nil, "%x ", launcher.HostID()))
 	require.NoError(t, err)
 }

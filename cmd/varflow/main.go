@@ -9,14 +9,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/varflow/varflow/cmd/internal/launch"
+	"github.com/varflow/varflow/cmd/internal/supervise"
 	_ "github.com/varflow/varflow/collective/mpi"
 )
 
 func main() {
-	launch.ServeReaper()
+	supervise.ServeReaper()
 	err := newRoot().Execute()
-	if failure, ok := errors.AsType[*launch.Failure](err); ok {
+	if failure, ok := errors.AsType[*supervise.Failure](err); ok {
 		os.Exit(failure.Status) // the launcher has reported it
 	}
 	if err != nil {

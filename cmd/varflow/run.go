@@ -5,12 +5,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/varflow/varflow/cmd/internal/launch"
+	"github.com/varflow/varflow/cmd/internal/supervise"
 	"github.com/varflow/varflow/internal/setting"
 )
 
 func newRun() *cobra.Command {
-	job := launch.Job{Grace: 3 * time.Second}
+	job := supervise.Job{Grace: 3 * time.Second}
 	cmd := &cobra.Command{
 		Use:   "run -n RANKS [flags] -- PROGRAM [ARGS...]",
 		Short: "Start the ranks of a job on this host",

@@ -21,6 +21,8 @@ type abi struct {
 	inPlace, noStatus   uintptr
 	anySource           int
 	threadMultiple      int32
+	// needsExitHandlers is for MPICH 5, which says goodbye to its launcher only in a handler for C's exit.
+	needsExitHandlers bool
 }
 
 // undefined is MPI_UNDEFINED in every ABI.
@@ -35,7 +37,7 @@ func mpichABI() abi {
 		name: launcher.MPICH, world: 0x44000000, errorsReturn: 0x54000001, bytes: 0x4c00010d,
 		types: map[tensor.DType]handle{tensor.F32: 0x4c00040a, tensor.F64: 0x4c00080b, tensor.I32: 0x4c000439, tensor.I64: 0x4c00083a},
 		max:   0x58000001, min: 0x58000002, sum: 0x58000003, prod: 0x58000004,
-		inPlace: ^uintptr(0), noStatus: 1, anySource: -2, threadMultiple: 3,
+		inPlace: ^uintptr(0), noStatus: 1, anySource: -2, threadMultiple: 3, needsExitHandlers: true,
 	}
 }
 
@@ -56,6 +58,6 @@ func standardABI() abi {
 		name: "standard MPI", world: 0x101, errorsReturn: 0x143, bytes: 0x247,
 		types: map[tensor.DType]handle{tensor.F32: 0x210, tensor.F64: 0x214, tensor.I32: 0x250, tensor.I64: 0x258},
 		sum:   0x21, min: 0x22, max: 0x23, prod: 0x24,
-		inPlace: 1, noStatus: 0, anySource: -1, threadMultiple: 4096,
+		inPlace: 1, noStatus: 0, anySource: -1, threadMultiple: 4096, needsExitHandlers: true,
 	}
 }

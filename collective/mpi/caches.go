@@ -9,6 +9,7 @@ import (
 	"strings"
 	"unsafe"
 
+	"github.com/varflow/varflow/internal/setting"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -102,12 +103,13 @@ func planCaches(environment []string) (cachePlan, error) {
 		name, value, _ := strings.Cut(assignment, "=")
 		current[name] = value
 	}
-	if text := current[keepCachesVariable]; text != "" {
-		switch word := strings.TrimSpace(text); {
-		case meansYes(word):
+	if text := current[keepCachesVariable]; strings.TrimSpace(text) != "" {
+		keep, err := setting.Bool(text)
+		if err != nil {
+			return cachePlan{}, fmt.Errorf("%s is %q: %w", keepCachesVariable, text, err)
+		}
+		if keep {
 			return cachePlan{}, nil
-		case !meansNo(word):
-			return cachePlan{}, fmt.Errorf("%s is %q: want 1 or 0", keepCachesVariable, text)
 		}
 	}
 

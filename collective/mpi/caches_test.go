@@ -53,13 +53,13 @@ func TestOnlyASettingThatAsksForACacheIsOverruled(t *testing.T) {
 }
 
 func TestTheCachesCanBeLeftToTheSite(t *testing.T) {
-	for value, keep := range map[string]bool{"1": true, "Yes": true, "true\n": true, "0": false, "off": false, "": false} {
+	for value, keep := range map[string]bool{"1": true, "Yes": true, "true\n": true, "0": false, "off": false, "": false, "\t": false} {
 		plan, err := planCaches([]string{keepCachesVariable + "=" + value})
 		require.NoError(t, err)
 		require.Equal(t, keep, len(plan.set) == 0, value)
 	}
 	_, err := planCaches([]string{keepCachesVariable + "=ucx"})
-	require.EqualError(t, err, `VARFLOW_MPI_KEEP_CACHES is "ucx": want 1 or 0`)
+	require.ErrorContains(t, err, `VARFLOW_MPI_KEEP_CACHES is "ucx": want 1`)
 }
 
 func FuzzPlanCaches(f *testing.F) {

@@ -7,8 +7,6 @@ import (
 	"os"
 	"strings"
 	"time"
-
-	"github.com/varflow/varflow/internal/launcher"
 )
 
 // settleTime lets every rank leave the last barrier before any begins to finalize.
@@ -32,12 +30,12 @@ func (p *process) finish() {
 			link.signOff()
 		}
 	}()
+	// The signals stay under watch even after the time-out, since a call that was only slow may still take them.
 	result <- p.libc.keepingSignals(func() error {
 		if err := p.finalizeTogether(); err != nil {
 			return err
 		}
-		// MPICH 5 says goodbye to its launcher only in a handler for C's exit, which a Go program never calls.
-		if p.name != launcher.OpenMPI {
+		if p.needsExitHandlers { // A Go program never calls C's exit.
 			p.libc.runExitHandlers(p.initThread.address)
 		}
 		return nil

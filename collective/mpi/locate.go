@@ -9,6 +9,8 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+
+	"github.com/varflow/varflow/internal/launcher"
 )
 
 // A launcher talks to its ranks in a protocol that only some libraries speak. Its variables tell which family of library
@@ -30,7 +32,7 @@ func findLauncherKind(getenv func(string) string) launcherKind {
 	switch {
 	case getenv("OMPI_COMM_WORLD_RANK") != "" || getenv("PRTE_LAUNCHED") != "":
 		return openMPILauncher
-	case getenv("PMI_RANK") != "" || getenv("PMI_PORT") != "":
+	case launcher.HasOwnPMI(getenv) || getenv("PMI_PORT") != "":
 		return pmiLauncher
 	case getenv("PMIX_RANK") != "":
 		return pmixLauncher
@@ -62,7 +64,7 @@ func namesOn(goos string) libraryNames {
 // candidates returns the libraries to try, in order: first files that exist, and then names for the loader to find.
 // ancestors are the programs of this process's parent, of its parent, and so on.
 func candidates(getenv func(string) string, ancestors []string) []string {
-	if path := getenv("VARFLOW_MPI_LIBRARY"); path != "" {
+	if path := getenv("VARFLOW_MPI_LIBRARY"); strings.TrimSpace(path) != "" {
 		return []string{path}
 	}
 	all := namesOn(runtime.GOOS)

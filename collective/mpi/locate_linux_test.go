@@ -40,6 +40,8 @@ func TestTheLaunchersLibraryComesFirst(t *testing.T) {
 
 		{"PMI_RANK=0 LD_LIBRARY_PATH=~/ompi/lib64:~/mpich/lib", "/usr/sbin/slurmstepd", "~/mpich/lib/libmpi.so.12"},
 		{"PMIX_RANK=0 LD_LIBRARY_PATH=~/mpich/lib:~/ompi/lib64", "/usr/sbin/slurmstepd", "~/ompi/lib64/libmpi.so.40"},
+		{"PMIX_RANK=0 PMI_RANK=0 PMI_SIZE=1 PMI_JOBID=1.0 SLURM_JOB_ID=2 SLURM_STEP_ID=0 SLURM_NTASKS=2", "", "libmpi.so.40"},
+		{"VARFLOW_MPI_LIBRARY= PMI_RANK=0", "", "libmpich.so.12"},
 		{"PMIX_RANK=0 LD_LIBRARY_PATH=~/intel/lib/release I_MPI_PMI_LIBRARY=libpmix.so", "", "~/intel/lib/release/libmpi.so.12"},
 	} {
 		variables := map[string]string{}
@@ -68,12 +70,4 @@ func TestOnlyAnMPICHThatNeedsPMIxSpeaksIt(t *testing.T) {
 	pmix := compile(t, "fake.c", "libpmix.so.2", `-DVERSION=""`, "-Wl,-soname,libpmix.so.2")
 	require.False(t, speaksPMIx(noVariables, pmix))
 	require.True(t, speaksPMIx(noVariables, compile(t, "fake.c", "libmpi.so.12", `-DVERSION=""`, "-Wl,--no-as-needed", pmix)))
-}
-
-func FuzzParseParent(f *testing.F) {
-	status, err := os.ReadFile("/proc/self/status")
-	require.NoError(f, err)
-	require.Equal(f, os.Getppid(), parseParent(string(status)))
-	f.Add(string(status))
-	f.Fuzz(func(t *testing.T, status string) { require.GreaterOrEqual(t, parseParent(status), 0) })
 }

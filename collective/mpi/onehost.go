@@ -4,10 +4,9 @@ package mpi
 
 import (
 	"context"
-	"hash/fnv"
-	"os"
 	"unsafe"
 
+	"github.com/varflow/varflow/internal/launcher"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -20,11 +19,9 @@ func (g *group) onOneHost(ctx context.Context) (bool, error) {
 	if g.oneHost != nil {
 		return *g.oneHost, nil
 	}
-	name, _ := os.Hostname() // hosts without a name count as one, which is only slower
-	hash := fnv.New64a()
-	_, _ = hash.Write([]byte(name))
-	// The greatest of the complements gives the least of the hashes.
-	greatest := &[2]int64{int64(hash.Sum64()), ^int64(hash.Sum64())}
+	host := int64(launcher.HostID())
+	// The greatest of the complements gives the least of the ids.
+	greatest := &[2]int64{host, ^host}
 	err := g.collective(ctx, func() error {
 		return g.call(g.allreduce, g.inPlace, uintptr(unsafe.Pointer(greatest)), 2, g.types[tensor.I64], g.max, g.comm)
 	})

@@ -14,6 +14,7 @@ import (
 	"unsafe"
 
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/mpiinfo"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -89,9 +90,8 @@ func (p *process) start(job backend.Job) (*group, error) {
 	case err != nil:
 		return nil, err
 	case job.Size != 0 && p.size != job.Size: // Some launchers tell the size only to MPI.
-		return nil, errors.Join(fmt.Errorf("the launcher started %d ranks, but %s (%s) sees %d: "+
-			"use that library's own launcher, or set VARFLOW_MPI_LIBRARY to the launcher's library",
-			job.Size, p.name, p.path, p.size), p.call(p.finalize))
+		return nil, errors.Join(fmt.Errorf("the launcher started %d ranks, but %s (%s) sees %d: %s",
+			job.Size, p.name, p.path, p.size, mpiinfo.WrongLibraryAdvice), p.call(p.finalize))
 	case provided < p.threadMultiple:
 		return nil, errors.Join(fmt.Errorf("%s was built without MPI_THREAD_MULTIPLE", p.path), p.call(p.finalize))
 	}

@@ -3,6 +3,7 @@ package tcp
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
 	"strconv"
@@ -35,6 +36,26 @@ func (c *credentials) connect(ctx context.Context, address string) (net.Conn, er
 		return conn, err
 	}
 	return tls.Client(conn, c.tls), nil
+}
+
+var errSilent = errors.New("it takes the connection but says nothing, so it is another program, or busy, or differs in VARFLOW_TLS")
+
+// silenceTime is how long a listener must have said nothing for that to be worth telling.
+const silenceTime = 100 * time.Millisecond
+
+// awaitGreeting makes a connection, and goes through the part of the handshake that commits neither end to it.
+func (c *credentials) awaitGreeting(ctx context.Context, address string) (net.Conn, *greeting, error) {
+	conn, err := c.connect(ctx, address)
+	if err != nil {
+		return nil, nil, err
+	}
+	connected := time.Now()
+	g := new(greeting)
+	err = guarded(ctx, conn, func() error { return g.read(conn) })
+	if err != nil && ctx.Err() != nil && time.Since(connected) > silenceTime {
+		return nil, nil, errSilent
+	}
+	return conn, g, err
 }
 
 // dialOnce makes one attempt at a connection and its handshake.

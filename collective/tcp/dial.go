@@ -87,7 +87,8 @@ func (e *end) dial(ctx context.Context, lower int) (net.Conn, error) {
 // greetingTimeout is how long one of a rank's several addresses may stay silent before the next has its turn.
 const greetingTimeout = 2 * time.Second
 
-// dialEach makes one attempt at each address in turn, until one succeeds.
+// dialEach makes one attempt at each address in turn, until one succeeds. Unlike dialAny it returns between attempts,
+// so that its caller notices a peer that has left.
 func (c *credentials) dialEach(ctx context.Context, addresses []string, id connID) (conn net.Conn, err error) {
 	if len(addresses) == 1 {
 		return c.dialOnce(ctx, addresses[0], id)
@@ -104,15 +105,11 @@ func (c *credentials) dialEach(ctx context.Context, addresses []string, id connI
 func (c *credentials) dialUnlessSilent(ctx context.Context, address string, id connID) (net.Conn, error) {
 	ungreeted, cancel := context.WithTimeout(ctx, greetingTimeout)
 	defer cancel()
-	conn, err := c.connect(ungreeted, address)
+	conn, g, err := c.awaitGreeting(ungreeted, address)
 	if err != nil {
 		return nil, err
 	}
-	var g greeting
-	if err := guarded(ungreeted, conn, func() error { return g.read(conn) }); err != nil {
-		return nil, err
-	}
-	if err := guarded(ctx, conn, func() error { return c.answerGreeting(conn, &g, id) }); err != nil {
+	if err := guarded(ctx, conn, func() error { return c.answerGreeting(conn, g, id) }); err != nil {
 		return nil, err
 	}
 	return conn, nil

@@ -21,8 +21,28 @@ func parseGuestView(data []byte) guestView {
 	return guestView{own, dialed}
 }
 
+// welcome is what the hub tells a guest once all have come.
+type welcome struct {
+	// hubHost is the hub's own address, and outsideHosts are those as which the other ranks see the guest.
+	hubHost      string
+	outsideHosts []string
+}
+
+func (w welcome) encode() []byte { return []byte(w.hubHost + " " + strings.Join(w.outsideHosts, " ")) }
+
+func parseWelcome(data []byte) welcome {
+	hubHost, outside, _ := strings.Cut(string(data), " ")
+	return welcome{hubHost, strings.Fields(outside)}
+}
+
+// unknownHub stands for the hub's rank until it has said which it is.
+const unknownHub = -1
+
 // join returns when the hub has said that all ranks have come.
 func (m *Meeting) join(ctx context.Context, point *meetingPoint) error {
+	if point.plan.Role != rendezvous.ByRank {
+		m.hub = unknownHub
+	}
 	conn, _, err := dialAny(ctx, point.targets(), connID{Rank: uint32(m.rank)})
 	switch {
 	case err != nil && ctx.Err() == nil:
@@ -38,14 +58,14 @@ func (m *Meeting) join(ctx context.Context, point *meetingPoint) error {
 		_ = conn.Close()
 		return err
 	}
-	welcome, err := m.read(ctx, m.conns[m.hub])
+	data, err := m.read(ctx, m.conns[m.hub])
 	if err != nil {
 		return err
 	}
-	hubHost, outside, _ := strings.Cut(string(welcome), " ")
-	m.route = rendezvous.Route{Host: hostOf(view.own), OutsideHosts: strings.Fields(outside)}
+	w := parseWelcome(data)
+	m.route = rendezvous.Route{Host: hostOf(view.own), OutsideHosts: w.outsideHosts}
 	if isLoopback(m.route.Host) {
-		m.route.Host = hubHost // This rank shares the host of the hub, which knows how the others reach it.
+		m.route.Host = w.hubHost // This rank shares the host of the hub, which knows how the others reach it.
 	}
 	return nil
 }
@@ -79,10 +99,15 @@ func (m *Meeting) swapAsGuest(ctx context.Context, mine []byte) (all [][]byte, e
 func (m *Meeting) read(ctx context.Context, conn net.Conn) ([]byte, error) {
 	defer context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(expired) })()
 	waiting := fmt.Sprintf("waiting for rank %d", m.hub)
+	if m.hub == unknownHub {
+		waiting = fmt.Sprintf("waiting for the rank at %s", conn.RemoteAddr())
+	}
 	for {
 		switch kind, payload, err := readFrame(conn); {
 		case err != nil && ctx.Err() != nil:
 			return nil, fmt.Errorf("%w; %s", context.Cause(ctx), waiting)
+		case err != nil && m.hub == unknownHub:
+			return nil, fmt.Errorf("the rank at %s left during start-up: %w", conn.RemoteAddr(), err)
 		case err != nil:
 			return nil, leftEarly(m.hub, err)
 		case kind == frameError:

@@ -6,7 +6,6 @@ import (
 	"net"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/varflow/varflow/collective/backend"
@@ -43,10 +42,11 @@ func (m *Meeting) gather(ctx context.Context, listener net.Listener, c *credenti
 	views, err := m.awaitGuests(ctx, expected, acceptor)
 	if err != nil {
 		m.Close(err) // This also frees the descriptors that the late guests need.
-		turnAway(ctx, expected, len(m.absentGuests()), err)
+		turnAway(ctx, expected, len(m.unconnectedGuests()), err)
 		return err
 	}
-	m.welcome(views)
+	m.findOwnRoute(views)
+	m.welcomeGuests(views)
 	return nil
 }
 
@@ -58,9 +58,6 @@ func (m *Meeting) awaitGuests(ctx context.Context, expected *expectedConns, acce
 		select {
 		case a := <-expected.accepted:
 			m.admit(int(a.id.Rank), a.conn)
-			if roster == nil {
-				roster = time.After(rosterDelay)
-			}
 		case d := <-m.inbox:
 			if d.err != nil && !backend.BlameOf(d.err).Lost {
 				return nil, fmt.Errorf("rank %d has stopped waiting: %w", d.rank, d.err)
@@ -69,21 +66,34 @@ func (m *Meeting) awaitGuests(ctx context.Context, expected *expectedConns, acce
 			}
 			views[d.rank] = parseGuestView(d.data)
 			missing--
+			if roster == nil {
+				roster = time.After(rosterDelay)
+			}
 		case <-roster:
 			roster = nil
-			m.tell(appendFrame(nil, frameWaiting, []byte(absent(m.absentGuests()))))
+			m.tell(appendFrame(nil, frameWaiting, []byte(absent(m.guestsWithoutView(views)))))
 		case err := <-acceptor.starved:
-			if len(m.absentGuests()) > 0 {
+			if len(m.unconnectedGuests()) > 0 {
 				return nil, &backend.RankError{Rank: m.rank, Err: fmt.Errorf("cannot admit all %d ranks to the meeting: %w", len(m.conns), err)}
 			}
 		case <-ctx.Done():
-			return nil, fmt.Errorf("%w; %s", context.Cause(ctx), absent(m.absentGuests()))
+			return nil, fmt.Errorf("%w; %s", context.Cause(ctx), absent(m.guestsWithoutView(views)))
 		}
 	}
 	return views, nil
 }
 
-func (m *Meeting) absentGuests() []int {
+// guestsWithoutView are those that have not connected, or have stopped right after that.
+func (m *Meeting) guestsWithoutView(views []guestView) (ranks []int) {
+	for rank, view := range views {
+		if rank != m.rank && view == (guestView{}) {
+			ranks = append(ranks, rank)
+		}
+	}
+	return ranks
+}
+
+func (m *Meeting) unconnectedGuests() []int {
 	return slices.DeleteFunc(unconnected(m.conns, 0), func(rank int) bool { return rank == m.rank })
 }
 
@@ -128,9 +138,8 @@ func turnAway(ctx context.Context, expected *expectedConns, late int, cause erro
 	}
 }
 
-// welcome compares the two views of each connection, which differ where an address has been translated on the way.
-// It works out the hub's route, and tells each guest its own.
-func (m *Meeting) welcome(views []guestView) {
+// findOwnRoute compares the two views of each connection, which differ where an address has been translated on the way.
+func (m *Meeting) findOwnRoute(views []guestView) {
 	for rank, conn := range m.conns {
 		if conn == nil {
 			continue
@@ -144,6 +153,10 @@ func (m *Meeting) welcome(views []guestView) {
 			m.route.OutsideHosts = appendAlias(m.route.OutsideHosts, hostOf(dialed))
 		}
 	}
+}
+
+// welcomeGuests tells each guest how the others see it.
+func (m *Meeting) welcomeGuests(views []guestView) {
 	for rank, conn := range m.conns {
 		if conn == nil {
 			continue
@@ -156,7 +169,7 @@ func (m *Meeting) welcome(views []guestView) {
 		if seen != own {
 			outside = appendAlias(outside, seen)
 		}
-		send(conn, appendFrame(nil, frameData, []byte(m.route.Host+" "+strings.Join(outside, " "))))
+		send(conn, appendFrame(nil, frameData, welcome{m.route.Host, outside}.encode()))
 	}
 }
 

@@ -90,6 +90,28 @@ func TestTheRanksMeetAtASparePort(t *testing.T) {
 	meetAll(t, silentListener(t).Addr().String(), func(int) rendezvous.Plan { return plan })
 }
 
+func TestTwoHubsAgreeOnASparePort(t *testing.T) {
+	spare := []int{freePort(t), freePort(t)}
+	roles := []rendezvous.Role{rendezvous.Guest, rendezvous.Hub, rendezvous.Hub}
+	meetAll(t, silentListener(t).Addr().String(), func(rank int) rendezvous.Plan {
+		return rendezvous.Plan{Role: roles[rank], SparePorts: spare}
+	})
+}
+
+func TestARankThatStopsAfterItsHandshakeIsAbsent(t *testing.T) {
+	address := ranktest.FreeAddress(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	var hub callback.Future
+	callback.Go(hub.Done, func() error {
+		_, err := Meet(ctx, address, job(0))
+		return err
+	})
+	arrive(t, address, 1)
+	arrive(t, address, 2)
+	cancel()
+	require.ErrorContains(t, hub.Wait(t.Context()), "absent ranks: 1, 2")
+}
+
 func TestTwoNamesOfTheHubGiveOneConnection(t *testing.T) {
 	// The guests dial all names at once, since the hub comes only after its look at who holds the first port.
 	plan := rendezvous.Plan{SparePorts: []int{freePort(t)}, OtherHosts: []string{"127.0.0.1", "127.0.0.1"}}
@@ -132,7 +154,7 @@ func TestSparePortsDoNotHideAMistake(t *testing.T) {
 }
 
 func TestATimeOutSaysWhatIsAtTheAddress(t *testing.T) {
-	ctx, cancel := context.WithTimeout(t.Context(), 10*headStart)
+	ctx, cancel := context.WithTimeout(t.Context(), 10*silenceTime)
 	defer cancel()
 	_, err := Meet(ctx, silentListener(t).Addr().String(), job(1))
 	require.ErrorContains(t, err, "says nothing")
@@ -187,6 +209,9 @@ func FuzzCard(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		view := parseGuestView(data)
 		require.Equal(t, view, parseGuestView(view.encode()))
+
+		w := parseWelcome(data)
+		require.Equal(t, w, parseWelcome(w.encode()))
 
 		c, err := parseCard(data)
 		if err != nil {

@@ -17,7 +17,7 @@ import (
 // mesh makes one rank's connections in the first group.
 //
 // A rank that has died or failed looks to its peers like one that is slow to connect. So while they connect, the ranks
-// keep swapping reports through the job, until all have finished or one has failed. A death fails the swap itself.
+// keep swapping statuses through the job, until all have finished or one has failed. A death fails the swap itself.
 type mesh struct {
 	family *family
 	job    backend.Job
@@ -25,17 +25,17 @@ type mesh struct {
 	conns  [channels][]net.Conn // by rank
 }
 
-// A report is one of these bytes. An encoded error follows reportFailed.
+// A status is one of these bytes. An encoded error follows statusFailed.
 const (
-	reportConnecting = iota
-	reportConnected
-	reportFailed
+	statusConnecting = iota
+	statusConnected
+	statusFailed
 )
 
 const (
-	reportPeriod = 200 * time.Millisecond
-	// reportGrace lets a dialer's report, which names the address that it cannot reach, come before any other time-out.
-	reportGrace = 2 * time.Second
+	statusPeriod = 200 * time.Millisecond
+	// statusGrace lets a dialer's status, which names the address that it cannot reach, come before any other time-out.
+	statusGrace = 2 * time.Second
 	// parallelDials keeps the waits for addresses that do not answer from adding up.
 	parallelDials = 16
 )
@@ -58,37 +58,37 @@ func (m *mesh) connect(ctx context.Context) error {
 	}()
 
 	for {
-		report := []byte{reportConnecting}
+		status := []byte{statusConnecting}
 		select {
 		case <-finished:
-			report = []byte{reportConnected}
+			status = []byte{statusConnected}
 			if failure != nil {
-				report = append([]byte{reportFailed}, backend.EncodeError(failure)...)
+				status = append([]byte{statusFailed}, backend.EncodeError(failure)...)
 			}
-		case <-time.After(reportPeriod):
+		case <-time.After(statusPeriod):
 		}
-		if connected, err := m.swapReports(ctx, report); connected || err != nil {
+		if connected, err := m.swapStatuses(ctx, status); connected || err != nil {
 			return err
 		}
 	}
 }
 
-// swapReports tells whether all ranks are connected, or returns the failure of the lowest rank that has one.
-func (m *mesh) swapReports(ctx context.Context, mine []byte) (connected bool, err error) {
-	ctx, cancel := m.withTimeout(ctx, reportGrace)
+// swapStatuses tells whether all ranks are connected, or returns the failure of the lowest rank that has one.
+func (m *mesh) swapStatuses(ctx context.Context, mine []byte) (connected bool, err error) {
+	ctx, cancel := m.withTimeout(ctx, statusGrace)
 	defer cancel()
-	reports, err := m.job.Swap(ctx, mine)
+	statuses, err := m.job.Swap(ctx, mine)
 	if err != nil {
 		return false, err
 	}
 	connected = true
-	for rank, report := range reports {
+	for rank, status := range statuses {
 		switch {
-		case len(report) == 0:
-			return false, malformed(rank, errors.New("its report is empty"))
-		case report[0] == reportFailed:
-			return false, backend.DecodeError(report[1:])
-		case report[0] != reportConnected:
+		case len(status) == 0:
+			return false, malformed(rank, errors.New("its status is empty"))
+		case status[0] == statusFailed:
+			return false, backend.DecodeError(status[1:])
+		case status[0] != statusConnected:
 			connected = false
 		}
 	}
@@ -143,7 +143,7 @@ func (m *mesh) blameDial(lower int, err error) error {
 }
 
 func (m *mesh) acceptHigher(ctx context.Context) error {
-	ctx, cancel := m.withTimeout(ctx, reportGrace)
+	ctx, cancel := m.withTimeout(ctx, statusGrace)
 	defer cancel()
 	for range channels * (m.job.Size - 1 - m.job.Rank) {
 		select {

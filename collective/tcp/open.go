@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strconv"
 
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/rendezvous"
 	"github.com/varflow/varflow/internal/shortage"
 )
 
@@ -56,6 +58,29 @@ func Open(ctx context.Context, job backend.Job) (backend.Backend, error) {
 	e.monitor.Start(m.conns[controlChannel], job.PeerTimeout, e.changed)
 	f.addFirst(e)
 	return e, nil
+}
+
+// listenForPeers opens a rank's listener at host, and returns the addresses for its card.
+func listenForPeers(ctx context.Context, host string) (net.Listener, []string, error) {
+	route := rendezvous.Of(ctx).Route
+	if route.Host != host {
+		route = rendezvous.Route{} // The user has chosen another interface than that of the meeting.
+	}
+	if len(route.Forwarded) > 0 {
+		// The port of the meeting may be the only one that is forwarded to this rank, and is free again by now.
+		if listener, err := listenAt(ctx, host, strconv.Itoa(route.Port)); err == nil {
+			return listener, slices.Concat([]string{listener.Addr().String()}, route.Forwarded), nil
+		}
+	}
+	listener, err := listenAt(ctx, host, "0")
+	if err != nil {
+		return nil, nil, err
+	}
+	addresses := []string{listener.Addr().String()}
+	for _, outside := range route.OutsideHosts {
+		addresses = append(addresses, net.JoinHostPort(outside, strconv.Itoa(portOf(listener.Addr()))))
+	}
+	return listener, addresses, nil
 }
 
 // newFamily trades cards with the other ranks, and starts to accept their connections. If it succeeds, it has taken over

@@ -34,19 +34,39 @@ func (p *meetingPoint) listen(ctx context.Context) (net.Listener, *credentials, 
 	if !isOwnAddress(host) {
 		host = "" // A host's name often resolves late, or to loopback, and the address of a service or NAT cannot be bound.
 	}
-	listener, firstErr := listenAt(ctx, host, p.port)
-	if firstErr == nil || shortage.Is(firstErr) || len(p.plan.SparePorts) == 0 {
-		return listener, p.credentials, firstErr
-	}
-	if p.heldByThisJob(ctx, host) {
-		return nil, nil, fmt.Errorf("%w: %w", firstErr, errHubExists)
-	}
-	for _, port := range p.plan.SparePorts {
-		if listener, err := listenAt(ctx, host, strconv.Itoa(port)); err == nil {
-			return listener, p.spareCredentials(), nil
+	var busy []error
+	for _, d := range p.doors() {
+		listener, err := listenAt(ctx, host, d.port)
+		if err == nil || shortage.Is(err) {
+			return listener, d.credentials, err
 		}
+		if d.heldByThisJob(ctx, host) {
+			return nil, nil, fmt.Errorf("%w: %w", err, errHubExists)
+		}
+		busy = append(busy, err)
 	}
-	return nil, nil, fmt.Errorf("%w, and so are the spare ports %v: set VARFLOW_ADDR", firstErr, p.plan.SparePorts)
+	if len(busy) == 1 {
+		return nil, nil, busy[0]
+	}
+	return nil, nil, fmt.Errorf("%w; the spare ports %v cannot be used either: set VARFLOW_ADDR", busy[0], p.plan.SparePorts)
+}
+
+// door is one of a meeting's ports, with the credentials that go with it.
+type door struct {
+	port        string
+	credentials *credentials
+}
+
+// doors lists the first port, and then the spare ones.
+//
+// The credentials of a spare port make the first port a part of the job's name. Two jobs that differ in nothing else, as
+// those of torchrun do by default, then cannot join each other there.
+func (p *meetingPoint) doors() []door {
+	doors := []door{{p.port, p.credentials}}
+	for _, port := range p.plan.SparePorts {
+		doors = append(doors, door{strconv.Itoa(port), p.credentials.renamed(p.port)})
+	}
+	return doors
 }
 
 func listenAt(ctx context.Context, host, port string) (net.Listener, error) {
@@ -71,19 +91,13 @@ func isOwnAddress(host string) bool {
 	})
 }
 
-// heldByThisJob asks the holder of the first port for a connection that no hub expects. Only one that has this job's name,
+// heldByThisJob asks the holder of a port for a connection that no hub expects. Only one that has this job's name,
 // size and secret gets as far as to say so.
-func (p *meetingPoint) heldByThisJob(ctx context.Context, host string) bool {
+func (d door) heldByThisJob(ctx context.Context, host string) bool {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	_, err := p.credentials.dialOnce(ctx, net.JoinHostPort(host, p.port), connID{Rank: math.MaxUint32})
+	_, err := d.credentials.dialOnce(ctx, net.JoinHostPort(host, d.port), connID{Rank: math.MaxUint32})
 	return errors.Is(err, refusedDuplicate)
-}
-
-// spareCredentials make the first port a part of the job's name. Two jobs that differ in nothing else, as those of
-// torchrun do by default, then cannot join each other at a spare port.
-func (p *meetingPoint) spareCredentials() *credentials {
-	return p.credentials.renamed(p.port)
 }
 
 // targets lists the places where the hub may be, the likeliest first.
@@ -94,9 +108,12 @@ func (p *meetingPoint) targets() []target {
 	}
 	var targets []target
 	for _, host := range append([]string{p.host}, p.plan.OtherHosts...) {
-		targets = append(targets, target{net.JoinHostPort(host, p.port), p.credentials, refusesAtFirstPort})
-		for _, port := range p.plan.SparePorts {
-			targets = append(targets, target{net.JoinHostPort(host, strconv.Itoa(port)), p.spareCredentials(), isRefusalByOwnJob})
+		for i, d := range p.doors() {
+			final := isRefusalByOwnJob
+			if i == 0 {
+				final = refusesAtFirstPort
+			}
+			targets = append(targets, target{net.JoinHostPort(host, d.port), d.credentials, final})
 		}
 	}
 	return targets

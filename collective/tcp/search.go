@@ -47,10 +47,7 @@ type search struct {
 	address string // of conn
 }
 
-var (
-	errFound  = errors.New("another address has answered")
-	errSilent = errors.New("it takes the connection but says nothing, so it is another program, or busy, or differs in VARFLOW_TLS")
-)
+var errFound = errors.New("another address has answered")
 
 // dialAny connects to a rank, and keeps trying until it listens, its name resolves, or ctx ends. It returns the address of
 // the target that has answered.
@@ -107,26 +104,18 @@ func (s *search) keepDialing(ctx context.Context, t target, delay, longestDelay 
 
 // try makes one attempt, and ends the search if that succeeds.
 func (s *search) try(ctx context.Context, t target) error {
-	conn, err := t.credentials.connect(ctx, t.address)
+	conn, g, err := t.credentials.awaitGreeting(ctx, t.address)
 	if err != nil {
 		return err
 	}
-	connected := time.Now()
-	var g greeting
-	err = guarded(ctx, conn, func() error { return g.read(conn) })
-	if err != nil && ctx.Err() != nil && time.Since(connected) > headStart {
-		return errSilent
-	} else if err != nil {
-		return err
-	}
-
+	// The turn has no time limit, since a listener that is slow to answer may have accepted the connection already.
 	s.turnMu.Lock()
 	defer s.turnMu.Unlock()
 	if ctx.Err() != nil {
 		_ = conn.Close()
 		return context.Cause(ctx)
 	}
-	if err := guarded(ctx, conn, func() error { return t.credentials.answerGreeting(conn, &g, s.id) }); err != nil {
+	if err := guarded(ctx, conn, func() error { return t.credentials.answerGreeting(conn, g, s.id) }); err != nil {
 		return err
 	}
 	s.conn, s.address = conn, t.address

@@ -161,7 +161,7 @@ func (n *Negotiator[T]) beginClosing() {
 		return
 	}
 	n.state = closing
-	rankreport.Tell(n.control, rankreport.Left, n.Rank())
+	rankreport.Tell(n.control, rankreport.Left)
 	for t := range n.teams {
 		if t.failure == nil {
 			t.closeOwnCalls()

@@ -52,8 +52,8 @@ func (n *Negotiator[T]) beginLocked(t *team[T], name string) *Call[T] {
 	if t.failure != nil && !t.hasMissed(name) {
 		return failedCall[T](t.failure)
 	}
-	if rankreport.Stands() {
-		rankreport.Withdraw()
+	if rankreport.MayHaveReport() {
+		rankreport.Withdraw(n.control)
 	}
 	c := t.begin(name)
 	c.team = t

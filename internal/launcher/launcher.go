@@ -34,7 +34,7 @@ type Place struct {
 	Size, MinSize int
 	// LocalRank is -1 if the launcher does not tell.
 	LocalRank int
-	// Address is where the ranks meet, or "" if the launcher does not tell. Plan applies only to this address.
+	// Address is where the ranks meet, or "" if the launcher does not tell. Plan applies only to this address's host.
 	Address string
 	Plan    rendezvous.Plan
 	// Job tells jobs apart, as far as the launcher does.

@@ -227,3 +227,10 @@ func FuzzNodeAddresses(f *testing.F) {
 		}
 	})
 }
+
+func FuzzParentOf(f *testing.F) {
+	const status = "Name:\tPPid: 1\nPid:\t12\nPPid:\t7\nTracerPid:\t0\n"
+	require.Equal(f, "7", ParentOf(status))
+	f.Add(status)
+	f.Fuzz(func(t *testing.T, status string) { require.Regexp(t, `^\d*$`, ParentOf(status)) })
+}

@@ -1,6 +1,9 @@
 package launcher
 
-import "strings"
+import (
+	"os"
+	"strings"
+)
 
 var (
 	openMPIVariables = variables{OpenMPI, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"}
@@ -12,14 +15,25 @@ func openMPI(env *environment) Place { return openMPIVariables.readMPI(env) }
 
 func mvapich(env *environment) Place { return mvapichVariables.readMPI(env) }
 
-// mpich is any launcher that speaks PMI. srun does too, and differs from MPICH's own in that it sets no MPI_LOCALRANKID.
+// HasOwnPMI tells whether the process has variables of PMI that it has not merely inherited from another step of Slurm.
+func HasOwnPMI(getenv func(string) string) bool {
+	return hasOwnPMI(&environment{getenv: getenv, readFile: os.ReadFile})
+}
+
+func hasOwnPMI(env *environment) bool {
+	return env.has(mpichVariables.rank) && (!pmiMayBeSruns(env) || !pmiIsOfAnotherStep(env))
+}
+
+// pmiMayBeSruns relies on MPI_LOCALRANKID, which MPICH's own launcher sets and srun does not.
+func pmiMayBeSruns(env *environment) bool { return !env.has(mpichVariables.localRank) }
+
+// mpich is any launcher that speaks PMI, as srun can.
 func mpich(env *environment) Place {
-	mayBeSrun := !env.has(mpichVariables.localRank)
-	if mayBeSrun && pmiIsOfAnotherStep(env) {
+	if !hasOwnPMI(env) {
 		return Place{}
 	}
 	p := mpichVariables.readMPI(env)
-	if p.Launcher != "" && mayBeSrun && env.has("SLURM_STEP_NODELIST") {
+	if pmiMayBeSruns(env) && env.has("SLURM_STEP_NODELIST") {
 		p.Launcher = Slurm
 		p.meetInStep(env)
 	}

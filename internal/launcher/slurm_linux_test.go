@@ -64,6 +64,8 @@ func TestSlurm(t *testing.T) {
 		{name: "two nodes", command: `srun -N2 -n3 "$SELF"`, size: 3, backend: "tcp"},
 		{name: "two nodes and no secret", command: `unset VARFLOW_SECRET; srun -N2 "$SELF"`, failure: "set VARFLOW_SECRET"},
 		{name: "arbitrary", command: `srun -n3 -m arbitrary -w n02,n01,n02 "$SELF"`, size: 3, backend: "tcp"},
+		{name: "a port alone", command: `VARFLOW_ADDR=4005 srun -n3 -m arbitrary -w n02,n01,n02 "$SELF"`, size: 3, backend: "tcp"},
+		{name: "heterogeneous at a port", command: `VARFLOW_ADDR=4006 srun -w n02 -n1 "$SELF" : -w n01 -n2 "$SELF"`, size: 3, backend: "tcp"},
 		{name: "heterogeneous", command: `srun -w n02 -n1 "$SELF" : -w n01 -n2 "$SELF"`, size: 3, backend: "tcp"},
 		{name: "a step of a larger job", command: `salloc -n4 srun -n2 --preserve-env "$SELF"`, size: 2, backend: "shm"},
 
@@ -101,6 +103,12 @@ func TestSlurmJobsOnMPISumAndEnd(t *testing.T) {
 		requireJob(t, job, 2, "mpi")
 		require.NotContains(t, job.Succeed(), "MPI_Finalize", plugin)
 	}
+}
+
+func TestAnMPIThatDoesNotLoadIsReportedUnderSlurm(t *testing.T) {
+	env := []string{"SLURM_PROCID=0", "SLURM_NTASKS=1", "SLURM_STEP_NODELIST=n01", "PMIX_RANK=0", "VARFLOW_MPI_LIBRARY=/no/such"}
+	output := ranktest.Start(t, "rank", env, ranktest.Self(t)).Succeed()
+	require.Regexp(t, `(?s)the job runs without MPI.*/no/such.*0/1 on shm`, output)
 }
 
 func TestSlurmWhoseNodesAreNotNamedAfterTheirHosts(t *testing.T) {

@@ -8,19 +8,16 @@ import (
 // In two cases Slurm's variables describe a step whose other tasks do not exist, and only the process that Slurm has
 // started gives that away. Where /proc does not show it, as in a container, the variables are believed.
 
-var (
-	parentPattern = regexp.MustCompile(`(?m)^PPid:\s*(\d+)$`)
-	// shellPattern matches the command line of a shell that has been given neither a script nor -c.
-	shellPattern = regexp.MustCompile(`^(?:[^\x00]*/)?(?:ba|da|z|k|c|tc|fi)?sh\x00(?:(?:-[il]+|--login|--norc|--noprofile)\x00)*$`)
-)
+// shellPattern matches the command line of a shell that has been given neither a script nor -c.
+var shellPattern = regexp.MustCompile(`^(?:[^\x00]*/)?(?:ba|da|z|k|c|tc|fi)?sh\x00(?:(?:-[il]+|--login|--norc|--noprofile)\x00)*$`)
 
 // taskIsBatchScript finds a script that has been submitted from within a step, and has inherited that step's variables.
 func taskIsBatchScript(env *environment) bool {
-	parent := parentPattern.FindStringSubmatch(taskFile(env, "status"))
-	if parent == nil {
+	parent := ParentOf(taskFile(env, "status"))
+	if parent == "" {
 		return false
 	}
-	title := env.file("/proc/" + parent[1] + "/cmdline")
+	title := env.file("/proc/" + parent + "/cmdline")
 	return strings.HasPrefix(title, "slurmstepd: ["+env.text("SLURM_JOB_ID")+".batch")
 }
 

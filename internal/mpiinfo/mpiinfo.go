@@ -14,3 +14,6 @@ type Library struct {
 
 // Load loads the library that a job would use, without starting it. The mpi back end sets it, where it can run.
 var Load = func() (Library, error) { return Library{}, errors.ErrUnsupported }
+
+// WrongLibraryAdvice is for a library that sees fewer ranks than the launcher has started.
+const WrongLibraryAdvice = "use that library's own launcher, or set VARFLOW_MPI_LIBRARY to the launcher's library"

@@ -30,9 +30,15 @@ var (
 	blank atomic.Bool
 )
 
+// parseVariable reads what [File.Variable] writes.
+func parseVariable(text string) (rank uint64, path string, err error) {
+	rankText, path, _ := strings.Cut(text, ":")
+	rank, err = strconv.ParseUint(rankText, 10, 32)
+	return rank, path, err
+}
+
 func openSlot() *slot {
-	rankText, path, _ := strings.Cut(os.Getenv(variable), ":")
-	rank, err := strconv.ParseUint(rankText, 10, 32)
+	rank, path, err := parseVariable(os.Getenv(variable))
 	if err != nil {
 		return &slot{}
 	}
@@ -44,15 +50,22 @@ func openSlot() *slot {
 	return &slot{file: file, offset: int64(rank) * slotBytes}
 }
 
-// Tell reports an event in g. blamed is the rank of g with which the event began, or -1 if none is known.
-// If that is another rank, the event is [Heard].
-func Tell(g Group, event Event, blamed int) {
-	s := ownSlot()
-	if s.file == nil || g.BackendName() == "local" { // goroutines that play ranks are not the launcher's
-		return
-	}
+// playsRanks tells whether g is made of goroutines, whose fate says nothing of this process.
+func playsRanks(g Group) bool { return g.BackendName() == "local" }
+
+// EventOf returns [Heard] if blamed is another rank of g, and otherwise own. blamed is -1 if no rank is known to blame.
+func EventOf(g Group, own Event, blamed int) Event {
 	if blamed >= 0 && blamed != g.Rank() {
-		event = Heard
+		return Heard
+	}
+	return own
+}
+
+// Tell reports an event in g.
+func Tell(g Group, event Event) {
+	s := ownSlot()
+	if s.file == nil || playsRanks(g) {
+		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -61,12 +74,15 @@ func Tell(g Group, event Event, blamed int) {
 	}
 }
 
-// Stands tells whether there may be a report to withdraw. It costs one load, so that every call can ask.
-func Stands() bool { return !blank.Load() }
+// MayHaveReport tells whether there may be a report to withdraw. It costs one load, so that every call can ask.
+func MayHaveReport() bool { return !blank.Load() }
 
-// Withdraw says that the program carries on with new work, so that what it has reported was not its end.
-func Withdraw() {
+// Withdraw says that the program carries on with new work in g, so that what it has reported was not its end.
+func Withdraw(g Group) {
 	s := ownSlot()
+	if s.file != nil && playsRanks(g) {
+		return
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.writeLocked(Report{})

@@ -20,18 +20,18 @@ var (
 	errScheme  = errors.New("want HOST:PORT, with no scheme but tcp://")
 )
 
-// MeetingPoint returns the HOST:PORT at which the ranks meet. That is the program's own choice if it has made one, or else
-// VARFLOW_ADDR, or else launchers, which is the launcher's meeting point and may be "".
-func MeetingPoint(programs, launchers string) (string, error) {
-	source, text := "Config.Addr", programs
+// MeetingPoint returns the HOST:PORT at which the ranks meet. That is configured if the program has set it, or else
+// VARFLOW_ADDR, or else fromLauncher, which may be "".
+func MeetingPoint(configured, fromLauncher string) (string, error) {
+	source, text := "Config.Addr", configured
 	if strings.TrimSpace(text) == "" {
 		source, text = "VARFLOW_ADDR", os.Getenv("VARFLOW_ADDR")
 	}
 	if strings.TrimSpace(text) == "" {
-		return launchers, nil
+		return fromLauncher, nil
 	}
-	launchersHost, _, _ := net.SplitHostPort(launchers) // with no meeting point there is no host
-	address, err := parseAddress(text, cmp.Or(launchersHost, "127.0.0.1"))
+	launcherHost, _, _ := net.SplitHostPort(fromLauncher) // with no meeting point there is no host
+	address, err := parseAddress(text, cmp.Or(launcherHost, "127.0.0.1"))
 	if err != nil {
 		return "", fmt.Errorf("%s is %q: %w", source, text, err)
 	}

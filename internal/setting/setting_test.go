@@ -59,7 +59,7 @@ func TestAddress(t *testing.T) {
 }
 
 func TestMeetingPoint(t *testing.T) {
-	for _, c := range []struct{ programs, variable, launchers, want string }{
+	for _, c := range []struct{ configured, variable, fromLauncher, want string }{
 		{"", "", "", ""},
 		{"", " ", "head:1", "head:1"},
 		{"", "4005", "head:1", "head:4005"},
@@ -67,7 +67,7 @@ func TestMeetingPoint(t *testing.T) {
 		{"tcp://mine:2", "not://read", "head:1", "mine:2"},
 	} {
 		t.Setenv("VARFLOW_ADDR", c.variable)
-		got, err := MeetingPoint(c.programs, c.launchers)
+		got, err := MeetingPoint(c.configured, c.fromLauncher)
 		require.NoError(t, err)
 		assert.Equal(t, c.want, got)
 	}

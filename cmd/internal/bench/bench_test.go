@@ -48,8 +48,8 @@ func TestWrongResultsAreCounted(t *testing.T) {
 }
 
 func TestABadPlanIsNamed(t *testing.T) {
-	_, err := Plan{Sizes: []string{"1 MB", "17G"}, DType: "float", Op: "mean"}.Prepare(io.Discard)
-	for _, want := range []string{`"1 MB" is not a size`, `"17G"`, `--dtype is "float": want float16, `, `--op is "mean"`} {
+	_, err := Plan{Sizes: []string{"1,5M", "17G"}, DType: "float", Op: "mean"}.Prepare(io.Discard)
+	for _, want := range []string{`"1,5M" is not a size`, `"17G"`, `--dtype is "float": want float16, `, `--op is "mean"`} {
 		require.ErrorContains(t, err, want)
 	}
 }

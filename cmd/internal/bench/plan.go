@@ -5,12 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/internal/setting"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -77,14 +76,9 @@ func byName[T enum](flag, name string, first, last T) (T, error) {
 	return 0, fmt.Errorf("%s is %q: want %s", flag, name, strings.Join(all, ", "))
 }
 
-var sizePattern = regexp.MustCompile(`^(\d+)(?:([KMG])(?:I?B)?|B)?$`)
-
 func parseSize(text string) (int, error) {
-	if match := sizePattern.FindStringSubmatch(strings.ToUpper(strings.TrimSpace(text))); match != nil {
-		shift := map[string]int{"K": 10, "M": 20, "G": 30}[match[2]]
-		if n, err := strconv.Atoi(match[1]); err == nil && n <= maxBytes>>shift {
-			return n << shift, nil
-		}
+	if size, err := setting.Bytes(text); err == nil && size <= maxBytes {
+		return size, nil
 	}
 	return 0, fmt.Errorf("%q is not a size from 0 to 16G, such as 8, 64K or 1M", text)
 }

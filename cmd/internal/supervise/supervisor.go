@@ -1,4 +1,4 @@
-package launch
+package supervise
 
 import (
 	"fmt"
@@ -22,7 +22,7 @@ import (
 type supervisor struct {
 	job     *Job
 	out     *output
-	family  *family
+	group   *processGroup
 	reports *rankreport.File
 	env     []string
 
@@ -58,7 +58,7 @@ func (j *Job) attempt(restarts int, out *output, signals <-chan os.Signal) *Fail
 		out.say("the first rank to exit will count as the first to fail, for lack of a temporary file: %v", err)
 	}
 	defer func() { _ = s.reports.Remove() }() // a stray temporary file is no reason to fail the job
-	if s.family, err = newFamily(s.reports.Path()); err != nil {
+	if s.group, err = newProcessGroup(s.reports.Path()); err != nil {
 		return launcherFailure(err)
 	}
 
@@ -87,7 +87,7 @@ func (s *supervisor) startRanks(signals <-chan os.Signal) {
 
 func (s *supervisor) startRank(rank int) {
 	env := append(s.job.rankEnvironment(s.env, rank), s.reports.Variable(rank))
-	p, err := startProcess(rank, s.job.Command, env, s.family, s.out)
+	p, err := startProcess(rank, s.job.Command, env, s.group, s.out)
 	if err != nil {
 		s.interrupt(launcherFailure(fmt.Errorf("rank %d: %w", rank, err)), syscall.SIGTERM)
 		return
@@ -120,7 +120,7 @@ func (s *supervisor) step(signals <-chan os.Signal) {
 // clearUp kills what the ranks have left behind, and waits until their output has been taken.
 func (s *supervisor) clearUp(signals <-chan os.Signal) {
 	s.phase, s.deadline = killed, nil
-	s.family.kill()
+	s.group.kill()
 	for _, p := range s.ranks {
 		p.stopWaiting()
 	}
@@ -130,7 +130,7 @@ func (s *supervisor) clearUp(signals <-chan os.Signal) {
 }
 
 func (s *supervisor) onExit(p *process) {
-	p.exit = &exit{state: p.cmd.ProcessState, at: time.Now(), asked: s.phase >= stopping}
+	p.exit = &exit{state: p.cmd.ProcessState, asked: s.phase >= stopping}
 	if !p.exit.asked {
 		p.report = s.reports.Read(p.rank)
 	}
@@ -162,17 +162,19 @@ func (s *supervisor) onSignal(sig os.Signal) {
 	case stopSignal:
 		s.onStopSignal(number)
 	case warningSignal:
-		s.family.signal(number)
+		s.group.signal(number)
 		if len(s.ranks) < s.job.Ranks {
 			// It cannot be kept for them, since it would kill a process that has yet to install its handler.
 			s.out.say("the signal %q came when only %d of %d ranks had been started", sig, len(s.ranks), s.job.Ranks)
 		}
 	case suspendSignal:
-		s.family.signal(number)
+		s.group.signal(number)
+		s.out.suspend()
 		suspendLauncher()
 		s.deadline = nil // time that the ranks cannot use must not count against them
 	case resumeSignal:
-		s.family.signal(number)
+		s.out.resume()
+		s.group.signal(number)
 		if s.deadline == nil && (s.phase == reporting || s.phase == stopping) {
 			s.startGrace()
 		}
@@ -211,8 +213,8 @@ func (s *supervisor) askToStop(sig syscall.Signal) {
 	}
 	s.phase = stopping
 	s.out.setPatience(min(shortPatience, s.job.Grace/4)) // a rank that is held up in a write cannot save its work
-	s.family.signal(sig)
-	s.family.resume()
+	s.group.signal(sig)
+	s.group.resume()
 	s.startGrace()
 }
 
@@ -231,7 +233,7 @@ func (s *supervisor) kill(when, advice string) {
 	}
 	s.out.say("killed %s %s %s, so work that was being saved is lost: %s", noun, strings.Join(ranks, ", "), when, advice)
 	s.phase = killed
-	s.family.kill()
+	s.group.kill()
 }
 
 func (s *supervisor) outcome() *Failure {

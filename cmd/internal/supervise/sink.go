@@ -1,4 +1,4 @@
-package launch
+package supervise
 
 import (
 	"bytes"
@@ -25,6 +25,7 @@ type sink struct {
 	writingSince time.Time // zero unless a write is under way
 	patience     time.Duration
 	hurried      bool
+	suspended    bool
 	lost         error
 	stopped      bool
 }
@@ -91,6 +92,9 @@ func (s *sink) waitLocked(done func() bool) bool {
 
 // patienceLeftLocked is how much longer a wait may last that began at the given time.
 func (s *sink) patienceLeftLocked(began time.Time) time.Duration {
+	if s.suspended {
+		return longPatience
+	}
 	var stuck time.Duration
 	if !s.writingSince.IsZero() {
 		stuck = time.Since(s.writingSince)
@@ -105,6 +109,18 @@ func (s *sink) setPatience(patience time.Duration) { s.update(func() { s.patienc
 
 // hurry bounds every wait, also for a reader that makes progress.
 func (s *sink) hurry() { s.update(func() { s.hurried = true }) }
+
+func (s *sink) suspend() { s.update(func() { s.suspended = true }) }
+
+// resume gives a write that is under way the whole patience again.
+func (s *sink) resume() {
+	s.update(func() {
+		s.suspended = false
+		if !s.writingSince.IsZero() {
+			s.writingSince = time.Now()
+		}
+	})
+}
 
 // update changes the sink, and wakes all that wait for it.
 func (s *sink) update(change func()) {

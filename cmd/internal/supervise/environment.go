@@ -1,4 +1,4 @@
-package launch
+package supervise
 
 import (
 	"crypto/rand"

@@ -1,6 +1,6 @@
 //go:build unix
 
-package launch
+package supervise
 
 import (
 	"fmt"
@@ -13,12 +13,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// family is the ranks and all that they start, as one process group.
+// processGroup is the ranks and all that they start.
 //
 // The group's leader is a reaper: this program again, reading a pipe whose other end only the launcher holds. When the
 // launcher ends, by SIGKILL too, the pipe closes. The reaper then removes the file that the pipe has named, and kills the
 // group.
-type family struct {
+type processGroup struct {
 	reaper   *exec.Cmd
 	lifeline io.WriteCloser
 	killed   bool
@@ -40,31 +40,31 @@ func ServeReaper() {
 	os.Exit(1)
 }
 
-// newFamily takes the path of a file that must not outlive the launcher, or "".
-func newFamily(temporaryFile string) (*family, error) {
+// newProcessGroup takes the path of a file that must not outlive the launcher, or "".
+func newProcessGroup(temporaryFile string) (*processGroup, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
 	}
-	f := &family{reaper: exec.Command(self, reaperArgument)}
-	f.reaper.Env = append(os.Environ(), reaperArgument+"=1")
-	f.reaper.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	if f.lifeline, err = f.reaper.StdinPipe(); err != nil {
+	g := &processGroup{reaper: exec.Command(self, reaperArgument)}
+	g.reaper.Env = append(os.Environ(), reaperArgument+"=1")
+	g.reaper.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if g.lifeline, err = g.reaper.StdinPipe(); err != nil {
 		return nil, err
 	}
-	ready, err := f.reaper.StdoutPipe()
+	ready, err := g.reaper.StdoutPipe()
 	if err != nil {
 		return nil, err
 	}
-	if err := f.reaper.Start(); err != nil {
+	if err := g.reaper.Start(); err != nil {
 		return nil, err
 	}
-	_, _ = io.WriteString(f.lifeline, temporaryFile) // if the reaper has died, the read fails too
+	_, _ = io.WriteString(g.lifeline, temporaryFile) // if the reaper has died, the read fails too
 	if _, err := ready.Read(make([]byte, 1)); err != nil {
-		f.kill()
+		g.kill()
 		return nil, fmt.Errorf("the process that cleans up after the ranks did not start: %w", err)
 	}
-	return f, nil
+	return g, nil
 }
 
 // firstSpareDescriptor is above those that shell scripts name.
@@ -72,32 +72,32 @@ const firstSpareDescriptor = 10
 
 // start has the process inherit a file besides its outputs. ExtraFiles would put that in the place of a descriptor 3 that
 // the user has given to the launcher. A duplicate is inherited where it is, and no other process is started meanwhile.
-func (f *family) start(cmd *exec.Cmd, inherited *os.File) error {
+func (g *processGroup) start(cmd *exec.Cmd, inherited *os.File) error {
 	duplicate, err := unix.FcntlInt(inherited.Fd(), unix.F_DUPFD, firstSpareDescriptor)
 	if err != nil {
 		return os.NewSyscallError("fcntl", err)
 	}
 	defer func() { _ = unix.Close(duplicate) }()
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: f.reaper.Process.Pid}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: g.reaper.Process.Pid}
 	return cmd.Start()
 }
 
 // signal is safe until the reaper has been awaited, since until then its number cannot name another group.
-func (f *family) signal(s syscall.Signal) {
-	if !f.killed {
-		_ = syscall.Kill(-f.reaper.Process.Pid, s)
+func (g *processGroup) signal(s syscall.Signal) {
+	if !g.killed {
+		_ = syscall.Kill(-g.reaper.Process.Pid, s)
 	}
 }
 
 // resume lets a rank that is stopped act on the signal that it has been sent.
-func (f *family) resume() { f.signal(syscall.SIGCONT) }
+func (g *processGroup) resume() { g.signal(syscall.SIGCONT) }
 
-func (f *family) kill() {
-	if f.killed {
+func (g *processGroup) kill() {
+	if g.killed {
 		return
 	}
-	f.signal(syscall.SIGKILL)
-	f.killed = true
-	_ = f.lifeline.Close()
-	_ = f.reaper.Wait()
+	g.signal(syscall.SIGKILL)
+	g.killed = true
+	_ = g.lifeline.Close()
+	_ = g.reaper.Wait()
 }

@@ -1,4 +1,4 @@
-package launch
+package supervise
 
 import (
 	"bytes"
@@ -15,13 +15,13 @@ type rankPipe struct {
 }
 
 const (
-	// lingerTime is how long a pipe may stay open once the family has been killed.
+	// lingerTime is how long a pipe may stay open once the process group has been killed.
 	lingerTime = 500 * time.Millisecond
 	// largestPipe is the most that Linux lets an ordinary process make a pipe hold.
 	largestPipe = 1 << 20
 )
 
-// endSoon does nothing on Windows, whose pipes have no deadlines, and where no process can leave the family.
+// endSoon does nothing on Windows, whose pipes have no deadlines, and where no process can leave the process group.
 func (p *rankPipe) endSoon() { _ = p.file.SetReadDeadline(time.Now().Add(lingerTime)) }
 
 // Read takes a last look when the time is up, since a slow reader of the launcher's own output may have used that time.

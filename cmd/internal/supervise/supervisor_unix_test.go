@@ -1,6 +1,6 @@
 //go:build unix
 
-package launch
+package supervise
 
 import (
 	"io"
@@ -38,10 +38,10 @@ func TestASignalBetweenRestarts(t *testing.T) {
 func TestAnEchoOfAStopSignalKillsNothing(t *testing.T) {
 	out := newOutput(io.Discard, io.Discard)
 	defer func() { require.Nil(t, out.close(nil)) }()
-	family, err := newFamily("")
+	group, err := newProcessGroup("")
 	require.NoError(t, err)
-	defer family.kill()
-	s := &supervisor{job: &Job{Grace: time.Hour}, out: out, family: family}
+	defer group.kill()
+	s := &supervisor{job: &Job{Grace: time.Hour}, out: out, group: group}
 	s.onSignal(syscall.SIGTERM)
 	s.signalledAt = time.Now().Add(time.Hour) // however slow this test is, the next signals come at once
 	s.onSignal(syscall.SIGTERM)

@@ -1,4 +1,4 @@
-package launch
+package supervise
 
 import (
 	"io"
@@ -19,6 +19,8 @@ type process struct {
 	pipes   []*rankPipe
 	readers sync.WaitGroup
 
+	exitedAt time.Time // set before the supervisor is told
+
 	// The rest belongs to the supervisor.
 	exit   *exit
 	gone   bool              // it has exited, and its pipes have ended
@@ -27,11 +29,10 @@ type process struct {
 
 type exit struct {
 	state *os.ProcessState
-	at    time.Time
 	asked bool // the launcher had asked the rank to stop
 }
 
-func startProcess(rank int, command, env []string, family *family, out *output) (*process, error) {
+func startProcess(rank int, command, env []string, group *processGroup, out *output) (*process, error) {
 	p := &process{rank: rank, cmd: exec.Command(command[0], command[1:]...)}
 	p.cmd.Env = env
 
@@ -50,7 +51,7 @@ func startProcess(rank int, command, env []string, family *family, out *output) 
 		ends = append(ends, end)
 	}
 	p.cmd.Stdout, p.cmd.Stderr = ends[0], ends[1]
-	if err := family.start(p.cmd, ends[2]); err != nil {
+	if err := group.start(p.cmd, ends[2]); err != nil {
 		return nil, err
 	}
 	return p, nil
@@ -74,12 +75,13 @@ func (p *process) addPipe(read func(io.Reader)) (*os.File, error) {
 // watch sends the process to each channel in turn.
 func (p *process) watch(exited, gone chan<- *process) {
 	_ = p.cmd.Wait() // its pipes are files, so there is no error but the state
+	p.exitedAt = time.Now()
 	exited <- p
 	p.readers.Wait()
 	gone <- p
 }
 
-// stopWaiting has the rank's pipes end soon, even if a process that has left the family keeps them open.
+// stopWaiting has the rank's pipes end soon, even if a process that has left the process group keeps them open.
 func (p *process) stopWaiting() {
 	for _, pipe := range p.pipes {
 		pipe.endSoon()

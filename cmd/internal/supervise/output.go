@@ -1,4 +1,4 @@
-package launch
+package supervise
 
 import (
 	"errors"
@@ -27,10 +27,10 @@ const (
 
 func newOutput(stdout, stderr io.Writer) *output {
 	o := &output{closed: make(chan struct{}, 1), launcher: source{prefix: "varflow: "}}
-	o.stdout = newSink(stdout, func(err error) { o.report("standard output", err, o.stderr) })
+	o.stdout = newSink(stdout, func(err error) { o.tellLoss("standard output", err, o.stderr) })
 	o.stderr = o.stdout
 	if !samePlace(stdout, stderr) {
-		o.stderr = newSink(stderr, func(err error) { o.report("standard error", err, o.stdout) })
+		o.stderr = newSink(stderr, func(err error) { o.tellLoss("standard error", err, o.stdout) })
 	}
 	return o
 }
@@ -47,8 +47,8 @@ func describe(w io.Writer) os.FileInfo {
 	return info
 }
 
-// report tells of trouble with one output on the other.
-func (o *output) report(name string, err error, other *sink) {
+// tellLoss tells of trouble with one output on the other.
+func (o *output) tellLoss(name string, err error, other *sink) {
 	o.sayOn(other, fmt.Sprintf("some of the %s is lost: %v", name, err))
 	if isClosedPipe(err) {
 		select {
@@ -84,7 +84,10 @@ func (o *output) close(signals <-chan os.Signal) *Failure {
 			case stopSignal:
 				o.hurry()
 			case suspendSignal:
+				o.suspend()
 				suspendLauncher()
+			case resumeSignal:
+				o.resume()
 			}
 		}
 	}
@@ -94,6 +97,17 @@ func (o *output) close(signals <-chan os.Signal) *Failure {
 func (o *output) hurry() {
 	o.stdout.hurry()
 	o.stderr.hurry()
+}
+
+// suspend keeps the time until resume from counting against a reader, which is often suspended with the launcher.
+func (o *output) suspend() {
+	o.stdout.suspend()
+	o.stderr.suspend()
+}
+
+func (o *output) resume() {
+	o.stdout.resume()
+	o.stderr.resume()
 }
 
 // flush returns to the first sink, since each has the news of the other's trouble.

@@ -1,4 +1,4 @@
-package launch
+package supervise
 
 import (
 	"fmt"
@@ -55,10 +55,10 @@ func (p *process) failedAt() time.Time {
 	if p.report.Event == rankreport.Failed || p.report.Event == rankreport.Heard {
 		return p.report.Since
 	}
-	return p.exit.at
+	return p.exitedAt
 }
 
-// exitStatus is a shell's.
+// exitStatus gives a process that a signal has killed the status that a shell would: 128 plus the signal's number.
 func exitStatus(state *os.ProcessState) int {
 	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
 		return signalStatus(status.Signal())

@@ -1,4 +1,4 @@
-package launch
+package supervise
 
 import (
 	"io"
@@ -6,6 +6,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/iotest"
 	"testing/synctest"
 	"time"
 
@@ -40,6 +41,24 @@ func TestNoTwoSourcesShareALine(t *testing.T) {
 		shown = w.append(shown, write.from.piece([]byte(write.token)))
 	}
 	require.Equal(t, "[0] 1%\n[1] a\n[0] 2%\n[1] b\n", string(shown))
+}
+
+func FuzzCopyLines(f *testing.F) {
+	f.Add("a\r\n\r1%\r2%\n\x00\xffend")
+	f.Fuzz(func(t *testing.T, written string) {
+		var stdout strings.Builder
+		out := newOutput(&stdout, io.Discard)
+		copyLines(out.stdout, iotest.OneByteReader(strings.NewReader(written)), 3)
+		require.Nil(t, out.close(nil))
+
+		var text strings.Builder
+		for line := range strings.FieldsFuncSeq(stdout.String(), func(r rune) bool { return r == '\r' || r == '\n' }) {
+			rest, prefixed := strings.CutPrefix(line, "[3] ")
+			require.True(t, prefixed, line)
+			text.WriteString(rest)
+		}
+		require.Equal(t, strings.NewReplacer("\r", "", "\n", "").Replace(written), text.String())
+	})
 }
 
 // slowReader takes each write after a pause, or once it is released.
@@ -86,6 +105,23 @@ func TestAnUnreadOutputIsBoundedAndReported(t *testing.T) {
 		require.Equal(t, longPatience, time.Since(start))
 		require.LessOrEqual(t, out.stdout.queue.Len(), queueBytes+longestLine)
 		require.Equal(t, "varflow: some of the standard output is lost: it is not being read\n", stderr.String())
+	})
+}
+
+func TestASuspensionDoesNotCountAgainstTheReader(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		reader := &slowReader{pause: 2 * time.Hour, released: make(chan struct{})}
+		out := newOutput(reader, io.Discard)
+		go func() {
+			time.Sleep(longPatience / 2)
+			out.suspend()
+			time.Sleep(time.Hour)
+			out.resume()
+			time.Sleep(longPatience / 2)
+			close(reader.released)
+		}()
+		flood(out, 5000)
+		require.Nil(t, out.close(nil))
 	})
 }
 

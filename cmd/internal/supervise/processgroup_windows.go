@@ -1,4 +1,4 @@
-package launch
+package supervise
 
 import (
 	"cmp"
@@ -11,13 +11,13 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-// family is the ranks and all that they start, as one job object, which ends them when its last handle closes.
-type family struct{ job windows.Handle }
+// processGroup is the ranks and all that they start, as one job object, which ends them when its last handle closes.
+type processGroup struct{ job windows.Handle }
 
 // ServeReaper does nothing on Windows.
 func ServeReaper() {}
 
-func newFamily(string) (*family, error) {
+func newProcessGroup(string) (*processGroup, error) {
 	job, err := windows.CreateJobObject(nil, nil)
 	if err != nil {
 		return nil, err
@@ -26,15 +26,15 @@ func newFamily(string) (*family, error) {
 	limits.BasicLimitInformation.LimitFlags = windows.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
 	_, err = windows.SetInformationJobObject(job, windows.JobObjectExtendedLimitInformation,
 		uintptr(unsafe.Pointer(&limits)), uint32(unsafe.Sizeof(limits)))
-	return &family{job}, err
+	return &processGroup{job}, err
 }
 
-func (f *family) start(cmd *exec.Cmd, _ *os.File) error {
+func (g *processGroup) start(cmd *exec.Cmd, _ *os.File) error {
 	if err := cmd.Start(); err != nil {
 		return err
 	}
 	var assigned error
-	err := cmd.Process.WithHandle(func(process uintptr) { assigned = windows.AssignProcessToJobObject(f.job, windows.Handle(process)) })
+	err := cmd.Process.WithHandle(func(process uintptr) { assigned = windows.AssignProcessToJobObject(g.job, windows.Handle(process)) })
 	if err = cmp.Or(err, assigned); err != nil {
 		return errors.Join(err, cmd.Process.Kill())
 	}
@@ -42,8 +42,8 @@ func (f *family) start(cmd *exec.Cmd, _ *os.File) error {
 }
 
 // signal has nothing to do: the console gives Ctrl-C to the ranks itself, and there is no other signal to send.
-func (*family) signal(syscall.Signal) {}
+func (*processGroup) signal(syscall.Signal) {}
 
-func (*family) resume() {}
+func (*processGroup) resume() {}
 
-func (f *family) kill() { _ = windows.TerminateJobObject(f.job, 1) }
+func (g *processGroup) kill() { _ = windows.TerminateJobObject(g.job, 1) }

@@ -1,2 +1,0 @@
-// Package launch runs the ranks of a job as processes of this host.
-package launch

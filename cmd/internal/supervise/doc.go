@@ -1,0 +1,2 @@
+// Package supervise runs the ranks of a job as processes of this host.
+package supervise
