@@ -78,9 +78,9 @@ func backendNamed(text string) string {
 	return setting.Name(text, slices.Compact(names))
 }
 
-// fillAddr leaves Addr empty unless the user has chosen a meeting point.
+// fillAddr leaves Addr empty unless the user has chosen a meeting point, and there are other ranks to meet.
 func (c *Config) fillAddr(place launcher.Place) (err error) {
-	if strings.TrimSpace(c.Addr+os.Getenv("VARFLOW_ADDR")) == "" {
+	if place.Size == 1 || strings.TrimSpace(c.Addr+os.Getenv("VARFLOW_ADDR")) == "" {
 		c.Addr = ""
 		return nil
 	}

@@ -91,6 +91,7 @@ func join(ctx context.Context, cfg Config) (*Group, error) {
 	s := &startup{Config: cfg, place: place}
 	b, err := s.open(ctx)
 	if err != nil {
+		reportFailedStart(place.Rank, err)
 		return nil, err
 	}
 	g := New(b)

@@ -1,6 +1,8 @@
 package collective
 
 import (
+	"errors"
+
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/internal/rankreport"
 )
@@ -21,6 +23,27 @@ func (g *Group) reportEnd(cause error) {
 func (g *Group) reportLoss(blame backend.Blame) {
 	if blame.Lost || blame.Aborted {
 		rankreport.Tell(g, rankreport.EventOf(g, rankreport.Left, blame.Rank))
+	}
+}
+
+// reportRefusal is for a call that all ranks have given up, which may be for a mistake of one of them.
+func (g *Group) reportRefusal(err error) {
+	if mistake, ok := errors.AsType[*RankError](err); ok {
+		rankreport.Tell(g, rankreport.EventOf(g, rankreport.Erred, mistake.Rank))
+	}
+}
+
+// joiner is a rank that has no group yet.
+type joiner int
+
+func (j joiner) Rank() int { return int(j) }
+
+func (joiner) BackendName() string { return "" }
+
+// reportFailedStart counts a failure that names no rank, such as a time-out, only as an exit.
+func reportFailedStart(rank int, err error) {
+	if cause, ok := errors.AsType[*RankError](err); ok {
+		rankreport.Tell(joiner(rank), rankreport.EventOf(joiner(rank), rankreport.Erred, cause.Rank))
 	}
 }
 

@@ -58,3 +58,15 @@ func TestARankThatCannotReportStillRuns(t *testing.T) {
 		shell(t, "-n 2", `VARFLOW_REPORT=$1 exec "$2" bench allreduce --sizes 8 --iterations 1`, report, ranktest.Self(t)).Succeed()
 	}
 }
+
+func TestARankThatLeavesAndThenHangsIsNamed(t *testing.T) {
+	output, _ := varflow(t, nil, "run", "-n", "2", "--grace", "50ms", ranktest.Self(t), failingRankArgument, "group", "linger").Finish()
+	require.Contains(t, output, "rank 1 left first, and had to be stopped; rank 0 followed: exit status 1")
+}
+
+func TestAnErrorThatWasToleratedIsNotBlamedForAKill(t *testing.T) {
+	output, status := varflow(t, nil, "run", "-n", "3", "--grace", "0.2", ranktest.Self(t), failingRankArgument, "group", "tolerate").Finish()
+	require.Contains(t, output, "no such root")
+	require.Contains(t, output, "rank 1 failed first: signal: killed")
+	require.Equal(t, 137, status)
+}

@@ -26,6 +26,9 @@ func runFailingRank(work, way string) {
 	check(g.AllGather(ctx, tensor.BufferOf(pids), tensor.BufferOf([]int64{int64(os.Getpid())})))
 	l := startLayer(ctx, g, work)
 	check(l.step())
+	if way == "tolerate" {
+		tolerateAndLoseRankOne(ctx, g)
+	}
 	if g.Rank() != 1 {
 		for {
 			check(l.step())
@@ -46,6 +49,9 @@ func runFailingRank(work, way string) {
 	case "hang":
 		_ = l.group.CloseWithError(cause)
 		time.Sleep(time.Hour)
+	case "linger":
+		l.close()
+		time.Sleep(time.Hour)
 	case "close":
 		l.close()
 	}
@@ -56,6 +62,19 @@ func runFailingRank(work, way string) {
 		}
 	}
 	os.Exit(7)
+}
+
+// tolerateAndLoseRankOne has all ranks get over a mistake of rank 0. Rank 1 is then killed while they work by themselves.
+func tolerateAndLoseRankOne(ctx context.Context, g *collective.Group) {
+	root := 0
+	if g.Rank() == 0 {
+		root = g.Size()
+	}
+	fmt.Println(g.Broadcast(ctx, tensor.BufferOf([]int32{0}), root))
+	if g.Rank() == 1 {
+		check(must(os.FindProcess(os.Getpid())).Kill())
+	}
+	time.Sleep(time.Hour)
 }
 
 // layer is what the ranks work through.

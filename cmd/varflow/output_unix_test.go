@@ -79,5 +79,5 @@ func TestAnUnreadOutputDoesNotHoldUpAStop(t *testing.T) {
 		}
 	}
 	require.EqualError(t, cmd.Wait(), "exit status 143")
-	require.Subset(t, lines, []string{"[0] saved", "varflow: some of the standard output is lost: it is not being read"})
+	require.Subset(t, lines, []string{"[0] saved", "varflow: some of the standard output is lost: it is not being read, or too slowly"})
 }

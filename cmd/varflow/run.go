@@ -10,7 +10,7 @@ import (
 )
 
 func newRun() *cobra.Command {
-	job := supervise.Job{Grace: 3 * time.Second}
+	job := supervise.Job{Grace: 3 * time.Second, OutputTimeout: supervise.DefaultOutputTimeout()}
 	cmd := &cobra.Command{
 		Use:   "run -n RANKS [flags] -- PROGRAM [ARGS...]",
 		Short: "Start the ranks of a job on this host",
@@ -30,6 +30,8 @@ For several hosts, use mpirun, srun or Kubernetes.`,
 	flags.StringVar(&job.Backend, "backend", "", "shm, tcp or a plugin of the program (default shm where it works, otherwise tcp)")
 	flags.IntVar(&job.MaxRestarts, "max-restarts", 0, "how often to start all ranks again after a failure")
 	flags.Var((*durationFlag)(&job.Grace), "grace", "how long the ranks get to report a failure, and again to stop before they are killed")
+	flags.Var((*durationFlag)(&job.OutputTimeout), "output-timeout",
+		"how long output may go unread before it is dropped; 0, the default at a terminal, waits for ever")
 	offer(cmd, "backend", "shm", "tcp")
 	return cmd
 }

@@ -75,6 +75,13 @@ func TestAKillIsReported(t *testing.T) {
 	launcher.Expect("killed rank 0 at a second signal")
 }
 
+func TestARankThatDiesWhileItSavesIsReported(t *testing.T) {
+	launcher := shell(t, "-n 1 --grace 1m", `trap 'kill -KILL $$' TERM; `+idle)
+	launcher.Expect("ready")
+	require.NoError(t, launcher.Signal(syscall.SIGTERM))
+	launcher.Expect("rank 0 died while it was stopping, so work that was being saved may be lost: signal: killed")
+}
+
 // The wrapper dies of SIGTERM at once. The program then saves its work, which lasts until the test has read it.
 func TestTheGracePeriodIsForTheProgramBehindAWrapper(t *testing.T) {
 	fifo := filepath.Join(t.TempDir(), "fifo")

@@ -10,7 +10,7 @@ import (
 // program while they are still sound.
 func (n *Negotiator[T]) reportFailedCall(err error) {
 	if rank := blamedRank(err); rank >= 0 {
-		rankreport.Tell(n.control, rankreport.EventOf(n.control, rankreport.Failed, rank))
+		rankreport.Tell(n.control, rankreport.EventOf(n.control, rankreport.Erred, rank))
 	}
 }
 

@@ -25,9 +25,9 @@ type slot struct {
 
 var (
 	ownSlot = sync.OnceValue(openSlot)
-	// blank says that there is nothing to withdraw. It starts false, since a wrapper may have run another program as this
+	// settled says that there is nothing to withdraw. It starts false, since a wrapper may have run another program as this
 	// rank before.
-	blank atomic.Bool
+	settled atomic.Bool
 )
 
 // parseVariable reads what [File.Variable] writes.
@@ -75,7 +75,7 @@ func Tell(g Group, event Event) {
 }
 
 // MayHaveReport tells whether there may be a report to withdraw. It costs one load, so that every call can ask.
-func MayHaveReport() bool { return !blank.Load() }
+func MayHaveReport() bool { return !settled.Load() }
 
 // Withdraw says that the program carries on with new work in g, so that what it has reported was not its end.
 func Withdraw(g Group) {
@@ -85,12 +85,14 @@ func Withdraw(g Group) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.writeLocked(Report{})
+	if s.report.Event != Failed {
+		s.writeLocked(Report{})
+	}
 }
 
 func (s *slot) writeLocked(r Report) {
 	s.report = r
-	blank.Store(r.Event == Nothing)
+	settled.Store(r.Event == Nothing || r.Event == Failed)
 	if s.file != nil {
 		encoded := r.encode()
 		_, _ = s.file.WriteAt(encoded[:], s.offset) // a lost report may misplace the blame, and must not fail the rank

@@ -32,10 +32,10 @@ func TestAReportStandsUntilTheRankCarriesOn(t *testing.T) {
 	Tell(job, Left)
 	left := file.Read(1)
 	require.Equal(t, Left, left.Event)
-	Tell(job, EventOf(job, Failed, 1))
-	Tell(job, EventOf(job, Failed, 0))
+	Tell(job, EventOf(job, Erred, 1))
+	Tell(job, EventOf(job, Erred, 0))
 	Withdraw(goroutines)
-	require.Equal(t, Report{Failed, left.Since}, file.Read(1))
+	require.Equal(t, Report{Erred, left.Since}, file.Read(1))
 	require.Zero(t, file.Read(0))
 
 	Withdraw(job)
@@ -43,6 +43,12 @@ func TestAReportStandsUntilTheRankCarriesOn(t *testing.T) {
 	require.False(t, MayHaveReport())
 	Tell(job, EventOf(job, Failed, 0))
 	require.Equal(t, Heard, file.Read(1).Event)
+
+	Withdraw(job)
+	Tell(job, Erred)
+	Tell(job, Failed)
+	Withdraw(job)
+	require.Equal(t, Failed, file.Read(1).Event)
 }
 
 func FuzzSlotAndVariable(f *testing.F) {
@@ -51,7 +57,7 @@ func FuzzSlotAndVariable(f *testing.F) {
 		var slot [slotBytes]byte
 		copy(slot[:], stored)
 		report := decode(slot)
-		require.LessOrEqual(t, report.Event, Heard)
+		require.LessOrEqual(t, report.Event, Erred)
 		require.Equal(t, report, decode(report.encode()))
 
 		if rank, path, err := parseVariable(text); err == nil {

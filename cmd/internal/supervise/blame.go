@@ -1,6 +1,7 @@
 package supervise
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -19,9 +20,13 @@ func firstFailure(ranks []*process) *Failure {
 	}
 	suspects := slices.Clone(failed)
 	for _, p := range ranks {
-		if p.exit.asked && p.report.Event == rankreport.Failed {
+		if p.exit.asked && p.report.Event != rankreport.Nothing && p.report.Event != rankreport.Heard {
 			suspects = append(suspects, p)
 		}
+	}
+	anyKilled := slices.ContainsFunc(failed, (*process).wasKilled)
+	compareBlame := func(a, b *process) int {
+		return cmp.Or(cmp.Compare(a.evidence(anyKilled), b.evidence(anyKilled)), a.failedAt().Compare(b.failedAt()))
 	}
 	first := slices.MinFunc(suspects, compareBlame)
 	if !first.exit.asked {
@@ -30,38 +35,66 @@ func firstFailure(ranks []*process) *Failure {
 
 	// Its own status is the launcher's doing, and could pass for success or for a pre-emption.
 	next := slices.MinFunc(failed, compareBlame)
+	did := "failed"
+	if first.report.Event == rankreport.Left {
+		did = "left"
+	}
 	return &Failure{
 		Status: exitStatus(next.exit.state),
-		text: fmt.Sprintf("rank %d failed first, and had to be stopped; rank %d followed: %v",
-			first.rank, next.rank, next.exit.state),
+		text: fmt.Sprintf("rank %d %s first, and had to be stopped; rank %d followed: %v",
+			first.rank, did, next.rank, next.exit.state),
 	}
 }
 
-// compareBlame puts the ranks that have failed by themselves before those that have heard from another, and each kind in
-// order of time. The kinds matter because a rank that dies reports nothing, and its exit may be seen last.
-func compareBlame(a, b *process) int {
-	aHeard, bHeard := a.report.Event == rankreport.Heard, b.report.Event == rankreport.Heard
-	switch {
-	case aHeard && !bHeard:
-		return 1
-	case bHeard && !aHeard:
-		return -1
+// evidence is how sure it is that the trouble began with a rank. The surest come first, and among equals the earliest.
+// Time alone would not do, because a rank that dies reports nothing, and its exit may be seen last.
+type evidence int
+
+const (
+	failedByItself      evidence = iota
+	mayHaveBeenHarmless          // it has left or erred, which programs also do on their way to success
+	heardFromAnother
+)
+
+// evidence is told whether any rank has been killed, which no error of another rank explains.
+func (p *process) evidence(anyKilled bool) evidence {
+	switch event := p.report.Event; {
+	case event == rankreport.Failed || p.wasKilled():
+		return failedByItself
+	case event == rankreport.Heard:
+		return heardFromAnother
+	case p.exit.asked || (event == rankreport.Erred && anyKilled):
+		return mayHaveBeenHarmless
 	}
-	return a.failedAt().Compare(b.failedAt())
+	return failedByItself
+}
+
+// wasKilled tells whether something other than the launcher has killed the rank, as the system does for lack of memory.
+// It goes by the status, which a wrapper script passes on.
+func (p *process) wasKilled() bool {
+	return !p.exit.asked && exitStatus(p.exit.state) == signalStatus(syscall.SIGKILL)
 }
 
 // failedAt does not count a mere leaving, which may have been in good order, and long before.
 func (p *process) failedAt() time.Time {
-	if p.report.Event == rankreport.Failed || p.report.Event == rankreport.Heard {
+	switch event := p.report.Event; {
+	case event == rankreport.Failed || p.exit.asked:
 		return p.report.Since
+	case event == rankreport.Nothing || event == rankreport.Left || p.wasKilled():
+		return p.exitedAt
 	}
-	return p.exitedAt
+	return p.report.Since
 }
 
 // exitStatus gives a process that a signal has killed the status that a shell would: 128 plus the signal's number.
 func exitStatus(state *os.ProcessState) int {
-	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-		return signalStatus(status.Signal())
+	if sig, signalled := fatalSignal(state); signalled {
+		return signalStatus(sig)
 	}
 	return state.ExitCode()
+}
+
+func fatalSignal(state *os.ProcessState) (sig syscall.Signal, signalled bool) {
+	status, ok := state.Sys().(syscall.WaitStatus)
+	return status.Signal(), ok && status.Signaled()
 }

@@ -1,6 +1,7 @@
 package supervise
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -18,6 +19,8 @@ type Job struct {
 	MaxRestarts    int
 	Grace          time.Duration
 	Stdout, Stderr io.Writer
+	// OutputTimeout is how long either output may go unread before some of it is dropped. 0 means for ever.
+	OutputTimeout time.Duration
 }
 
 // Failure is the end of a job that did not succeed. Run has reported it already, since printing it could block for ever.
@@ -62,7 +65,7 @@ func (j *Job) Run() error {
 	}
 	signals := catchSignals()
 	defer signal.Stop(signals)
-	out := newOutput(j.Stdout, j.Stderr)
+	out := newOutput(j.Stdout, j.Stderr, cmp.Or(j.OutputTimeout, endlessPatience))
 
 	failure := j.runWithRestarts(out, signals)
 	if failure != nil {

@@ -4,9 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"syscall"
 	"time"
+
+	"golang.org/x/term"
 )
 
 // output is where the ranks' lines and the launcher's messages go.
@@ -16,21 +19,35 @@ type output struct {
 	// closed is told when the reader of either has gone.
 	closed   chan struct{}
 	launcher source
+	// usualPatience holds until the ranks are asked to stop, and again once they have gone.
+	usualPatience time.Duration
 }
 
 const (
-	// longPatience is how long a reader may take nothing before it loses output.
+	// longPatience is how long a reader may take nothing before it loses output, unless the user has said otherwise.
 	longPatience = 20 * time.Second
 	// shortPatience is the same once the ranks have been asked to stop.
-	shortPatience = time.Second
+	shortPatience   = time.Second
+	endlessPatience = time.Duration(math.MaxInt64)
 )
 
-func newOutput(stdout, stderr io.Writer) *output {
-	o := &output{closed: make(chan struct{}, 1), launcher: source{prefix: "varflow: "}}
-	o.stdout = newSink(stdout, func(err error) { o.tellLoss("standard output", err, o.stderr) })
+// DefaultOutputTimeout is the default of [Job.OutputTimeout]. There is none at a terminal, where a person may be reading
+// in a pager, and can end the wait with Ctrl-C.
+func DefaultOutputTimeout() time.Duration {
+	for _, file := range []*os.File{os.Stdin, os.Stdout, os.Stderr} {
+		if term.IsTerminal(int(file.Fd())) {
+			return 0
+		}
+	}
+	return longPatience
+}
+
+func newOutput(stdout, stderr io.Writer, patience time.Duration) *output {
+	o := &output{closed: make(chan struct{}, 1), launcher: source{prefix: "varflow: "}, usualPatience: patience}
+	o.stdout = newSink(stdout, patience, func(err error) { o.tellLoss("standard output", err, o.stderr) })
 	o.stderr = o.stdout
 	if !samePlace(stdout, stderr) {
-		o.stderr = newSink(stderr, func(err error) { o.tellLoss("standard error", err, o.stdout) })
+		o.stderr = newSink(stderr, patience, func(err error) { o.tellLoss("standard error", err, o.stdout) })
 	}
 	return o
 }
@@ -70,9 +87,11 @@ func (o *output) setPatience(patience time.Duration) {
 	o.stderr.setPatience(patience)
 }
 
+func (o *output) resetPatience() { o.setPatience(o.usualPatience) }
+
 // close writes what is left, and returns a failure if any output has been lost.
 func (o *output) close(signals <-chan os.Signal) *Failure {
-	o.setPatience(longPatience)
+	o.resetPatience()
 	result := make(chan error)
 	go func() { result <- o.flush() }()
 	for {
@@ -82,7 +101,7 @@ func (o *output) close(signals <-chan os.Signal) *Failure {
 		case sig := <-signals:
 			switch signalKinds[sig] {
 			case stopSignal:
-				o.hurry()
+				o.hurry(shortPatience)
 			case suspendSignal:
 				o.suspend()
 				suspendLauncher()
@@ -93,10 +112,10 @@ func (o *output) close(signals <-chan os.Signal) *Failure {
 	}
 }
 
-// hurry is for a stop signal, after which nobody wants to wait for a slow reader.
-func (o *output) hurry() {
-	o.stdout.hurry()
-	o.stderr.hurry()
+// hurry is for a stop signal, after which nobody wants to wait long for a reader.
+func (o *output) hurry(limit time.Duration) {
+	o.stdout.hurry(limit)
+	o.stderr.hurry(limit)
 }
 
 // suspend keeps the time until resume from counting against a reader, which is often suspended with the launcher.

@@ -23,7 +23,7 @@ func TestLinesGetTheirRank(t *testing.T) {
 		long + "y\n":       "[3] " + long + "\n[3] y\n",
 	} {
 		var stdout strings.Builder
-		out := newOutput(&stdout, io.Discard)
+		out := newOutput(&stdout, io.Discard, longPatience)
 		copyLines(out.stdout, strings.NewReader(written), 3)
 		require.Nil(t, out.close(nil))
 		require.Equal(t, want, stdout.String())
@@ -47,7 +47,7 @@ func FuzzCopyLines(f *testing.F) {
 	f.Add("a\r\n\r1%\r2%\n\x00\xffend")
 	f.Fuzz(func(t *testing.T, written string) {
 		var stdout strings.Builder
-		out := newOutput(&stdout, io.Discard)
+		out := newOutput(&stdout, io.Discard, longPatience)
 		copyLines(out.stdout, iotest.OneByteReader(strings.NewReader(written)), 3)
 		require.Nil(t, out.close(nil))
 
@@ -86,7 +86,7 @@ func flood(out *output, lines int) int {
 func TestASlowReaderLosesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		reader := &slowReader{pause: longPatience / 2}
-		out := newOutput(reader, io.Discard)
+		out := newOutput(reader, io.Discard, longPatience)
 		written := flood(out, 5000)
 		require.Nil(t, out.close(nil))
 		require.Equal(t, written, reader.bytes)
@@ -98,20 +98,41 @@ func TestAnUnreadOutputIsBoundedAndReported(t *testing.T) {
 		reader := &slowReader{pause: time.Hour, released: make(chan struct{})}
 		defer close(reader.released)
 		var stderr strings.Builder
-		out := newOutput(reader, &stderr)
+		out := newOutput(reader, &stderr, longPatience)
 		start := time.Now()
 		flood(out, 10_000)
 		require.Equal(t, 1, out.close(nil).Status)
 		require.Equal(t, longPatience, time.Since(start))
 		require.LessOrEqual(t, out.stdout.queue.Len(), queueBytes+longestLine)
-		require.Equal(t, "varflow: some of the standard output is lost: it is not being read\n", stderr.String())
+		require.Equal(t, "varflow: some of the standard output is lost: it is not being read, or too slowly\n", stderr.String())
+	})
+}
+
+func TestWithNoTimeOutAPagerLosesNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		reader := &slowReader{pause: time.Hour}
+		out := newOutput(reader, io.Discard, endlessPatience)
+		written := flood(out, 5000)
+		require.Nil(t, out.close(nil))
+		require.Equal(t, written, reader.bytes)
+	})
+}
+
+func TestAfterOneStopSignalAReaderGetsTheLastLines(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		reader := &slowReader{pause: 4 * time.Millisecond} // about 1 MB a second
+		out := newOutput(reader, io.Discard, longPatience)
+		out.hurry(longPatience)
+		written := flood(out, 5000)
+		require.Nil(t, out.close(nil))
+		require.Equal(t, written, reader.bytes)
 	})
 }
 
 func TestASuspensionDoesNotCountAgainstTheReader(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		reader := &slowReader{pause: 2 * time.Hour, released: make(chan struct{})}
-		out := newOutput(reader, io.Discard)
+		out := newOutput(reader, io.Discard, longPatience)
 		go func() {
 			time.Sleep(longPatience / 2)
 			out.suspend()
@@ -129,7 +150,7 @@ func TestASignalEndsTheWaitForASlowReader(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		reader := &slowReader{pause: shortPatience / 3, released: make(chan struct{})}
 		defer close(reader.released)
-		out := newOutput(reader, io.Discard)
+		out := newOutput(reader, io.Discard, longPatience)
 		flood(out, 1000)
 		signals := make(chan os.Signal, 1)
 		signals <- syscall.SIGTERM

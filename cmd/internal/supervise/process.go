@@ -1,7 +1,6 @@
 package supervise
 
 import (
-	"io"
 	"os"
 	"os/exec"
 	"sync"
@@ -15,7 +14,7 @@ type process struct {
 	rank int
 	cmd  *exec.Cmd
 
-	// All that the rank starts inherits the other ends of these pipes, so they end when the last of those has gone.
+	// These pipes end when the rank, and all that have inherited its outputs, have gone.
 	pipes   []*rankPipe
 	readers sync.WaitGroup
 
@@ -36,14 +35,9 @@ func startProcess(rank int, command, env []string, group *processGroup, out *out
 	p := &process{rank: rank, cmd: exec.Command(command[0], command[1:]...)}
 	p.cmd.Env = env
 
-	// The third pipe carries nothing. It shows that a program is alive whose wrapper has sent its output elsewhere.
 	var ends []*os.File
-	for _, read := range []func(io.Reader){
-		func(from io.Reader) { copyLines(out.stdout, from, rank) },
-		func(from io.Reader) { copyLines(out.stderr, from, rank) },
-		func(from io.Reader) { _, _ = io.Copy(io.Discard, from) },
-	} {
-		end, err := p.addPipe(read)
+	for _, to := range []*sink{out.stdout, out.stderr} {
+		end, err := p.addPipe(to)
 		if err != nil {
 			return nil, err
 		}
@@ -51,14 +45,14 @@ func startProcess(rank int, command, env []string, group *processGroup, out *out
 		ends = append(ends, end)
 	}
 	p.cmd.Stdout, p.cmd.Stderr = ends[0], ends[1]
-	if err := group.start(p.cmd, ends[2]); err != nil {
+	if err := group.start(p.cmd); err != nil {
 		return nil, err
 	}
 	return p, nil
 }
 
-// addPipe starts a reader of a new pipe, and returns the end for the rank.
-func (p *process) addPipe(read func(io.Reader)) (*os.File, error) {
+// addPipe copies a new pipe to a sink, and returns the end for the rank.
+func (p *process) addPipe(to *sink) (*os.File, error) {
 	r, w, err := os.Pipe()
 	if err != nil {
 		return nil, err
@@ -66,7 +60,7 @@ func (p *process) addPipe(read func(io.Reader)) (*os.File, error) {
 	pipe := &rankPipe{file: r}
 	p.pipes = append(p.pipes, pipe)
 	p.readers.Go(func() {
-		read(pipe)
+		copyLines(to, pipe, p.rank)
 		_ = r.Close()
 	})
 	return w, nil
@@ -81,8 +75,9 @@ func (p *process) watch(exited, gone chan<- *process) {
 	gone <- p
 }
 
-// stopWaiting has the rank's pipes end soon, even if a process that has left the process group keeps them open.
-func (p *process) stopWaiting() {
+// kill reaches a rank that has left the process group too, and has its pipes end soon, whoever keeps them open.
+func (p *process) kill() {
+	_ = p.cmd.Process.Kill() // it has mostly exited already
 	for _, pipe := range p.pipes {
 		pipe.endSoon()
 	}

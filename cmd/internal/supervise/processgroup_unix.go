@@ -22,6 +22,10 @@ type processGroup struct {
 	reaper   *exec.Cmd
 	lifeline io.WriteCloser
 	killed   bool
+
+	// The rest is for members. adopted are the other groups that the job's processes have made in the launcher's session.
+	session, launcherGroup int
+	adopted                map[int]bool
 }
 
 const reaperArgument = "VARFLOW_REAPER"
@@ -46,7 +50,10 @@ func newProcessGroup(temporaryFile string) (*processGroup, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &processGroup{reaper: exec.Command(self, reaperArgument)}
+	g := &processGroup{reaper: exec.Command(self, reaperArgument), launcherGroup: syscall.Getpgrp(), adopted: map[int]bool{}}
+	if g.session, err = unix.Getsid(0); err != nil {
+		return nil, os.NewSyscallError("getsid", err)
+	}
 	g.reaper.Env = append(os.Environ(), reaperArgument+"=1")
 	g.reaper.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if g.lifeline, err = g.reaper.StdinPipe(); err != nil {
@@ -67,25 +74,24 @@ func newProcessGroup(temporaryFile string) (*processGroup, error) {
 	return g, nil
 }
 
-// firstSpareDescriptor is above those that shell scripts name.
-const firstSpareDescriptor = 10
+// id cannot name another group until the reaper has been awaited.
+func (g *processGroup) id() int { return g.reaper.Process.Pid }
 
-// start has the process inherit a file besides its outputs. ExtraFiles would put that in the place of a descriptor 3 that
-// the user has given to the launcher. A duplicate is inherited where it is, and no other process is started meanwhile.
-func (g *processGroup) start(cmd *exec.Cmd, inherited *os.File) error {
-	duplicate, err := unix.FcntlInt(inherited.Fd(), unix.F_DUPFD, firstSpareDescriptor)
-	if err != nil {
-		return os.NewSyscallError("fcntl", err)
-	}
-	defer func() { _ = unix.Close(duplicate) }()
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: g.reaper.Process.Pid}
+func (g *processGroup) start(cmd *exec.Cmd) error {
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: g.id()}
 	return cmd.Start()
 }
 
-// signal is safe until the reaper has been awaited, since until then its number cannot name another group.
 func (g *processGroup) signal(s syscall.Signal) {
-	if !g.killed {
-		_ = syscall.Kill(-g.reaper.Process.Pid, s)
+	if g.killed {
+		return
+	}
+	groups := map[int]bool{g.id(): true}
+	for _, p := range g.members() {
+		groups[p.group] = true
+	}
+	for group := range groups {
+		_ = syscall.Kill(-group, s)
 	}
 }
 

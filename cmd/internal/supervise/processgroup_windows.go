@@ -3,7 +3,6 @@ package supervise
 import (
 	"cmp"
 	"errors"
-	"os"
 	"os/exec"
 	"syscall"
 	"unsafe"
@@ -29,7 +28,7 @@ func newProcessGroup(string) (*processGroup, error) {
 	return &processGroup{job}, err
 }
 
-func (g *processGroup) start(cmd *exec.Cmd, _ *os.File) error {
+func (g *processGroup) start(cmd *exec.Cmd) error {
 	if err := cmd.Start(); err != nil {
 		return err
 	}
@@ -45,5 +44,8 @@ func (g *processGroup) start(cmd *exec.Cmd, _ *os.File) error {
 func (*processGroup) signal(syscall.Signal) {}
 
 func (*processGroup) resume() {}
+
+// isBusy does not look, so what a rank has started is waited for only while it holds the rank's output.
+func (*processGroup) isBusy() bool { return false }
 
 func (g *processGroup) kill() { _ = windows.TerminateJobObject(g.job, 1) }

@@ -24,7 +24,7 @@ type sink struct {
 	lines        lineWriter
 	writingSince time.Time // zero unless a write is under way
 	patience     time.Duration
-	hurried      bool
+	waitLimit    time.Duration // 0 until a stop signal has come
 	suspended    bool
 	lost         error
 	stopped      bool
@@ -36,10 +36,10 @@ const (
 	writeBytes = 4 << 10
 )
 
-var errUnread = errors.New("it is not being read")
+var errUnread = errors.New("it is not being read, or too slowly")
 
-func newSink(to io.Writer, trouble func(error)) *sink {
-	s := &sink{to: to, trouble: trouble, patience: longPatience}
+func newSink(to io.Writer, patience time.Duration, trouble func(error)) *sink {
+	s := &sink{to: to, trouble: trouble, patience: patience}
 	s.changed.L = &s.mu
 	go s.drain()
 	return s
@@ -99,16 +99,16 @@ func (s *sink) patienceLeftLocked(began time.Time) time.Duration {
 	if !s.writingSince.IsZero() {
 		stuck = time.Since(s.writingSince)
 	}
-	if s.hurried {
-		return min(s.patience, shortPatience) - max(stuck, time.Since(began))
+	if s.waitLimit > 0 {
+		return min(min(s.patience, shortPatience)-stuck, s.waitLimit-time.Since(began))
 	}
 	return s.patience - stuck
 }
 
 func (s *sink) setPatience(patience time.Duration) { s.update(func() { s.patience = patience }) }
 
-// hurry bounds every wait, also for a reader that makes progress.
-func (s *sink) hurry() { s.update(func() { s.hurried = true }) }
+// hurry shortens the patience for good, and limits every wait, also for a reader that makes progress.
+func (s *sink) hurry(limit time.Duration) { s.update(func() { s.waitLimit = limit }) }
 
 func (s *sink) suspend() { s.update(func() { s.suspended = true }) }
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/varflow/varflow/internal/rankreport"
+	"github.com/varflow/varflow/internal/shortage"
 )
 
 // supervisor runs all ranks once. One goroutine takes its events in turn, and never waits for the launcher's own output.
@@ -30,8 +31,9 @@ type supervisor struct {
 	exited chan *process
 	gone   chan *process
 
-	phase    phase
-	deadline <-chan time.Time // the end of a grace period
+	phase     phase
+	deadline  <-chan time.Time // the end of a grace period
+	askedWith syscall.Signal   // the signal that has asked the ranks to stop
 
 	// interruption is the launcher's own reason to end the job, as against a rank's failure.
 	interruption *Failure
@@ -46,6 +48,9 @@ const (
 	stopping        // the ranks have been asked to stop
 	killed
 )
+
+// busyPollPeriod is how often the launcher looks for processes whose end it is not told of.
+const busyPollPeriod = 50 * time.Millisecond
 
 // attempt starts all ranks, and returns when they and all that they started are gone.
 func (j *Job) attempt(restarts int, out *output, signals <-chan os.Signal) *Failure {
@@ -62,10 +67,14 @@ func (j *Job) attempt(restarts int, out *output, signals <-chan os.Signal) *Fail
 		return launcherFailure(err)
 	}
 
-	out.setPatience(longPatience)
+	out.resetPatience()
 	s.startRanks(signals)
 	for slices.ContainsFunc(s.ranks, s.awaits) {
-		s.step(signals)
+		s.step(signals, nil)
+	}
+	// A program whose wrapper has sent its output elsewhere shows only in the system's list of processes.
+	for s.phase == stopping && s.group.isBusy() {
+		s.step(signals, time.After(busyPollPeriod))
 	}
 	s.clearUp(signals)
 	return s.outcome()
@@ -89,7 +98,7 @@ func (s *supervisor) startRank(rank int) {
 	env := append(s.job.rankEnvironment(s.env, rank), s.reports.Variable(rank))
 	p, err := startProcess(rank, s.job.Command, env, s.group, s.out)
 	if err != nil {
-		s.interrupt(launcherFailure(fmt.Errorf("rank %d: %w", rank, err)), syscall.SIGTERM)
+		s.interrupt(launcherFailure(fmt.Errorf("rank %d: %w", rank, shortage.Explain(err))), syscall.SIGTERM)
 		return
 	}
 	s.ranks = append(s.ranks, p)
@@ -102,8 +111,10 @@ func (s *supervisor) awaits(p *process) bool {
 	return p.exit == nil || (s.phase == stopping && !p.gone)
 }
 
-func (s *supervisor) step(signals <-chan os.Signal) {
+// step handles one event, unless timeout comes first.
+func (s *supervisor) step(signals <-chan os.Signal, timeout <-chan time.Time) {
 	select {
+	case <-timeout:
 	case p := <-s.exited:
 		s.onExit(p)
 	case p := <-s.gone:
@@ -119,13 +130,9 @@ func (s *supervisor) step(signals <-chan os.Signal) {
 
 // clearUp kills what the ranks have left behind, and waits until their output has been taken.
 func (s *supervisor) clearUp(signals <-chan os.Signal) {
-	s.phase, s.deadline = killed, nil
-	s.group.kill()
-	for _, p := range s.ranks {
-		p.stopWaiting()
-	}
+	s.killAll()
 	for slices.ContainsFunc(s.ranks, func(p *process) bool { return !p.gone }) {
-		s.step(signals)
+		s.step(signals, nil)
 	}
 }
 
@@ -133,6 +140,9 @@ func (s *supervisor) onExit(p *process) {
 	p.exit = &exit{state: p.cmd.ProcessState, asked: s.phase >= stopping}
 	if !p.exit.asked {
 		p.report = s.reports.Read(p.rank)
+	}
+	if sig, signalled := fatalSignal(p.exit.state); signalled && s.phase == stopping && sig != s.askedWith {
+		s.out.say("rank %d died while it was stopping, so work that was being saved may be lost: %v", p.rank, p.exit.state)
 	}
 	if s.phase == working && !p.exit.state.Success() {
 		s.phase = reporting
@@ -186,32 +196,35 @@ func (s *supervisor) onSignal(sig os.Signal) {
 const echoTime = time.Second
 
 func (s *supervisor) onStopSignal(sig syscall.Signal) {
-	s.out.hurry()
 	fromKeyboard := sig == syscall.SIGINT || sig == syscall.SIGQUIT
 	switch {
 	case s.signalledAt.IsZero():
 		s.signalledAt = time.Now()
+		s.out.hurry(longPatience)
 		s.interrupt(signalFailure(sig), sig)
-	case s.phase == stopping && (fromKeyboard || time.Since(s.signalledAt) > echoTime):
-		s.kill("at a second signal", "after one signal the ranks get the time of --grace")
+	case fromKeyboard || time.Since(s.signalledAt) > echoTime:
+		s.out.hurry(shortPatience)
+		if s.phase == stopping {
+			s.kill("at a second signal", "after one signal the ranks get the time of --grace")
+		}
 	}
 }
 
-// interrupt ends the job for good.
+// interrupt ends the job for good. The ranks are asked only once, since many programs die of a second signal.
 func (s *supervisor) interrupt(reason *Failure, sig syscall.Signal) {
 	s.interruption = reason
-	if s.phase != killed {
+	if s.phase < stopping {
 		s.askToStop(sig)
 	}
 }
 
 func (s *supervisor) askToStop(sig syscall.Signal) {
 	for _, p := range s.ranks {
-		if s.phase < stopping && p.exit == nil {
+		if p.exit == nil {
 			p.report = s.reports.Read(p.rank) // what it reports from now on is the launcher's doing
 		}
 	}
-	s.phase = stopping
+	s.phase, s.askedWith = stopping, sig
 	s.out.setPatience(min(shortPatience, s.job.Grace/4)) // a rank that is held up in a write cannot save its work
 	s.group.signal(sig)
 	s.group.resume()
@@ -227,18 +240,33 @@ func (s *supervisor) kill(when, advice string) {
 			ranks = append(ranks, strconv.Itoa(p.rank))
 		}
 	}
-	noun := "ranks"
-	if len(ranks) == 1 {
-		noun = "rank"
+	victims := "ranks " + strings.Join(ranks, ", ")
+	switch len(ranks) {
+	case 0:
+		victims = "what the ranks had started"
+	case 1:
+		victims = "rank " + ranks[0]
 	}
-	s.out.say("killed %s %s %s, so work that was being saved is lost: %s", noun, strings.Join(ranks, ", "), when, advice)
-	s.phase = killed
+	s.out.say("killed %s %s, so work that was being saved is lost: %s", victims, when, advice)
+	s.killAll()
+}
+
+func (s *supervisor) killAll() {
+	s.phase, s.deadline = killed, nil
 	s.group.kill()
+	for _, p := range s.ranks {
+		p.kill()
+	}
 }
 
 func (s *supervisor) outcome() *Failure {
 	failure := firstFailure(s.ranks)
 	if s.interruption == nil {
+		return failure
+	}
+	if failure != nil && s.signalledAt.IsZero() {
+		failure.final = true // The launcher's own trouble came later, and must not hide the rank's status.
+		s.out.say("%v", s.interruption)
 		return failure
 	}
 	if failure != nil {

@@ -24,7 +24,7 @@ func TestASignalBetweenRestarts(t *testing.T) {
 		syscall.SIGUSR1: "varflow: the signal \"user defined signal 1\" came when only 0 of 1 ranks had been started\n[0] started\n",
 	} {
 		var stderr strings.Builder
-		out := newOutput(io.Discard, &stderr)
+		out := newOutput(io.Discard, &stderr, longPatience)
 		signals := make(chan os.Signal, 1)
 		signals <- sig
 		job := Job{Command: []string{"sh", "-c", "echo started >&2"}, Ranks: 1}
@@ -36,7 +36,7 @@ func TestASignalBetweenRestarts(t *testing.T) {
 }
 
 func TestAnEchoOfAStopSignalKillsNothing(t *testing.T) {
-	out := newOutput(io.Discard, io.Discard)
+	out := newOutput(io.Discard, io.Discard, longPatience)
 	defer func() { require.Nil(t, out.close(nil)) }()
 	group, err := newProcessGroup("")
 	require.NoError(t, err)
@@ -50,6 +50,22 @@ func TestAnEchoOfAStopSignalKillsNothing(t *testing.T) {
 	s.signalledAt = time.Now().Add(-2 * echoTime)
 	s.onSignal(syscall.SIGTERM)
 	require.Equal(t, killed, s.phase)
+}
+
+func TestRanksThatAreStoppingAreNotAskedAgain(t *testing.T) {
+	out := newOutput(io.Discard, io.Discard, longPatience)
+	defer func() { require.Nil(t, out.close(nil)) }()
+	group, err := newProcessGroup("")
+	require.NoError(t, err)
+	defer group.kill()
+	s := &supervisor{job: &Job{Grace: time.Hour}, out: out, group: group, phase: reporting}
+	s.onDeadline()
+	deadline := s.deadline
+	s.onClosedOutput()
+	s.onSignal(syscall.SIGHUP)
+	require.Equal(t, stopping, s.phase)
+	require.Equal(t, syscall.SIGTERM, s.askedWith)
+	require.Equal(t, deadline, s.deadline)
 }
 
 func TestAPipeThatIsKeptOpenEndsAndLosesNothing(t *testing.T) {

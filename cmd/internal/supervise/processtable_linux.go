@@ -1,0 +1,29 @@
+package supervise
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// liveProcesses lists the processes of this host that have not exited.
+func liveProcesses() (all []processEntry) {
+	files, _ := filepath.Glob("/proc/[0-9]*/stat") // the pattern is well formed
+	for _, file := range files {
+		stat, _ := os.ReadFile(file) // a process that has just gone gives nothing, which does not parse
+		if entry, live := parseStat(string(stat)); live {
+			all = append(all, entry)
+		}
+	}
+	return all
+}
+
+// parseStat reads "id (name) state parent group session …", in which the name may hold anything.
+func parseStat(stat string) (entry processEntry, live bool) {
+	id, _, _ := strings.Cut(stat, " ")
+	afterName := stat[strings.LastIndexByte(stat, ')')+1:]
+	var state string
+	_, err := fmt.Sscan(id+afterName, &entry.id, &state, &entry.parent, &entry.group, &entry.session)
+	return entry, err == nil && state != "Z" && entry.group > 0
+}
