@@ -34,11 +34,13 @@ func TestTheFirstRankToFailIsNamedThoughItExitsLast(t *testing.T) {
 		{"tcp", "horovod", "panic", 2},
 		{"tcp", "kvstore", "close", 7},
 		{"shm", "kvstore", "kill", 137},
+		{"shm", "folder", "close", 7},
 	} {
 		t.Run(c.backend+"/"+c.work+"/"+c.way, func(t *testing.T) {
 			if err := collective.Probe(c.backend); err != nil {
 				t.Skip(err)
 			}
+			t.Setenv("CHECKPOINTS", t.TempDir())
 			output, status := shell(t, "-n 3 --grace 1m --backend "+c.backend, slowWrapper,
 				t.TempDir(), ranktest.Self(t), failingRankArgument, c.work, c.way).Finish()
 			require.Contains(t, output, "varflow: rank 1 failed first")
@@ -51,6 +53,14 @@ func TestARankThatFailsAndThenHangsIsNamed(t *testing.T) {
 	output, status := varflow(t, nil, "run", "-n", "2", "--grace", "50ms", ranktest.Self(t), failingRankArgument, "group", "hang").Finish()
 	require.Contains(t, output, "rank 1 failed first, and had to be stopped; rank 0 followed: exit status 1")
 	require.Equal(t, 1, status)
+}
+
+func TestARankThatCannotStartIsNamedThoughItExitsLast(t *testing.T) {
+	const starved = `[ "$VARFLOW_RANK" != 1 ] || ulimit -n 8; exec "$@"`
+	output, _ := shell(t, "-n 3 --grace 1m --backend tcp", slowWrapper,
+		t.TempDir(), "sh", "-c", starved, "sh", ranktest.Self(t), failingRankArgument, "group", "close").Finish()
+	require.Contains(t, output, "out of file descriptors")
+	require.Contains(t, output, "varflow: rank 1 failed first")
 }
 
 func TestARankThatCannotReportStillRuns(t *testing.T) {

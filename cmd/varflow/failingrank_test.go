@@ -12,6 +12,7 @@ import (
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/horovod"
 	"github.com/varflow/varflow/kvstore"
+	"github.com/varflow/varflow/kvstore/modelstore"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -106,6 +107,15 @@ func startLayer(ctx context.Context, g *collective.Group, work string) layer {
 			return e.WaitAll(ctx)
 		}
 		return layer{g, step, func() { _ = store.Close(ctx) }}
+	case "folder":
+		folder := must(modelstore.NewFolder(ctx, e, os.Getenv("CHECKPOINTS"), modelstore.FolderConfig{Group: g}))
+		iteration := 0
+		step := func() error {
+			iteration++
+			folder.Save(ctx, &modelstore.Checkpoint{Iteration: iteration, Tensors: map[string]*tensor.Tensor{"x": x}})
+			return errors.Join(e.WaitAll(ctx), folder.Wait(ctx))
+		}
+		return layer{g, step, func() { _ = folder.Close(ctx) }}
 	case "split":
 		g = must(g.Split(ctx, 0, (g.Rank()+1)%g.Size())) // no rank keeps its number
 	}
