@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/collective/local"
@@ -50,6 +51,10 @@ func Probe(name string) error {
 	return fmt.Errorf("unknown back end %q: this program has local, %s", name, strings.Join(slices.Sorted(maps.Keys(drivers)), ", "))
 }
 
+// startByHandTimeout is for a job whose launcher has started no other ranks, but that has been given a meeting point. Its
+// script may be starting them itself.
+const startByHandTimeout = 5 * time.Second
+
 func join(ctx context.Context, cfg Config) (*Group, error) {
 	place, err := launcher.Detect(os.Getenv)
 	if err != nil {
@@ -71,7 +76,7 @@ func join(ctx context.Context, cfg Config) (*Group, error) {
 		}
 	}
 	switch {
-	case place.Obstacle != nil:
+	case place.Obstacle != nil && cfg.Addr == "":
 		return nil, place.Obstacle
 	case place.Launcher == "" && cfg.Strict:
 		return nil, errors.New("no launcher found: start the program with varflow run, mpirun or srun")
@@ -85,8 +90,11 @@ func join(ctx context.Context, cfg Config) (*Group, error) {
 		return nil, fmt.Errorf("%s started %d processes, which the local back end cannot join", place.Launcher, place.Size)
 	}
 
-	ctx, cancel := context.WithTimeoutCause(ctx, cfg.StartTimeout,
-		fmt.Errorf("the ranks did not meet in %v: %w", cfg.StartTimeout, context.DeadlineExceeded))
+	timeout, cause := cfg.StartTimeout, fmt.Errorf("the ranks did not meet in %v: %w", cfg.StartTimeout, context.DeadlineExceeded)
+	if place.Obstacle != nil {
+		timeout, cause = min(timeout, startByHandTimeout), place.Obstacle
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, cause)
 	defer cancel()
 	s := &startup{Config: cfg, place: place}
 	b, err := s.open(ctx)

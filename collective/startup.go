@@ -36,7 +36,7 @@ func (s *startup) open(ctx context.Context) (b backend.Backend, err error) {
 	}
 	switch {
 	case s.Backend == "mpi":
-		return s.openMPI(ctx, job)
+		return s.openThroughMPI(ctx, job)
 	case job.Size == 1:
 		job.Swap = backend.SwapThrough(local.New(1)[0])
 		return s.openAgreed(ctx, job)
@@ -123,20 +123,34 @@ func (s *startup) blame(err error) error {
 	return backend.Lost(s.place.Rank, err)
 }
 
-// openAgreed checks that the ranks want the same back end, chooses one if they leave it open, and opens it.
-func (s *startup) openAgreed(ctx context.Context, job backend.Job) (backend.Backend, error) {
+// compareWishes checks that the ranks want the same back end, and tells whether they share a host.
+func (s *startup) compareWishes(ctx context.Context, job backend.Job) (oneHost bool, err error) {
 	wishes, err := job.Swap(ctx, fmt.Appendf(nil, "%x %s", launcher.HostID(), s.Backend))
 	if err != nil {
-		return nil, err
+		return false, err
 	}
 	firstHost, firstWish, _ := strings.Cut(string(wishes[0]), " ")
-	oneHost := true
+	oneHost = true
 	for rank, text := range wishes {
 		host, wish, _ := strings.Cut(string(text), " ")
 		if wish != firstWish {
-			return nil, fmt.Errorf("%w: rank 0 wants the back end %q, and rank %d %q", ErrMismatch, firstWish, rank, wish)
+			return false, fmt.Errorf("%w: rank 0 wants the back end %q, and rank %d %q", ErrMismatch, firstWish, rank, wish)
 		}
 		oneHost = oneHost && host == firstHost
+	}
+	return oneHost, nil
+}
+
+// openAgreed opens the back end that the ranks want, or chooses one if they leave it open.
+func (s *startup) openAgreed(ctx context.Context, job backend.Job) (backend.Backend, error) {
+	oneHost, err := s.compareWishes(ctx, job)
+	if err != nil {
+		return nil, err
+	}
+	if s.Backend == "mpi" {
+		b := s.mpi
+		s.mpi = nil // It is the group's own back end, and no longer only the way in which the ranks have met.
+		return b, nil
 	}
 	if s.Backend == "" && oneHost {
 		return s.openOnOneHost(ctx, job)

@@ -30,7 +30,9 @@ const (
 // findLauncherKind tries srun's PMIx last, since the other launchers may run inside it.
 func findLauncherKind(getenv func(string) string) launcherKind {
 	switch {
-	case getenv("OMPI_COMM_WORLD_RANK") != "" || getenv("PRTE_LAUNCHED") != "":
+	case getenv("OMPI_COMM_WORLD_RANK") != "":
+		return openMPILauncher
+	case getenv("PRTE_LAUNCHED") != "" && getenv("MPI_LOCALRANKID") == "": // MPICH's launcher sets the second
 		return openMPILauncher
 	case launcher.HasOwnPMI(getenv) || getenv("PMI_PORT") != "":
 		return pmiLauncher

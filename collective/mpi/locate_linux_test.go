@@ -33,6 +33,7 @@ func TestTheLaunchersLibraryComesFirst(t *testing.T) {
 		{"PRTE_LAUNCHED=1 PMIX_RANK=0 PMI_RANK=0", "~/ompi/bin/prte", "~/ompi/lib64/libmpi.so.40"},
 
 		{"PMI_RANK=0", "~/mpich/bin/hydra_pmi_proxy", "~/mpich/lib/libmpi.so.12"},
+		{"PRTE_LAUNCHED=1 PMI_RANK=0 MPI_LOCALRANKID=0", "~/mpich/bin/hydra_pmi_proxy ~/ompi/bin/prte", "~/mpich/lib/libmpi.so.12"},
 		{"PMI_PORT=host:1 PMI_ID=0", "~/mpich/bin/hydra_pmi_proxy", "~/mpich/lib/libmpi.so.12"},
 		{"PMI_RANK=0 LD_LIBRARY_PATH=~/mpich/lib", "/usr/bin/hydra_pmi_proxy", "libmpich.so.12"},
 		{"PMI_RANK=0 LD_LIBRARY_PATH=~/mpich/lib", "~/intel/bin/hydra_pmi_proxy", "~/intel/lib/release/libmpi.so.12"},

@@ -41,11 +41,13 @@ type Place struct {
 	Job string
 	// MPI says that the launcher has prepared for MPI.
 	MPI bool
-	// Obstacle says why the job's other ranks will never come, or is nil.
+	// Obstacle says why the launcher has started no other ranks, or is nil.
 	Obstacle error
 	// Warning is for a group of one whose user may expect more ranks.
 	Warning string
 
+	// variables are those that have given Rank and Size.
+	variables variables
 	// slurmNode is the host of Address if that is the name of a Slurm node, and ownSlurmNode is this process's.
 	slurmNode, ownSlurmNode string
 }
@@ -55,8 +57,8 @@ type detector func(*environment) Place
 
 // detectors are listed from the innermost launcher out, since a process inherits the variables of all that surround it.
 var detectors = []detector{
-	varflowVariables.read, torchrun, openMPI, mpich, mpichByPort, pmix,
-	unlessCopied(horovod), unlessCopied(mvapich), unlessCopied(fluxVariables.read),
+	varflowVariables.read, torchrun, openMPI, mpich, mpichByPort,
+	unlessCopied(pmix), unlessCopied(horovod), unlessCopied(mvapich), unlessCopied(fluxVariables.read),
 	kubernetes, slurm, pals,
 }
 
@@ -76,7 +78,7 @@ func (v variables) read(env *environment) Place {
 	if !env.has(v.size) {
 		env.fail(fmt.Errorf("%s is set, as by %s, but %s is not: set it to the number of ranks", v.rank, v.launcher, v.size))
 	}
-	p := Place{Launcher: v.launcher, LocalRank: -1}
+	p := Place{Launcher: v.launcher, LocalRank: -1, variables: v}
 	p.Size = env.number(v.size, 1, MaxRanks)
 	p.Rank = env.number(v.rank, 0, p.Size-1)
 	if env.has(v.localRank) {
@@ -91,19 +93,35 @@ func Detect(getenv func(string) string) (Place, error) {
 }
 
 func detect(env *environment) (Place, error) {
-	for _, detect := range detectors {
+	for i, detect := range detectors {
 		p := detect(env)
 		if env.err != nil {
 			return Place{}, env.err
 		}
-		if p.Launcher != "" {
-			return p, nil
+		if p.Launcher == "" {
+			continue
 		}
+		if p.Size == 1 && p.Warning == "" {
+			p.Warning = hiddenJob(env, p, detectors[i+1:])
+		}
+		return p, nil
 	}
 	if err := checkSizesWithoutRanks(env); err != nil {
 		return Place{}, err
 	}
 	return Place{Size: 1, Warning: unusedSlurmTasks(env)}, nil
+}
+
+// hiddenJob returns the warning for a job of one rank whose process is also one of several. The variables of that job may
+// be an image's defaults, or be inherited from the program that has submitted the larger one.
+func hiddenJob(env *environment, alone Place, outer []detector) string {
+	for _, detect := range outer {
+		if hidden := env.peek(detect); max(hidden.Size, hidden.MinSize) > 1 && hidden.Obstacle == nil {
+			return fmt.Sprintf("%s is 1, so this process is a group of one: unset it and %s to join the other ranks of %s",
+				alone.variables.size, alone.variables.rank, hidden.Launcher)
+		}
+	}
+	return ""
 }
 
 // unlessCopied is for a launcher that often gives no meeting point. Scripts also fill its variables in from those of
@@ -115,7 +133,7 @@ func unlessCopied(inner detector) detector {
 			return p
 		}
 		outer := env.peek(kubernetes, slurm)
-		if outer.Rank == p.Rank && outer.Size == p.Size && outer.Obstacle == nil {
+		if outer.Launcher != "" && outer.Rank == p.Rank && outer.Size == p.Size && outer.Obstacle == nil {
 			return outer
 		}
 		return p

@@ -73,6 +73,8 @@ func TestDetect(t *testing.T) {
 		{"PMI_RANK=1 PMI_SIZE=3 MPI_LOCALRANKID=0 HOROVOD_RANK=0 HOROVOD_SIZE=9" + inStep, summary{MPICH, 1, 3, 0, "", "", true}},
 		{"PMI_ID=1 PMI_PORT=h:1 MPI_LOCALRANKID=1" + inStep, summary{MPICH, 1, 0, 1, "", "", true}},
 		{"PMIX_RANK=1", summary{PMIx, 1, 0, -1, "", "", true}},
+		{"PMIX_RANK=0", summary{PMIx, 0, 0, -1, "", "", true}},
+		{"PMIX_RANK=1 JOB_COMPLETION_INDEX=1 VARFLOW_SIZE=2 HOSTNAME=a-1", summary{Kubernetes, 1, 2, -1, "a-0.a:29517", "a", false}},
 		{"PMIX_RANK=1 VARFLOW_SIZE=2", summary{PMIx, 1, 2, -1, "", "", true}},
 		{"PMIX_RANK=1 PMIX_NAMESPACE=prterun-login-203@1" + inStep, summary{PMIx, 1, 0, -1, "", "", true}},
 		{"PMIX_RANK=1 PMIX_NAMESPACE=prterun-login-203@1" + inBatch, summary{PMIx, 1, 0, -1, "", "", true}},
@@ -148,12 +150,18 @@ func TestABatchScriptOfALargerJobNeedsSrun(t *testing.T) {
 
 func TestAGroupOfOneThatMaySurpriseIsWarnedOf(t *testing.T) {
 	for settings, want := range map[string]string{
-		"SLURM_NTASKS=4":               "start it with srun to use the 4 tasks",
-		"RANK=0 WORLD_SIZE=1" + inStep: "unset it and RANK to join the 8 ranks of Slurm",
+		"SLURM_NTASKS=4":                             "start it with srun to use the 4 tasks",
+		"SLURM_JOB_NUM_NODES=2":                      "start it with srun to use the 2 tasks",
+		inBatch + " SLURM_NTASKS=1 SLURM_HET_SIZE=2": "all components",
 
-		"RANK=0 WORLD_SIZE=1 TORCHELASTIC_RUN_ID=r" + inStep: "^$",
-		"VARFLOW_RANK=0 VARFLOW_SIZE=1" + inStep:             "^$",
-		inBatch:                                              "^$",
+		"RANK=0 WORLD_SIZE=1" + inStep:                                "WORLD_SIZE is 1.*unset it and RANK to join the other ranks of Slurm",
+		"RANK=0 WORLD_SIZE=1 PMIX_RANK=1":                             "other ranks of PMIx",
+		"RANK=0 WORLD_SIZE=1 PMI_PORT=h:1 PMI_ID=0 MPI_LOCALNRANKS=2": "other ranks of MPICH",
+		"RANK=0 WORLD_SIZE=1 HOROVOD_RANK=1 HOROVOD_SIZE=4":           "other ranks of Horovod",
+		"VARFLOW_RANK=0 VARFLOW_SIZE=1" + inStep:                      "VARFLOW_SIZE is 1.*other ranks of Slurm",
+
+		"RANK=0 WORLD_SIZE=1 PMI_RANK=0 PMI_SIZE=1": "^$",
+		inBatch: "^$",
 	} {
 		p, err := detectIn(settings)
 		require.NoError(t, err)

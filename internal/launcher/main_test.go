@@ -47,6 +47,11 @@ func runRank(ctx context.Context) error {
 	switch ranktest.Role() {
 	case "rank that splits":
 		err = talkInReverseOrder(ctx, g)
+	case "rank that dies":
+		if g.Rank() == 1 {
+			os.Exit(1)
+		}
+		err = g.Barrier(ctx)
 	case "rank that sums":
 		err = sumMegabyte(ctx, g)
 	}
@@ -118,6 +123,13 @@ func TestMPICHByPort(t *testing.T) {
 		// Open MPI's library does not understand this launcher, and takes each process for a job.
 		job := start("VARFLOW_MPI_LIBRARY=libmpi.so.40", "OMPI_MCA_btl=self", "OMPI_MCA_ess_singleton_isolated=1")
 		require.Contains(t, job.Expect("outcome: "), failedMark)
+	})
+}
+
+func TestRanksThatWantDifferentBackEndsUnderMPIAreTold(t *testing.T) {
+	ranktest.EachMPI(t, func(t *testing.T, _ string, mpirun func(int, ...string) []string) {
+		command := mpirun(1, ":", "-n", "1", "env", "VARFLOW_BACKEND=tcp", ranktest.Self(t))
+		require.Contains(t, ranktest.Start(t, "rank", nil, command...).Expect("outcome: "), `wants the back end "mpi", and rank 1 "tcp"`)
 	})
 }
 

@@ -15,13 +15,16 @@ func openMPI(env *environment) Place { return openMPIVariables.readMPI(env) }
 
 func mvapich(env *environment) Place { return mvapichVariables.readMPI(env) }
 
-// HasOwnPMI tells whether the process has variables of PMI that it has not merely inherited from another step of Slurm.
+// HasOwnPMI tells whether the process has variables of PMI that describe its own job, and not some other step of Slurm.
 func HasOwnPMI(getenv func(string) string) bool {
 	return hasOwnPMI(&environment{getenv: getenv, readFile: os.ReadFile})
 }
 
 func hasOwnPMI(env *environment) bool {
-	return env.has(mpichVariables.rank) && (!pmiMayBeSruns(env) || !pmiIsOfAnotherStep(env))
+	if pmiMayBeSruns(env) && (pmiIsOfAnotherStep(env) || inShellOfLargerJob(env)) {
+		return false
+	}
+	return env.has(mpichVariables.rank)
 }
 
 // pmiMayBeSruns relies on MPI_LOCALRANKID, which MPICH's own launcher sets and srun does not.

@@ -29,7 +29,7 @@ func slurm(env *environment) Place {
 		return Place{}
 	case !env.has("SLURM_STEP_NODELIST") || taskIsBatchScript(env):
 		return slurmBatch(env)
-	case env.count("SLURM_NTASKS") > 1 && (env.text("SLURM_STEP_ID") == interactiveStep || taskIsTerminalShell(env)):
+	case inShellOfLargerJob(env):
 		return Place{}
 	}
 	v := slurmVariables
@@ -40,12 +40,28 @@ func slurm(env *environment) Place {
 	return p
 }
 
+// inShellOfLargerJob finds the shell of salloc or srun --pty, whose variables count tasks that do not exist.
+func inShellOfLargerJob(env *environment) bool {
+	return slurmJobTasks(env) > 1 && (env.text("SLURM_STEP_ID") == interactiveStep || taskIsTerminalShell(env))
+}
+
+// slurmJobTasks is at most the number of tasks that srun would start.
+func slurmJobTasks(env *environment) int {
+	if env.has(slurmVariables.size) {
+		return env.count(slurmVariables.size)
+	}
+	return env.count("SLURM_JOB_NUM_NODES")
+}
+
 // slurmBatch is for a process in no step. That may also be a task in a container that has been given only a few of Slurm's
 // variables, and that can meet the others at VARFLOW_ADDR. It lacks SLURM_TASK_PID, which a batch script has.
 func slurmBatch(env *environment) Place {
 	if env.has(slurmVariables.size) || env.count(slurmVariables.rank) > 0 {
 		p := slurmVariables.read(env)
-		if p.Size > 1 && env.has("SLURM_TASK_PID") && env.has("SLURM_JOB_NODELIST") {
+		if p.Size == 1 && env.count("SLURM_HET_SIZE") > 1 {
+			p.Warning = "this process is a group of one: start it with srun to use all components of its Slurm job"
+		}
+		if p.Size > 1 && p.Rank == 0 && env.has("SLURM_TASK_PID") && env.has("SLURM_JOB_NODELIST") {
 			p.Obstacle = ErrNotInStep
 		}
 		return p
@@ -65,7 +81,7 @@ func stepSizeVariable(env *environment) string {
 
 // unusedSlurmTasks returns the warning for a group of one in the shell of an allocation.
 func unusedSlurmTasks(env *environment) string {
-	tasks := env.count(slurmVariables.size)
+	tasks := slurmJobTasks(env)
 	if tasks <= 1 {
 		return ""
 	}

@@ -71,11 +71,21 @@ func TestSlurm(t *testing.T) {
 
 		{name: "plain sbatch", command: `submit --wrap '"$SELF"'`, size: 1, backend: "local"},
 		{name: "sbatch without srun", command: `VARFLOW_ADDR=n01 submit -n4 --wrap '"$SELF"'`, failure: notInStep},
+		{
+			name:    "ranks by hand in sbatch",
+			command: `VARFLOW_ADDR=localhost:4007 submit -N1 -n2 --wrap 'SLURM_PROCID=1 "$SELF" & "$SELF"; wait'`,
+			size:    2, backend: "shm",
+		},
 		{name: "sbatch from a step", command: `mkfifo out; srun -n1 sbatch -n4 -o out --wrap '"$SELF"'; cat out`, failure: notInStep},
 		{name: "salloc", command: `salloc -n4 "$SELF"`, size: 1, backend: "local"},
 		{name: "salloc's shell", command: `echo '"$SELF"; exit' | salloc -n4`, size: 1, backend: "local"},
 		{name: "srun in salloc's shell", command: `echo 'srun "$SELF"; exit' | salloc -N2 -n4`, size: 4, backend: "tcp"},
 		{name: "srun's shell", command: `echo '"$SELF"; exit' | script -qc 'srun -n3 --pty sh' /dev/null`, size: 1, backend: "local"},
+		{
+			name:    "srun's shell with PMI",
+			command: `echo '"$SELF"; exit' | script -qc 'srun -n2 --mpi=pmi2 --pty sh' /dev/null`,
+			size:    1, backend: "local",
+		},
 
 		{
 			name:    "torchrun's variables",
@@ -89,6 +99,11 @@ func TestSlurm(t *testing.T) {
 		},
 
 		{name: "pmi2", command: `unset VARFLOW_SECRET; srun -N2 --mpi=pmi2 "$SELF"`, size: 2, backend: "mpi"},
+		{
+			name:    "a dead rank on MPI",
+			command: `srun -N2 --mpi=pmi2 --kill-on-bad-exit env RANKTEST_ROLE='rank that dies' "$SELF" >/dev/null || echo outcome: ended`,
+			backend: "mpi", failure: "ended",
+		},
 		{name: "pmix", command: `unset VARFLOW_SECRET; srun -N2 --mpi=pmix "$SELF"`, size: 2, backend: "mpi"},
 	})
 }

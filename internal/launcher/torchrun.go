@@ -1,7 +1,6 @@
 package launcher
 
 import (
-	"fmt"
 	"math"
 )
 
@@ -23,14 +22,6 @@ func torchrun(env *environment) Place {
 		p.meetAt(loopback, port)
 	} else if env.has("MASTER_ADDR") {
 		p.meetAt(withoutBrackets(env.text("MASTER_ADDR")), port)
-	}
-
-	// torchrun itself names its run. Without that, the variables may be an image's defaults, which hide the real launcher.
-	if p.Size == 1 && p.Job == "" {
-		if hidden := env.peek(openMPI, mpich, kubernetes, slurm); hidden.Size > 1 {
-			p.Warning = fmt.Sprintf("WORLD_SIZE is 1, so this process is a group of one: unset it and RANK to join the %d ranks of %s",
-				hidden.Size, hidden.Launcher)
-		}
 	}
 	return p
 }

@@ -85,14 +85,14 @@ func Withdraw(g Group) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.report.Event != Failed {
+	if !s.report.isFinal() {
 		s.writeLocked(Report{})
 	}
 }
 
 func (s *slot) writeLocked(r Report) {
 	s.report = r
-	settled.Store(r.Event == Nothing || r.Event == Failed)
+	settled.Store(r.Event == Nothing || r.isFinal())
 	if s.file != nil {
 		encoded := r.encode()
 		_, _ = s.file.WriteAt(encoded[:], s.offset) // a lost report may misplace the blame, and must not fail the rank

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -51,13 +52,18 @@ func TestAReportStandsUntilTheRankCarriesOn(t *testing.T) {
 	require.Equal(t, Failed, file.Read(1).Event)
 }
 
+func TestAFailureAfterHearingIsToldApart(t *testing.T) {
+	heardAt, failedAt := time.Unix(1, 0), time.Unix(2, 0)
+	require.Equal(t, Report{FailedAfterHearing, failedAt}, Report{Heard, heardAt}.after(Failed, failedAt))
+}
+
 func FuzzSlotAndVariable(f *testing.F) {
 	f.Add("12345678\x02", `3:C:\reports`)
 	f.Fuzz(func(t *testing.T, stored, text string) {
 		var slot [slotBytes]byte
 		copy(slot[:], stored)
 		report := decode(slot)
-		require.LessOrEqual(t, report.Event, Erred)
+		require.LessOrEqual(t, report.Event, FailedAfterHearing)
 		require.Equal(t, report, decode(report.encode()))
 
 		if rank, path, err := parseVariable(text); err == nil {

@@ -8,8 +8,7 @@ import (
 // Event is what has happened to a rank. The numbers are stored, and programs outlive launchers, so they must not change.
 type Event uint8
 
-// The events. Left may turn into any other, and Erred into Failed. Failed is final, and the others stand until the rank
-// carries on.
+// The events. A report stands until the rank carries on, or until a later event says more, as [Report.after] decides.
 const (
 	// Nothing says that the rank is at work, or has died without a word.
 	Nothing Event = iota
@@ -21,6 +20,9 @@ const (
 	Heard
 	// Erred says that a call has failed on all ranks because of this one. The program may tolerate that.
 	Erred
+	// FailedAfterHearing says that the rank has failed with an error that names no other rank. What it had heard may have
+	// been harmless, such as that another had finished, or it may have passed that on in its own words.
+	FailedAfterHearing
 )
 
 // Report is the contents of a rank's slot.
@@ -37,6 +39,9 @@ const (
 	eventOffset = 8
 )
 
+// isFinal tells whether the report is of a failure that no later work undoes.
+func (r Report) isFinal() bool { return r.Event == Failed || r.Event == FailedAfterHearing }
+
 // after returns the report once a further event has happened.
 func (r Report) after(event Event, now time.Time) Report {
 	switch {
@@ -44,6 +49,8 @@ func (r Report) after(event Event, now time.Time) Report {
 		return Report{event, now}
 	case r.Event == Left || (r.Event == Erred && event == Failed):
 		return Report{event, r.Since}
+	case r.Event == Heard && event == Failed:
+		return Report{FailedAfterHearing, now}
 	}
 	return r
 }
@@ -56,7 +63,7 @@ func (r Report) encode() (slot [slotBytes]byte) {
 
 func decode(slot [slotBytes]byte) Report {
 	event := Event(slot[eventOffset])
-	if event == Nothing || event > Erred {
+	if event == Nothing || event > FailedAfterHearing {
 		return Report{}
 	}
 	return Report{event, time.Unix(0, int64(binary.LittleEndian.Uint64(slot[:])))}

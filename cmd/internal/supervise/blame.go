@@ -51,8 +51,8 @@ func firstFailure(ranks []*process) *Failure {
 type evidence int
 
 const (
-	failedByItself      evidence = iota
-	mayHaveBeenHarmless          // it has left or erred, which programs also do on their way to success
+	failedByItself evidence = iota
+	doubtful                // it has left or erred, as programs also do on their way to success, or had heard first
 	heardFromAnother
 )
 
@@ -63,8 +63,8 @@ func (p *process) evidence(anyKilled bool) evidence {
 		return failedByItself
 	case event == rankreport.Heard:
 		return heardFromAnother
-	case p.exit.asked || (event == rankreport.Erred && anyKilled):
-		return mayHaveBeenHarmless
+	case p.exit.asked || event == rankreport.FailedAfterHearing || (event == rankreport.Erred && anyKilled):
+		return doubtful
 	}
 	return failedByItself
 }
