@@ -51,8 +51,8 @@ func Probe(name string) error {
 	return fmt.Errorf("unknown back end %q: this program has local, %s", name, strings.Join(slices.Sorted(maps.Keys(drivers)), ", "))
 }
 
-// startByHandTimeout is for a job whose launcher has started no other ranks, but that has been given a meeting point. Its
-// script may be starting them itself.
+// startByHandTimeout is the default for a job whose launcher has started no other ranks, but that has been given a meeting
+// point. Its script may be starting them itself.
 const startByHandTimeout = 5 * time.Second
 
 func join(ctx context.Context, cfg Config) (*Group, error) {
@@ -92,7 +92,10 @@ func join(ctx context.Context, cfg Config) (*Group, error) {
 
 	timeout, cause := cfg.StartTimeout, fmt.Errorf("the ranks did not meet in %v: %w", cfg.StartTimeout, context.DeadlineExceeded)
 	if place.Obstacle != nil {
-		timeout, cause = min(timeout, startByHandTimeout), place.Obstacle
+		if timeout == defaultStartTimeout {
+			timeout = startByHandTimeout
+		}
+		cause = fmt.Errorf("%w; if the script starts the ranks itself, VARFLOW_START_TIMEOUT gives them more than %v", place.Obstacle, timeout)
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, cause)
 	defer cancel()

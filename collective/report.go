@@ -38,7 +38,7 @@ type joiner int
 
 func (j joiner) Rank() int { return int(j) }
 
-func (joiner) BackendName() string { return "" }
+func (joiner) BackendName() string { return "not yet chosen" }
 
 // reportFailedStart counts a failure that names no rank, such as a time-out, only as an exit.
 func reportFailedStart(rank int, err error) {

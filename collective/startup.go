@@ -15,6 +15,7 @@ import (
 	"github.com/varflow/varflow/internal/launcher"
 	"github.com/varflow/varflow/internal/mpiinfo"
 	"github.com/varflow/varflow/internal/rendezvous"
+	"github.com/varflow/varflow/tensor"
 )
 
 // startup is one call of Init in a job of several processes.
@@ -75,11 +76,29 @@ func (s *startup) openThroughMPI(ctx context.Context, job backend.Job) (b backen
 	}
 	job.Size = s.mpi.Size()
 	job.Swap = backend.SwapThrough(s.mpi)
-	if b, err = s.openAgreed(ctx, job); err != nil {
+	allWantMPI, err := s.allWantMPI(ctx)
+	if allWantMPI {
+		b, s.mpi = s.mpi, nil // It is the group's own back end, and not only the way in which the ranks have met.
+		return b, nil
+	}
+	if err == nil {
+		b, err = s.openAgreed(ctx, job)
+	}
+	if err != nil {
 		s.mpi.Abort(s.blame(err))
 		return nil, errors.Join(err, s.mpi.Close(s.blame(err)))
 	}
 	return b, nil
+}
+
+// allWantMPI spares the usual job the swap of wishes, in which every rank would connect to every other.
+func (s *startup) allWantMPI(ctx context.Context) (bool, error) {
+	others := []int32{0}
+	if s.Backend != "mpi" {
+		others[0] = 1
+	}
+	err := New(s.mpi).AllReduce(ctx, tensor.BufferOf(others), tensor.BufferOf(others), Sum)
+	return err == nil && others[0] == 0, err
 }
 
 func (s *startup) openAtMeeting(ctx context.Context, job backend.Job) (backend.Backend, error) {
@@ -146,11 +165,6 @@ func (s *startup) openAgreed(ctx context.Context, job backend.Job) (backend.Back
 	oneHost, err := s.compareWishes(ctx, job)
 	if err != nil {
 		return nil, err
-	}
-	if s.Backend == "mpi" {
-		b := s.mpi
-		s.mpi = nil // It is the group's own back end, and no longer only the way in which the ranks have met.
-		return b, nil
 	}
 	if s.Backend == "" && oneHost {
 		return s.openOnOneHost(ctx, job)

@@ -56,10 +56,11 @@ func TestARankThatFailsAndThenHangsIsNamed(t *testing.T) {
 }
 
 func TestARankThatCannotStartIsNamedThoughItExitsLast(t *testing.T) {
-	const starved = `[ "$VARFLOW_RANK" != 1 ] || ulimit -n 8; exec "$@"`
+	// The address is one for documentation, at which no host can listen.
+	const misplaced = `[ "$VARFLOW_RANK" != 1 ] || export VARFLOW_INTERFACE=203.0.113.77; exec "$@"`
 	output, _ := shell(t, "-n 3 --grace 1m --backend tcp", slowWrapper,
-		t.TempDir(), "sh", "-c", starved, "sh", ranktest.Self(t), failingRankArgument, "group", "close").Finish()
-	require.Contains(t, output, "out of file descriptors")
+		t.TempDir(), "sh", "-c", misplaced, "sh", ranktest.Self(t), failingRankArgument, "group", "close").Finish()
+	require.Contains(t, output, "203.0.113.77")
 	require.Contains(t, output, "varflow: rank 1 failed first")
 }
 

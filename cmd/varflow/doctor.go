@@ -90,7 +90,7 @@ func describePlace() (string, error) {
 		return "not understood", err
 	}
 	address, err := setting.MeetingPoint("", p.Address)
-	if err != nil {
+	if err != nil && p.Size != 1 { // A rank that is alone meets nobody.
 		return "not understood", err
 	}
 	text := fmt.Sprintf("%s, rank %d of %d", p.Launcher, p.Rank, p.Size)
@@ -103,7 +103,7 @@ func describePlace() (string, error) {
 		text += ", meeting at " + address
 	}
 	if p.Obstacle != nil {
-		text += "; Init would fail: " + p.Obstacle.Error()
+		text += "; " + p.Obstacle.Error()
 	}
 	if p.Warning != "" {
 		text += "; " + p.Warning

@@ -55,7 +55,7 @@ func TestDoctorDescribesThePlaceAsInitSeesIt(t *testing.T) {
 	for want, env := range map[string][]string{
 		"varflow run, rank 1 of 2, meeting at node1:4005": ranktest.Place(1, 2, "tcp://node1:4005"),
 		"PMIx, rank 3 of as many as MPI finds":            {"PMIX_RANK=3"},
-		"Init would fail: this process is in a Slurm job": {"SLURM_PROCID=0", "SLURM_JOB_NUM_NODES=2"},
+		"of 2; this process is in a Slurm job":            {"SLURM_PROCID=0", "SLURM_JOB_NUM_NODES=2"},
 		"start it with srun to use the 4 tasks":           {"SLURM_NTASKS=4"},
 	} {
 		require.Contains(t, varflow(t, append(env, "VARFLOW_MPI_LIBRARY=/no/such"), "doctor").Succeed(), want)

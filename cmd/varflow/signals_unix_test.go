@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -80,21 +79,6 @@ func TestARankThatDiesWhileItSavesIsReported(t *testing.T) {
 	launcher.Expect("ready")
 	require.NoError(t, launcher.Signal(syscall.SIGTERM))
 	launcher.Expect("rank 0 died while it was stopping, so work that was being saved may be lost: signal: killed")
-}
-
-// The wrapper dies of SIGTERM at once. The program then saves its work, which lasts until the test has read it.
-func TestTheGracePeriodIsForTheProgramBehindAWrapper(t *testing.T) {
-	fifo := filepath.Join(t.TempDir(), "fifo")
-	require.NoError(t, syscall.Mkfifo(fifo, 0o600))
-	const program = `trap 'while kill -0 $PPID; do sleep 0.01; done; echo saved >"$0"; exit' TERM
-echo ready >&3; exec 3>&-; while :; do sleep 0.01; done`
-	launcher := shell(t, "-n 1 --grace 1m", `sh -c "$1" "$2" 3>&1 >/dev/null 2>&1; exit`, program, fifo)
-	launcher.Expect("ready")
-	require.NoError(t, launcher.Signal(syscall.SIGTERM))
-	saved, _ := ranktest.Start(t, "", nil, "cat", fifo).Finish()
-	require.Equal(t, "saved\n", saved)
-	output, _ := launcher.Finish()
-	require.NotContains(t, output, "killed")
 }
 
 func TestSuspendingTheLauncherSuspendsTheRanks(t *testing.T) {

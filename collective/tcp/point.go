@@ -26,7 +26,13 @@ type meetingPoint struct {
 var errHubExists = errors.New("another process of this job listens there, so two of them have the same rank")
 
 // probeTimeout is how long a hub waits to learn who holds its port. Most programs wait for their client to speak first.
-const probeTimeout = 500 * time.Millisecond
+// Where a job may rightly have two hubs, one that gave up on the other would split it, so they are more patient.
+func (p *meetingPoint) probeTimeout() time.Duration {
+	if p.plan.Role == rendezvous.Hub {
+		return 3 * time.Second
+	}
+	return 500 * time.Millisecond
+}
 
 // listen takes the first port that is free, and returns the credentials that go with it.
 func (p *meetingPoint) listen(ctx context.Context) (net.Listener, *credentials, error) {
@@ -40,7 +46,7 @@ func (p *meetingPoint) listen(ctx context.Context) (net.Listener, *credentials, 
 		if err == nil || shortage.Is(err) {
 			return listener, d.credentials, err
 		}
-		if d.heldByThisJob(ctx, host) {
+		if d.heldByThisJob(ctx, host, p.probeTimeout()) {
 			return nil, nil, fmt.Errorf("%w: %w", err, errHubExists)
 		}
 		busy = append(busy, err)
@@ -93,8 +99,8 @@ func isOwnAddress(host string) bool {
 
 // heldByThisJob asks the holder of a port for a connection that no hub expects. Only one that has this job's name,
 // size and secret gets as far as to say so.
-func (d door) heldByThisJob(ctx context.Context, host string) bool {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+func (d door) heldByThisJob(ctx context.Context, host string, timeout time.Duration) bool {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	_, err := d.credentials.dialOnce(ctx, net.JoinHostPort(host, d.port), connID{Rank: math.MaxUint32})
 	return errors.Is(err, refusedDuplicate)

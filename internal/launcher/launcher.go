@@ -57,8 +57,8 @@ type detector func(*environment) Place
 
 // detectors are listed from the innermost launcher out, since a process inherits the variables of all that surround it.
 var detectors = []detector{
-	varflowVariables.read, torchrun, openMPI, mpich, mpichByPort,
-	unlessCopied(pmix), unlessCopied(horovod), unlessCopied(mvapich), unlessCopied(fluxVariables.read),
+	varflowVariables.read, torchrun, openMPI, mpich, mpichByPort, pmix,
+	unlessCopied(horovod), unlessCopied(mvapich), unlessCopied(fluxVariables.read),
 	kubernetes, slurm, pals,
 }
 

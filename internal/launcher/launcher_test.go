@@ -74,7 +74,7 @@ func TestDetect(t *testing.T) {
 		{"PMI_ID=1 PMI_PORT=h:1 MPI_LOCALRANKID=1" + inStep, summary{MPICH, 1, 0, 1, "", "", true}},
 		{"PMIX_RANK=1", summary{PMIx, 1, 0, -1, "", "", true}},
 		{"PMIX_RANK=0", summary{PMIx, 0, 0, -1, "", "", true}},
-		{"PMIX_RANK=1 JOB_COMPLETION_INDEX=1 VARFLOW_SIZE=2 HOSTNAME=a-1", summary{Kubernetes, 1, 2, -1, "a-0.a:29517", "a", false}},
+		{inStep + "SLURM_STEP_ID=4294967290 PMI_RANK=1 PMI_SIZE=2", summary{Slurm, 1, 2, -1, "n01:24737", "9.4294967290", true}},
 		{"PMIX_RANK=1 VARFLOW_SIZE=2", summary{PMIx, 1, 2, -1, "", "", true}},
 		{"PMIX_RANK=1 PMIX_NAMESPACE=prterun-login-203@1" + inStep, summary{PMIx, 1, 0, -1, "", "", true}},
 		{"PMIX_RANK=1 PMIX_NAMESPACE=prterun-login-203@1" + inBatch, summary{PMIx, 1, 0, -1, "", "", true}},

@@ -21,7 +21,8 @@ func HasOwnPMI(getenv func(string) string) bool {
 }
 
 func hasOwnPMI(env *environment) bool {
-	if pmiMayBeSruns(env) && (pmiIsOfAnotherStep(env) || inShellOfLargerJob(env)) {
+	isOfShell := env.text("PMI_JOBID") == stepName(env) && inShellOfLargerJob(env)
+	if pmiMayBeSruns(env) && (isOfShell || pmiIsOfAnotherStep(env)) {
 		return false
 	}
 	return env.has(mpichVariables.rank)

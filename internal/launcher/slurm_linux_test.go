@@ -70,7 +70,7 @@ func TestSlurm(t *testing.T) {
 		{name: "a step of a larger job", command: `salloc -n4 srun -n2 --preserve-env "$SELF"`, size: 2, backend: "shm"},
 
 		{name: "plain sbatch", command: `submit --wrap '"$SELF"'`, size: 1, backend: "local"},
-		{name: "sbatch without srun", command: `VARFLOW_ADDR=n01 submit -n4 --wrap '"$SELF"'`, failure: notInStep},
+		{name: "sbatch without srun", command: `VARFLOW_START_TIMEOUT= VARFLOW_ADDR=n01 submit -n4 --wrap '"$SELF"'`, failure: notInStep},
 		{
 			name:    "ranks by hand in sbatch",
 			command: `VARFLOW_ADDR=localhost:4007 submit -N1 -n2 --wrap 'SLURM_PROCID=1 "$SELF" & "$SELF"; wait'`,

@@ -50,8 +50,8 @@ func openSlot() *slot {
 	return &slot{file: file, offset: int64(rank) * slotBytes}
 }
 
-// playsRanks tells whether g is made of goroutines, whose fate says nothing of this process.
-func playsRanks(g Group) bool { return g.BackendName() == "local" }
+// isForeign tells whether g is made of goroutines, or by the program itself. Its fate then says nothing of the launcher's job.
+func isForeign(g Group) bool { return g.BackendName() == "local" || g.BackendName() == "" }
 
 // EventOf returns [Heard] if blamed is another rank of g, and otherwise own. blamed is -1 if no rank is known to blame.
 func EventOf(g Group, own Event, blamed int) Event {
@@ -64,7 +64,7 @@ func EventOf(g Group, own Event, blamed int) Event {
 // Tell reports an event in g.
 func Tell(g Group, event Event) {
 	s := ownSlot()
-	if s.file == nil || playsRanks(g) {
+	if s.file == nil || isForeign(g) {
 		return
 	}
 	s.mu.Lock()
@@ -80,7 +80,7 @@ func MayHaveReport() bool { return !settled.Load() }
 // Withdraw says that the program carries on with new work in g, so that what it has reported was not its end.
 func Withdraw(g Group) {
 	s := ownSlot()
-	if s.file != nil && playsRanks(g) {
+	if s.file != nil && isForeign(g) {
 		return
 	}
 	s.mu.Lock()

@@ -28,6 +28,7 @@ func TestAReportStandsUntilTheRankCarriesOn(t *testing.T) {
 	job, goroutines := rankOne("shm"), rankOne("local")
 
 	Tell(goroutines, Failed)
+	Tell(rankOne(""), Failed)
 	require.Zero(t, file.Read(1))
 
 	Tell(job, Left)

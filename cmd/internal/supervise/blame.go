@@ -3,7 +3,6 @@ package supervise
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"slices"
 	"syscall"
 	"time"
@@ -14,7 +13,7 @@ import (
 // firstFailure names the rank with which the trouble began, or returns nil if none has failed unasked.
 // All ranks have exited.
 func firstFailure(ranks []*process) *Failure {
-	failed := slices.DeleteFunc(slices.Clone(ranks), func(p *process) bool { return p.exit.asked || p.exit.state.Success() })
+	failed := slices.DeleteFunc(slices.Clone(ranks), func(p *process) bool { return p.exit.asked || p.exit.status == 0 })
 	if len(failed) == 0 {
 		return nil
 	}
@@ -30,7 +29,7 @@ func firstFailure(ranks []*process) *Failure {
 	}
 	first := slices.MinFunc(suspects, compareBlame)
 	if !first.exit.asked {
-		return &Failure{Status: exitStatus(first.exit.state), text: fmt.Sprintf("rank %d failed first: %v", first.rank, first.exit.state)}
+		return &Failure{Status: first.exit.status, text: fmt.Sprintf("rank %d failed first: %v", first.rank, first.exit.text)}
 	}
 
 	// Its own status is the launcher's doing, and could pass for success or for a pre-emption.
@@ -40,9 +39,9 @@ func firstFailure(ranks []*process) *Failure {
 		did = "left"
 	}
 	return &Failure{
-		Status: exitStatus(next.exit.state),
+		Status: next.exit.status,
 		text: fmt.Sprintf("rank %d %s first, and had to be stopped; rank %d followed: %v",
-			first.rank, did, next.rank, next.exit.state),
+			first.rank, did, next.rank, next.exit.text),
 	}
 }
 
@@ -51,8 +50,11 @@ func firstFailure(ranks []*process) *Failure {
 type evidence int
 
 const (
+	// failedByItself is a rank that has reported a failure, was killed, or has exited without hearing of another.
 	failedByItself evidence = iota
-	doubtful                // it has left or erred, as programs also do on their way to success, or had heard first
+	// doubtful is a rank whose report may have been harmless. It has left or erred and was still running, has erred while
+	// another was killed, or had heard of another before it failed.
+	doubtful
 	heardFromAnother
 )
 
@@ -72,7 +74,7 @@ func (p *process) evidence(anyKilled bool) evidence {
 // wasKilled tells whether something other than the launcher has killed the rank, as the system does for lack of memory.
 // It goes by the status, which a wrapper script passes on.
 func (p *process) wasKilled() bool {
-	return !p.exit.asked && exitStatus(p.exit.state) == signalStatus(syscall.SIGKILL)
+	return !p.exit.asked && p.exit.status == signalStatus(syscall.SIGKILL)
 }
 
 // failedAt does not count a mere leaving, which may have been in good order, and long before.
@@ -84,17 +86,4 @@ func (p *process) failedAt() time.Time {
 		return p.exitedAt
 	}
 	return p.report.Since
-}
-
-// exitStatus gives a process that a signal has killed the status that a shell would: 128 plus the signal's number.
-func exitStatus(state *os.ProcessState) int {
-	if sig, signalled := fatalSignal(state); signalled {
-		return signalStatus(sig)
-	}
-	return state.ExitCode()
-}
-
-func fatalSignal(state *os.ProcessState) (sig syscall.Signal, signalled bool) {
-	status, ok := state.Sys().(syscall.WaitStatus)
-	return status.Signal(), ok && status.Signaled()
 }

@@ -131,9 +131,13 @@ func (o *output) resume() {
 
 // flush returns to the first sink, since each has the news of the other's trouble.
 func (o *output) flush() error {
-	o.stdout.flush()
-	o.stderr.flush()
-	o.stdout.flush()
+	written := o.stdout.flush()
+	if o.stderr != o.stdout {
+		o.stderr.flush()
+	}
+	if written {
+		o.stdout.flush()
+	}
 	return errors.Join(o.stdout.stop(), o.stderr.stop())
 }
 

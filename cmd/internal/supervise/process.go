@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/varflow/varflow/internal/rankreport"
@@ -27,8 +28,18 @@ type process struct {
 }
 
 type exit struct {
-	state *os.ProcessState
-	asked bool // the launcher had asked the rank to stop
+	status int            // as a shell gives it
+	signal syscall.Signal // that has killed the rank, or 0
+	text   string
+	asked  bool // the launcher had asked the rank to stop
+}
+
+func newExit(state *os.ProcessState, asked bool) *exit {
+	e := &exit{status: state.ExitCode(), text: state.String(), asked: asked}
+	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		e.signal, e.status = status.Signal(), signalStatus(status.Signal())
+	}
+	return e
 }
 
 func startProcess(rank int, command, env []string, group *processGroup, out *output) (*process, error) {
@@ -75,9 +86,8 @@ func (p *process) watch(exited, gone chan<- *process) {
 	gone <- p
 }
 
-// kill reaches a rank that has left the process group too, and has its pipes end soon, whoever keeps them open.
-func (p *process) kill() {
-	_ = p.cmd.Process.Kill() // it has mostly exited already
+// stopWaiting has the rank's pipes end soon, even if a daemon keeps them open.
+func (p *process) stopWaiting() {
 	for _, pipe := range p.pipes {
 		pipe.endSoon()
 	}

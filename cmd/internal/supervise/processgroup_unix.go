@@ -22,10 +22,11 @@ type processGroup struct {
 	reaper   *exec.Cmd
 	lifeline io.WriteCloser
 	killed   bool
+	ranks    []*os.Process
 
-	// The rest is for members. adopted are the other groups that the job's processes have made in the launcher's session.
+	// The rest is for members.
 	session, launcherGroup int
-	adopted                map[int]bool
+	strays                 map[int]*strayGroup
 }
 
 const reaperArgument = "VARFLOW_REAPER"
@@ -50,7 +51,7 @@ func newProcessGroup(temporaryFile string) (*processGroup, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &processGroup{reaper: exec.Command(self, reaperArgument), launcherGroup: syscall.Getpgrp(), adopted: map[int]bool{}}
+	g := &processGroup{reaper: exec.Command(self, reaperArgument), launcherGroup: syscall.Getpgrp(), strays: map[int]*strayGroup{}}
 	if g.session, err = unix.Getsid(0); err != nil {
 		return nil, os.NewSyscallError("getsid", err)
 	}
@@ -79,29 +80,38 @@ func (g *processGroup) id() int { return g.reaper.Process.Pid }
 
 func (g *processGroup) start(cmd *exec.Cmd) error {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: g.id()}
-	return cmd.Start()
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	g.ranks = append(g.ranks, cmd.Process)
+	return nil
 }
 
+// signal goes to the group, and to each rank that has left it.
 func (g *processGroup) signal(s syscall.Signal) {
 	if g.killed {
 		return
 	}
-	groups := map[int]bool{g.id(): true}
-	for _, p := range g.members() {
-		groups[p.group] = true
-	}
-	for group := range groups {
-		_ = syscall.Kill(-group, s)
+	_ = syscall.Kill(-g.id(), s)
+	for _, rank := range g.ranks {
+		if group, err := syscall.Getpgid(rank.Pid); err == nil && group != g.id() {
+			_ = rank.Signal(s) // which does nothing if the rank has been awaited, and its number is another's
+		}
 	}
 }
 
-// resume lets a rank that is stopped act on the signal that it has been sent.
-func (g *processGroup) resume() { g.signal(syscall.SIGCONT) }
+// askToStop first looks for stray groups, which only a live parent shows to be the job's.
+func (g *processGroup) askToStop(s syscall.Signal) {
+	g.members()
+	g.signal(s)
+	g.signal(syscall.SIGCONT) // A rank that is stopped could not act on the signal.
+}
 
 func (g *processGroup) kill() {
 	if g.killed {
 		return
 	}
+	g.killStrays()
 	g.signal(syscall.SIGKILL)
 	g.killed = true
 	_ = g.lifeline.Close()

@@ -43,9 +43,9 @@ func (g *processGroup) start(cmd *exec.Cmd) error {
 // signal has nothing to do: the console gives Ctrl-C to the ranks itself, and there is no other signal to send.
 func (*processGroup) signal(syscall.Signal) {}
 
-func (*processGroup) resume() {}
+func (*processGroup) askToStop(syscall.Signal) {}
 
-// isBusy does not look, so what a rank has started is waited for only while it holds the rank's output.
-func (*processGroup) isBusy() bool { return false }
+// tend does not look, so what a rank has started is waited for only while it holds the rank's output.
+func (*processGroup) tend(syscall.Signal) (busy bool) { return false }
 
 func (g *processGroup) kill() { _ = windows.TerminateJobObject(g.job, 1) }

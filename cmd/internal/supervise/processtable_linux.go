@@ -19,11 +19,12 @@ func liveProcesses() (all []processEntry) {
 	return all
 }
 
-// parseStat reads "id (name) state parent group session …", in which the name may hold anything.
+// parseStat reads "id (name) state parent group session …", in which the name may hold anything. It leaves out the groups
+// 0 and 1, whose numbers mean other things to kill.
 func parseStat(stat string) (entry processEntry, live bool) {
 	id, _, _ := strings.Cut(stat, " ")
 	afterName := stat[strings.LastIndexByte(stat, ')')+1:]
 	var state string
 	_, err := fmt.Sscan(id+afterName, &entry.id, &state, &entry.parent, &entry.group, &entry.session)
-	return entry, err == nil && state != "Z" && entry.group > 0
+	return entry, err == nil && state != "Z" && entry.group > 1
 }

@@ -16,9 +16,8 @@ func FuzzParseStat(f *testing.F) {
 
 	f.Add(stat)
 	f.Fuzz(func(t *testing.T, stat string) {
-		// A signal to the group 0, or to a negative one, would go to other processes.
 		if entry, live := parseStat(stat); live {
-			require.Positive(t, entry.group)
+			require.Greater(t, entry.group, 1)
 		}
 	})
 }

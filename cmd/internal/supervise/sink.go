@@ -9,7 +9,7 @@ import (
 )
 
 // sink is one of the launcher's own outputs. A write to that may block for ever and cannot be called off, so only one
-// goroutine writes, from a bounded queue, and nothing waits for it without a limit.
+// goroutine writes, from a bounded queue, and a signal or a rank's failure ends every wait for it.
 //
 // A reader that is merely slow holds the ranks up, and loses nothing. One that has taken nothing for longer than the
 // sink's patience loses what does not fit in the queue, until it reads again.
@@ -177,14 +177,15 @@ func (s *sink) lose(err error) {
 	}
 }
 
-// flush writes what is queued, as far as the patience goes.
-func (s *sink) flush() {
+// flush writes what is queued, as far as the patience goes, and tells whether that was all.
+func (s *sink) flush() (written bool) {
 	s.mu.Lock()
-	written := s.waitLocked(func() bool { return s.queue.Len() == 0 && s.writingSince.IsZero() })
+	written = s.waitLocked(func() bool { return s.queue.Len() == 0 && s.writingSince.IsZero() })
 	s.mu.Unlock()
 	if !written {
 		s.lose(errUnread)
 	}
+	return written
 }
 
 // stop drops what is queued. It returns why output has been lost, or nil.

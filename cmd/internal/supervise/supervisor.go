@@ -33,6 +33,7 @@ type supervisor struct {
 
 	phase     phase
 	deadline  <-chan time.Time // the end of a grace period
+	tendTicks <-chan time.Time // nil unless the ranks are stopping
 	askedWith syscall.Signal   // the signal that has asked the ranks to stop
 
 	// interruption is the launcher's own reason to end the job, as against a rank's failure.
@@ -49,8 +50,8 @@ const (
 	killed
 )
 
-// busyPollPeriod is how often the launcher looks for processes whose end it is not told of.
-const busyPollPeriod = 50 * time.Millisecond
+// tendPeriod is how often, while the ranks stop, the launcher looks at the processes whose end it is not told of.
+const tendPeriod = 100 * time.Millisecond
 
 // attempt starts all ranks, and returns when they and all that they started are gone.
 func (j *Job) attempt(restarts int, out *output, signals <-chan os.Signal) *Failure {
@@ -69,12 +70,9 @@ func (j *Job) attempt(restarts int, out *output, signals <-chan os.Signal) *Fail
 
 	out.resetPatience()
 	s.startRanks(signals)
-	for slices.ContainsFunc(s.ranks, s.awaits) {
-		s.step(signals, nil)
-	}
 	// A program whose wrapper has sent its output elsewhere shows only in the system's list of processes.
-	for s.phase == stopping && s.group.isBusy() {
-		s.step(signals, time.After(busyPollPeriod))
+	for slices.ContainsFunc(s.ranks, s.awaits) || (s.phase == stopping && s.group.tend(s.askedWith)) {
+		s.step(signals)
 	}
 	s.clearUp(signals)
 	return s.outcome()
@@ -111,10 +109,10 @@ func (s *supervisor) awaits(p *process) bool {
 	return p.exit == nil || (s.phase == stopping && !p.gone)
 }
 
-// step handles one event, unless timeout comes first.
-func (s *supervisor) step(signals <-chan os.Signal, timeout <-chan time.Time) {
+func (s *supervisor) step(signals <-chan os.Signal) {
 	select {
-	case <-timeout:
+	case <-s.tendTicks:
+		s.group.tend(s.askedWith)
 	case p := <-s.exited:
 		s.onExit(p)
 	case p := <-s.gone:
@@ -132,19 +130,19 @@ func (s *supervisor) step(signals <-chan os.Signal, timeout <-chan time.Time) {
 func (s *supervisor) clearUp(signals <-chan os.Signal) {
 	s.killAll()
 	for slices.ContainsFunc(s.ranks, func(p *process) bool { return !p.gone }) {
-		s.step(signals, nil)
+		s.step(signals)
 	}
 }
 
 func (s *supervisor) onExit(p *process) {
-	p.exit = &exit{state: p.cmd.ProcessState, asked: s.phase >= stopping}
+	p.exit = newExit(p.cmd.ProcessState, s.phase >= stopping)
 	if !p.exit.asked {
 		p.report = s.reports.Read(p.rank)
 	}
-	if sig, signalled := fatalSignal(p.exit.state); signalled && s.phase == stopping && sig != s.askedWith {
-		s.out.say("rank %d died while it was stopping, so work that was being saved may be lost: %v", p.rank, p.exit.state)
+	if s.phase == stopping && p.exit.signal != 0 && p.exit.signal != s.askedWith {
+		s.out.say("rank %d died while it was stopping, so work that was being saved may be lost: %v", p.rank, p.exit.text)
 	}
-	if s.phase == working && !p.exit.state.Success() {
+	if s.phase == working && p.exit.status != 0 {
 		s.phase = reporting
 		s.startGrace()
 	}
@@ -226,8 +224,8 @@ func (s *supervisor) askToStop(sig syscall.Signal) {
 	}
 	s.phase, s.askedWith = stopping, sig
 	s.out.setPatience(min(shortPatience, s.job.Grace/4)) // a rank that is held up in a write cannot save its work
-	s.group.signal(sig)
-	s.group.resume()
+	s.group.askToStop(sig)
+	s.tendTicks = time.Tick(tendPeriod)
 	s.startGrace()
 }
 
@@ -252,10 +250,10 @@ func (s *supervisor) kill(when, advice string) {
 }
 
 func (s *supervisor) killAll() {
-	s.phase, s.deadline = killed, nil
+	s.phase, s.deadline, s.tendTicks = killed, nil, nil
 	s.group.kill()
 	for _, p := range s.ranks {
-		p.kill()
+		p.stopWaiting()
 	}
 }
 
