@@ -33,7 +33,7 @@ func (g *Group) do(ctx context.Context, method string, call func() error) error 
 		return nil
 	}
 	if refused, ok := err.(refusal); ok { //nolint:errorlint // it is never wrapped
-		g.reportRefusal(refused.error)
+		rankreport.TellError(g, refused.error)
 		return refused.error
 	}
 	err = g.fail(ctx, err)

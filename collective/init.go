@@ -14,6 +14,7 @@ import (
 	"github.com/varflow/varflow/collective/local"
 	_ "github.com/varflow/varflow/collective/shm" // registers itself
 	"github.com/varflow/varflow/internal/launcher"
+	"github.com/varflow/varflow/internal/rankreport"
 	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/internal/shortage"
 	"github.com/varflow/varflow/tensor"
@@ -102,7 +103,7 @@ func join(ctx context.Context, cfg Config) (*Group, error) {
 	s := &startup{Config: cfg, place: place}
 	b, err := s.open(ctx)
 	if err != nil {
-		reportFailedStart(place.Rank, err)
+		rankreport.TellError(joiner(place.Rank), err)
 		return nil, err
 	}
 	g := New(b)

@@ -1,8 +1,6 @@
 package collective
 
 import (
-	"errors"
-
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/internal/rankreport"
 )
@@ -26,26 +24,12 @@ func (g *Group) reportLoss(blame backend.Blame) {
 	}
 }
 
-// reportRefusal is for a call that all ranks have given up, which may be for a mistake of one of them.
-func (g *Group) reportRefusal(err error) {
-	if mistake, ok := errors.AsType[*RankError](err); ok {
-		rankreport.Tell(g, rankreport.EventOf(g, rankreport.Erred, mistake.Rank))
-	}
-}
-
 // joiner is a rank that has no group yet.
 type joiner int
 
 func (j joiner) Rank() int { return int(j) }
 
 func (joiner) BackendName() string { return "not yet chosen" }
-
-// reportFailedStart counts a failure that names no rank, such as a time-out, only as an exit.
-func reportFailedStart(rank int, err error) {
-	if cause, ok := errors.AsType[*RankError](err); ok {
-		rankreport.Tell(joiner(rank), rankreport.EventOf(joiner(rank), rankreport.Erred, cause.Rank))
-	}
-}
 
 // withdrawReport is for the start of a collective, which shows that the program carries on. One on a library's group
 // does not show that, since a library finishes earlier work in the background.

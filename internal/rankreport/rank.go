@@ -1,12 +1,15 @@
 package rankreport
 
 import (
+	"errors"
 	"os"
 	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/varflow/varflow/collective/backend"
 )
 
 // Group is the group in which an event happens.
@@ -71,6 +74,14 @@ func Tell(g Group, event Event) {
 	defer s.mu.Unlock()
 	if next := s.report.after(event, time.Now()); next.Event != s.report.Event {
 		s.writeLocked(next)
+	}
+}
+
+// TellError reports the failure of a call on all ranks of g, if it names the rank whose doing it is. The group stays sound
+// or does not exist yet, so it reports nothing itself.
+func TellError(g Group, err error) {
+	if failure, ok := errors.AsType[*backend.RankError](err); ok {
+		Tell(g, EventOf(g, Erred, failure.Rank))
 	}
 }
 

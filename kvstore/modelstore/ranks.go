@@ -44,7 +44,9 @@ func (r ranks) size() int {
 // gatherAndScatter is one round. Its name must be the same on all ranks. Unless a rank has a fault, decide is called on rank 0
 // with the ranks' reports, and returns their answers.
 func gatherAndScatter[R, A any](r ranks, round string, report R, fault error, decide func([]R) ([]A, error)) (answer A, err error) {
-	defer func() { r.reportFailure(err) }()
+	if r.group != nil {
+		defer func() { rankreport.TellError(r.group, err) }()
+	}
 	if r.rank() != 0 {
 		if err = send(r, 0, message[R]{round, report, fault}); err != nil {
 			return answer, err
@@ -100,13 +102,6 @@ func gather[R any](r ranks, round string, own R, fault error) (reports []R, fail
 		failure = cmp.Or(failure, err, onRank(from, m.fault))
 	}
 	return reports, failure
-}
-
-// reportFailure tells varflow run whose doing a round's failure is. The group cannot, since it travels as a message.
-func (r ranks) reportFailure(err error) {
-	if failure, ok := errors.AsType[*collective.RankError](err); ok && r.group != nil {
-		rankreport.Tell(r.group, rankreport.EventOf(r.group, rankreport.Erred, failure.Rank))
-	}
 }
 
 func onRank(rank int, fault error) error {

@@ -35,13 +35,17 @@ func TestASignalBetweenRestarts(t *testing.T) {
 	}
 }
 
-func TestAnEchoOfAStopSignalKillsNothing(t *testing.T) {
+func supervisorWithoutRanks(t *testing.T, p phase) *supervisor {
 	out := newOutput(io.Discard, io.Discard, longPatience)
-	defer func() { require.Nil(t, out.close(nil)) }()
+	t.Cleanup(func() { require.Nil(t, out.close(nil)) })
 	group, err := newProcessGroup("")
 	require.NoError(t, err)
-	defer group.kill()
-	s := &supervisor{job: &Job{Grace: time.Hour}, out: out, group: group}
+	t.Cleanup(group.kill)
+	return &supervisor{job: &Job{Grace: time.Hour}, out: out, group: group, phase: p}
+}
+
+func TestAnEchoOfAStopSignalKillsNothing(t *testing.T) {
+	s := supervisorWithoutRanks(t, working)
 	s.onSignal(syscall.SIGTERM)
 	s.signalledAt = time.Now().Add(time.Hour) // however slow this test is, the next signals come at once
 	s.onSignal(syscall.SIGTERM)
@@ -53,12 +57,7 @@ func TestAnEchoOfAStopSignalKillsNothing(t *testing.T) {
 }
 
 func TestRanksThatAreStoppingAreNotAskedAgain(t *testing.T) {
-	out := newOutput(io.Discard, io.Discard, longPatience)
-	defer func() { require.Nil(t, out.close(nil)) }()
-	group, err := newProcessGroup("")
-	require.NoError(t, err)
-	defer group.kill()
-	s := &supervisor{job: &Job{Grace: time.Hour}, out: out, group: group, phase: reporting}
+	s := supervisorWithoutRanks(t, reporting)
 	s.onDeadline()
 	deadline := s.deadline
 	s.onClosedOutput()
