@@ -29,7 +29,7 @@ func (g *Group) Broadcast(ctx context.Context, buf tensor.Buffer, root int) erro
 			}
 		}
 		switch {
-		case len(data) > g.payloadBytes() && len(data) <= flatBytes && g.direct && g.transposes():
+		case len(data) > g.payloadBytes() && len(data) <= g.flatBytes():
 			return g.broadcastFlat(ctx, data, root)
 		case len(data) > smallBytes:
 			return g.broadcastLarge(ctx, data, root)
@@ -42,8 +42,16 @@ func (g *Group) Broadcast(ctx context.Context, buf tensor.Buffer, root int) erro
 	})
 }
 
-// flatBytes is the most that a few ranks copy sooner straight from the root's memory than through each other.
-const flatBytes = 512 << 10
+// flatBytes is the most that the ranks get sooner straight from the root than through each other.
+func (g *Group) flatBytes() int {
+	switch {
+	case !g.direct || !g.transposes():
+		return 0
+	case g.size > 2 && !g.transposer.Lends():
+		return smallBytes // The root itself copies the data for each rank, one after the other.
+	}
+	return 512 << 10
+}
 
 // broadcastFlat has the root send the data to each rank.
 func (g *Group) broadcastFlat(ctx context.Context, data []byte, root int) error {

@@ -25,6 +25,8 @@ type transposer interface {
 	// Transpose sends src[r] to each rank r, this one too, and fills dst[r] from it. The parts of src may overlap each
 	// other, and no others may.
 	Transpose(ctx context.Context, dst, src [][]byte) error
+	// Lends tells whether receivers try to copy long parts themselves. It gives the same answer on all ranks.
+	Lends() bool
 }
 
 // directBlockBytes holds a header and 4 KiB, beyond which a second round costs little beside the copying.

@@ -33,6 +33,7 @@ func lendingRanks(t *testing.T, size int) []*end {
 	loansPay = true
 	defer func() { loansPay = before }()
 	ends := openRanks(t, size)
+	require.True(t, ends[0].Lends())
 	probe := loans{pid: os.Getpid(), borrowed: ends[0].lend(ends[0].peers[1].memory)}
 	if probe.borrow(make([]byte, 1)) == loanDeclined {
 		require.Empty(t, os.Getenv("VARFLOW_TEST_CLUSTER"), "root may read any process")

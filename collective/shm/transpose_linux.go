@@ -50,6 +50,9 @@ func (e *end) Transpose(ctx context.Context, dst, src [][]byte) (err error) {
 	return e.flush(ctx, &exchange{})
 }
 
+// Lends tells package collective whether Transpose offers loans.
+func (e *end) Lends() bool { return e.loansPay }
+
 func totalBytes(parts [][]byte) (total int) {
 	for _, part := range parts {
 		total += len(part)
