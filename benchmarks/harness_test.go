@@ -52,10 +52,14 @@ func TestCheckOrderSeesAnOpThatRunsTwice(t *testing.T) {
 
 func TestMeasureRunsEveryOp(t *testing.T) {
 	var ran atomic.Int64
-	result, err := Measure(GoroutinePerOp(), Stencil().Doing(func() { ran.Add(1) }), 2, 1000)
+	var garbage atomic.Pointer[[64]byte]
+	result, err := Measure(GoroutinePerOp(), Stencil().Doing(func() {
+		ran.Add(1)
+		garbage.Store(new([64]byte))
+	}), 2, 1000)
 	require.NoError(t, err)
 	require.EqualValues(t, 2000, ran.Load())
-	require.Greater(t, result.AllocsPerOp, 1.0)
+	require.GreaterOrEqual(t, result.AllocsPerOp, 1.0)
 
 	_, err = Measure(GoroutinePerOp(), Workload{Ops: []Op{{Reads: []int{1}, Writes: []int{1}}}}, 2, 1)
 	require.ErrorContains(t, err, "names one twice")

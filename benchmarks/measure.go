@@ -54,7 +54,7 @@ func with(s Scheduler, w Workload, workers int, use func(Runner) error) error {
 
 // drive pushes n ops and waits for them.
 func drive(r Runner, w Workload, n int) error {
-	if r, ok := r.(*replayRunner); ok && !w.Trip {
+	if r, ok := r.(*replayRunner); ok && !w.Trip && !w.WaitEachRound {
 		// A program that replays makes no call for each op, and such calls would be a good part of the time.
 		for ; n >= len(w.Ops); n -= len(w.Ops) {
 			r.replay()
@@ -65,7 +65,7 @@ func drive(r Runner, w Workload, n int) error {
 		if op++; op == len(w.Ops) {
 			op = 0
 		}
-		if w.Trip {
+		if w.Trip || (w.WaitEachRound && op == 0 && n > 1) {
 			if err := r.Wait(); err != nil {
 				return err
 			}

@@ -33,9 +33,11 @@ func checkRounds(s Scheduler, w Workload, workers, n int) error {
 
 	got := make([]uint64, len(want))
 	var surplus atomic.Bool
-	checked := Workload{Name: w.Name, Trip: w.Trip}
+	checked := w
+	checked.Ops = nil
 	for index, op := range w.Ops {
 		var runs atomic.Int64
+		op.Async = nil
 		op.Run = func() {
 			i := index + int(runs.Add(1)-1)*len(w.Ops)
 			if i >= n {

@@ -2,7 +2,9 @@ package benchmarks
 
 import (
 	"context"
+	"maps"
 
+	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
@@ -28,7 +30,7 @@ func Schedulers() []Scheduler {
 	return []Scheduler{Engine(engine.Config{}), GoroutinePerOp(), ChannelPool(), ConcPool()}
 }
 
-// Engine is varflow's engine. The number of workers replaces that of cfg.
+// Engine is varflow's engine. The number of workers replaces that of cfg, and so do the sizes of the workload's Pools.
 func Engine(cfg engine.Config) Scheduler {
 	return Scheduler{"varflow", func(w Workload, workers int) (Runner, error) {
 		r, err := startEngine(cfg, w, workers)
@@ -41,11 +43,19 @@ func Engine(cfg engine.Config) Scheduler {
 
 func startEngine(cfg engine.Config, w Workload, workers int) (*engineRunner, error) {
 	cfg.Workers = workers
+	pools := make(map[string]engine.Pool)
+	maps.Copy(pools, cfg.Pools)
+	for name, size := range w.Pools {
+		pool := pools[name]
+		pool.Workers = size
+		pools[name] = pool
+	}
+	cfg.Pools = pools
 	e, err := engine.New(cfg)
 	if err != nil {
 		return nil, err
 	}
-	r := &engineRunner{engine: e, ctx: context.Background()}
+	r := &engineRunner{engine: e, ctx: context.Background(), pushes: make([]push, 0, len(w.Ops))}
 	variables := make([]vars.Var, w.Vars())
 	for _, op := range w.Ops {
 		p := push{run: func(context.Context) error { return nil }}
@@ -55,6 +65,10 @@ func startEngine(cfg engine.Config, w Workload, workers int) (*engineRunner, err
 				return nil
 			}
 		}
+		if op.Async != nil || op.Priority != 0 || op.Pool != "" {
+			p.full = fullOp(op, p.run)
+		}
+		p.access = make([]vars.Access, 0, len(op.Reads)+len(op.Writes))
 		for _, v := range op.Reads {
 			p.access = append(p.access, vars.Read(&variables[v]))
 		}
@@ -66,6 +80,16 @@ func startEngine(cfg engine.Config, w Workload, workers int) (*engineRunner, err
 	return r, nil
 }
 
+func fullOp(op Op, run func(context.Context) error) *ops.Op {
+	full := &ops.Op{Name: "op", Priority: op.Priority, Pool: op.Pool}
+	if async := op.Async; async != nil {
+		full.Async = func(_ context.Context, done callback.Done) { async(func() { done(nil) }) }
+	} else {
+		full.Run = run
+	}
+	return full
+}
+
 type engineRunner struct {
 	engine *engine.Engine
 	ctx    context.Context
@@ -75,10 +99,17 @@ type engineRunner struct {
 type push struct {
 	run    func(context.Context) error
 	access []vars.Access
+	// full is set for an op that is more than its run. It lies apart, since a large table would add cache misses to the
+	// time of every push.
+	full *ops.Op
 }
 
 func (r *engineRunner) Push(op int) {
 	p := &r.pushes[op]
+	if p.full != nil {
+		r.engine.Push(r.ctx, *p.full, p.access...)
+		return
+	}
 	r.engine.Push(r.ctx, ops.Op{Name: "op", Run: p.run}, p.access...)
 }
 

@@ -2,7 +2,6 @@ package benchmarks
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"slices"
 )
 
@@ -12,6 +11,14 @@ type Workload struct {
 	Ops  []Op
 	// Trip makes the pusher wait after each op.
 	Trip bool
+	// WaitEachRound makes the pusher wait after the last of Ops, so that rounds do not overlap.
+	WaitEachRound bool
+	// Pools gives the number of workers of each pool that an op names. They come on top of the workers that are asked
+	// for, which are those of the default pool.
+	Pools map[string]int
+
+	// invalid is why the function that made the workload refused its arguments.
+	invalid error
 }
 
 // Op reads and writes variables, which are numbered from 0. No variable appears twice in one op.
@@ -19,12 +26,23 @@ type Op struct {
 	Reads, Writes []int
 	// Run is its work, or nil for none.
 	Run func()
+	// Async, in place of Run, starts work that occupies no worker. The op ends when Async has returned and done has been
+	// called. done is called once, from any goroutine or op, so a scheduler must give one that never blocks.
+	Async func(done func())
+
+	// Priority orders the ready ops, higher first, and Pool is "" or a key of the workload's Pools. A scheduler may
+	// ignore both, as the baselines do.
+	Priority int
+	Pool     string
 }
 
 // Vars returns the number of variables.
 func (w Workload) Vars() (n int) {
 	for _, op := range w.Ops {
-		for _, v := range slices.Concat(op.Reads, op.Writes) {
+		for _, v := range op.Reads {
+			n = max(n, v+1)
+		}
+		for _, v := range op.Writes {
 			n = max(n, v+1)
 		}
 	}
@@ -32,76 +50,48 @@ func (w Workload) Vars() (n int) {
 }
 
 func (w Workload) check() error {
+	if w.invalid != nil {
+		return fmt.Errorf("workload %q: %w", w.Name, w.invalid)
+	}
 	if len(w.Ops) == 0 {
 		return fmt.Errorf("workload %q has no ops", w.Name)
 	}
+	if err := w.checkPools(); err != nil {
+		return err
+	}
+	var named []int
 	for i, op := range w.Ops {
-		named := slices.Concat(op.Reads, op.Writes)
+		named = append(append(named[:0], op.Reads...), op.Writes...)
 		slices.Sort(named)
-		if n := len(named); n > 0 && (named[0] < 0 || len(slices.Compact(named)) < n) {
+		switch n := len(named); {
+		case n > 0 && (named[0] < 0 || len(slices.Compact(named)) < n):
 			return fmt.Errorf("op %d of workload %q names a variable that is negative, or names one twice", i, w.Name)
+		case op.Run != nil && op.Async != nil:
+			return fmt.Errorf("op %d of workload %q has both Run and Async", i, w.Name)
+		case op.Pool != "" && w.Pools[op.Pool] == 0:
+			return fmt.Errorf("op %d of workload %q names the pool %q, which is not in Pools", i, w.Name, op.Pool)
 		}
 	}
 	return nil
 }
 
-// Doing returns w with run as the work of every op.
+func (w Workload) checkPools() error {
+	for name, workers := range w.Pools {
+		if name == "" {
+			return fmt.Errorf("workload %q has the default pool in Pools: its size is the number of workers asked for", w.Name)
+		}
+		if workers < 1 {
+			return fmt.Errorf("pool %q of workload %q has %d workers: want at least one", name, w.Name, workers)
+		}
+	}
+	return nil
+}
+
+// Doing returns w with run as the work of every op, so none is async.
 func (w Workload) Doing(run func()) Workload {
 	w.Ops = slices.Clone(w.Ops)
 	for i := range w.Ops {
-		w.Ops[i].Run = run
-	}
-	return w
-}
-
-// Standard returns the six standard workloads.
-func Standard() []Workload {
-	return []Workload{Chain(), Independent(), Fan(), Stencil(), Random(), Trip()}
-}
-
-// Chain has every op write one variable.
-func Chain() Workload { return Workload{Name: "chain", Ops: []Op{{Writes: []int{0}}}} }
-
-// Trip pushes one op and waits for it.
-func Trip() Workload { return Workload{Name: "trip", Ops: Chain().Ops, Trip: true} }
-
-// Independent has its writes go round 1,024 variables.
-func Independent() Workload {
-	w := Workload{Name: "independent"}
-	for v := range 1024 {
-		w.Ops = append(w.Ops, Op{Writes: []int{v}})
-	}
-	return w
-}
-
-// Fan has one writer and then 64 readers.
-func Fan() Workload {
-	return Workload{Name: "fan", Ops: append([]Op{{Writes: []int{0}}}, slices.Repeat([]Op{{Reads: []int{0}}}, 64)...)}
-}
-
-// Stencil is a three-point stencil, 16 wide, between two buffers.
-func Stencil() Workload {
-	const width = 16
-	w := Workload{Name: "stencil"}
-	for _, from := range []int{0, width} {
-		for x := range width {
-			op := Op{Writes: []int{width - from + x}}
-			for neighbour := max(x-1, 0); neighbour <= min(x+1, width-1); neighbour++ {
-				op.Reads = append(op.Reads, from+neighbour)
-			}
-			w.Ops = append(w.Ops, op)
-		}
-	}
-	return w
-}
-
-// Random has each op read two of 100 variables and write a third.
-func Random() Workload {
-	w := Workload{Name: "random"}
-	random := rand.New(rand.NewPCG(1, 2))
-	for range 4096 {
-		v := slices.Clone(random.Perm(100)[:3])
-		w.Ops = append(w.Ops, Op{Reads: v[:2], Writes: v[2:]})
+		w.Ops[i].Run, w.Ops[i].Async = run, nil
 	}
 	return w
 }

@@ -1,0 +1,105 @@
+package benchmarks
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"sync/atomic"
+	"testing"
+	"unsafe"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/varflow/varflow/engine"
+)
+
+func ExampleNewTracker() {
+	group := Scheduler{Name: "errgroup", Start: func(w Workload, workers int) (Runner, error) {
+		g := new(errgroup.Group)
+		g.SetLimit(workers)
+		submit := func(task func()) error {
+			g.Go(func() error { task(); return nil })
+			return nil
+		}
+		return NewTracker(w, Executor{Submit: submit, Close: g.Wait})
+	}}
+	fmt.Println(CheckOrder(group, Fan(), 1, 1000))
+	// Output: <nil>
+}
+
+func TestBaselinesKeepTheOrderWhenTheyReuseTheirTasks(t *testing.T) {
+	for _, s := range Schedulers()[1:] {
+		require.NoError(t, checkRounds(s, Stencil(), 2, window+window/2), s.Name)
+	}
+}
+
+func TestNoWorkerWaitsForADependency(t *testing.T) {
+	for _, s := range Schedulers() {
+		// The first op ends only when the last has run, which needs the worker that the second would hold.
+		lastRan := make(chan struct{})
+		w := Workload{Ops: []Op{{Writes: []int{0}, Run: func() { <-lastRan }}, {Reads: []int{0}}, {Run: func() { close(lastRan) }}}}
+		require.NoError(t, with(s, w, 2, func(r Runner) error { return drive(r, w, 3) }), s.Name)
+	}
+}
+
+func TestAnAsyncOpHoldsItsVariablesAndNoWorker(t *testing.T) {
+	for _, s := range append(Schedulers(), Replayed(engine.Config{})) {
+		inFlight := make(chan func(), 1)
+		var landed, sawLanded bool
+		w := Workload{Ops: []Op{
+			{Writes: []int{0}, Async: func(done func()) { inFlight <- done }},
+			{Writes: []int{0}, Async: func(done func()) { done(); sawLanded = landed }},
+			{Async: func(done func()) {
+				go func() {
+					land := <-inFlight
+					landed = true
+					land()
+					done()
+				}()
+			}},
+		}}
+		require.NoError(t, with(s, w, 1, func(r Runner) error { return drive(r, w, 3) }), s.Name)
+		require.True(t, sawLanded, s.Name)
+	}
+}
+
+func TestReadersThatHaveEndedAreForgotten(t *testing.T) {
+	g := newTaskGraph(Workload{Ops: []Op{{Reads: []int{0}}, {Writes: []int{0}}}}, nil)
+	slow := g.push(0)
+	for range 10_000 {
+		g.runChain(g.push(0))
+	}
+	require.Less(t, cap(g.variables[0].readers), 1000)
+	require.Nil(t, g.push(1), "the writer follows the reader that has not ended")
+	require.NotNil(t, g.run(slow))
+}
+
+func TestTasksShareNoCacheLines(t *testing.T) {
+	if unsafe.Sizeof(uintptr(0)) == 8 {
+		require.EqualValues(t, 128, unsafe.Sizeof(task{}))
+		require.EqualValues(t, 128, unsafe.Sizeof(pusherState{}))
+	}
+}
+
+func TestTrackerReportsARefusalAndDoesNotHang(t *testing.T) {
+	var ran atomic.Int64
+	w := Fan().Doing(func() { ran.Add(1) })
+	tracker, err := NewTracker(w, Executor{Submit: func(func()) error { return io.ErrShortBuffer }})
+	require.NoError(t, err)
+	require.ErrorIs(t, drive(tracker, w, 200), io.ErrShortBuffer)
+	require.EqualValues(t, 200, ran.Load())
+	require.NoError(t, errors.Join(tracker.Close(), tracker.Close()))
+}
+
+func TestNewTrackerClosesTheExecutorIfItFails(t *testing.T) {
+	executor := Executor{Close: func() error { return io.EOF }}
+	_, err := NewTracker(Chain(), executor)
+	require.ErrorContains(t, err, "no Submit")
+	require.ErrorIs(t, err, io.EOF)
+
+	executor.Submit = func(func()) error { return nil }
+	_, err = NewTracker(Workload{}, executor)
+	require.ErrorContains(t, err, "has no ops")
+	require.ErrorIs(t, err, io.EOF)
+}
