@@ -26,7 +26,11 @@ type Plugin struct {
 	Sizes []int
 
 	// Processes runs each case on ranks that are new processes, for a plugin that can start only once in a process, and
-	// so that a rank can really be killed. They run the calling test again, up to its call of TestBackend.
+	// so that a rank can really be killed. A crash of one fails the case, and so does a data race under -race.
+	//
+	// They run the calling test again, with the same -short and the test's own flags, up to the same call. Other calls of
+	// TestBackend and BenchmarkBackend do nothing there. Plugins with the same Name whose Open is the same function, or
+	// closures of it, are told apart by their order, so that must not vary as it does in a loop over a map.
 	Processes bool
 
 	// Options has the seed, the watchdog's time, and what the plugin cannot do. VARFLOW_TEST_SEED replaces the seed.
@@ -59,21 +63,27 @@ func (p *Plugin) prepare(t testing.TB) {
 // a split of their group. A process can do that once.
 func TestBackend(t *testing.T, p Plugin) {
 	p.prepare(t)
-	if name := os.Getenv(caseVariable); name != "" {
-		runAsChild(t, &p, name)
+	var call callID
+	if p.Processes {
+		call = nextCall(t, &p)
+	}
+	if thisChild != nil {
+		if call == thisChild.Call {
+			serveCase(t.Context(), thisChild, &p)
+		}
+		return
 	}
 	if place, err := launcher.Detect(os.Getenv); err != nil || isLaunched(place) {
 		testLaunched(t, &p)
 		return
 	}
-	parent := t.Name()
 	if p.Processes {
 		p.Kill = func() {} // the children have the real one
 	}
 	for _, size := range p.Sizes {
 		eachCase(t, &p, size, func(t *testing.T, c conformance.Case) error {
 			if p.Processes {
-				return runInChildren(t, parent, c, size)
+				return runInChildren(t.Context(), call, c, size, p.Seed)
 			}
 			return c.Run(t.Context(), p.Open, size, p.Options)
 		})
@@ -104,8 +114,12 @@ func eachCase(t *testing.T, p *Plugin, size int, run func(*testing.T, conformanc
 
 // join opens the plugin as a rank of the launcher's job.
 func (p *Plugin) join(ctx context.Context) (*collective.Group, error) {
-	if _, registered := backend.Drivers()[p.Name]; !registered {
+	// Init opens by name, and a name that is taken may stand for another factory, such as that of an earlier call.
+	if drivers := backend.Drivers(); functionName(drivers[p.Name].Open) != functionName(p.Open) {
 		p.Name = "plugin under test"
+		for n := 2; drivers[p.Name].Open != nil; n++ {
+			p.Name = fmt.Sprint("plugin under test ", n)
+		}
 		backend.Register(p.Name, backend.Driver{Open: p.Open})
 	}
 	return collective.Init(ctx, collective.Config{Backend: p.Name, Strict: true})
@@ -124,6 +138,9 @@ func testLaunched(t *testing.T, p *Plugin) {
 
 // TestAsyncOp runs every async case of package conformance on an op, as subtests.
 func TestAsyncOp(t *testing.T, op conformance.AsyncOp) {
+	if thisChild != nil {
+		return // The parent runs these, and this process is only on its way to a call of TestBackend.
+	}
 	for _, c := range conformance.AsyncCases() {
 		t.Run(c.Name, func(t *testing.T) {
 			if err := c.Run(t.Context(), op, conformance.Options{Timeout: 10 * time.Second}); err != nil {

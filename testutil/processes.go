@@ -1,18 +1,13 @@
 package testutil
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
-	"regexp"
+	"runtime"
 	"slices"
-	"strings"
-	"sync"
-	"syscall"
-	"testing"
+	"time"
 
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/collective/tcp"
@@ -21,82 +16,108 @@ import (
 	"github.com/varflow/varflow/testutil/internal/blame"
 )
 
-const (
-	// caseVariable tells a child which case to run, and testVariable for which test.
-	caseVariable, testVariable = "VARFLOW_TEST_CASE", "VARFLOW_TEST_NAME"
-	// A child prints one of these when it has run its case, or is about to be killed by it.
-	killedMark             = "varflow: the case kills this rank"
-	passedMark, failedMark = "varflow: the case has passed", "varflow: the case has failed: "
-)
+// caseRequest asks a child to run a conformance case.
+type caseRequest struct {
+	Case string
+	// Address is where the ranks meet.
+	Address string
+	// Seed is the parent's, since a test that draws one would give each rank another.
+	Seed uint64
+}
 
-func runInChildren(t *testing.T, test string, c conformance.Case, size int) error {
-	self, err := os.Executable()
+// caseReply is the zero value if the case has passed on that rank.
+type caseReply struct {
+	Failure string
+	// Panicked says that a call of the plugin has, which no other rank's failure excuses.
+	Panicked bool
+}
+
+// rulePanics is the Rule of the violation that a recovered panic becomes.
+const rulePanics = "no call panics"
+
+// runInChildren runs a case on size new processes.
+func runInChildren(ctx context.Context, call callID, c conformance.Case, size int, seed uint64) error {
+	ranks, err := startChildren(ctx, call, size)
 	if err != nil {
-		return err
+		return fmt.Errorf("%s: %w", c.Name, err)
 	}
+	var replies []caseReply
 	address, err := launcher.FreeAddress()
-	if err != nil {
-		return err
+	if err == nil {
+		replies, err = ask[caseReply](ranks, caseRequest{Case: c.Name, Address: address, Seed: seed})
 	}
-	levels := strings.Split(test, "/")
-	for i, level := range levels {
-		levels[i] = "^" + regexp.QuoteMeta(level) + "$"
+	// A crash or a race comes first, because what the other ranks report is likely to be its effect.
+	if err = ranks.closeAfter(err); err != nil {
+		return errors.Join(fmt.Errorf("%s, seed %d: %w", c.Name, seed, err), pickFailure(ranks, replies))
 	}
-
-	results := make([]error, size)
-	var ranks sync.WaitGroup
-	for rank := range size {
-		ranks.Go(func() {
-			cmd := exec.CommandContext(t.Context(), self, "-test.run="+strings.Join(levels, "/"), "-test.timeout=10m")
-			cmd.Env = append(os.Environ(), caseVariable+"="+c.Name, testVariable+"="+test, "GORACE=atexit_sleep_ms=0 "+os.Getenv("GORACE"),
-				fmt.Sprint("VARFLOW_RANK=", rank), fmt.Sprint("VARFLOW_SIZE=", size), "VARFLOW_ADDR="+address)
-			output, err := cmd.CombinedOutput()
-			if _, failure, failed := strings.Cut(string(output), failedMark); failed {
-				results[rank] = errors.New(strings.TrimSpace(failure))
-			} else if (err != nil || !bytes.Contains(output, []byte(passedMark))) && !bytes.Contains(output, []byte(killedMark)) {
-				results[rank] = errors.Join(fmt.Errorf("%s: the process of rank %d did not finish the case:\n%s", c.Name, rank, output), err)
-			}
-		})
-	}
-	ranks.Wait()
-	return blame.Pick(results)
+	return pickFailure(ranks, replies)
 }
 
-// runAsChild does not return.
-func runAsChild(t *testing.T, p *Plugin, name string) {
-	if t.Name() != os.Getenv(testVariable) {
-		t.SkipNow()
+// pickFailure returns the failure that is the likeliest cause of the others, with what its rank has printed.
+func pickFailure(closed *children, replies []caseReply) error {
+	failures := make([]error, len(replies))
+	for rank, reply := range replies {
+		if reply.Failure != "" {
+			failures[rank] = errors.New(reply.Failure)
+		}
 	}
-	if err := runCase(t.Context(), p, name); err != nil {
-		fmt.Println(failedMark + err.Error())
-		os.Exit(1)
+	failure := blame.Pick(failures)
+	if rank := slices.IndexFunc(replies, func(r caseReply) bool { return r.Panicked }); rank >= 0 {
+		failure = failures[rank]
 	}
-	fmt.Println(passedMark)
-	syscall.Exit(0) // the testing package forbids os.Exit(0)
+	if failure == nil {
+		return nil
+	}
+	rank := slices.Index(failures, failure)
+	if output := closed.ranks[rank].output(); output != "" {
+		return fmt.Errorf("%w\nthe process of rank %d has printed:\n%s", failure, rank, output)
+	}
+	return failure
 }
 
-func runCase(ctx context.Context, p *Plugin, name string) error {
+// serveCase runs the case that the parent asks for. It does not return.
+func serveCase(ctx context.Context, self *child, p *Plugin) {
+	serve(self, func(request caseRequest) caseReply {
+		opts := p.Options
+		opts.Seed, opts.Kill = request.Seed, self.kill
+		err := runCase(ctx, self, request, p.Open, opts)
+		if err == nil {
+			return caseReply{}
+		}
+		violation, ok := errors.AsType[*conformance.Violation](err)
+		return caseReply{Failure: err.Error(), Panicked: ok && violation.Rule == rulePanics}
+	})
+}
+
+// runCase looks for no leaks, because a library that starts once may keep goroutines and files for the life of its process.
+func runCase(ctx context.Context, self *child, request caseRequest, open backend.Factory, opts conformance.Options) error {
 	cases := conformance.Cases()
-	c := cases[slices.IndexFunc(cases, func(c conformance.Case) bool { return c.Name == name })]
-	place, err := launcher.Detect(os.Getenv)
+	c := cases[slices.IndexFunc(cases, func(c conformance.Case) bool { return c.Name == request.Case })]
+	meeting, job, err := self.meet(ctx, request.Address)
 	if err != nil {
-		return err
+		return fmt.Errorf("%s: %w", c.Name, err)
 	}
-	p.Kill = func() {
-		fmt.Println(killedMark)
-		if self, err := os.FindProcess(os.Getpid()); err == nil {
-			_ = self.Kill()
-		}
+	defer awaitGoroutines(runtime.NumGoroutine())
+	// The meeting of a rank that has passed ends with its process, which is after every rank's last Swap.
+	if err = c.RunRank(ctx, open, job, opts); err != nil {
+		meeting.Close(backend.Lost(self.Rank, blame.ErrLeft))
 	}
-	// A library that starts once may keep goroutines and files for the life of its process, so none counts as a leak.
-	open := func(ctx context.Context, job backend.Job) (b backend.Backend, err error) {
-		meeting, err := tcp.Meet(ctx, os.Getenv("VARFLOW_ADDR"), job)
-		if err != nil {
-			return nil, err
-		}
-		defer func() { meeting.Close(err) }()
-		job.Swap = meeting.Swap
-		return p.Open(ctx, job)
+	return err
+}
+
+// meetTimeout is generous, and not the watchdog's time, because all ranks are running and the plugin has no part in it.
+const meetTimeout = time.Minute
+
+// meet joins the other children, and returns the job that the plugin is to open.
+func (c *child) meet(ctx context.Context, address string) (*tcp.Meeting, backend.Job, error) {
+	c.must(os.Setenv("VARFLOW_ADDR", address))
+	ctx, cancel := context.WithTimeout(ctx, meetTimeout)
+	defer cancel()
+	job := backend.Job{Rank: c.Rank, Size: c.Size}
+	meeting, err := tcp.Meet(ctx, address, job)
+	if err != nil {
+		return nil, job, fmt.Errorf("rank %d cannot meet the others: %w", c.Rank, err)
 	}
-	return c.RunRank(ctx, open, backend.Job{Rank: place.Rank, Size: place.Size}, p.Options)
+	job.Swap = meeting.Swap
+	return meeting, job, nil
 }
