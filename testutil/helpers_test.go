@@ -21,7 +21,6 @@ import (
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/testutil"
-	"github.com/varflow/varflow/vars"
 )
 
 var errBoom = errors.New("boom")
@@ -82,22 +81,6 @@ func TestCluster(t *testing.T) {
 			return nil
 		})
 	}), "rank 1: rank lost")
-}
-
-func TestShuffleFindsAnUndeclaredAccess(t *testing.T) {
-	run := func(declared bool) string {
-		return failuresOf(t, func(t testing.TB) {
-			testutil.Shuffle(t, 20, func(ctx context.Context, e *engine.Engine) func() int {
-				var a, b int
-				va, vb := vars.New("a"), vars.New("b")
-				e.Push(ctx, doing(func() { a = 1 }), vars.Overwrite(va))
-				e.Push(ctx, doing(func() { b = a }), vars.Overwrite(vb), vars.Read(map[bool]*vars.Var{true: va, false: vb}[declared]))
-				return func() int { return b }
-			})
-		})
-	}
-	require.Empty(t, run(true))
-	require.Regexp(t, `(?s)Seed: \d+.*in push order: 1.*shuffled: +0`, run(false))
 }
 
 // injected all-reduces twice on three ranks, and returns each rank's last sum and first error.

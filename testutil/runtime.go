@@ -4,10 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"reflect"
-	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -84,42 +80,4 @@ func Cluster(t testing.TB, n int, rank func(ctx context.Context, r Rank) error) 
 	if err = cmp.Or(err, goleak.Find(running)); err != nil {
 		t.Error(err)
 	}
-}
-
-// Shuffle finds an access that an op has not declared. It runs program once in push order, and then under that many
-// seeded shuffles of the ready ops, each time on a new engine with one worker. The test fails, with the seed, if a
-// result or an error differs.
-//
-// program pushes its ops, and returns a function that gives the result once they have all ended.
-func Shuffle[T any](t testing.TB, runs int, program func(ctx context.Context, e *engine.Engine) (result func() T)) {
-	t.Helper()
-	run := func(schedule engine.Schedule, seed uint64) (T, string) {
-		e, err := engine.New(engine.Config{Workers: 1, Schedule: schedule, Seed: seed, Logger: zaptest.NewLogger(t)})
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer e.Close(t.Context())
-		result := program(t.Context(), e)
-		var failures []string
-		for _, err := range unjoin(closeEngine(e)) {
-			firstLine, _, _ := strings.Cut(err.Error(), "\n") // a panic's stack differs from run to run
-			failures = append(failures, firstLine)
-		}
-		return result(), fmt.Sprintf("%q", failures)
-	}
-	want, wantFailures := run(engine.Serial, 0)
-	for seed := range uint64(max(runs, 0)) {
-		if got, failures := run(engine.Shuffle, seed); !reflect.DeepEqual(want, got) || failures != wantFailures {
-			t.Errorf("some op uses what it does not declare: repeat it with engine.Config{Workers: 1, Schedule: engine.Shuffle, Seed: %d}\n"+
-				"in push order: %v, failures %s\nshuffled:      %v, failures %s", seed, want, wantFailures, got, failures)
-			return
-		}
-	}
-}
-
-func unjoin(err error) []error {
-	if joined, ok := err.(interface{ Unwrap() []error }); ok {
-		return joined.Unwrap()
-	}
-	return slices.DeleteFunc([]error{err}, func(err error) bool { return err == nil })
 }

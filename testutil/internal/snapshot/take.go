@@ -1,0 +1,224 @@
+package snapshot
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+	"unsafe"
+
+	"github.com/sourcegraph/conc/panics"
+	"go.uber.org/zap"
+
+	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/horovod"
+	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/kvstore"
+	"github.com/varflow/varflow/tensor"
+	"github.com/varflow/varflow/vars"
+)
+
+// Take copies result, and all that it refers to. Nothing may change them meanwhile.
+func Take(result any) *Value {
+	c := copier{copies: map[reference]*Value{}}
+	root := c.copy(reflect.ValueOf(&result).Elem())
+	for _, held := range root.parts {
+		held.value.identity = nil // The result itself counts even if every run has the same one.
+	}
+	return root
+}
+
+// copier takes one snapshot. Each reflect.Value that it handles is addressable, and so can be read even if it comes from
+// an unexported field.
+type copier struct {
+	// copies makes a cycle end, and what is shared be copied once.
+	copies map[reference]*Value
+	// inError says that the value is part of an error, where it may hold a stack.
+	inError bool
+}
+
+// reference is a pointer, a slice or a map.
+type reference struct {
+	address unsafe.Pointer
+	length  int
+	typ     reflect.Type
+}
+
+func (c copier) copy(v reflect.Value) *Value {
+	copied := new(Value)
+	switch v.Kind() {
+	case reflect.Pointer, reflect.Slice, reflect.Map:
+		if v.IsNil() {
+			return &Value{text: "nil"}
+		}
+		key := reference{address: v.UnsafePointer(), typ: v.Type()}
+		if v.Kind() == reflect.Slice {
+			key.length = v.Len()
+		}
+		if earlier := c.copies[key]; earlier != nil {
+			return earlier
+		}
+		c.copies[key] = copied
+	}
+	*copied = c.contents(v)
+	return copied
+}
+
+// copyOf is copy for a value that is not addressable.
+func (c copier) copyOf(v reflect.Value) *Value {
+	addressable := reflect.New(v.Type()).Elem()
+	addressable.Set(v)
+	return c.copy(addressable)
+}
+
+func (c copier) contents(v reflect.Value) Value {
+	switch v.Kind() {
+	case reflect.Interface:
+		return c.ofInterface(v)
+	case reflect.Pointer:
+		return c.ofPointer(v)
+	case reflect.Struct:
+		return c.ofStruct(v)
+	case reflect.Slice, reflect.Array:
+		return c.ofSequence(v)
+	case reflect.Map:
+		return c.ofMap(v)
+	case reflect.String:
+		return c.ofText(v.String())
+	case reflect.Func, reflect.Chan, reflect.UnsafePointer:
+		// Each run makes its own, and there is no looking inside.
+		if v.IsNil() {
+			return Value{text: "nil"}
+		}
+		return Value{text: "a " + v.Type().String()}
+	}
+	return Value{text: scalarText(v)}
+}
+
+func (c copier) ofText(text string) Value {
+	if c.inError {
+		text = WithoutStacks(text)
+	}
+	return Value{text: strconv.Quote(text)}
+}
+
+func (c copier) ofInterface(v reflect.Value) Value {
+	if v.IsNil() {
+		return Value{text: "nil"}
+	}
+	text := "a value of type " + v.Elem().Type().String()
+	switch held := v.Interface().(type) {
+	case reflect.Type:
+		return Value{text: "the type " + held.String()}
+	case testing.TB:
+		return Value{text: "a test"}
+	case error:
+		// The text is what a reader knows an error by. Its fields are compared too, since the text need not show them all.
+		c.inError = true
+		text += " " + c.ofText(fmt.Sprint(held)).text // Sprint survives a nil pointer.
+	}
+	if v.Type() == reflect.TypeFor[context.Context]() {
+		return Value{text: "a context"}
+	}
+	return Value{text: text, parts: []part{{"", c.copyOf(v.Elem())}}}
+}
+
+func (c copier) ofPointer(v reflect.Value) Value {
+	copied := Value{text: "a " + v.Type().String(), parts: []part{{"", c.copy(v.Elem())}}}
+	if v.Elem().Kind() == reflect.Struct && v.Type() != reflect.TypeFor[*tensor.Tensor]() {
+		copied.identity = v.UnsafePointer()
+	}
+	return copied
+}
+
+func (c copier) ofStruct(v reflect.Value) Value {
+	copied := Value{text: "a " + v.Type().String()}
+	switch s := v.Addr().Interface().(type) {
+	case *tensor.Tensor:
+		return ofBuffer(s.Buffer(), s.Shape())
+	case *tensor.Buffer:
+		return ofBuffer(*s, []int{len(s.Bytes()) / max(s.DType().Size(), 1)})
+	case *time.Time:
+		return Value{text: s.Format(time.RFC3339Nano)}
+	case *sync.Map:
+		plain := map[any]any{}
+		for key, value := range s.Range {
+			plain[key] = value
+		}
+		return c.ofMap(reflect.ValueOf(plain))
+	case *panics.Recovered:
+		copied.parts = []part{{".Value", c.copy(reflect.ValueOf(&s.Value).Elem())}}
+		return copied
+	case *vars.Var, *dep.Var, *engine.Engine, *collective.Group, *horovod.Session, *kvstore.Store, *zap.Logger, *testing.T, *testing.B,
+		*sync.Mutex, *sync.RWMutex, *sync.WaitGroup, *sync.Cond, *sync.Pool:
+		// These have run the program, and are no part of what it has computed.
+		return copied
+	}
+	if v.Type().PkgPath() == "sync/atomic" && strings.HasPrefix(v.Type().Name(), "Pointer[") {
+		copied.parts = []part{{".Load()", c.copyOf(v.Addr().MethodByName("Load").Call(nil)[0])}}
+		return copied
+	}
+	for field, value := range v.Fields() {
+		if field.Name != "_" {
+			readable := reflect.NewAt(field.Type, value.Addr().UnsafePointer()).Elem()
+			copied.parts = append(copied.parts, part{"." + field.Name, c.copy(readable)})
+		}
+	}
+	return copied
+}
+
+func (c copier) ofSequence(v reflect.Value) Value {
+	copied := Value{text: fmt.Sprintf("a %v of length %d", v.Type(), v.Len())}
+	switch element := v.Type().Elem(); {
+	case c.inError && element.Kind() == reflect.Uintptr:
+		return Value{text: "a stack"}
+	case c.inError && v.Kind() == reflect.Slice && element.Kind() == reflect.Uint8:
+		return c.ofText(string(v.Bytes()))
+	case isScalar(element.Kind()):
+		copied.numbers, copied.shape = reflect.MakeSlice(reflect.SliceOf(element), v.Len(), v.Len()), []int{v.Len()}
+		reflect.Copy(copied.numbers, v)
+	default:
+		for i := range v.Len() {
+			copied.parts = append(copied.parts, part{fmt.Sprintf("[%d]", i), c.copy(v.Index(i))})
+		}
+	}
+	return copied
+}
+
+func (c copier) ofMap(v reflect.Value) Value {
+	copied := Value{text: "a " + v.Type().String(), entries: map[string][]entry{}}
+	for key, value := range v.Seq2() {
+		text := keyText(key)
+		copied.entries[text] = append(copied.entries[text], entry{c.copyOf(key), c.copyOf(value)})
+	}
+	return copied
+}
+
+// keyText describes a key without any address, so that it is the same in every run.
+func keyText(key reflect.Value) string {
+	var parts []string
+	switch kind := key.Kind(); {
+	case isScalar(kind):
+		return scalarText(key)
+	case kind == reflect.String:
+		return strconv.Quote(WithoutStacks(key.String()))
+	case kind == reflect.Interface && !key.IsNil():
+		return keyText(key.Elem())
+	case kind == reflect.Struct && key.Type() != reflect.TypeFor[time.Time]():
+		for _, field := range key.Fields() {
+			parts = append(parts, keyText(field))
+		}
+	case kind == reflect.Array:
+		for _, element := range key.Seq2() {
+			parts = append(parts, keyText(element))
+		}
+	default:
+		return "a " + key.Type().String()
+	}
+	return "{" + strings.Join(parts, ", ") + "}"
+}

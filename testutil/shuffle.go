@@ -1,0 +1,122 @@
+package testutil
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+
+	"go.uber.org/zap/zaptest"
+
+	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/testutil/internal/snapshot"
+)
+
+// Shuffle finds an access that an op has not declared. It runs program once in push order, and then under that many
+// seeded shuffles of the ready ops, each time on a new engine with one worker. The test fails, with the seed and the
+// place of the first difference, if a result or an error differs.
+//
+// program pushes its ops, and returns a function that gives the result once they have all ended.
+//
+// Results are compared through pointers, interfaces, slices, maps and unexported fields, and may have cycles:
+//
+//   - All NaNs are the same, and -0 is not 0.
+//   - A tensor is its dtype, shape and data. Runs may use the same tensors and slices.
+//   - An error is its text and its fields, without any stack.
+//   - Variables, engines, groups, sessions, stores, contexts, loggers, locks, functions and channels count only as nil or not.
+//   - A struct to which the results of all runs point, such as an allocator, is left out.
+func Shuffle[T any](t testing.TB, runs int, program func(ctx context.Context, e *engine.Engine) (result func() T)) {
+	t.Helper()
+	if err := shuffle(t, runs, program); err != nil {
+		t.Errorf("%v", err)
+	}
+}
+
+func shuffle[T any](t testing.TB, runs int, program func(context.Context, *engine.Engine) func() T) error {
+	want, err := runProgram(t, engine.Serial, 0, program)
+	if err != nil {
+		return err
+	}
+	for seed := range uint64(max(runs, 0)) {
+		got, err := runProgram(t, engine.Shuffle, seed, program)
+		if err != nil {
+			return err
+		}
+		difference := want.compare(got)
+		if difference == nil {
+			continue
+		}
+		// The order is to blame only if the program repeats itself without a shuffle.
+		again, err := runProgram(t, engine.Serial, 0, program)
+		if err != nil {
+			return err
+		}
+		if unshuffled := want.compare(again); unshuffled != nil {
+			return fmt.Errorf("two runs in push order differ, so the program depends on more than its ops, such as the time or an earlier run\n%s",
+				describeDifference(unshuffled, "at first:", "later:"))
+		}
+		return fmt.Errorf("some op uses what it does not declare: repeat it with engine.Config{Workers: 1, Schedule: engine.Shuffle, Seed: %d}\n%s",
+			seed, describeDifference(difference, "in push order:", "shuffled:"))
+	}
+	return nil
+}
+
+// programOutcome is what one run of a program has come to.
+type programOutcome struct {
+	result *snapshot.Value
+	// failures are those that no wait has returned, in push order.
+	failures string
+}
+
+func runProgram[T any](t testing.TB, schedule engine.Schedule, seed uint64, program func(context.Context, *engine.Engine) func() T) (programOutcome, error) {
+	e, err := engine.New(engine.Config{Workers: 1, Schedule: schedule, Seed: seed, Logger: zaptest.NewLogger(t)})
+	if err != nil {
+		return programOutcome{}, err
+	}
+	defer e.Close(t.Context())
+	result := program(t.Context(), e)
+	outcome := programOutcome{failures: "none"}
+	if err := closeEngine(e); err != nil {
+		outcome.failures = fmt.Sprintf("%q", snapshot.WithoutStacks(err.Error()))
+	}
+	if result == nil {
+		return programOutcome{}, errors.New("the program has returned nil: want a function that gives its result")
+	}
+	outcome.result = snapshot.Take(result())
+	return outcome, nil
+}
+
+// compare looks at the failures first, because they explain a wrong result better than it does them.
+func (o programOutcome) compare(other programOutcome) *snapshot.Difference {
+	if o.failures != other.failures {
+		return &snapshot.Difference{Path: "the failures", A: o.failures, B: other.failures}
+	}
+	difference := snapshot.Compare(o.result, other.result)
+	if difference != nil {
+		difference.Path = "result" + difference.Path
+	}
+	return difference
+}
+
+func describeDifference(d *snapshot.Difference, labelA, labelB string) string {
+	a, b := []rune(d.A), []rune(d.B)
+	common := 0
+	for common < min(len(a), len(b)) && a[common] == b[common] {
+		common++
+	}
+	return fmt.Sprintf("the first difference is in %s\n%-14s %s\n%-14s %s", d.Path, labelA, excerpt(a, common), labelB, excerpt(b, common))
+}
+
+// excerpt returns what a text has around a position.
+func excerpt(text []rune, position int) string {
+	const reach = 150
+	from, to := max(position-reach, 0), min(position+reach, len(text))
+	shown := string(text[from:to])
+	if from > 0 {
+		shown = "..." + shown
+	}
+	if to < len(text) {
+		shown += "..."
+	}
+	return shown
+}
