@@ -31,6 +31,7 @@ func faultyJob(t *testing.T, fault testutil.Fault, abort bool, run body) {
 }
 
 func faultyJobOf(t *testing.T, cfg kvstore.Config, fault testutil.Fault, abort bool, run body) {
+	fault.Optional = true // The tests sweep over calls, and past the last.
 	synctest.Test(t, func(t *testing.T) {
 		var ranks, working sync.WaitGroup
 		working.Add(3)

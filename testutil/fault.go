@@ -1,14 +1,9 @@
 package testutil
 
 import (
-	"cmp"
-	"context"
-	"math/rand/v2"
-	"slices"
-	"sync"
+	"fmt"
 	"time"
 
-	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/internal/sentinel"
 )
 
@@ -28,6 +23,8 @@ const (
 	Cut
 )
 
+var faultKindNames = map[FaultKind]string{Delay: "Delay", Fail: "Fail", Hang: "Hang", Corrupt: "Corrupt", Cut: "Cut"}
+
 // ErrInjected is wrapped by the failures that [Inject] causes.
 var ErrInjected = sentinel.New("testutil.ErrInjected", "injected fault")
 
@@ -44,110 +41,44 @@ type Fault struct {
 	// Probability, if not 0, is the chance that a call so picked is struck.
 	Probability float64
 	Delay       time.Duration
+	// Optional says that the fault need not fire, as in a sweep that goes past the last call. It must still be possible.
+	Optional bool
 }
 
-// Inject returns b with faults. The seed and the order of a rank's calls decide all that is random. Every collective then
-// goes through Exchange, since the result has none of b's native ones, so wrap the ends of all ranks.
-func Inject(b backend.Backend, seed uint64, faults ...Fault) backend.Backend {
-	plan := &faultPlan{rank: b.Rank(), faults: slices.Clone(faults), random: rand.New(rand.NewPCG(seed, uint64(b.Rank())))}
-	return plan.wrap(b)
-}
+func (f Fault) appliesTo(rank int) bool { return f.Rank == rank || f.Rank == AllRanks }
 
-// faultPlan is what a rank's groups share.
-type faultPlan struct {
-	rank   int
-	faults []Fault
-
-	mu     sync.Mutex
-	random *rand.Rand
-	calls  int
-	ends   []backend.Backend
-}
-
-type faulty struct {
-	backend.Backend
-	plan *faultPlan
-}
-
-func (p *faultPlan) wrap(b backend.Backend) backend.Backend {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.ends = append(p.ends, b)
-	return faulty{b, p}
-}
-
-// strike counts a call, and returns its faults and a random number from 0 to 1.
-func (p *faultPlan) strike() (struck []Fault, draw float64) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.calls++
-	for _, f := range p.faults {
-		if (f.Rank == p.rank || f.Rank == AllRanks) && (f.Call == 0 || f.Call == p.calls) && p.random.Float64() < cmp.Or(f.Probability, 1) {
-			struck = append(struck, f)
-		}
+// describe leaves out what is plain to see in the test, and gives enough to find the fault there.
+func (f Fault) describe() string {
+	kind, known := faultKindNames[f.Kind]
+	if !known {
+		kind = fmt.Sprint("kind ", int(f.Kind))
 	}
-	return struck, p.random.Float64()
+	call, rank := fmt.Sprint("call ", f.Call), fmt.Sprint("rank ", f.Rank)
+	if f.Call == 0 {
+		call = "every call"
+	}
+	if f.Rank == AllRanks {
+		rank = "all ranks"
+	}
+	return fmt.Sprintf("the fault %s at %s of %s", kind, call, rank)
 }
 
-func (f faulty) Split(ctx context.Context, ranks []int) (backend.Backend, error) {
-	b, err := f.Backend.Split(ctx, ranks)
-	if b == nil || err != nil {
-		return nil, err
-	}
-	return f.plan.wrap(b), nil
-}
-
-func (f faulty) Exchange(ctx context.Context, sends, recvs []backend.Message) error {
-	struck, draw := f.plan.strike()
-	for _, fault := range struck {
-		var err error
-		switch fault.Kind {
-		case Delay:
-			err = pause(ctx, time.Duration(draw*float64(fault.Delay)))
-		case Fail:
-			err = ErrInjected
-		case Hang:
-			for err == nil { // an empty exchange tells whether the group has ended
-				err = cmp.Or(f.Backend.Exchange(ctx, nil, nil), pause(ctx, 10*time.Millisecond))
-			}
-		case Corrupt:
-			defer corrupt(recvs, draw)
-		case Cut:
-			f.plan.cut()
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return f.Backend.Exchange(ctx, sends, recvs)
-}
-
-func (p *faultPlan) cut() {
-	p.mu.Lock()
-	ends := slices.Clone(p.ends)
-	p.mu.Unlock()
-	for _, b := range slices.Backward(ends) {
-		_ = b.Close(backend.Lost(b.Rank(), ErrInjected))
-	}
-}
-
-func corrupt(recvs []backend.Message, draw float64) {
-	var longest []byte
-	for _, m := range recvs {
-		if len(m.Data) > len(longest) {
-			longest = m.Data
-		}
-	}
-	if bit := int(draw * float64(8*len(longest))); len(longest) > 0 {
-		longest[bit/8] ^= 1 << (bit % 8)
-	}
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
+// check says why the fault makes no sense in a group of that size, or returns nil.
+func (f Fault) check(size int) error {
+	var reason string
+	switch _, known := faultKindNames[f.Kind]; {
+	case !known:
+		reason = "there is no such kind"
+	case f.Rank < AllRanks || f.Rank >= size:
+		reason = fmt.Sprintf("the ranks are 0 to %d", size-1)
+	case f.Call < 0:
+		reason = "calls count from 1, and 0 picks every one"
+	case !(0 <= f.Probability && f.Probability <= 1): // This is true of a NaN too.
+		reason = fmt.Sprintf("its Probability is %v, and not from 0 to 1", f.Probability)
+	case f.Kind == Delay && f.Delay <= 0:
+		reason = fmt.Sprintf("its Delay is %v, and a fault that sets no Kind is a delay", f.Delay)
+	default:
 		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
 	}
+	return fmt.Errorf("%s is invalid: %s", f.describe(), reason)
 }

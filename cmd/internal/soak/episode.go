@@ -73,9 +73,9 @@ func (e *episode) connect(ctx context.Context, world *collective.Group) (*collec
 		}
 	}
 	if e.mishap == delays {
-		b = testutil.Inject(b, e.seed, testutil.Fault{Kind: testutil.Delay, Rank: testutil.AllRanks, Probability: 0.02, Delay: 2 * time.Millisecond})
+		b = testutil.Inject(b, e.seed, testutil.Fault{Kind: testutil.Delay, Rank: testutil.AllRanks, Probability: 0.02, Delay: 2 * time.Millisecond, Optional: true})
 	} else if kind, ok := map[mishap]testutil.FaultKind{failure: testutil.Fail, cut: testutil.Cut, hang: testutil.Hang}[e.mishap]; ok {
-		b = testutil.Inject(b, e.seed, testutil.Fault{Kind: kind, Rank: e.rank, Call: e.call})
+		b = testutil.Inject(b, e.seed, testutil.Fault{Kind: kind, Rank: e.rank, Call: e.call, Optional: true})
 	}
 	return collective.New(b), nil
 }
