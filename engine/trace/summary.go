@@ -6,12 +6,12 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
 
 	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/internal/printable"
 )
 
 // summaryRows bounds each table of a summary.
@@ -42,7 +42,7 @@ func (t *Trace) Summary() string {
 		for _, i := range ops[p] {
 			busy += t.Events[i].Returned.Sub(t.Events[i].Started)
 		}
-		fmt.Fprintf(w, "%s\t%d\t%v\t%s\n", printable(p.String()), len(ops[p]), round(busy), percent(busy, wall))
+		fmt.Fprintf(w, "%s\t%d\t%v\t%s\n", printable.Name(p.String()), len(ops[p]), round(busy), percent(busy, wall))
 	}
 
 	path := t.CriticalPath()
@@ -107,7 +107,7 @@ func writeByName(w io.Writer, events []engine.Event) {
 	})
 	fmt.Fprint(w, "op\tcount\ttotal\tmean\tlongest\tfailed\tskipped\n")
 	for _, t := range totals[:min(len(totals), summaryRows)] {
-		fmt.Fprintf(w, "%s\t%d\t%v\t%v\t%v\t%d\t%d\n", printable(t.name), t.count,
+		fmt.Fprintf(w, "%s\t%d\t%v\t%v\t%v\t%d\t%d\n", printable.Name(t.name), t.count,
 			round(t.time), round(t.time/time.Duration(t.count)), round(t.longest), t.failed, t.skipped)
 	}
 	if more := len(totals) - summaryRows; more > 0 {
@@ -128,12 +128,4 @@ func round(d time.Duration) time.Duration {
 
 func percent(part, whole time.Duration) string {
 	return fmt.Sprintf("%.0f%%", 100*float64(part)/float64(max(whole, 1)))
-}
-
-// printable quotes a name that would break a table, or speak to a terminal.
-func printable(name string) string {
-	if quoted := strconv.Quote(name); name == "" || quoted[1:len(quoted)-1] != name {
-		return quoted
-	}
-	return name
 }
