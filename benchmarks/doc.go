@@ -1,7 +1,12 @@
-// Package benchmarks measures schedulers on graphs of ops: varflow's engine, and the ways in which plain Go would do
-// the same job.
+// Package benchmarks measures schedulers on graphs of ops: varflow's engine, the ways in which plain Go would do the same
+// job, and your own.
 //
-// Describe your own graph as a [Workload], and pass it to [Compare], or to [Measure] with one [Scheduler]. [Replayed]
-// is the scheduler that records it once and replays it. The standard workloads also run as go test benchmarks, and
-// compare.sh runs them beside C++ peers.
+// A [Workload] is a graph. Describe your own, make one of a recorded run with [FromTrace], or take one of [Standard] or a
+// pattern of Task Bench's, such as [FFT]. A [Scheduler] runs it, and [NewTracker] makes one of any pool of goroutines.
+//
+// [Benchmark] runs a workload on several schedulers under go test, for benchstat, and [Compare] writes a table. [Measure],
+// [WakeLatency], [METG] and [MeasureCurve] return single results. Each of them fails for a scheduler that drops or repeats
+// ops. [Predict] computes what any number of workers would give.
+//
+// The standard workloads also run as go test benchmarks, and compare.sh runs them beside C++ peers.
 package benchmarks

@@ -2,7 +2,6 @@ package benchmarks
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"runtime"
@@ -29,23 +28,18 @@ func eachScheduler(b *testing.B, run func(b *testing.B, s Scheduler)) {
 	}
 }
 
-func benchmarkWorkload(b *testing.B, w Workload) {
-	eachScheduler(b, func(b *testing.B, s Scheduler) {
-		require.NoError(b, with(s, w, workers, func(r Runner) error {
-			b.ReportAllocs()
-			b.ResetTimer()
-			defer b.StopTimer()
-			return drive(r, w, b.N)
-		}))
-	})
+func BenchmarkStandard(b *testing.B) {
+	for _, w := range Standard() {
+		Benchmark(b, w, 0)
+	}
 }
 
-func BenchmarkChain(b *testing.B)       { benchmarkWorkload(b, Chain()) }
-func BenchmarkIndependent(b *testing.B) { benchmarkWorkload(b, Independent()) }
-func BenchmarkFan(b *testing.B)         { benchmarkWorkload(b, Fan()) }
-func BenchmarkStencil(b *testing.B)     { benchmarkWorkload(b, Stencil()) }
-func BenchmarkRandom(b *testing.B)      { benchmarkWorkload(b, Random()) }
-func BenchmarkTrip(b *testing.B)        { benchmarkWorkload(b, Trip()) }
+func BenchmarkPatterns(b *testing.B) {
+	const width, steps = 16, 100
+	for _, w := range []Workload{FFT(width, steps), Tree(width, steps), AllToAll(width, steps), Nearest(width, steps, 5)} {
+		Benchmark(b, w, 0)
+	}
+}
 
 func BenchmarkWakeLatency(b *testing.B) {
 	eachScheduler(b, func(b *testing.B, s Scheduler) {
@@ -59,13 +53,14 @@ func BenchmarkWakeLatency(b *testing.B) {
 
 func BenchmarkMETG(b *testing.B) {
 	eachScheduler(b, func(b *testing.B, s Scheduler) {
-		metg, err := METG(s, Stencil(), workers)
-		if errors.Is(err, ErrNoMETG) {
-			b.Skip(err)
-		}
+		curve, err := MeasureCurve(s, Stencil(), workers, Kernel{})
 		require.NoError(b, err)
 		b.ReportMetric(0, "ns/op")
-		b.ReportMetric(float64(metg), "METG-ns")
+		for unit, efficiency := range map[string]float64{"METG-ns": 0.8, "METG50-ns": 0.5} {
+			if metg, err := curve.METG(efficiency); err == nil {
+				b.ReportMetric(float64(metg), unit)
+			}
+		}
 	})
 }
 

@@ -74,7 +74,7 @@ func TestSearchFindsWhereTheOverheadIsAFifth(t *testing.T) {
 func TestCompareWritesATable(t *testing.T) {
 	var table strings.Builder
 	require.NoError(t, Compare(&table, Stencil(), 1, 100, Engine(engine.Config{})))
-	require.Regexp(t, `^ *stencil +ns/op +allocs/op +wake p50 +wake p99 +METG\n *varflow +\d+ +[\d.]+ +\S+s +\S+s +\S+\n$`, table.String())
+	require.Regexp(t, `^ *stencil +ns/op +allocs/op +wake p50 +wake p99 +METG 80% +METG 50%\n *varflow +\d+ +[\d.]+ +\S+s +\S+s +\S+ +\S+\n$`, table.String())
 }
 
 func ExampleMeasure() {

@@ -1,12 +1,8 @@
 package benchmarks
 
 import (
-	"errors"
-	"fmt"
-	"io"
 	"runtime"
 	"slices"
-	"text/tabwriter"
 	"time"
 )
 
@@ -14,116 +10,65 @@ import (
 type Result struct{ NsPerOp, AllocsPerOp float64 }
 
 // Measure runs n ops of w twice on one runner, and measures the second time.
-func Measure(s Scheduler, w Workload, workers, n int) (result Result, err error) {
-	if n < 1 {
-		return result, fmt.Errorf("%d ops: want at least one", n)
+//
+// Like every function here that measures, it first has [CheckOrder] try up to 10,000 ops on runners of their own, and then
+// counts the ops that it times. So it fails if s drops an op, runs one twice or breaks the order, if a method of its runner
+// panics, or if the runner neither returns nor runs an op for 10 seconds.
+func Measure(s Scheduler, w Workload, workers, n int) (Result, error) {
+	if err := CheckOrder(s, w, workers, min(n, orderCheckOps)); err != nil {
+		return Result{}, err
 	}
-	err = with(s, w, workers, func(r Runner) error {
-		if err := drive(r, w, n); err != nil {
+	return measureInOrder(s, w, workers, n)
+}
+
+// measureInOrder is Measure for a scheduler whose order has been checked.
+func measureInOrder(s Scheduler, w Workload, workers, n int) (Result, error) {
+	var spent cost
+	err := withTrial(s, w, workers, func(t *trial) (err error) {
+		if err := t.run(n); err != nil {
 			return err
 		}
-		var before, after runtime.MemStats
 		runtime.GC()
-		runtime.ReadMemStats(&before)
-		start := time.Now()
-		err := drive(r, w, n)
-		result.NsPerOp = float64(time.Since(start)) / float64(n)
-		runtime.ReadMemStats(&after)
-		result.AllocsPerOp = float64(after.Mallocs-before.Mallocs) / float64(n)
+		spent, err = t.measure(n)
 		return err
 	})
-	return result, err
-}
-
-func with(s Scheduler, w Workload, workers int, use func(Runner) error) error {
-	if workers < 1 {
-		return fmt.Errorf("%d workers: want at least one", workers)
-	}
-	if s.Start == nil {
-		return fmt.Errorf("the scheduler %q has no Start", s.Name)
-	}
-	if err := w.check(); err != nil {
-		return err
-	}
-	r, err := s.Start(w, workers)
 	if err != nil {
-		return err
+		return Result{}, err
 	}
-	return errors.Join(use(r), r.Close())
+	return Result{NsPerOp: spent.ns, AllocsPerOp: spent.allocs}, nil
 }
 
-// drive pushes n ops and waits for them.
-func drive(r Runner, w Workload, n int) error {
-	if r, ok := r.(*replayRunner); ok && !w.Trip && !w.WaitEachRound {
-		// A program that replays makes no call for each op, and such calls would be a good part of the time.
-		for ; n >= len(w.Ops); n -= len(w.Ops) {
-			r.replay()
-		}
-	}
-	for op := 0; n > 0; n-- {
-		r.Push(op)
-		if op++; op == len(w.Ops) {
-			op = 0
-		}
-		if w.Trip || (w.WaitEachRound && op == 0 && n > 1) {
-			if err := r.Wait(); err != nil {
-				return err
-			}
-		}
-	}
-	return r.Wait()
-}
+// cost is what one op has taken, as the mean of a run.
+type cost struct{ ns, allocs, bytes float64 }
 
-// Latency is the time from a push to the start of its op.
-type Latency struct{ P50, P99 time.Duration }
+// measure is run, timed.
+func (t *trial) measure(n int) (cost, error) {
+	t.tally.paused.Store(t.needsNoCount())
+	defer t.tally.paused.Store(false)
 
-// WakeLatency measures how soon an op starts on workers that have had a millisecond to fall asleep.
-func WakeLatency(s Scheduler, workers, samples int) (Latency, error) {
-	if samples < 1 {
-		return Latency{}, fmt.Errorf("%d samples: want at least one", samples)
-	}
-	var pushed time.Time
-	times := make([]time.Duration, 0, samples)
-	err := with(s, Chain().Doing(func() { times = append(times, time.Since(pushed)) }), workers, func(r Runner) error {
-		for range samples {
-			time.Sleep(time.Millisecond)
-			pushed = time.Now()
-			r.Push(0)
-			if err := r.Wait(); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	start := time.Now()
+	err := t.drive(n)
+	elapsed := time.Since(start)
+	runtime.ReadMemStats(&after)
 	if err != nil {
-		return Latency{}, err
+		return cost{}, err
 	}
-	slices.Sort(times)
-	return Latency{times[samples/2], times[samples*99/100]}, nil
+	return cost{
+		ns:     float64(elapsed) / float64(n),
+		allocs: float64(after.Mallocs-before.Mallocs) / float64(n),
+		bytes:  float64(after.TotalAlloc-before.TotalAlloc) / float64(n),
+	}, t.verify()
 }
 
-// Compare checks and measures each scheduler on w, and writes a table. No schedulers means all of [Schedulers].
-func Compare(out io.Writer, w Workload, workers, n int, schedulers ...Scheduler) error {
-	if len(schedulers) == 0 {
-		schedulers = Schedulers()
+// needsNoCount tells whether the ops are all empty, and the runner is one of this package's, which keep track of each op
+// themselves and fail if it does not run once. A count costs a few nanoseconds, which is much beside a replayed op.
+func (t *trial) needsNoCount() bool {
+	switch t.runner.(type) {
+	case *engineRunner, *replayRunner, *graphRunner, *Tracker:
+		return !slices.ContainsFunc(t.workload.Ops, func(op Op) bool { return op.Run != nil || op.Async != nil })
+	default:
+		return false
 	}
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprintf(table, "%s\tns/op\tallocs/op\twake p50\twake p99\tMETG\t\n", w.Name)
-	for _, s := range schedulers {
-		if err := CheckOrder(s, w, workers, min(n, 10_000)); err != nil {
-			return fmt.Errorf("%s: %w", s.Name, err)
-		}
-		result, err1 := Measure(s, w, workers, n)
-		latency, err2 := WakeLatency(s, workers, 200)
-		metg, err3 := METG(s, w, workers)
-		grain := metg.Round(10 * time.Nanosecond).String()
-		if errors.Is(err3, ErrNoMETG) {
-			grain, err3 = "none", nil
-		}
-		if err := errors.Join(err1, err2, err3); err != nil {
-			return fmt.Errorf("%s: %w", s.Name, err)
-		}
-		fmt.Fprintf(table, "%s\t%.0f\t%.2f\t%v\t%v\t%s\t\n", s.Name, result.NsPerOp, result.AllocsPerOp, latency.P50, latency.P99, grain)
-	}
-	return table.Flush()
 }

@@ -32,12 +32,17 @@ func eachGraph(b *testing.B, n int, run func(b *testing.B, w Workload)) {
 // profile holds little else. It reports and returns the time of one op of the graph.
 func benchmarkReplays(b *testing.B, w Workload) (nsPerOp float64) {
 	var before, after runtime.MemStats
-	require.NoError(b, with(Replayed(engine.Config{}), w, workers, func(r Runner) error {
-		require.NoError(b, drive(r, w, opsInRun))
+	require.NoError(b, withTrial(Replayed(engine.Config{}), w, workers, func(t *trial) error {
+		if err := t.run(opsInRun); err != nil {
+			return err
+		}
 		runtime.GC()
 		runtime.ReadMemStats(&before)
+		t.tally.paused.Store(t.needsNoCount())
 		for b.Loop() {
-			require.NoError(b, drive(r, w, opsInRun))
+			if err := t.drive(opsInRun); err != nil {
+				return err
+			}
 		}
 		runtime.ReadMemStats(&after)
 		return nil

@@ -51,8 +51,10 @@ type task struct {
 	waits atomic.Int32
 	ended atomic.Bool // set under mu
 
-	mu         sync.Mutex
-	awaited    bool
+	mu      sync.Mutex
+	awaited bool
+	// submitted is for a Tracker, and says that its executor has been given the task and has not begun it.
+	submitted  atomic.Bool
 	successors []*task
 	inline     [7]*task // backs successors, and rounds a task up to two cache lines
 	// nextReady links the tasks that one end has made ready.

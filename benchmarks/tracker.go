@@ -1,10 +1,22 @@
 package benchmarks
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
+
+	"github.com/varflow/varflow/benchmarks/internal/liveness"
+)
+
+// executorPatience is how long an executor that runs nothing may keep a task waiting.
+const executorPatience = 5 * time.Second
+
+var (
+	errDropped  = fmt.Errorf("the executor dropped an op: it ran nothing for %v while a task waited", executorPatience)
+	errRanTwice = errors.New("the executor ran a task more often than it was submitted")
 )
 
 // Executor is a pool of goroutines that knows nothing of dependencies, such as an errgroup or a pool of ants.
@@ -23,14 +35,24 @@ type Executor struct {
 // submitted. Push blocks while it is 65,536 ops ahead of the oldest that has not ended.
 //
 // It runs async ops, and ignores priorities and pools.
+//
+// A wrong executor makes Wait fail, and every op still runs once. The tracker ignores a task's second run, and itself runs
+// a task that is refused. If tasks wait for 5 seconds while none runs, it takes them for dropped and stops submitting.
 type Tracker struct {
 	graph    *taskGraph
 	executor Executor
 	// ready holds the tasks that the dispatcher is to submit. It has room for all, so a worker never blocks on it.
-	ready      chan *task
-	dispatcher sync.WaitGroup
-	refusal    atomic.Pointer[error] // the first error of Submit
+	ready chan *task
+	// closing ends the watchdog, and background waits for it and for the dispatcher.
+	closing    chan struct{}
+	background sync.WaitGroup
 	closed     bool
+
+	// These count tasks for the watchdog. A task ends after the last op that it has gone on with.
+	submitted, begun, ended liveness.Counter
+	// bypass says that the executor has dropped a task. Waiting that long for each further one would be a hang too.
+	bypass  atomic.Bool
+	failure atomic.Pointer[error] // the executor's first since the last Wait
 }
 
 // NewTracker returns a tracker of w's ops, which must be closed. If it fails, it has closed the executor, so a
@@ -47,16 +69,21 @@ func NewTracker(w Workload, executor Executor) (*Tracker, error) {
 	}
 	ready := make(chan *task, window)
 	graph := newTaskGraph(w, func(t *task) { ready <- t })
+	tr := &Tracker{graph: graph, executor: executor, ready: ready, closing: make(chan struct{})}
 	for i := range graph.tasks {
 		t := &graph.tasks[i]
-		t.start = func() { graph.runChain(t) }
+		t.start = func() {
+			if !tr.runOnce(t) {
+				tr.fail(errRanTwice)
+			}
+		}
 	}
-	tr := &Tracker{graph: graph, executor: executor, ready: ready}
-	tr.dispatcher.Go(func() {
+	tr.background.Go(func() {
 		for t := range ready {
 			tr.submit(t)
 		}
 	})
+	tr.background.Go(tr.watch)
 	return tr, nil
 }
 
@@ -67,22 +94,61 @@ func (tr *Tracker) Push(op int) {
 	}
 }
 
-// submit runs a task itself if the executor refuses it, or the ops behind it and Wait would wait for ever.
+// submit runs a task itself if the executor will not, or the ops behind it and Wait would wait for ever.
 func (tr *Tracker) submit(t *task) {
+	tr.submitted.Increment()
+	t.submitted.Store(true) // before bypass is read, so that either this call or the watchdog finds the task
+	if tr.bypass.Load() {
+		tr.fail(errDropped)
+		tr.runOnce(t)
+		return
+	}
 	if err := tr.executor.Submit(t.start); err != nil {
-		refusal := fmt.Errorf("the executor refused an op: %w", err)
-		tr.refusal.CompareAndSwap(nil, &refusal)
-		t.start()
+		tr.fail(fmt.Errorf("the executor refused an op: %w", err))
+		tr.runOnce(t)
 	}
 }
 
-// Wait returns when every op pushed has ended. Its error is the first that Submit has returned since the last Wait.
+// runOnce runs a task that has been submitted, and returns false if someone else has begun it.
+func (tr *Tracker) runOnce(t *task) bool {
+	if !t.submitted.CompareAndSwap(true, false) {
+		return false
+	}
+	tr.begun.Increment()
+	defer tr.ended.Increment()
+	tr.graph.runChain(t)
+	return true
+}
+
+// watch waits for the executor to drop a task, and then runs all that it has not begun.
+func (tr *Tracker) watch() {
+	look := func() (progress int64, overdue bool) {
+		ended, begun, submitted := tr.ended.Load(), tr.begun.Load(), tr.submitted.Load()
+		return ended + submitted, ended == begun && begun < submitted
+	}
+	if !liveness.Stalls(tr.closing, executorPatience, look) {
+		return
+	}
+	tr.fail(errDropped)
+	tr.bypass.Store(true)
+	for i := range tr.graph.tasks {
+		tr.runOnce(&tr.graph.tasks[i])
+	}
+}
+
+func (tr *Tracker) fail(err error) { tr.failure.CompareAndSwap(nil, &err) }
+
+func (tr *Tracker) takeFailure() error {
+	if tr.failure.Load() == nil {
+		return nil
+	}
+	return *tr.failure.Swap(nil)
+}
+
+// Wait returns when every op pushed has ended. Its error is the executor's first failure since the last Wait.
 func (tr *Tracker) Wait() error {
 	tr.graph.wait()
-	if tr.refusal.Load() != nil {
-		return *tr.refusal.Swap(nil)
-	}
-	return nil
+	return tr.takeFailure()
 }
 
 // Close waits for the ops, and closes the executor. A second call does nothing.
@@ -93,6 +159,9 @@ func (tr *Tracker) Close() error {
 	tr.closed = true
 	err := tr.Wait()
 	close(tr.ready)
-	tr.dispatcher.Wait()
-	return errors.Join(err, tr.executor.Close())
+	close(tr.closing)
+	tr.background.Wait()
+	closeErr := tr.executor.Close()
+	// A task's second run may come as late as the executor's Close.
+	return errors.Join(cmp.Or(err, tr.takeFailure()), closeErr)
 }

@@ -28,6 +28,23 @@ func ExampleNewTracker() {
 	// Output: <nil>
 }
 
+func runOps(s Scheduler, w Workload, workers, n int) error {
+	return withTrial(s, w, workers, func(t *trial) error { return t.run(n) })
+}
+
+// The ops share plain memory, so the race detector sees if a scheduler orders them without synchronizing them.
+func TestAnOpSeesWhatItsPredecessorsWrote(t *testing.T) {
+	for _, s := range Schedulers() {
+		w := Stencil()
+		writes := make([]int, w.Vars())
+		for i, op := range w.Ops {
+			w.Ops[i].Run = func() { writes[op.Writes[0]] = writes[op.Reads[0]] + 1 }
+		}
+		require.NoError(t, runOps(s, w, 3, 10*len(w.Ops)))
+		require.Equal(t, 20, writes[0], s.Name)
+	}
+}
+
 func TestBaselinesKeepTheOrderWhenTheyReuseTheirTasks(t *testing.T) {
 	for _, s := range Schedulers()[1:] {
 		require.NoError(t, checkRounds(s, Stencil(), 2, window+window/2), s.Name)
@@ -39,7 +56,7 @@ func TestNoWorkerWaitsForADependency(t *testing.T) {
 		// The first op ends only when the last has run, which needs the worker that the second would hold.
 		lastRan := make(chan struct{})
 		w := Workload{Ops: []Op{{Writes: []int{0}, Run: func() { <-lastRan }}, {Reads: []int{0}}, {Run: func() { close(lastRan) }}}}
-		require.NoError(t, with(s, w, 2, func(r Runner) error { return drive(r, w, 3) }), s.Name)
+		require.NoError(t, runOps(s, w, 2, 3), s.Name)
 	}
 }
 
@@ -59,7 +76,7 @@ func TestAnAsyncOpHoldsItsVariablesAndNoWorker(t *testing.T) {
 				}()
 			}},
 		}}
-		require.NoError(t, with(s, w, 1, func(r Runner) error { return drive(r, w, 3) }), s.Name)
+		require.NoError(t, runOps(s, w, 1, 3), s.Name)
 		require.True(t, sawLanded, s.Name)
 	}
 }
@@ -87,7 +104,10 @@ func TestTrackerReportsARefusalAndDoesNotHang(t *testing.T) {
 	w := Fan().Doing(func() { ran.Add(1) })
 	tracker, err := NewTracker(w, Executor{Submit: func(func()) error { return io.ErrShortBuffer }})
 	require.NoError(t, err)
-	require.ErrorIs(t, drive(tracker, w, 200), io.ErrShortBuffer)
+	for i := range 200 {
+		tracker.Push(i % len(w.Ops))
+	}
+	require.ErrorIs(t, tracker.Wait(), io.ErrShortBuffer)
 	require.EqualValues(t, 200, ran.Load())
 	require.NoError(t, errors.Join(tracker.Close(), tracker.Close()))
 }

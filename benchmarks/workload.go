@@ -3,6 +3,7 @@ package benchmarks
 import (
 	"fmt"
 	"slices"
+	"time"
 )
 
 // Workload is a graph of ops, given as a program: the ops are pushed in order, round and round.
@@ -34,6 +35,15 @@ type Op struct {
 	// ignore both, as the baselines do.
 	Priority int
 	Pool     string
+
+	// length is how long the op takes, if this package has made its work.
+	length opLength
+}
+
+// opLength is how long an op holds its worker, and how much longer an async one then holds its variables.
+type opLength struct {
+	onWorker, afterwards time.Duration
+	known                bool
 }
 
 // Vars returns the number of variables.
@@ -91,7 +101,10 @@ func (w Workload) checkPools() error {
 func (w Workload) Doing(run func()) Workload {
 	w.Ops = slices.Clone(w.Ops)
 	for i := range w.Ops {
-		w.Ops[i].Run, w.Ops[i].Async = run, nil
+		w.Ops[i].Run, w.Ops[i].Async, w.Ops[i].length = run, nil, opLength{}
 	}
 	return w
 }
+
+// wholeRounds rounds a number of ops up to a multiple of len(w.Ops).
+func (w Workload) wholeRounds(n int) int { return (n + len(w.Ops) - 1) / len(w.Ops) * len(w.Ops) }

@@ -27,7 +27,7 @@ func StepTime() float64 {
 		Spin(steps)
 		best = min(best, time.Since(start))
 	}
-	return float64(best) / steps
+	return float64(max(best, 1)) / steps // A coarse clock may not have moved.
 }
 
 // Mix is the work of op number id in a run that checks the order. It returns a hash of all that the op saw.

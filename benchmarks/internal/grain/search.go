@@ -1,6 +1,9 @@
 package grain
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 const (
 	// Efficiency is the share of the workers' time that must go to the ops' work, for varflow's METG.
@@ -14,6 +17,19 @@ const (
 
 // Ops is how many ops of this length make a run of about 60 ms of work.
 func Ops(length time.Duration) int { return int(min(max(60*time.Millisecond/length, 128), 100_000)) }
+
+// Lengths returns every length that a search may try, from the shortest up.
+func Lengths() []time.Duration {
+	var lengths []time.Duration
+	for length := first / 2; length >= shortest; length /= 2 {
+		lengths = append(lengths, length)
+	}
+	slices.Reverse(lengths)
+	for length := first; length <= longest; length *= 2 {
+		lengths = append(lengths, length)
+	}
+	return lengths
+}
 
 // Search is SearchAt for a goal of Efficiency.
 func Search(efficiency func(length time.Duration) (float64, error)) (time.Duration, error) {
