@@ -112,6 +112,34 @@ func TestAStoredTraceOpensWhole(t *testing.T) {
 	}
 }
 
+func TestTheHeaderMayComeLast(t *testing.T) {
+	stored, err := os.ReadFile("testdata/v1.json")
+	require.NoError(t, err)
+	var parts struct{ OtherData, TraceEvents json.RawMessage }
+	require.NoError(t, json.Unmarshal(stored, &parts))
+	traces, err := trace.Read(strings.NewReader(fmt.Sprintf(`{"traceEvents":%s,"otherData":%s}`, parts.TraceEvents, parts.OtherData)))
+	require.NoError(t, err)
+	requireGolden(t, "v1.json", traces[0].WriteJSON)
+}
+
+func TestReadSaysWhatIsWrong(t *testing.T) {
+	const header = `"otherData":{"varflowTraceVersion":1,"dropped":{"0":0}}`
+	for text, want := range map[string]string{
+		``:                                 "not a whole trace: EOF",
+		`[]`:                               "not a JSON object",
+		`{` + header:                       "unexpected EOF",
+		`{` + header + `,"traceEvents":[`:  "unexpected EOF",
+		`{` + header + `,"traceEvents":1}`: "not an array",
+		`{` + header + `,"traceEvents":[{"pid":1},{"pid":9},{"pid":8}]}`:     "event 1 is of an unknown rank",
+		`{` + header + `,"traceEvents":[{"pid":1,"cat":"op"}]}`:              `event 0: unknown outcome ""`,
+		`{` + header + `,"traceEvents":[{"pid":"one"}]}`:                     "not a whole trace: event 0",
+		`{"traceEvents":[{"pid":""}],"otherData":{"varflowTraceVersion":2}}`: "has format 2",
+	} {
+		_, err := trace.Read(strings.NewReader(text))
+		require.ErrorContains(t, err, want, text)
+	}
+}
+
 func TestMergeAlignsTheRanks(t *testing.T) {
 	first := sample(t)
 	later := first.Spans[0].Start.Add(time.Second)
