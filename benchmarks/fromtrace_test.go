@@ -135,6 +135,7 @@ func TestPredictOrdersOpsByTheirVariables(t *testing.T) {
 	require.Zero(t, predict(t, Stencil(), 8, 100))
 
 	require.ErrorContains(t, errorOf(Predict(lasting(Chain()).Doing(func() {}), 1, 1)), "unknown length")
+	require.ErrorContains(t, errorOf(Predict(Chain(), 1, 1e9)), "too many")
 	require.ErrorContains(t, errorOf(Predict(Chain(), 0, 1)), "0 workers")
 	require.ErrorContains(t, errorOf(Predict(Trip().Lasting(time.Hour, Kernel{}), 1, 1e9)), "centuries")
 }

@@ -9,12 +9,17 @@ import (
 	"github.com/varflow/varflow/benchmarks/internal/simulate"
 )
 
+// maxOverlappingOps bounds the memory for rounds that overlap, of which every op is simulated.
+const maxOverlappingOps = 1 << 22
+
 // Predict computes how long n ops of w would take with this many workers in the default pool. It runs no op, so it answers
 // for more workers than there are cores. The ops must be empty, or have their work from [FromTrace] or [Workload.Lasting].
 //
 // It simulates an ideal scheduler: pushing and scheduling cost nothing, every worker has a core, and an op takes as long
 // whatever runs beside it. A free worker takes the ready op of its pool with the highest priority, and of those the first
 // pushed. A real scheduler is slower if the ops are short, and may be a little faster if its order is luckier.
+//
+// Unless the pusher waits between rounds, n is at most 4 million, or one round.
 func Predict(w Workload, workers, n int) (time.Duration, error) {
 	if err := errors.Join(w.check(), checkWorkers(workers), checkOps(n)); err != nil {
 		return 0, err
@@ -31,6 +36,9 @@ func Predict(w Workload, workers, n int) (time.Duration, error) {
 		return 0, fmt.Errorf("%d ops of workload %q take centuries", n, w.Name)
 	}
 	if !w.WaitEachRound && !w.Trip {
+		if most := max(len(w.Ops), maxOverlappingOps); n > most {
+			return 0, fmt.Errorf("%d ops of workload %q are too many to compute: want at most %d", n, w.Name, most)
+		}
 		return simulateOps(w, workers, n), nil
 	}
 	// Rounds that do not overlap all take the same time.

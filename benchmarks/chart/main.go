@@ -1,19 +1,17 @@
 package main
 
 import (
+	"bytes"
 	"encoding/csv"
 	"errors"
 	"fmt"
 	"image/color"
-	"math"
+	"io"
 	"os"
+	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
-
-	"gonum.org/v1/plot"
-	"gonum.org/v1/plot/plotter"
-	"gonum.org/v1/plot/vg"
+	"unicode"
 )
 
 // colors keep apart for readers who confuse red and green. The first is varflow's.
@@ -27,47 +25,57 @@ func main() {
 		fmt.Fprintln(os.Stderr, "usage: chart TABLE.csv PICTURE.svg")
 		os.Exit(2)
 	}
-	if err := draw(os.Args[1], os.Args[2]); err != nil {
+	if err := drawFile(os.Args[1], os.Args[2]); err != nil {
 		fmt.Fprintln(os.Stderr, "chart:", err)
 		os.Exit(1)
 	}
 }
 
-// draw turns ns per op into millions of ops a second, so that a slow peer does not dwarf the rest.
-func draw(from, to string) error {
-	text, err := os.ReadFile(from)
+func drawFile(from, to string) error {
+	table, err := os.ReadFile(from)
 	if err != nil {
 		return err
 	}
-	records, err := csv.NewReader(strings.NewReader(string(text))).ReadAll()
-	if err != nil || len(records) < 2 {
-		return errors.Join(fmt.Errorf("%s is not a table with a heading and rows", from), err)
+	format := strings.ToLower(strings.TrimPrefix(filepath.Ext(to), "."))
+	picture, err := drawTable(table, format)
+	if err != nil {
+		return fmt.Errorf("drawing %s as %s: %w", from, to, err)
 	}
-	workloads := slices.DeleteFunc(slices.Clone(records[0][1:]), func(name string) bool { return strings.HasPrefix(name, "METG") })
+	return os.WriteFile(to, picture, 0o666)
+}
 
-	p := plot.New()
-	p.Y.Label.Text = "millions of empty ops a second"
-	p.Legend.Top = true
-	p.NominalX(workloads...)
-	const width = 9
-	for i, record := range records[1:] {
-		rates := make(plotter.Values, len(workloads))
-		for j := range rates {
-			ns, err := strconv.ParseFloat(record[1+j], 64)
-			if err != nil {
-				return fmt.Errorf("%s: %w", from, err)
-			}
-			rates[j] = 1000 / ns
-		}
-		bars, err := plotter.NewBarChart(rates, width)
-		if err != nil {
-			return err
-		}
-		bars.Color, bars.LineStyle.Width = colors[i%len(colors)], 0
-		bars.Offset = width * (vg.Length(i) - vg.Length(len(records)-2)/2)
-		p.Add(bars)
-		p.Legend.Add(record[0], bars)
+// drawTable tells the kind of a table by its heading.
+func drawTable(table []byte, format string) ([]byte, error) {
+	records, err := csv.NewReader(bytes.NewReader(table)).ReadAll()
+	if err != nil {
+		return nil, err
 	}
-	p.Y.Max = math.Ceil(p.Y.Max)
-	return p.Save(640, 280, to)
+	if len(records) < 2 {
+		return nil, errors.New("it is not a table with a heading and rows")
+	}
+	for _, record := range records {
+		for i := range record {
+			record[i] = strings.Map(printable, record[i])
+		}
+	}
+	var picture io.WriterTo
+	if slices.Equal(records[0], curveColumns) {
+		picture, err = drawCurves(records[1:], format)
+	} else {
+		picture, err = drawBars(records, format)
+	}
+	if err != nil {
+		return nil, err
+	}
+	var encoded bytes.Buffer
+	_, err = picture.WriteTo(&encoded)
+	return encoded.Bytes(), err
+}
+
+// printable replaces what SVG cannot hold, even escaped.
+func printable(r rune) rune {
+	if !unicode.IsPrint(r) {
+		return '?'
+	}
+	return r
 }

@@ -7,12 +7,12 @@ import (
 	"testing"
 )
 
-func TestDraw(t *testing.T) {
+func TestBars(t *testing.T) {
 	table, picture := filepath.Join(t.TempDir(), "t.csv"), filepath.Join(t.TempDir(), "t.svg")
 	if err := os.WriteFile(table, []byte("ns,chain,\"METG, µs\"\nvarflow,50,none\na<b,500,1\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if err := draw(table, picture); err != nil {
+	if err := drawFile(table, picture); err != nil {
 		t.Fatal(err)
 	}
 	svg, err := os.ReadFile(picture)
