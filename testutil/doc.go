@@ -1,6 +1,7 @@
 // Package testutil is for the tests of plugins and of runtimes that embed varflow.
 //
-//   - [TestBackend] checks a collective back end in one call, and [BenchmarkBackend] times it.
+//   - [TestBackend] checks a collective back end in one call, and [BenchmarkBackend] times it. Package timing is varflow bench
+//     for a plugin.
 //   - [TestAsyncOp] checks an op's use of its callback.
 //   - [TestRendezvous] checks a driver of a rendezvous, and [NewRendezvous] is one in memory, with faults, for elastic jobs.
 //   - [Inject] makes any back end slow, failing, hanging, corrupt or cut off. [NewInjector] also requires that it happens.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"maps"
 	"os"
@@ -10,34 +11,39 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/varflow/varflow/cmd/internal/bench"
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/benchflags"
 	"github.com/varflow/varflow/internal/launcher"
+	"github.com/varflow/varflow/testutil/timing"
 )
 
 func newBench() *cobra.Command {
 	var (
-		plan  bench.Plan
+		asked benchflags.Flags
 		cfg   collective.Config
 		ranks int
 	)
 	cmd := &cobra.Command{
-		Use:   "bench " + strings.Join(bench.Names(), "|"),
+		Use:   "bench " + strings.Join(timing.Collectives(), "|"),
 		Short: "Time a collective, and check its results",
 		Long: `Time a collective over a range of sizes, and check its results. Under a launcher each process is a rank.
 Without one, the ranks are goroutines.
 
 The columns are those of nccl-tests: the size of the whole buffer, the mean time of a call on the slowest rank,
-that size over that time (algbw), the traffic of one rank over that time (busbw), and the number of wrong elements.`,
+that size over that time (algbw), the traffic of one rank over that time (busbw), and the number of wrong elements.
+
+For a plugin, a main that calls timing.Main of package testutil/timing is the same command.`,
 		Example:   "  varflow bench allreduce -n 4\n  mpirun -n 8 varflow bench alltoall --sizes 1K,16M --dtype bfloat16",
-		ValidArgs: bench.Names(),
+		ValidArgs: timing.Collectives(),
 		Args:      cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			plan.Collective = args[0]
-			run, err := plan.Prepare(cmd.OutOrStdout())
+			plan, err := asked.Plan(args[0])
 			if err != nil {
 				return err
+			}
+			run := func(ctx context.Context, g *collective.Group) error {
+				return timing.Run(ctx, g, timing.Plan(plan), cmd.OutOrStdout())
 			}
 			place, err := launcher.Detect(os.Getenv)
 			alone := place.Launcher == "" || (place.Size == 1 && cmd.Flags().Changed("ranks"))
@@ -61,13 +67,10 @@ that size over that time (algbw), the traffic of one rank over that time (busbw)
 	flags := cmd.Flags()
 	flags.IntVarP(&ranks, "ranks", "n", 2, "number of goroutines, if there is only one process")
 	flags.StringVar(&cfg.Backend, "backend", "", "back end, under a launcher")
-	flags.StringSliceVar(&plan.Sizes, "sizes", []string{"8", "1K", "64K", "1M", "16M", "64M"}, "sizes in bytes, with K, M or G for powers of 1024")
-	flags.StringVar(&plan.DType, "dtype", "float32", "type of the elements")
-	flags.StringVar(&plan.Op, "op", "sum", "sum, average, min, max or product")
-	flags.BoolVar(&plan.InPlace, "in-place", false, "let dst be src, in allreduce")
-	flags.IntVar(&plan.Iterations, "iterations", 0, "timed calls for each size (default: fewer as the size grows)")
+	flags.StringSliceVar(&asked.Sizes, "sizes", strings.Split(benchflags.DefaultSizes, ","), benchflags.SizesUsage)
+	asked.Define(flags)
 	offer(cmd, "backend", append([]string{"local"}, slices.Sorted(maps.Keys(backend.Drivers()))...)...)
-	offer(cmd, "dtype", bench.DTypes()...)
-	offer(cmd, "op", bench.Ops()...)
+	offer(cmd, "dtype", benchflags.DTypes()...)
+	offer(cmd, "op", benchflags.Ops()...)
 	return cmd
 }

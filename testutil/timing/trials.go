@@ -1,4 +1,4 @@
-package bench
+package timing
 
 import (
 	"bytes"
@@ -30,19 +30,32 @@ func (t *trial) wrong() (n int) {
 	return n
 }
 
-// Names lists the collectives.
-func Names() []string { return slices.Sorted(maps.Keys(trials)) }
+func (t *trial) repeat(ctx context.Context, n int) error {
+	for range n {
+		if err := t.call(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Collectives returns the names that a [Plan] may have, in alphabetical order.
+func Collectives() []string { return slices.Sorted(maps.Keys(trials)) }
 
 // period is the length after which a rank's data repeats. It is prime, so that a part in the wrong place shows.
 const period = 61
 
 // data returns n elements of a rank's pattern. They are 1 and 2, mostly 1, so every order of reducing gives one result.
 func (r *run) data(rank, n int) tensor.Buffer {
-	b := tensor.NewBuffer(r.dtype, n)
+	b := tensor.NewBuffer(r.DType, n)
 	for i := range min(n, period) {
-		kernel.Fill(b.Slice(i, i+1), map[bool]float64{false: 1, true: 2}[(i+7*rank)%period < 1+rank%5])
+		value := 1.0
+		if (i+7*rank)%period < 1+rank%5 {
+			value = 2
+		}
+		kernel.Fill(b.Slice(i, i+1), value)
 	}
-	for filled := period * r.dtype.Size(); filled < len(b.Bytes()); filled *= 2 {
+	for filled := period * r.DType.Size(); filled < len(b.Bytes()); filled *= 2 {
 		copy(b.Bytes()[filled:], b.Bytes()[:filled])
 	}
 	return b
@@ -56,12 +69,12 @@ func (r *run) patterns() (patterns [][]byte) {
 }
 
 func (r *run) element(pattern []byte, i int) []byte {
-	return pattern[i%period*r.dtype.Size():][:r.dtype.Size()]
+	return pattern[i%period*r.DType.Size():][:r.DType.Size()]
 }
 
 func (r *run) reduced() []byte {
-	want := tensor.NewBuffer(r.dtype, period).Bytes()
-	kernel.Reduce(r.dtype, kernel.Op(r.op), [][]byte{want}, r.patterns())
+	want := tensor.NewBuffer(r.DType, period).Bytes()
+	kernel.Reduce(r.DType, kernel.Op(r.Op), [][]byte{want}, r.patterns())
 	return want
 }
 
@@ -72,12 +85,12 @@ var trials = map[string]func(r *run, n int) trial{
 	"barrier": func(r *run, _ int) trial { return trial{call: r.g.Barrier} },
 
 	"allreduce": func(r *run, n int) trial {
-		src, dst, want := r.data(r.g.Rank(), n), tensor.NewBuffer(r.dtype, n), r.reduced()
+		src, dst, want := r.data(r.g.Rank(), n), tensor.NewBuffer(r.DType, n), r.reduced()
 		if r.InPlace {
 			dst = src
 		}
 		return trial{
-			call: func(ctx context.Context) error { return r.g.AllReduce(ctx, dst, src, r.op) },
+			call: func(ctx context.Context) error { return r.g.AllReduce(ctx, dst, src, r.Op) },
 			got:  dst, want: func(i int) []byte { return r.element(want, i) }, bytes: len(src.Bytes()), busFactor: 2 * r.others(),
 		}
 	},
@@ -92,16 +105,16 @@ var trials = map[string]func(r *run, n int) trial{
 
 	"reducescatter": func(r *run, n int) trial {
 		part := n / r.g.Size()
-		src, dst, want := r.data(r.g.Rank(), part*r.g.Size()), tensor.NewBuffer(r.dtype, part), r.reduced()
+		src, dst, want := r.data(r.g.Rank(), part*r.g.Size()), tensor.NewBuffer(r.DType, part), r.reduced()
 		return trial{
-			call: func(ctx context.Context) error { return r.g.ReduceScatter(ctx, dst, src, r.op) },
+			call: func(ctx context.Context) error { return r.g.ReduceScatter(ctx, dst, src, r.Op) },
 			got:  dst, want: func(i int) []byte { return r.element(want, r.g.Rank()*part+i) }, bytes: len(src.Bytes()), busFactor: r.others(),
 		}
 	},
 
 	"allgather": func(r *run, n int) trial {
 		part := n / r.g.Size()
-		src, dst, want := r.data(r.g.Rank(), part), tensor.NewBuffer(r.dtype, part*r.g.Size()), r.patterns()
+		src, dst, want := r.data(r.g.Rank(), part), tensor.NewBuffer(r.DType, part*r.g.Size()), r.patterns()
 		return trial{
 			call: func(ctx context.Context) error { return r.g.AllGather(ctx, dst, src) },
 			got:  dst, want: func(i int) []byte { return r.element(want[i/part], i%part) }, bytes: len(dst.Bytes()), busFactor: r.others(),
@@ -110,7 +123,7 @@ var trials = map[string]func(r *run, n int) trial{
 
 	"alltoall": func(r *run, n int) trial {
 		part := n / r.g.Size()
-		src, dst, want := r.data(r.g.Rank(), part*r.g.Size()), tensor.NewBuffer(r.dtype, part*r.g.Size()), r.patterns()
+		src, dst, want := r.data(r.g.Rank(), part*r.g.Size()), tensor.NewBuffer(r.DType, part*r.g.Size()), r.patterns()
 		return trial{
 			call: func(ctx context.Context) error { return r.g.AllToAll(ctx, dst, src, nil, nil) },
 			got:  dst, want: func(i int) []byte { return r.element(want[i/part], r.g.Rank()*part+i%part) },
@@ -120,7 +133,7 @@ var trials = map[string]func(r *run, n int) trial{
 
 	"sendrecv": func(r *run, n int) trial {
 		next, previous := (r.g.Rank()+1)%r.g.Size(), (r.g.Rank()+r.g.Size()-1)%r.g.Size()
-		src, dst, want := r.data(r.g.Rank(), n), tensor.NewBuffer(r.dtype, n), r.patterns()[previous]
+		src, dst, want := r.data(r.g.Rank(), n), tensor.NewBuffer(r.DType, n), r.patterns()[previous]
 		return trial{
 			call: func(ctx context.Context) error {
 				var sent callback.Future

@@ -1,0 +1,2 @@
+// Package benchflags has the flags that varflow bench and timing.Main share.
+package benchflags

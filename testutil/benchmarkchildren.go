@@ -1,0 +1,96 @@
+package testutil
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"runtime"
+	"testing"
+
+	"github.com/varflow/varflow/internal/launcher"
+)
+
+// roundRequest asks a child to open the plugin if it has an Address, to play if it has a Round, and otherwise to close.
+// A child that fails prints the error and exits, which ends the others too, and so needs no way to reply with one.
+type roundRequest struct {
+	Address string
+	Round   *round
+}
+
+// benchmarkChildren runs the sub-benchmarks of one size of group on new processes.
+func benchmarkChildren(parent *testing.B, call callID, size int) {
+	// They start in the first sub-benchmark, since -bench may pick none of this size.
+	var ranks *children
+	request := func(r roundRequest) (roundResult, error) {
+		results, err := ask[roundResult](ranks, r)
+		if err != nil {
+			err = ranks.closeAfter(err)
+			ranks = nil
+			return roundResult{}, err
+		}
+		return results[0], nil
+	}
+	start := func() error {
+		address, err := launcher.FreeAddress()
+		if err != nil {
+			return err
+		}
+		if ranks, err = startChildren(parent.Context(), call, size); err != nil {
+			return err
+		}
+		_, err = request(roundRequest{Address: address})
+		return err
+	}
+
+	eachMessageSize(parent, size, func(b *testing.B, bytes int) error {
+		if ranks == nil {
+			if err := start(); err != nil {
+				return err
+			}
+		}
+		return timeRound(b, bytes, func(r round) (roundResult, error) { return request(roundRequest{Round: &r}) })
+	})
+	if ranks == nil {
+		return
+	}
+	_, err := request(roundRequest{})
+	if err == nil {
+		err = ranks.close()
+	}
+	if err != nil {
+		parent.Error(err)
+	}
+}
+
+// serveRounds is the child's side of benchmarkChildren. It does not return.
+func serveRounds(ctx context.Context, self *child, p *Plugin) {
+	var rank *timedRank
+	var goroutines int
+	serve(self, func(request roundRequest) (result roundResult) {
+		var err error
+		switch {
+		case request.Address != "":
+			// The meeting ends with the process, which is after every rank's last Swap.
+			_, job, meetErr := self.meet(ctx, request.Address)
+			exitOnError(meetErr)
+			goroutines = runtime.NumGoroutine()
+			rank, err = openTimedRank(ctx, p, job)
+		case request.Round != nil:
+			result, err = rank.play(ctx, *request.Round)
+		default:
+			err = rank.g.Close()
+			awaitGoroutines(goroutines)
+		}
+		exitOnError(err)
+		return result
+	})
+}
+
+// exitOnError does not close the group first. The other ranks would hear of that and exit, and their parent might then
+// end this one before it has printed the cause.
+func exitOnError(err error) {
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}

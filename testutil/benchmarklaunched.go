@@ -1,0 +1,66 @@
+package testutil
+
+import (
+	"context"
+	"errors"
+	"testing"
+
+	"github.com/varflow/varflow/tensor"
+)
+
+// benchmarkLaunched runs the sub-benchmarks on the processes of a launcher. The testing package of each would choose
+// another b.N, so only rank 0 runs them, and tells the others each round.
+func benchmarkLaunched(b *testing.B, p *Plugin) {
+	ctx := b.Context()
+	g, err := p.join(ctx)
+	if err != nil {
+		b.Fatal(err)
+	}
+	rank := &timedRank{g: g}
+	if g.Rank() == 0 {
+		err = leadRounds(ctx, b, rank)
+	} else {
+		err = followRounds(ctx, rank)
+		// A benchmark with no sub-benchmark would be timed itself, and so be called again.
+		b.Run("follower", (*testing.B).SkipNow)
+	}
+	if err = errors.Join(err, g.CloseWithError(err)); err != nil {
+		b.Error(err)
+	}
+}
+
+func leadRounds(ctx context.Context, b *testing.B, rank *timedRank) (err error) {
+	eachMessageSize(b, rank.g.Size(), func(b *testing.B, bytes int) error {
+		err = timeRound(b, bytes, func(r round) (roundResult, error) {
+			if _, err := shareRound(ctx, rank, r); err != nil {
+				return roundResult{}, err
+			}
+			return rank.play(ctx, r)
+		})
+		return err
+	})
+	if err == nil {
+		_, err = shareRound(ctx, rank, round{})
+	}
+	return err
+}
+
+// followRounds plays until a round has no calls.
+func followRounds(ctx context.Context, rank *timedRank) error {
+	for {
+		r, err := shareRound(ctx, rank, round{})
+		if err != nil || r.Calls == 0 {
+			return err
+		}
+		if _, err := rank.play(ctx, r); err != nil {
+			return err
+		}
+	}
+}
+
+// shareRound returns rank 0's round on all ranks.
+func shareRound(ctx context.Context, rank *timedRank, r round) (round, error) {
+	fields := []int64{int64(r.Bytes), int64(r.Calls), int64(r.Procs)}
+	err := rank.g.Broadcast(ctx, tensor.BufferOf(fields), 0)
+	return round{Bytes: int(fields[0]), Calls: int(fields[1]), Procs: int(fields[2])}, err
+}

@@ -1,0 +1,102 @@
+package testutil
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"runtime"
+	"slices"
+	"time"
+
+	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/tensor"
+)
+
+// timedRank is one rank's part in BenchmarkBackend.
+type timedRank struct {
+	g        *collective.Group
+	src, dst tensor.Buffer
+}
+
+// openTimedRank gives the plugin the watchdog's time, since a rank may wait for one that has failed to open.
+func openTimedRank(ctx context.Context, p *Plugin, job backend.Job) (*timedRank, error) {
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(p.Timeout, time.Minute))
+	defer cancel()
+	end, err := p.Open(ctx, job)
+	if err != nil {
+		return nil, fmt.Errorf("opening the plugin: %w", err)
+	}
+	return &timedRank{g: collective.New(end)}, nil
+}
+
+// prepare makes the buffers and checks one call, unless it has done so for that size. It returns when all ranks are ready.
+func (r *timedRank) prepare(ctx context.Context, bytes int) error {
+	if len(r.src.Bytes()) != bytes {
+		n := bytes / tensor.F32.Size()
+		r.src, r.dst = tensor.NewBuffer(tensor.F32, n), tensor.NewBuffer(tensor.F32, n)
+		kernel.Fill(r.src, 1)
+		if err := r.repeat(ctx, 1); err != nil {
+			return err
+		}
+		for i, sum := range tensor.Elements[float32](r.dst) {
+			if sum != float32(r.g.Size()) {
+				return fmt.Errorf("a wrong sum: element %d of %d is %v, and %d ranks have each given 1", i, n, sum, r.g.Size())
+			}
+		}
+	}
+	return r.g.Barrier(ctx)
+}
+
+func (r *timedRank) repeat(ctx context.Context, calls int) error {
+	for range calls {
+		if err := r.g.AllReduce(ctx, r.dst, r.src, collective.Sum); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// round is one run of a sub-benchmark, on ranks that are processes.
+type round struct {
+	Bytes, Calls int
+	// Procs is the GOMAXPROCS that -cpu asks for, or 0.
+	Procs int
+}
+
+// roundResult has the time of the slowest rank, and the allocations of all.
+type roundResult struct {
+	Elapsed                     time.Duration
+	Allocations, AllocatedBytes int64
+}
+
+// play is called by all ranks, and gives them the same result.
+func (r *timedRank) play(ctx context.Context, request round) (roundResult, error) {
+	runtime.GOMAXPROCS(request.Procs) // 0 changes nothing.
+	runtime.GC()                      // The testing package does the same before a run.
+	if err := r.prepare(ctx, request.Bytes); err != nil {
+		return roundResult{}, err
+	}
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	start := time.Now()
+	if err := r.repeat(ctx, request.Calls); err != nil {
+		return roundResult{}, err
+	}
+	elapsed := time.Since(start)
+	runtime.ReadMemStats(&after)
+
+	mine := []int64{int64(elapsed), int64(after.Mallocs - before.Mallocs), int64(after.TotalAlloc - before.TotalAlloc)}
+	all := make([]int64, len(mine)*r.g.Size())
+	if err := r.g.AllGather(ctx, tensor.BufferOf(all), tensor.BufferOf(mine)); err != nil {
+		return roundResult{}, err
+	}
+	var result roundResult
+	for figures := range slices.Chunk(all, len(mine)) {
+		result.Elapsed = max(result.Elapsed, time.Duration(figures[0]))
+		result.Allocations += figures[1]
+		result.AllocatedBytes += figures[2]
+	}
+	return result, nil
+}
