@@ -72,5 +72,6 @@ For a plugin, a main that calls timing.Main of package testutil/timing is the sa
 	offer(cmd, "backend", append([]string{"local"}, slices.Sorted(maps.Keys(backend.Drivers()))...)...)
 	offer(cmd, "dtype", benchflags.DTypes()...)
 	offer(cmd, "op", benchflags.Ops()...)
+	cmd.AddCommand(newBenchEngine())
 	return cmd
 }
