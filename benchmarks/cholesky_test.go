@@ -39,12 +39,22 @@ func symmetric(g blas64.General) blas64.Symmetric {
 
 // factorize pushes the ops that replace t with U, where UᵀU is t.
 func (t *tiled) factorize(e *engine.Engine) {
+	t.eachOp(func(op ops.Op, access ...vars.Access) { e.Push(ctx, op, access...) })
+}
+
+// factorizeInALoop runs the same ops one after another, with no engine.
+func (t *tiled) factorizeInALoop(tb testing.TB) {
+	t.eachOp(func(op ops.Op, _ ...vars.Access) { require.NoError(tb, op.Run(ctx)) })
+}
+
+// eachOp visits the ops of the factorization, in an order in which they may run.
+func (t *tiled) eachOp(visit func(ops.Op, ...vars.Access)) {
 	push := func(name string, run func(), access ...vars.Access) {
-		e.Push(ctx, ops.Op{Name: name, Run: func(context.Context) error { run(); return nil }}, access...)
+		visit(ops.Op{Name: name, Run: func(context.Context) error { run(); return nil }}, access...)
 	}
 	for k := range t.count {
 		kk, vkk := t.tile(k, k)
-		e.Push(ctx, ops.Op{Name: "potrf", Priority: 1, Run: func(context.Context) error {
+		visit(ops.Op{Name: "potrf", Priority: 1, Run: func(context.Context) error {
 			if _, ok := lapack64.Potrf(symmetric(kk)); !ok {
 				return errors.New("the matrix is not positive definite")
 			}
@@ -92,28 +102,43 @@ func TestTiledCholesky(t *testing.T) {
 	require.NoError(t, e.WaitAll(ctx))
 	m.requireSameAsGonum(t, a)
 
+	m = newTiled(a, 8)
+	m.factorizeInALoop(t)
+	m.requireSameAsGonum(t, a)
+
 	a.SetSym(50, 50, -1)
 	newTiled(a, 8).factorize(e)
 	require.EqualError(t, e.Close(ctx), `op "potrf": the matrix is not positive definite`)
 }
 
+// BenchmarkCholesky tells apart what the tiles gain and what the engine gains. gonum's Potrf orders the same kernels in
+// another way, and runs only its large products on several cores. So the engine's own peer is the loop, and -cpu 1 shows
+// all three with no parallelism.
 func BenchmarkCholesky(b *testing.B) {
+	const side = 64 // A tile is small enough that gonum starts no goroutines of its own for it.
 	a := positiveDefinite(1024)
-	b.Run("by=gonum", func(b *testing.B) {
-		for b.Loop() {
-			_, ok := lapack64.Potrf(symmetric(newTiled(a, 64).General))
-			require.True(b, ok)
-		}
-	})
-	b.Run("by=varflow", func(b *testing.B) {
-		var m *tiled
-		onEngine(b, engine.Config{}, func(e *engine.Engine) {
-			for range b.N {
-				m = newTiled(a, 64) // small enough that gonum starts no goroutines of its own
-				m.factorize(e)
-				require.NoError(b, e.WaitAll(ctx))
-			}
+	run := func(name string, factorize func(b *testing.B, e *engine.Engine, m *tiled)) {
+		b.Run("by="+name, func(b *testing.B) {
+			var m *tiled
+			onEngine(b, engine.Config{}, func(e *engine.Engine) {
+				for range b.N {
+					// The copy runs on one core, and would hide part of the difference.
+					b.StopTimer()
+					m = newTiled(a, side)
+					b.StartTimer()
+					factorize(b, e, m)
+				}
+			})
+			m.requireSameAsGonum(b, a)
 		})
-		m.requireSameAsGonum(b, a)
+	}
+	run("gonum", func(b *testing.B, _ *engine.Engine, m *tiled) {
+		_, ok := lapack64.Potrf(symmetric(m.General))
+		require.True(b, ok)
+	})
+	run("loop", func(b *testing.B, _ *engine.Engine, m *tiled) { m.factorizeInALoop(b) })
+	run("varflow", func(b *testing.B, e *engine.Engine, m *tiled) {
+		m.factorize(e)
+		require.NoError(b, e.WaitAll(ctx))
 	})
 }
