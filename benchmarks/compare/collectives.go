@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -21,13 +22,19 @@ const (
 	onMPICH      = "varflow on MPICH"
 	openMPIFromC = "Open MPI from C"
 	mpichFromC   = "MPICH from C"
+
+	// These follow the name of a side in C, for the all-reduces of peers/allreduce.h.
+	inPieces  = ", in pieces"
+	overSends = ", over sends"
 )
 
-var collectiveRatios = []ratio{
-	{"shm over the faster MPI", onShm, []string{openMPIFromC, mpichFromC}},
-	{"local over the faster MPI", onLocal, []string{openMPIFromC, mpichFromC}},
-	{"on Open MPI, over it from C", onOpenMPI, []string{openMPIFromC}},
-	{"on MPICH, over it from C", onMPICH, []string{mpichFromC}},
+// mpiCalls are the sides that use MPI's own collectives, and so may be the fastest MPI.
+var mpiCalls = []string{openMPIFromC, openMPIFromC + inPieces, mpichFromC, mpichFromC + inPieces}
+
+// layerRatios compare our back end for MPI with its library from C, at that library's best in any of the three ways.
+var layerRatios = []ratio{
+	{"Open MPI", onOpenMPI, []string{openMPIFromC, openMPIFromC + inPieces, openMPIFromC + overSends}},
+	{"MPICH", onMPICH, []string{mpichFromC, mpichFromC + inPieces, mpichFromC + overSends}},
 }
 
 // collectiveTable is one collective on some ranks of this host, with nothing but loopback.
@@ -38,6 +45,7 @@ type collectiveTable struct {
 }
 
 func compareCollectives(ctx context.Context, o options) error {
+	tables := map[string]*table{}
 	for _, c := range []collectiveTable{
 		{"allreduce", "allreduce", 2, sizes},
 		{"allgather", "allgather", 2, sizes},
@@ -52,11 +60,33 @@ func compareCollectives(ctx context.Context, o options) error {
 		if err != nil {
 			return err
 		}
-		if err := t.writeWithRatios(filepath.Join(o.out, c.name), collectiveRatios); err != nil {
+		if err := t.write(filepath.Join(o.out, c.name)); err != nil {
 			return err
 		}
+		tables[c.name] = t
 	}
-	return nil
+	return writeCollectiveRatios(o, tables)
+}
+
+func writeCollectiveRatios(o options, tables map[string]*table) error {
+	header := func(title string) [][]string {
+		record := []string{title}
+		for _, size := range sizes {
+			record = append(record, size.title)
+		}
+		return [][]string{record}
+	}
+	own := header("our time over the fastest MPI's: median (worst round)")
+	for _, backend := range []struct{ name, row string }{{"shm", onShm}, {"local", onLocal}} {
+		for _, name := range []string{"allreduce", "allgather", "reducescatter", "alltoall", "broadcast"} {
+			own = append(own, ratioRecords(tables[name], ratio{name + " on `" + backend.name + "`", backend.row, mpiCalls})...)
+		}
+	}
+	layer := append(header("allreduce on `mpi`, over the fastest from C"), ratioRecords(tables["allreduce"], layerRatios...)...)
+	return errors.Join(
+		writeRecords(filepath.Join(o.out, "collective-ratios"), own),
+		writeRecords(filepath.Join(o.out, "mpi-ratios"), layer),
+	)
 }
 
 func (c collectiveTable) sides(o options) []command {
@@ -70,10 +100,11 @@ func (c collectiveTable) sides(o options) []command {
 	launched := func(backend string) []string {
 		return slices.Concat([]string{varflow, "run", "-n", ranks, "--backend", backend}, bench)
 	}
-	fromC := func(launcher []string, driver string) []string {
+	calling := func(launcher []string, driver, collective string) []string {
 		path, _ := o.driver(driver)
-		return slices.Concat(launcher, []string{path, c.collective}, keys)
+		return slices.Concat(launcher, []string{path, collective}, keys)
 	}
+	fromC := func(launcher []string, driver string) []string { return calling(launcher, driver, c.collective) }
 	openMPI := []string{"mpirun.openmpi", "--allow-run-as-root", "-n", ranks, "--mca", "oob_tcp_if_include", "lo", "--mca", "pml", "ob1"}
 	openMPIShared := slices.Concat(openMPI, []string{"--mca", "btl", "self,vader"})
 	mpich := []string{"mpiexec.mpich", "-n", ranks, "-iface", "lo", "-bind-to", "core", "-genv", "UCX_TLS", "self,sm"}
@@ -94,6 +125,10 @@ func (c collectiveTable) sides(o options) []command {
 	openMPITCP := slices.Concat(openMPI, []string{"--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo"})
 	gloo, _ := o.driver("gloo")
 	return append(sides,
+		command{openMPIFromC + inPieces, "openmpi", calling(openMPIShared, "openmpi", "allreduce-in-pieces")},
+		command{mpichFromC + inPieces, "mpich", calling(mpich, "mpich", "allreduce-in-pieces")},
+		command{openMPIFromC + overSends, "openmpi", calling(openMPIShared, "openmpi", "allreduce-over-sends")},
+		command{mpichFromC + overSends, "mpich", calling(mpich, "mpich", "allreduce-over-sends")},
 		command{onOpenMPI, "openmpi", slices.Concat(openMPIShared, bench)},
 		command{onMPICH, "mpich", slices.Concat(mpich, bench)},
 		command{"varflow tcp", "varflow", launched("tcp")},

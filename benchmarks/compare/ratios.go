@@ -34,7 +34,12 @@ func (t *table) writeWithRatios(path string, ratios []ratio) error {
 	if err := t.write(path); err != nil {
 		return err
 	}
-	records := [][]string{append([]string{ratiosTitle}, t.columns...)}
+	header := append([]string{ratiosTitle}, t.columns...)
+	return writeRecords(path+"-ratios", append([][]string{header}, ratioRecords(t, ratios...)...))
+}
+
+// ratioRecords returns a record for each ratio whose rows were run, with a cell for each of t's columns.
+func ratioRecords(t *table, ratios ...ratio) (records [][]string) {
 	for _, r := range ratios {
 		record := []string{r.title}
 		for _, column := range t.columns {
@@ -42,11 +47,11 @@ func (t *table) writeWithRatios(path string, ratios []ratio) error {
 				record = append(record, fmt.Sprintf("%s (%s)", formatRatio(median(samples)), formatRatio(slices.Max(samples))))
 			}
 		}
-		if len(record) == len(records[0]) {
+		if len(t.columns) > 0 && len(record) == 1+len(t.columns) {
 			records = append(records, record)
 		}
 	}
-	return writeRecords(path+"-ratios", records)
+	return records
 }
 
 // formatRatio keeps two digits of a small ratio too.

@@ -58,7 +58,10 @@ func format(x float64) string {
 }
 
 // write prints the table, and saves it as path.md and path.csv.
-func (t *table) write(path string) error {
+func (t *table) write(path string) error { return writeRecords(path, t.records()) }
+
+// records returns the header, and then each row's name and medians.
+func (t *table) records() [][]string {
 	records := [][]string{append([]string{t.title}, t.columns...)}
 	for _, row := range t.rows {
 		record := []string{row}
@@ -67,7 +70,7 @@ func (t *table) write(path string) error {
 		}
 		records = append(records, record)
 	}
-	return writeRecords(path, records)
+	return records
 }
 
 // writeRecords takes the header first. It does nothing for a table with no figures.

@@ -6,7 +6,9 @@ import (
 )
 
 func compareOptimizers(ctx context.Context, o options) error {
-	return compareCommands(ctx, o, "optimizer", oneThreadSides(o, "optimizers"), []column{
+	fused, _ := o.driver("torch_fused")
+	sides := append(oneThreadSides(o, "optimizers"), command{"PyTorch, fused", "torch_fused", []string{fused, "optimizers"}})
+	return compareCommands(ctx, o, "optimizer", sides, []column{
 		{"sgd-small", "SGD, 1 Mi"}, {"sgd-large", "SGD, 16 Mi"}, {"adam-small", "Adam, 1 Mi"}, {"adam-large", "Adam, 16 Mi"},
 		{"adamw-small", "AdamW, 1 Mi"}, {"adamw-large", "AdamW, 16 Mi"},
 	})

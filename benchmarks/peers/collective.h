@@ -9,6 +9,8 @@
 #include <new>
 #include <vector>
 
+#include "version.h"
+
 // OnPages starts each buffer on a page, as Go does with large ones. Where malloc puts them, a few bytes apart within their
 // pages, a copy between two can take several times as long.
 template <class T> struct OnPages {
@@ -35,8 +37,8 @@ template <class Want> void check(const Floats& got, Want want) {
 	}
 }
 
-template <class Call, class Barrier> double microseconds(long bytes, Call call, Barrier barrier) {
-	long n = std::clamp((256L << 20) / std::max(bytes, 1L), 5L, 100000L);
+template <class Call, class Barrier> double microseconds(long bytes, Call call, Barrier barrier, long most_calls = 100000) {
+	long n = std::clamp((256L << 20) / std::max(bytes, 1L), 5L, most_calls);
 	for (long i = 0; i < n / 10 + 1; i++) call();
 	barrier();
 	auto start = std::chrono::steady_clock::now();

@@ -1,25 +1,29 @@
-// What the C++ drivers share. Each defines a class with push and wait, and passes it to drive, or passes a whole run
+// What the schedulers' drivers share. Each defines a class with push and wait, and passes it to drive, or passes a whole run
 // to report.
 //
-// Standard input holds: workers, ops to run, length of an op in ns, check (0 or 1), trip (0 or 1), variables, and the
-// number of distinct ops; then for each op its reads and its writes, each as a count and that many variables.
-// Standard output gets the ns per op, or with check the sum of all that the ops saw.
+// Standard input holds: threads in all, the pusher's included; ops to run; length of an op in ns; check (0 or 1); trip
+// (0 or 1); variables; and the number of distinct ops. Then come each op's reads and its writes, each as a count and that
+// many variables. Standard output gets the ns per op, or with check the sum of all that the ops saw, and then the number
+// of threads that the process really has.
 // ../internal/grain is the Go side of spin and mix.
 #pragma once
 
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include <filesystem>
 #include <iostream>
 #include <numeric>
 #include <vector>
+
+#include "version.h"
 
 struct Op {
 	std::vector<int> reads, writes;
 };
 
 struct Job {
-	int workers, vars;
+	int threads, vars;
 	long count, length, steps = 0;
 	bool check, trip;
 	std::vector<Op> ops;
@@ -60,7 +64,7 @@ template <class F> double nanoseconds(F f) {
 
 inline void read_job() {
 	size_t distinct = 0;
-	std::cin >> job.workers >> job.count >> job.length >> job.check >> job.trip >> job.vars >> distinct;
+	std::cin >> job.threads >> job.count >> job.length >> job.check >> job.trip >> job.vars >> distinct;
 	job.ops.resize(distinct);
 	for (Op& op : job.ops) {
 		for (auto* list : {&op.reads, &op.writes}) {
@@ -83,6 +87,12 @@ inline void read_job() {
 	job.steps = job.length * steps / best;
 }
 
+// threads_alive is 0 on a system that does not list them.
+inline long threads_alive() {
+	std::error_code missing;
+	return std::distance(std::filesystem::directory_iterator("/proc/self/task", missing), {});
+}
+
 // report calls run, which runs the whole job, twice, and reports the second time.
 template <class F> void report(F run) {
 	double elapsed = 0;
@@ -92,10 +102,11 @@ template <class F> void report(F run) {
 		elapsed = nanoseconds(run);
 	}
 	if (job.check) {
-		std::cout << std::accumulate(job.seen.begin(), job.seen.end(), uint64_t{0}) << "\n";
+		std::cout << std::accumulate(job.seen.begin(), job.seen.end(), uint64_t{0});
 	} else {
-		std::cout << elapsed / job.count << "\n";
+		std::cout << elapsed / job.count;
 	}
+	std::cout << " " << threads_alive() << "\n";
 }
 
 // drive reports on a runner that is pushed the job's ops one by one.
@@ -110,29 +121,3 @@ template <class Runner> void drive(Runner& runner) {
 		runner.wait();
 	});
 }
-
-// Tracker finds each op's predecessors, for the peers that take tasks and not variables.
-template <class Task> struct Tracker {
-	std::vector<Task> writers{size_t(job.vars)};
-	std::vector<bool> written = std::vector<bool>(job.vars);
-	std::vector<std::vector<Task>> readers{size_t(job.vars)};
-	std::vector<Task> before;
-
-	// predecessors fills before.
-	void predecessors(const Op& op) {
-		before.clear();
-		for (int v : op.reads) {
-			if (written[v]) before.push_back(writers[v]);
-		}
-		for (int v : op.writes) {
-			if (readers[v].empty() && written[v]) before.push_back(writers[v]);
-			for (Task& reader : readers[v]) before.push_back(std::move(reader));
-			readers[v].clear();
-		}
-	}
-
-	void enter(const Op& op, const Task& task) {
-		for (int v : op.reads) readers[v].push_back(task);
-		for (int v : op.writes) writers[v] = task, written[v] = true;
-	}
-};

@@ -1,5 +1,6 @@
 // Gloo's halving-doubling all-reduce of float32, in place, between two threads over TCP on loopback.
 #include <gloo/allreduce_halving_doubling.h>
+#include <gloo/config.h>
 #include <gloo/rendezvous/context.h>
 #include <gloo/rendezvous/hash_store.h>
 #include <gloo/transport/tcp/device.h>
@@ -10,7 +11,10 @@
 #include "collective.h"
 
 int main(int argc, char** argv) {
+	answer_version(argc, argv, "Gloo " + dotted(GLOO_VERSION_MAJOR, GLOO_VERSION_MINOR, GLOO_VERSION_PATCH));
 	const int ranks = 2;
+	// Its shortest call takes about 100 µs, so fewer calls make a run that is long enough.
+	const long most_calls = 5000;
 	gloo::rendezvous::HashStore store;
 	std::barrier together(ranks);
 	auto run = [&](int rank) {
@@ -23,7 +27,7 @@ int main(int argc, char** argv) {
 			gloo::AllreduceHalvingDoubling<float> allreduce(context, {data.data()}, data.size());
 			allreduce.run();
 			check(data, [&](size_t) { return total(ranks); });
-			double time = microseconds(bytes, [&] { allreduce.run(); }, [&] { together.arrive_and_wait(); });
+			double time = microseconds(bytes, [&] { allreduce.run(); }, [&] { together.arrive_and_wait(); }, most_calls);
 			if (rank == 0) std::printf("%ld %f\n", bytes, time);
 			together.arrive_and_wait();
 		}

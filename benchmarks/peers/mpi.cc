@@ -1,12 +1,11 @@
 // MPI's collectives on float32, out of place. The first argument names one as varflow bench does, and a size is that of
-// the whole buffer.
-#include <malloc.h>
+// the whole buffer. Two more names give the all-reduces of allreduce.h.
 #include <mpi.h>
 
-#include <climits>
 #include <functional>
 #include <string>
 
+#include "allreduce.h"
 #include "collective.h"
 
 static int rank, ranks;
@@ -29,6 +28,12 @@ static Trial prepare(const std::string& name, long bytes) {
 	if (name == "barrier") return {{}, {}, [=](Trial&) { MPI_Barrier(world); }, nullptr};
 	if (name == "allreduce") {
 		return {mine(n), zeros(n), [=](Trial& t) { MPI_Allreduce(t.src.data(), t.got.data(), n, MPI_FLOAT, MPI_SUM, world); }, sum};
+	}
+	if (name == "allreduce-in-pieces") {
+		return {mine(n), zeros(n), [](Trial& t) { allreduce_in_pieces(t.src, t.got, ranks); }, sum};
+	}
+	if (name == "allreduce-over-sends") {
+		return {mine(n), zeros(n), [allreduce = AllreduceOverSends(rank, ranks)](Trial& t) mutable { allreduce(t.src, t.got); }, sum};
 	}
 	if (name == "broadcast") {
 		return {{}, mine(n), [=](Trial& t) { MPI_Bcast(t.got.data(), n, MPI_FLOAT, 0, world); }, [](long) { return 1.0f; }};
@@ -56,11 +61,16 @@ static Trial prepare(const std::string& name, long bytes) {
 	std::exit(2);
 }
 
-int main(int argc, char** argv) {
-	// MPI allocates scratch memory in each call. By default malloc would map it afresh, and MPI would pay for every page.
-	mallopt(M_MMAP_MAX, 0);
-	mallopt(M_TRIM_THRESHOLD, INT_MAX);
+static std::string version() {
+#ifdef OPEN_MPI
+	return "Open MPI " + dotted(OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION, OMPI_RELEASE_VERSION);
+#else
+	return "MPICH " MPICH_VERSION;
+#endif
+}
 
+int main(int argc, char** argv) {
+	answer_version(argc, argv, version());
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &ranks);

@@ -1,4 +1,5 @@
-// OpenMP tasks with depend clauses. The pushing thread is one of the workers.
+// OpenMP tasks with depend clauses. The pusher is one of the team, and runs ops when it waits or is far ahead.
+// GCC links it to libgomp, and Clang to libomp.
 #include "driver.h"
 
 struct Runner {
@@ -17,10 +18,16 @@ struct Runner {
 	}
 };
 
-int main() {
+int main(int argc, char** argv) {
+	// Each runtime is released with its compiler, and has no call that gives a version of its own.
+#ifdef __clang__
+	answer_version(argc, argv, "libomp " + dotted(__clang_major__, __clang_minor__, __clang_patchlevel__));
+#else
+	answer_version(argc, argv, "libgomp " + dotted(__GNUC__, __GNUC_MINOR__, __GNUC_PATCHLEVEL__));
+#endif
 	read_job();
 	Runner runner;
-#pragma omp parallel num_threads(job.workers)
+#pragma omp parallel num_threads(job.threads)
 #pragma omp single
 	drive(runner);
 }

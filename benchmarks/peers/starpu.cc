@@ -1,4 +1,4 @@
-// StarPU tasks on handles that hold no data, with its default scheduler.
+// StarPU tasks on handles that hold no data, with the scheduler that STARPU_SCHED names.
 #include <starpu.h>
 
 #include "driver.h"
@@ -34,11 +34,14 @@ struct Runner {
 	void wait() { starpu_task_wait_for_all(); }
 };
 
-int main() {
+int main(int argc, char** argv) {
+	int major = 0, minor = 0, release = 0;
+	starpu_get_version(&major, &minor, &release);
+	answer_version(argc, argv, "StarPU " + dotted(major, minor, release));
 	read_job();
 	starpu_conf conf;
 	starpu_conf_init(&conf);
-	conf.ncpus = job.workers;
+	conf.ncpus = job.threads - 1;
 	conf.ncuda = conf.nopencl = 0;
 	if (starpu_init(&conf) != 0) return 1;
 	{

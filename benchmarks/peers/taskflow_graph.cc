@@ -1,30 +1,18 @@
 // Taskflow re-running a built graph. All the job's ops are one tf::Taskflow, which is built outside the timing.
 #include <taskflow/taskflow.hpp>
 
-#include "driver.h"
+#include "tracker.h"
 
-void build(tf::Taskflow& graph) {
-	Tracker<tf::Task> tracker;
-	for (long id = 0; id < job.count; id++) {
-		tf::Task task = graph.emplace([id] { work(id); });
-		tracker.predecessors(job.op(id));
-		// A predecessor may come up through several variables, and Taskflow would pay for each such edge on every run.
-		auto& before = tracker.before;
-		for (auto it = before.begin(); it != before.end(); ++it) {
-			if (std::find(before.begin(), it, *it) == it) it->precede(task);
-		}
-		tracker.enter(job.op(id), task);
-	}
-}
-
-int main() {
+int main(int argc, char** argv) {
+	answer_version(argc, argv, "Taskflow " + dotted(TF_MAJOR_VERSION, TF_MINOR_VERSION, TF_PATCH_VERSION));
 	read_job();
-	if (job.trip) {
-		std::cerr << "a built graph cannot wait after each op\n";
-		return 2;
-	}
+	refuse_trips();
 	tf::Taskflow graph;
-	build(graph);
-	tf::Executor executor(job.workers);
+	std::vector<tf::Task> tasks;
+	each_predecessor_list([&](long id, const std::vector<long>& predecessors) {
+		tasks.push_back(graph.emplace([id] { work(id); }));
+		for (long before : predecessors) tasks[before].precede(tasks[id]);
+	});
+	tf::Executor executor(job.threads - 1);
 	report([&] { executor.run(graph).wait(); });
 }

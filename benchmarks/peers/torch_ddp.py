@@ -22,7 +22,8 @@ def train(rank, rendezvous):
     images = torch.randint(256, (IMAGES, 784), dtype=torch.uint8)
     labels = images[:, 0].long() % 10
     network = torch.nn.Sequential(torch.nn.Linear(784, 128), torch.nn.ReLU(), torch.nn.Linear(128, 10))
-    model = torch.nn.parallel.DistributedDataParallel(network)
+    # The first option saves a copy of the gradients, and the second promises that every step has the same graph.
+    model = torch.nn.parallel.DistributedDataParallel(network, gradient_as_bucket_view=True, static_graph=True)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
     order = torch.randperm(IMAGES)
     for step in range(STEPS):

@@ -1,4 +1,7 @@
-"""PyTorch's optimizers and matrix product on one thread, with their defaults. ../step is its twin."""
+"""PyTorch's optimizers and matrix product on one thread, with their defaults. ../step is its twin.
+
+With --fused as the first argument, the optimizers make one pass over the weights. That needs PyTorch 2.4.
+"""
 
 import sys
 import time
@@ -6,6 +9,7 @@ import time
 import torch
 
 RATE, MOMENTUM, DECAY = 0.001, 0.9, 0.01
+OPTIONS = {"fused": True} if sys.argv[1] == "--fused" else {}
 
 
 def report(name, runs, work):
@@ -25,9 +29,9 @@ def check(name, tensor, want):
 
 def optimizers():
     for name, build, following in [
-        ("sgd", lambda w: torch.optim.SGD([w], RATE, MOMENTUM), lambda w, t: w - RATE * (1 - MOMENTUM**t) / (1 - MOMENTUM)),
-        ("adam", lambda w: torch.optim.Adam([w], RATE), lambda w, t: w - RATE),
-        ("adamw", lambda w: torch.optim.AdamW([w], RATE, weight_decay=DECAY), lambda w, t: w * (1 - RATE * DECAY) - RATE),
+        ("sgd", lambda w: torch.optim.SGD([w], RATE, MOMENTUM, **OPTIONS), lambda w, t: w - RATE * (1 - MOMENTUM**t) / (1 - MOMENTUM)),
+        ("adam", lambda w: torch.optim.Adam([w], RATE, **OPTIONS), lambda w, t: w - RATE),
+        ("adamw", lambda w: torch.optim.AdamW([w], RATE, weight_decay=DECAY, **OPTIONS), lambda w, t: w * (1 - RATE * DECAY) - RATE),
     ]:
         for size, n, steps in [("small", 1 << 20, 50), ("large", 16 << 20, 5)]:
             weights, want = torch.ones(n, requires_grad=True), 1
@@ -44,4 +48,4 @@ def product():
 
 
 torch.set_num_threads(1)
-{"optimizers": optimizers, "product": product}[sys.argv[1]]()
+{"optimizers": optimizers, "product": product}[sys.argv[-1]]()
