@@ -14,6 +14,7 @@ import (
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/internal/launcher"
 	"github.com/varflow/varflow/testutil/conformance"
+	"github.com/varflow/varflow/testutil/internal/blame"
 )
 
 // Plugin is a back end under test.
@@ -22,7 +23,7 @@ type Plugin struct {
 	Open backend.Factory
 	Name string
 
-	// Sizes are the sizes of group to try. nil means 1, 2, 3 and 5.
+	// Sizes are the sizes of group to try. nil means 1, 2, 3 and 5, and up to 65 for the one case that is about many ranks.
 	Sizes []int
 
 	// Processes runs each case on ranks that are new processes, for a plugin that can start only once in a process, and
@@ -33,7 +34,8 @@ type Plugin struct {
 	// closures of it, are told apart by their order, so that must not vary as it does in a loop over a map.
 	Processes bool
 
-	// Options has the seed, the watchdog's time, and what the plugin cannot do. VARFLOW_TEST_SEED replaces the seed.
+	// Options has the seed, the watchdog's time, and what the plugin cannot do. VARFLOW_TEST_SEED replaces the seed, and
+	// go test -short sets Short.
 	conformance.Options
 }
 
@@ -58,11 +60,14 @@ func (p *Plugin) prepare(t testing.TB) {
 }
 
 // TestBackend runs every case of package conformance on the plugin, as subtests such as "3ranks/door/order".
+// Once a call has hung it skips the remaining cases, since each might wait as long again.
 //
 // If the test binary has been started by a launcher, such as mpirun, its processes are the ranks, and each case runs on
 // a split of their group. A process can do that once.
 func TestBackend(t *testing.T, p Plugin) {
+	allowedSizes := p.Sizes
 	p.prepare(t)
+	p.Short = p.Short || testing.Short()
 	var call callID
 	if p.Processes {
 		call = nextCall(t, &p)
@@ -80,14 +85,12 @@ func TestBackend(t *testing.T, p Plugin) {
 	if p.Processes {
 		p.Kill = func() {} // the children have the real one
 	}
-	for _, size := range p.Sizes {
-		eachCase(t, &p, size, func(t *testing.T, c conformance.Case) error {
-			if p.Processes {
-				return runInChildren(t.Context(), call, c, size, p.Seed)
-			}
-			return c.Run(t.Context(), p.Open, size, p.Options)
-		})
-	}
+	eachCase(t, &p, allowedSizes, func(t *testing.T, c conformance.Case, size int, opts conformance.Options) error {
+		if p.Processes {
+			return runInChildren(t.Context(), call, c, size, opts)
+		}
+		return c.Run(t.Context(), p.Open, size, opts)
+	})
 }
 
 // isLaunched is false for the only task of a Slurm job, which is just how tests get onto a cluster's node. As a group of
@@ -99,16 +102,40 @@ func isLaunched(place launcher.Place) bool {
 	return place.Launcher != ""
 }
 
-func eachCase(t *testing.T, p *Plugin, size int, run func(*testing.T, conformance.Case) error) {
+// stuckTime is how long a failing case takes in which some rank has waited for its watchdog, whatever another has reported.
+const stuckTime = 30 * time.Second
+
+// eachCase runs a case at all its sizes before the next, so that the first failure is of the most basic case.
+func eachCase(t *testing.T, p *Plugin, allowedSizes []int, run func(*testing.T, conformance.Case, int, conformance.Options) error) {
+	stuckIn := ""
 	for _, c := range conformance.Cases() {
-		t.Run(fmt.Sprintf("%dranks/%s", size, c.Name), func(t *testing.T) {
-			if reason := c.Skip(size, p.Options); reason != "" {
-				t.Skip(reason)
-			}
-			if err := run(t, c); err != nil {
-				t.Error(err)
-			}
-		})
+		for _, size := range c.Sizes(allowedSizes, p.Options) {
+			t.Run(fmt.Sprintf("%dranks/%s", size, c.Name), func(t *testing.T) {
+				if reason := c.Skip(size, p.Options); reason != "" {
+					t.Skip(reason)
+				}
+				if stuckIn != "" {
+					t.Skipf("a call has hung in %s", stuckIn)
+				}
+				opts, skipReason := p.Options, ""
+				opts.OnSkip = func(reason string) {
+					skipReason = reason
+					if p.OnSkip != nil {
+						p.OnSkip(reason)
+					}
+				}
+				start := time.Now()
+				err := run(t, c, size, opts)
+				if blame.IsHang(err) || err != nil && time.Since(start) > stuckTime {
+					stuckIn = t.Name()
+				}
+				if err != nil {
+					t.Error(err)
+				} else if skipReason != "" {
+					t.Skip(skipReason)
+				}
+			})
+		}
 	}
 }
 
@@ -130,7 +157,9 @@ func testLaunched(t *testing.T, p *Plugin) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	eachCase(t, p, g.Size(), func(t *testing.T, c conformance.Case) error { return c.RunIn(t.Context(), g.Backend(), p.Options) })
+	eachCase(t, p, []int{g.Size()}, func(t *testing.T, c conformance.Case, _ int, opts conformance.Options) error {
+		return c.RunIn(t.Context(), g.Backend(), opts)
+	})
 	if err := g.Close(); err != nil {
 		t.Error(err)
 	}

@@ -25,18 +25,17 @@ type caseRequest struct {
 	Seed uint64
 }
 
-// caseReply is the zero value if the case has passed on that rank.
+// caseReply has no Failure if the case has passed on that rank.
 type caseReply struct {
 	Failure string
 	// Panicked says that a call of the plugin has, which no other rank's failure excuses.
 	Panicked bool
+	// SkipReason is why the case has turned out not to apply.
+	SkipReason string
 }
 
-// rulePanics is the Rule of the violation that a recovered panic becomes.
-const rulePanics = "no call panics"
-
 // runInChildren runs a case on size new processes.
-func runInChildren(ctx context.Context, call callID, c conformance.Case, size int, seed uint64) error {
+func runInChildren(ctx context.Context, call callID, c conformance.Case, size int, opts conformance.Options) error {
 	ranks, err := startChildren(ctx, call, size)
 	if err != nil {
 		return fmt.Errorf("%s: %w", c.Name, err)
@@ -44,11 +43,14 @@ func runInChildren(ctx context.Context, call callID, c conformance.Case, size in
 	var replies []caseReply
 	address, err := launcher.FreeAddress()
 	if err == nil {
-		replies, err = ask[caseReply](ranks, caseRequest{Case: c.Name, Address: address, Seed: seed})
+		replies, err = ask[caseReply](ranks, caseRequest{Case: c.Name, Address: address, Seed: opts.Seed})
 	}
 	// A crash or a race comes first, because what the other ranks report is likely to be its effect.
 	if err = ranks.closeAfter(err); err != nil {
-		return errors.Join(fmt.Errorf("%s, seed %d: %w", c.Name, seed, err), pickFailure(ranks, replies))
+		return errors.Join(fmt.Errorf("%s, seed %d: %w", c.Name, opts.Seed, err), pickFailure(ranks, replies))
+	}
+	if reason := replies[0].SkipReason; reason != "" {
+		opts.OnSkip(reason)
 	}
 	return pickFailure(ranks, replies)
 }
@@ -69,6 +71,9 @@ func pickFailure(closed *children, replies []caseReply) error {
 		return nil
 	}
 	rank := slices.Index(failures, failure)
+	if blame.IsHang(failure) {
+		failure = blame.PickAcrossProcesses(failures)
+	}
 	if output := closed.ranks[rank].output(); output != "" {
 		return fmt.Errorf("%w\nthe process of rank %d has printed:\n%s", failure, rank, output)
 	}
@@ -78,14 +83,15 @@ func pickFailure(closed *children, replies []caseReply) error {
 // serveCase runs the case that the parent asks for. It does not return.
 func serveCase(ctx context.Context, self *child, p *Plugin) {
 	serve(self, func(request caseRequest) caseReply {
-		opts := p.Options
+		opts, skipReason := p.Options, ""
 		opts.Seed, opts.Kill = request.Seed, self.kill
+		opts.OnSkip = func(reason string) { skipReason = reason }
 		err := runCase(ctx, self, request, p.Open, opts)
 		if err == nil {
-			return caseReply{}
+			return caseReply{SkipReason: skipReason}
 		}
 		violation, ok := errors.AsType[*conformance.Violation](err)
-		return caseReply{Failure: err.Error(), Panicked: ok && violation.Rule == rulePanics}
+		return caseReply{Failure: err.Error(), Panicked: ok && violation.Rule == blame.RuleNoPanic}
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/longbatch"
 	"github.com/varflow/varflow/internal/spin"
 )
 
@@ -19,6 +20,9 @@ type transfer struct {
 }
 
 func (e *end) Exchange(ctx context.Context, sends, recvs []backend.Message) error {
+	if longbatch.IsLong(sends, recvs, e.size) {
+		return longbatch.Exchange(ctx, e, sends, recvs)
+	}
 	return e.exchange(ctx, sends, recvs, false)
 }
 

@@ -106,12 +106,24 @@ type split struct {
 	missing int
 }
 
-// Split cannot fail, so no rank is left with a group whose other ends nobody holds.
+// Split waits for nobody, so other ranks may have their ends of the new group although it fails on this one. It therefore
+// takes its own end in any case, and closes it if it fails.
 func (e *end) Split(_ context.Context, ranks []int) (backend.Backend, error) {
 	e.calls++
+	failure := e.obstacle(e.rank)
 	if len(ranks) == 0 {
-		return nil, nil
+		return nil, failure
 	}
+	child := e.takeEnd(ranks)
+	if failure != nil {
+		_ = child.Close(backend.Lost(child.Rank(), failure)) // It cannot fail.
+		return nil, failure
+	}
+	return child, nil
+}
+
+// takeEnd returns this rank's end of a new group, which the first of its ranks to come makes.
+func (e *end) takeEnd(ranks []int) backend.Backend {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	key := splitKey{e.calls, ranks[0]}
@@ -123,5 +135,5 @@ func (e *end) Split(_ context.Context, ranks []int) (backend.Backend, error) {
 	if s.missing--; s.missing == 0 {
 		delete(e.splits, key)
 	}
-	return s.ends[slices.Index(ranks, e.rank)], nil
+	return s.ends[slices.Index(ranks, e.rank)]
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/internal/cpu"
+	"github.com/varflow/varflow/internal/longbatch"
 )
 
 // transfer is what is left of one message.
@@ -33,6 +34,9 @@ const piecesPerRing = 8
 func (e *end) pieceBytes() int { return e.ringBytes / piecesPerRing }
 
 func (e *end) Exchange(ctx context.Context, sends, recvs []backend.Message) error {
+	if longbatch.IsLong(sends, recvs, e.job.Size) {
+		return longbatch.Exchange(ctx, e, sends, recvs)
+	}
 	e.calls.RLock()
 	defer e.calls.RUnlock()
 	return e.exchangeMessages(ctx, &exchange{}, sends, recvs)

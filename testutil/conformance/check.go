@@ -2,36 +2,80 @@ package conformance
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"runtime/debug"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
-
-	"github.com/varflow/varflow/collective/backend"
 )
 
-// check is one rank's run of one case. Its methods panic with a *Violation.
+// check is one goroutine's part in one rank's run of a case. All ranks run the same function on their checks. A method
+// that finds a broken rule panics with a *Violation, so a case reads as the story of a back end that works.
+//
+// A rank that uses several groups, or several goroutines, derives a check for each with on or start.
 type check struct {
 	Options
-	name       string
-	ctx        context.Context
-	b          backend.Backend
+	name string
+	ctx  context.Context
+
+	// group is the one under test, in which this rank has that rank of size.
+	*group
 	rank, size int
-	input      atomic.Pointer[string]
+
+	// member is what the rank's checks share. The checks of an async op have none.
+	member   *member
+	watchdog *watchdog
+
+	parent *check
+	input  atomic.Pointer[string]
+	// retired are the buffers of the last call, which nobody may touch any more.
+	retired []*buffer
 }
 
-// doing says what the rank is about to do, for a violation or the watchdog.
-func (c *check) doing(format string, args ...any) { c.input.Store(new(fmt.Sprintf(format, args...))) }
+// settleTime lets a call that is to block get there, or a fault that comes late show. A correct back end passes however
+// long anything takes.
+const settleTime = 20 * time.Millisecond
 
+// on returns a check of another group, or of the same for another goroutine.
+func (c *check) on(g *group) *check {
+	derived := &check{
+		Options: c.Options, name: c.name, ctx: c.ctx, group: g, rank: c.rank, size: c.size,
+		member: c.member, watchdog: c.watchdog, parent: c,
+	}
+	if g != nil {
+		derived.rank, derived.size = g.b.Rank(), g.b.Size()
+	}
+	return derived
+}
+
+// doing says what the goroutine is about to do, for a violation, and tells the watchdog that the last step has ended.
+func (c *check) doing(format string, args ...any) {
+	c.input.Store(new(fmt.Sprintf(format, args...)))
+	c.watchdog.noteStep(c)
+}
+
+// activity joins what this check is doing to what those are doing from which it derives.
+func (c *check) activity() string {
+	var steps []string
+	for k := c; k != nil; k = k.parent {
+		if input := k.input.Load(); input != nil {
+			steps = append([]string{*input}, steps...)
+		}
+	}
+	return strings.Join(steps, ", ")
+}
+
+// violation names the rank as the job does, whatever split the check is on.
 func (c *check) violation(rule, format string, args ...any) *Violation {
-	return &Violation{c.name, rule, c.rank, c.size, *cmp.Or(c.input.Load(), new("starting")), fmt.Sprintf(format, args...), c.Seed}
+	first := c
+	for first.parent != nil {
+		first = first.parent
+	}
+	return &Violation{c.name, rule, first.rank, first.size, c.activity(), fmt.Sprintf(format, args...), c.Seed}
 }
 
 func (c *check) require(ok bool, rule, format string, args ...any) {
@@ -51,37 +95,31 @@ func (c *check) same(want, got []byte, rule string) {
 	if bytes.Equal(want, got) {
 		return
 	}
-	i := 0
-	for i < min(len(want), len(got)) && want[i] == got[i] {
-		i++
-	}
+	i := firstDifference(want, got)
 	c.require(false, rule, "from byte %d of %d on, want %x, got %x", i, len(want), want[i:min(i+8, len(want))], got[i:min(i+8, len(got))])
 }
 
-// random gives the same numbers on every rank that asks with the same labels.
-func (c *check) random(labels ...int) *rand.ChaCha8 {
-	return rand.NewChaCha8(sha256.Sum256(fmt.Append(nil, c.Seed, labels)))
-}
-
-// message returns the bytes of the i-th message from one rank to another.
-func (c *check) message(from, to, i, size int) []byte {
-	data := make([]byte, size)
-	_, _ = c.random(from, to, i).Read(data) // it cannot fail
-	return data
-}
-
-// sameAsMessage requires the bytes of a message. It goes piece by piece, to spare the memory for a copy of a large one.
-func (c *check) sameAsMessage(from, to, i int, got []byte, rule string) {
-	const pieceSize = 32 << 10
-	random, want := c.random(from, to, i), make([]byte, min(len(got), pieceSize))
-	for piece := range slices.Chunk(got, pieceSize) {
-		_, _ = random.Read(want[:len(piece)]) // it cannot fail
-		if !bytes.Equal(want[:len(piece)], piece) {
-			c.same(c.message(from, to, i, len(got)), got, rule) // This says where in the whole message.
-		}
+func firstDifference(a, b []byte) int {
+	i := 0
+	for i < min(len(a), len(b)) && a[i] == b[i] {
+		i++
 	}
+	return i
 }
 
+// skipped ends a case that turns out not to apply. If one rank skips, all do.
+type skipped struct{ reason string }
+
+func (s skipped) Error() string { return s.reason }
+
+func (c *check) skip(format string, args ...any) { panic(skipped{fmt.Sprintf(format, args...)}) }
+
+// random gives the same numbers on every rank that asks with the same labels.
+func (c *check) random(labels ...int) *rand.Rand {
+	return rand.New(rand.NewChaCha8(sha256.Sum256(fmt.Append(nil, c.Seed, labels))))
+}
+
+// peers yields the other ranks of the group.
 func (c *check) peers(yield func(int) bool) {
 	for peer := range c.size {
 		if peer != c.rank && !yield(peer) {
@@ -90,33 +128,50 @@ func (c *check) peers(yield func(int) bool) {
 	}
 }
 
-func (c *check) send(b backend.Backend, to int, data []byte) error {
-	return b.Exchange(c.ctx, []backend.Message{{Peer: to, Data: data}}, nil)
-}
+// next and previous are the rank's neighbours in a ring.
+func (c *check) next() int     { return (c.rank + 1) % c.size }
+func (c *check) previous() int { return (c.rank + c.size - 1) % c.size }
 
-func (c *check) recv(b backend.Backend, from, size int) ([]byte, error) {
-	data := make([]byte, size)
-	return data, b.Exchange(c.ctx, nil, []backend.Message{{Peer: from, Data: data}})
-}
-
-// together runs functions side by side, and raises the violation of the first that has one without waiting for the rest.
-func (c *check) together(fns ...func()) {
-	results := make(chan error, len(fns))
-	for _, fn := range fns {
-		go func() { results <- c.catch(fn) }()
-	}
-	for range fns {
-		if err := <-results; err != nil {
+// start runs fn on a goroutine of its own, and returns a function that waits for it. A violation there ends the case at
+// once, since the other goroutines might wait for this one for ever.
+func (c *check) start(fn func(*check)) (wait func()) {
+	derived := c.on(c.group)
+	var err error
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		defer c.watchdog.forget(derived)
+		if err = derived.catch(func() { fn(derived) }); err != nil {
+			c.watchdog.report(err)
+		}
+	}()
+	return func() {
+		<-done
+		if err != nil {
 			panic(err)
 		}
 	}
 }
 
+// together runs functions side by side, and waits for them all.
+func (c *check) together(fns ...func(*check)) {
+	var waits []func()
+	for _, fn := range fns {
+		waits = append(waits, c.start(fn))
+	}
+	for _, wait := range waits {
+		wait()
+	}
+}
+
+// catch turns the panic with which a check ends into an error.
 func (c *check) catch(fn func()) (err error) {
 	defer func() {
 		switch r := recover().(type) {
 		case nil:
 		case *Violation:
+			err = r
+		case skipped:
 			err = r
 		default:
 			err = c.violation(ruleNoPanic, "%v\n%s", r, debug.Stack())
@@ -124,18 +179,4 @@ func (c *check) catch(fn func()) (err error) {
 	}()
 	fn()
 	return nil
-}
-
-// watch runs fn under the watchdog. A run that hangs is left behind.
-func (c *check) watch(fn func()) error {
-	result := make(chan error, 1)
-	go func() { result <- c.catch(fn) }()
-	timer := time.NewTimer(c.timeout())
-	defer timer.Stop()
-	select {
-	case err := <-result:
-		return err
-	case <-timer.C:
-		return c.violation(ruleNoHang, "no return in %v", c.timeout())
-	}
 }

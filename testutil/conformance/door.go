@@ -1,139 +1,159 @@
 package conformance
 
 import (
-	"bytes"
-	"math/rand/v2"
+	"context"
 	"slices"
 	"time"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/testutil/internal/blame"
+	"github.com/varflow/varflow/tensor"
 )
 
-const (
-	ruleDelivery = "the k-th message sent on a lane fills the k-th receive, whole"
-	ruleSource   = "a source is not changed"
-	ruleLate     = "no buffer is used after its call has returned"
-)
+// This file checks that Exchange delivers its messages, and what it does with their memory.
 
 // swapAll sends messages of these sizes to every peer, and receives theirs, in one call.
-func (c *check) swapAll(round int, sizes ...int) {
+func (c *check) swapAll(sizes ...int) {
 	c.doing("exchanging messages of %v bytes with every peer in one call", sizes)
-	var sends, recvs []backend.Message
-	for peer := range c.peers {
-		for i, size := range sizes {
-			sends = append(sends, backend.Message{Peer: peer, Data: c.message(c.rank, peer, round+i, size)})
-			recvs = append(recvs, backend.Message{Peer: peer, Data: make([]byte, size)})
-		}
-	}
-	c.works(c.b.Exchange(c.ctx, slices.Clone(sends), slices.Clone(recvs)))
-	for i, m := range recvs {
-		c.sameAsMessage(c.rank, m.Peer, round+i%len(sizes), sends[i].Data, ruleSource)
-		c.sameAsMessage(m.Peer, c.rank, round+i%len(sizes), m.Data, ruleDelivery)
-	}
+	c.move(c.withAll(sizes...)...)
 }
 
 func checkOrder(c *check) {
-	c.swapAll(0, 16, 16, 16)
-	random := rand.New(c.random())
-	for round := range 20 {
+	c.swapAll(16, 16, 16)
+	random := c.random()
+	for range 20 {
 		sizes := make([]int, 1+random.IntN(6))
 		for i := range sizes {
 			sizes[i] = 1 + random.IntN(1<<random.IntN(15))
 		}
-		c.swapAll(10*round, sizes...)
+		c.swapAll(sizes...)
 	}
+	// Long and short messages often take different ways, and many in one call are often sorted by peer.
+	c.swapAll(2<<20, 8, 70_000, 8, 8, 2<<20, 0, 1)
+	c.swapAll(slices.Repeat([]int{24}, 100)...)
 }
 
 func checkEmpty(c *check) {
 	c.doing("exchanging no messages")
 	c.works(c.b.Exchange(c.ctx, nil, nil))
-	c.swapAll(0, 0)
+	c.works(c.b.Exchange(c.ctx, []backend.Message{}, []backend.Message{}))
+	c.swapAll(0)
 	c.swapAll(0, 0, 5, 0, 0, 7, 0)
+
+	for _, nilSend := range []bool{true, false} {
+		c.doing("an empty message whose Data is nil at one end only")
+		send, recv := backend.Message{Peer: c.next(), Data: []byte{}}, backend.Message{Peer: c.previous()}
+		if nilSend {
+			send.Data, recv.Data = recv.Data, send.Data
+		}
+		c.works(c.b.Exchange(c.ctx, []backend.Message{send}, []backend.Message{recv}))
+		c.swapAll(3)
+	}
+
+	c.doing("empty messages that are batched at one end only")
+	c.together(func(c *check) {
+		c.move(c.to(c.next(), 0), c.to(c.next(), 0), c.to(c.next(), 4), c.to(c.next(), 0))
+		c.move(c.to(c.next(), 0))
+		c.move(c.to(c.next(), 4))
+	}, func(c *check) {
+		c.move(c.from(c.previous(), 0))
+		c.move(c.from(c.previous(), 0))
+		c.move(c.from(c.previous(), 4), c.from(c.previous(), 0), c.from(c.previous(), 0), c.from(c.previous(), 4))
+	})
 }
 
-func checkLarge(c *check) { c.swapAll(0, 24<<20/c.size+3, 1) }
+func checkLarge(c *check) { c.swapAll(24<<20/c.size+3, 1) }
 
-// checkConcurrency gives each lane a goroutine. The senders batch what the receivers take one by one, and a rank's
-// sends start only when its receives are under way.
-func checkConcurrency(c *check) {
-	const count = 30
-	size := func(i int) int { return 1 + i*i*i }
-	c.doing("one call on each lane at once, for %d messages", count)
-	var lanes []func()
-	for peer := range c.peers {
-		lanes = append(lanes, func() {
-			time.Sleep(settleTime)
-			for i := 0; i < count; i += 2 {
-				c.works(c.b.Exchange(c.ctx, []backend.Message{
-					{Peer: peer, Data: c.message(c.rank, peer, i, size(i))}, {Peer: peer, Data: c.message(c.rank, peer, i+1, size(i+1))},
-				}, nil))
+// checkContents sends what a transport might compress, skip, or take for its own framing.
+func checkContents(c *check) {
+	for _, size := range []int{1, 4, 8, 100, 5000, 300_000} {
+		for _, value := range []byte{0, 0xff, '\n', 1, 1} {
+			c.doing("%d bytes that are all %#x", size, value)
+			content := repeated(value)(size)
+			c.move(transfer{c.next(), true, content}, transfer{c.previous(), false, content})
+		}
+	}
+
+	c.doing("every message of one byte")
+	var transfers []transfer
+	for value := range 256 {
+		content := span{[]byte{byte(value)}, 0, 1}
+		transfers = append(transfers, transfer{c.next(), true, content}, transfer{c.previous(), false, content})
+	}
+	c.move(transfers...)
+}
+
+// checkLayout lays messages out in memory as callers do, where the other cases give each a buffer of its own.
+func checkLayout(c *check) {
+	for _, size := range []int{8, 3000, 300_000} {
+		c.doing("one buffer of %d bytes, sent to every peer twice, and its second half once more", size)
+		src := newBuffer("the sends", tensor.U8, 0, c.noise(size, c.rank, size))
+		var sends, recvs []backend.Message
+		var want []span
+		for peer := range c.peers {
+			whole := c.noise(size, peer, size)
+			half := span{whole.pattern, whole.from + size/2, size / 2}
+			want = append(want, whole, whole, half)
+			for _, data := range [][]byte{src.data, src.data, src.data[size/2:]} {
+				sends = append(sends, backend.Message{Peer: peer, Data: data})
 			}
-		}, func() {
-			for i := range count {
-				got, err := c.recv(c.b, peer, size(i))
-				c.works(err)
-				c.same(c.message(peer, c.rank, i, size(i)), got, ruleDelivery)
+		}
+		dst := newRoom("the receives, which lie side by side", tensor.U8, 1, ruleDelivery, want...)
+		rest := dst.data
+		for _, send := range sends {
+			recvs, rest = append(recvs, backend.Message{Peer: send.Peer, Data: rest[:len(send.Data)]}), rest[len(send.Data):]
+		}
+		c.perform(c.exchangeOf(sends, recvs, src, dst))
+
+		c.doing("the same two buffers of %d bytes in one call after another, with one byte changed", size)
+		out, in, expected := make([]byte, size), make([]byte, size), make([]byte, size)
+		for round := range 6 {
+			out[size*round/7]++
+			expected[size*round/7]++
+			fill(in, stale(size))
+			c.works(c.b.Exchange(c.ctx, []backend.Message{{Peer: c.next(), Data: out}}, []backend.Message{{Peer: c.previous(), Data: in}}))
+			c.same(expected, in, ruleDelivery)
+		}
+	}
+}
+
+// checkBuffers has first the receiver come late and then the sender, at sizes that are buffered and that are not.
+func checkBuffers(c *check) {
+	sizes := []int{8, 3000, 300_000, bulkBytes}
+	if !c.Short {
+		sizes = append(sizes, 200, 20_000, 65_536, 1<<20, 3<<20)
+	}
+	for _, size := range sizes {
+		for _, late := range []int{1, 0} {
+			c.doing("%d bytes from rank 0 to rank 1, of which rank %d is late, overwritten as soon as each call has returned", size, late)
+			if c.rank > 1 {
+				continue
+			}
+			if c.rank == late {
+				time.Sleep(settleTime)
+			}
+			if c.rank == 0 {
+				c.perform(c.watchingSource(c.exchange(c.to(1, size))))
+			} else {
+				c.perform(c.exchange(c.from(0, size)))
+			}
+		}
+	}
+	time.Sleep(settleTime)
+}
+
+// watchingSource reads a call's only buffer all the while, as any other reader of a source may.
+func (c *check) watchingSource(send call) call {
+	return call{buffers: send.buffers, run: func(ctx context.Context) error {
+		running, returned := context.WithCancel(ctx)
+		wait := c.start(func(c *check) {
+			for running.Err() == nil {
+				c.requireContent(send.buffers[0], true)
+				time.Sleep(time.Millisecond)
 			}
 		})
-	}
-	c.together(lanes...)
-}
-
-// settleTime lets a call that is to block get there, or a fault that comes late show. A correct back end passes however
-// long anything takes.
-const settleTime = 20 * time.Millisecond
-
-func checkBuffers(c *check) {
-	for i, size := range []int{8, 3000, 300_000} {
-		c.doing("%d bytes from rank 0 to rank 1, overwritten as soon as each call has returned", size)
-		want, scribble := c.message(0, 1, i, size), c.message(1, 1, i, size)
-		switch c.rank {
-		case 0:
-			data := slices.Clone(want)
-			c.works(c.send(c.b, 1, data))
-			copy(data, scribble)
-		case 1:
-			time.Sleep(settleTime)
-			got, err := c.recv(c.b, 0, size)
-			c.works(err)
-			c.require(!bytes.Equal(got, scribble), ruleLate, "the receiver got what the sender wrote after its call")
-			c.same(want, got, ruleDelivery)
-			copy(got, scribble)
-			time.Sleep(settleTime)
-			c.same(scribble, got, ruleLate)
-		}
-	}
-}
-
-func checkSplit(c *check) {
-	const rule = "Split gives the ranks asked for, in their order, and lanes of their own"
-	for _, member := range []func(int) bool{func(int) bool { return true }, func(r int) bool { return r%2 == c.rank%2 }, func(r int) bool { return r > 0 }} {
-		ranks := slices.DeleteFunc(everyone(c.size), func(r int) bool { return !member(r) || !member(c.rank) })
-		if slices.Reverse(ranks); len(ranks) == 0 {
-			ranks = nil
-		}
-		c.doing("splitting off the ranks %v", ranks)
-		sub, err := c.b.Split(c.ctx, ranks)
-		c.works(err)
-		if c.require((sub == nil) == (ranks == nil), rule, "it returned %v", sub); sub == nil {
-			continue
-		}
-		me, n := slices.Index(ranks, c.rank), len(ranks)
-		defer func() { _ = sub.Close(backend.Lost(me, blame.ErrLeft)) }() // so that the others do not wait for a rank that fails
-		c.require(sub.Rank() == me && sub.Size() == n, rule, "it is rank %d of %d", sub.Rank(), sub.Size())
-		if next, previous := (me+1)%n, (me+n-1)%n; n > 1 {
-			receive := func(b backend.Backend, from, tag int) {
-				got, err := c.recv(b, from, 16)
-				c.works(err)
-				c.same(c.message(ranks[previous], c.rank, tag, 16), got, rule)
-			}
-			c.together(
-				func() { c.works(c.send(c.b, ranks[next], c.message(c.rank, ranks[next], 0, 16))) },
-				func() { time.Sleep(settleTime); c.works(c.send(sub, next, c.message(c.rank, ranks[next], 1, 16))) },
-				func() { receive(sub, previous, 1); receive(c.b, ranks[previous], 0) })
-		}
-		c.works(sub.Close(backend.Lost(me, blame.ErrLeft)))
-	}
-	c.swapAll(0, 16)
+		err := send.run(ctx)
+		returned()
+		wait()
+		return err
+	}}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/varflow/varflow/collective"
@@ -11,89 +12,362 @@ import (
 	"github.com/varflow/varflow/tensor"
 )
 
+// This file checks Abort, Close and lost ranks with calls of Exchange. interruption.go does so with every kind of call.
+
+const (
+	ruleAbort     = "Abort fails the waiting and later calls of every rank with its cause"
+	ruleClose     = "Close fails the calls that need its rank, and its own, with its cause"
+	ruleLost      = "a dead rank fails the calls that need it, and is named"
+	ruleLastWords = "what a rank sent before it closed can be received"
+	ruleBystander = "a closed rank fails only the calls that need it"
+)
+
 var errOnPurpose = errors.New("on purpose")
 
-func checkCancel(c *check) {
-	c.doing("rank 1 waiting for rank 0 until its context ends")
-	switch c.rank {
-	case 0:
-		_, err := c.recv(c.b, 1, 1)
-		c.works(err)
-		_ = c.send(c.b, 1, []byte("too late")) // that lane is in no known state
-	case 1:
-		ctx, cancel := context.WithTimeout(c.ctx, settleTime)
-		defer cancel()
-		data := make([]byte, 8)
-		err := c.b.Exchange(ctx, nil, []backend.Message{{Peer: 0, Data: data}})
-		c.require(err != nil, "Exchange fails when its context ends", "it returned nil")
-		c.works(c.send(c.b, 0, []byte{1}))
-		time.Sleep(2 * settleTime)
-		c.same(make([]byte, 8), data, ruleLate)
-	}
+// ending is a way in which a rank ends its group.
+type ending struct {
+	done     string
+	sentinel error
+	rule     string
+	end      func(b backend.Backend, cause error) error
 }
 
+var (
+	aborting = ending{"aborted", backend.ErrAborted, ruleAbort, func(b backend.Backend, cause error) error {
+		b.Abort(cause)
+		return nil
+	}}
+	closing = ending{"closed", backend.ErrRankLost, ruleClose, backend.Backend.Close}
+)
+
+// cause returns an error such as package collective gives.
+func (e ending) cause(rank int, reason error) error {
+	return &backend.RankError{Rank: rank, Err: fmt.Errorf("%w: %w", e.sentinel, reason)}
+}
+
+// end aborts or closes the group, on purpose.
+func (c *check) end(e ending) { c.works(e.end(c.b, e.cause(c.rank, errOnPurpose))) }
+
+// requireEnded requires the error of a group that a rank has ended on purpose.
+func (c *check) requireEnded(err error, e ending, ender int) {
+	c.fails(err, e.sentinel, errOnPurpose.Error(), e.rule)
+	blamed := backend.BlameOf(err).Rank
+	c.require(blamed == ender, e.rule, "the cause names rank %d, but the error names rank %d: %v", ender, blamed, err)
+}
+
+// endAndRequire has one rank end the group, and the others wait for a message from it.
+func (c *check) endAndRequire(e ending, ender int) {
+	c.doing("rank %d having %s the group", ender, e.done)
+	c.promptly(func() {
+		if c.rank == ender {
+			c.end(e)
+			c.requireEnded(c.try(c.from(c.next(), 8)), e, ender)
+		} else {
+			c.requireEnded(c.try(c.from(ender, 8)), e, ender)
+		}
+	})
+}
+
+// checkAbort has the ranks wait for each other, and not for the one that aborts.
 func checkAbort(c *check) {
-	const rule = "Abort fails the waiting and later calls of every rank with its cause"
-	c.doing("rank 0 aborting while the others wait for each other")
-	next := c.rank%(c.size-1) + 1
-	if next == c.rank {
-		next = 0
+	abortBy := func(c *check, aborter int) {
+		c.doing("rank %d aborting while the others wait for each other", aborter)
+		peer := c.next()
+		if peer == aborter && c.size > 2 {
+			peer = (peer + 1) % c.size
+		}
+		c.promptly(func() {
+			if c.rank == aborter {
+				time.Sleep(settleTime)
+				c.end(aborting)
+			}
+			c.requireEnded(c.try(c.from(peer, 8)), aborting, aborter)
+			c.requireEnded(c.try(c.to(peer, 1)), aborting, aborter)
+			c.requireEnded(c.try(), aborting, aborter)
+			c.b.Abort(aborting.cause(aborter, errOnPurpose))
+			c.barrier() // A rank that closed now would pass the abort on, where the back end should have.
+		})
 	}
-	if c.rank == 0 {
-		time.Sleep(settleTime)
-		c.b.Abort(&backend.RankError{Rank: 0, Err: fmt.Errorf("%w: %w", backend.ErrAborted, errOnPurpose)})
-	}
-	_, err := c.recv(c.b, next, 8)
-	c.fails(err, backend.ErrAborted, errOnPurpose.Error(), rule)
-	c.fails(c.send(c.b, next, []byte{1}), backend.ErrAborted, errOnPurpose.Error(), rule)
-	c.b.Abort(err)
+	abortBy(c.fresh(), c.size-1)
+	abortBy(c, 0)
 }
 
 func checkClose(c *check) {
-	const rule = "Close fails the calls that need its rank, and its own, with its cause"
 	if c.rank == 0 {
 		c.doing("sending a last message, and closing while a call waits")
 		for peer := range c.peers {
-			c.works(c.send(c.b, peer, c.message(0, peer, 0, 16)))
+			c.move(c.to(peer, 16))
 		}
-		cause := backend.Lost(0, errOnPurpose)
-		c.together(func() {
-			_, err := c.recv(c.b, 1, 8)
-			c.fails(err, backend.ErrRankLost, "", rule)
-		}, func() {
-			time.Sleep(settleTime)
-			c.works(c.b.Close(cause))
+		c.promptly(func() {
+			c.together(func(c *check) {
+				c.fails(c.try(c.from(1, 8)), backend.ErrRankLost, "", ruleClose)
+			}, func(c *check) {
+				time.Sleep(settleTime)
+				c.end(closing)
+			})
+			c.requireEnded(c.try(c.to(1, 1)), closing, 0)
 		})
-		c.fails(c.send(c.b, 1, []byte{1}), backend.ErrRankLost, errOnPurpose.Error(), rule)
 		return
 	}
 
 	c.doing("receiving from rank 0, which sends one message and closes")
 	time.Sleep(3 * settleTime)
-	got, err := c.recv(c.b, 0, 16)
-	c.require(err == nil, "what a rank sent before it closed can be received", "%v", err)
-	c.same(c.message(0, c.rank, 0, 16), got, ruleDelivery)
-	_, err = c.recv(c.b, 0, 8)
-	c.fails(err, backend.ErrRankLost, errOnPurpose.Error(), rule)
-
-	const others = "a closed rank fails only the calls that need it"
+	err := c.try(c.from(0, 16))
+	c.require(err == nil, ruleLastWords, "%v", err)
+	c.promptly(func() { c.requireEnded(c.try(c.from(0, 8)), closing, 0) })
 	if c.rank == 1 && c.size > 2 {
-		err = c.send(c.b, 2, []byte{1})
-		c.require(err == nil, others, "%v", err)
+		err = c.try(c.to(2, 1))
 	} else if c.rank == 2 {
-		_, err = c.recv(c.b, 1, 1)
-		c.require(err == nil, others, "%v", err)
+		err = c.try(c.from(1, 1))
 	}
+	c.require(err == nil, ruleBystander, "%v", err)
 }
 
 func checkKill(c *check) {
 	c.doing("all-reducing 4 MiB while rank %d is killed", killedRank)
-	g, buf := collective.New(c.b), tensor.NewBuffer(tensor.F32, 1<<20)
-	err := g.Barrier(c.ctx)
+	buf := tensor.NewBuffer(tensor.F32, 1<<20)
+	err := c.shared.Barrier(c.ctx)
 	for first := true; err == nil; first = false {
-		if err = g.AllReduce(c.ctx, buf, buf, collective.Sum); first && c.rank == killedRank {
+		if err = c.shared.AllReduce(c.ctx, buf, buf, collective.Sum); first && c.rank == killedRank {
 			time.AfterFunc(settleTime, c.Kill)
 		}
 	}
-	c.fails(err, backend.ErrRankLost, fmt.Sprintf("rank %d:", killedRank), "a dead rank fails the calls that need it, and is named")
+	c.fails(err, backend.ErrRankLost, fmt.Sprintf("rank %d:", killedRank), ruleLost)
+}
+
+// checkCause ends groups with causes that are long, that wrap other errors, and that blame another rank, as the cause of
+// a rank does that leaves because of a loss.
+func checkCause(c *check) {
+	text := "«" + strings.Repeat("a long\tcause, 100%s of it\n\x00", 1000) + "»"
+	reason := fmt.Errorf("%s: %w, %w", text, context.DeadlineExceeded, backend.ErrMismatch)
+	for _, e := range []ending{aborting, closing} {
+		for _, ender := range []int{0, c.size - 1} {
+			k, blamed := c.fresh(), (ender+1)%c.size
+			k.doing("rank %d having %s the group, with a cause of %d bytes that blames rank %d", ender, e.done, len(text), blamed)
+			c.barrier()
+			cause, peer := e.cause(blamed, reason), ender
+			k.promptly(func() {
+				if c.rank == ender {
+					k.works(e.end(k.b, cause))
+					peer = k.next()
+				}
+				err := k.try(k.from(peer, 8))
+				k.require(err != nil && strings.Contains(err.Error(), text), e.rule, "the error has not the cause's whole text: %.300v", err)
+				for _, sentinel := range []error{e.sentinel, context.DeadlineExceeded, backend.ErrMismatch} {
+					k.require(errors.Is(err, sentinel), e.rule, "the error does not wrap %q, as the cause does", sentinel)
+				}
+				want, got := backend.BlameOf(cause), backend.BlameOf(err)
+				k.require(want == got, e.rule, "the cause has the blame %+v, and the error %+v", want, got)
+			})
+		}
+	}
+}
+
+// checkAbortOutranks has an abort and a loss meet, in both orders.
+func checkAbortOutranks(c *check) {
+	const rule = "an abort outranks a lost rank"
+	last := c.size - 1
+	for range c.trimmed(10, 2) {
+		c.closingAfter(func() {
+			k := c.fresh()
+			k.doing("rank 0 aborting and closing at once")
+			c.barrier()
+			k.promptly(func() {
+				if k.rank == 0 {
+					k.end(aborting)
+					k.end(closing)
+					return
+				}
+				// Each of the others closes when it has heard, and must not be blamed by the next.
+				k.fails(k.try(k.from(k.rank-1, 8)), backend.ErrAborted, errOnPurpose.Error(), rule)
+				k.end(closing)
+			})
+		})
+	}
+
+	for _, roles := range [][2]int{{0, last}, {last, 0}} {
+		k, closer, aborter := c.fresh(), roles[0], roles[1]
+		k.doing("rank %d aborting after rank %d has closed", aborter, closer)
+		c.barrier()
+		k.on(k.group).endAndRequire(closing, closer)
+		c.barrier()
+		k.promptly(func() {
+			switch k.rank {
+			case closer:
+				return
+			case aborter:
+				k.end(aborting)
+			default:
+				k.requireEnded(k.try(k.from(aborter, 8)), aborting, aborter)
+			}
+			k.fails(k.try(k.to(closer, 8)), backend.ErrAborted, errOnPurpose.Error(), rule)
+			k.fails(k.try(k.from(closer, 8)), backend.ErrAborted, errOnPurpose.Error(), rule)
+		})
+		c.barrier()
+	}
+}
+
+// checkOnlySending has ranks do nothing but send, which might be buffered for ever.
+func checkOnlySending(c *check) {
+	for _, e := range []ending{aborting, closing} {
+		k := c.fresh()
+		k.doing("sending a byte now and then to rank 0, which has %s the group", e.done)
+		c.barrier()
+		k.promptly(func() {
+			if k.rank == 0 {
+				k.end(e)
+				return
+			}
+			var err error
+			for ; err == nil; time.Sleep(time.Millisecond) {
+				err = k.try(k.to(0, 1))
+			}
+			k.requireEnded(err, e, 0)
+		})
+		c.barrier()
+	}
+}
+
+// checkUnreceived ends groups in which messages wait that nobody has asked for. They neither hold the news up, nor let a
+// later receive succeed.
+func checkUnreceived(c *check) {
+	for _, e := range []ending{aborting, closing} {
+		for _, ender := range []int{0, 1} {
+			k := c.fresh()
+			k.doing("rank %d having %s the group, while rank 1 has not received what rank 0 sends", ender, e.done)
+			sending := k.start(func(k *check) {
+				for i := 0; k.rank == 0 && k.try(k.to(1, 8<<min(i/100, 17))) == nil && i < 2000; i++ {
+				}
+			})
+			time.Sleep(2 * settleTime)
+			c.barrier()
+			k.promptly(func() {
+				if k.rank == ender {
+					k.end(e)
+				}
+				if k.rank == 1 && ender == 1 {
+					k.requireEnded(k.try(k.from(0, 8)), e, ender)
+				} else if k.rank == 1 && e.done == aborting.done {
+					// This lane's messages may be buffered, so rank 1 finds out by sending.
+					for k.try(k.to(0, 1)) == nil {
+						time.Sleep(time.Millisecond)
+					}
+					k.requireEnded(k.try(k.from(0, 8)), e, ender)
+				} else if k.rank != ender && k.rank != 1 {
+					k.requireEnded(k.try(k.from(ender, 8)), e, ender)
+				}
+				sending()
+			})
+			c.barrier()
+		}
+	}
+}
+
+// checkLastWords has a rank close as soon as its last sends have returned, with messages to it that it never receives.
+// The receiver is late, so all that the back end buffers is still on its way.
+func checkLastWords(c *check) {
+	for _, sizes := range [][]int{{8, 8, 0, 8, 500, 8, 8, 8, 8, 8, 8, 8}, {40_000, 8}, {1 << 20}, {bulkBytes, 8}} {
+		for _, closer := range []int{0, 1} {
+			c.closingAfter(func() {
+				k, receiver := c.fresh(), 1-closer
+				k.doing("rank %d sending %v bytes and closing, while rank %d is late", closer, sizes, receiver)
+				c.barrier()
+				switch k.rank {
+				case closer:
+					time.Sleep(settleTime / 2)
+					for _, size := range sizes {
+						k.move(k.to(receiver, size))
+					}
+					k.end(closing)
+				case receiver:
+					unwanted := k.start(func(k *check) { _ = k.try(k.to(closer, 100)) })
+					for i, size := range sizes {
+						if i < 2 {
+							time.Sleep(2 * settleTime)
+						}
+						err := k.try(k.from(closer, size))
+						k.require(err == nil, ruleLastWords, "%v", err)
+					}
+					k.promptly(func() {
+						k.requireEnded(k.try(k.from(closer, 8)), closing, closer)
+						unwanted()
+					})
+				}
+				c.barrier()
+			})
+		}
+	}
+}
+
+// checkBystanders closes one rank while the others wait for each other, and then has them go on.
+func checkBystanders(c *check) {
+	for _, closer := range []int{0, c.size - 1} {
+		k := c.fresh()
+		k.doing("using the lanes that do not need rank %d, which closes", closer)
+		next, previous := k.next(), k.previous()
+		if next == closer {
+			next = (next + 1) % k.size
+		}
+		if previous == closer {
+			previous = (previous + k.size - 1) % k.size
+		}
+		succeeds := func(k *check, transfers ...transfer) {
+			err := k.try(transfers...)
+			k.require(err == nil, ruleBystander, "%v", err)
+		}
+		waiting := k.start(func(k *check) {
+			if k.rank != closer {
+				succeeds(k, k.from(previous, 8))
+			}
+		})
+		c.barrier()
+		k.on(k.group).endAndRequire(closing, closer)
+		if k.rank != closer {
+			succeeds(k, k.to(next, 8))
+			waiting()
+			succeeds(k, k.to(next, 1<<20), k.from(previous, 1<<20))
+		}
+		c.barrier()
+
+		if k.rank == closer {
+			c.barrier()
+			continue
+		}
+		k.doing("one call that needs both rank %d, which has closed, and a rank that is silent", closer)
+		k.promptly(func() { k.requireEnded(k.try(k.from(previous, 8), k.from(closer, 0), k.from(closer, 8)), closing, closer) })
+		c.barrier()
+	}
+}
+
+// checkEndingTwice calls Abort and Close from many goroutines at once, on every rank, during a call and after each other.
+func checkEndingTwice(c *check) {
+	const callers = 4
+	orders := [][]ending{{aborting, aborting, closing, closing, aborting}, {closing, closing, aborting, aborting, closing}}
+	for round := range c.trimmed(60, 4) {
+		c.closingAfter(func() {
+			k, order := c.fresh(), orders[round%2]
+			k.doing("%d goroutines that each abort and close the group several times, having first %s it", callers, order[0].done)
+			begin := make(chan struct{})
+			waits := []func(){k.start(func(k *check) {
+				<-begin
+				for k.size > 1 && k.try(k.roundRing(8, 100_000)...) == nil {
+				}
+			})}
+			for range callers {
+				waits = append(waits, k.start(func(k *check) {
+					<-begin
+					for _, e := range order {
+						k.end(e)
+					}
+				}))
+			}
+			c.barrier()
+			k.promptly(func() {
+				close(begin)
+				for _, wait := range waits {
+					wait()
+				}
+			})
+		})
+	}
 }

@@ -3,13 +3,10 @@ package conformance
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"os"
-	"runtime/debug"
 	"sync"
-	"sync/atomic"
-
-	"go.uber.org/goleak"
+	"time"
 
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/collective/local"
@@ -17,69 +14,56 @@ import (
 	"github.com/varflow/varflow/testutil/internal/blame"
 )
 
-// RunRank runs the case as one rank of a new group, which it opens with open and closes. All ranks call it.
+// RunRank runs the case as one rank of a new group, which it opens with open, once, and closes. All ranks call it.
+// The ranks also wait for each other through job.Swap, so that must work until RunRank returns.
 func (c Case) RunRank(ctx context.Context, open backend.Factory, job backend.Job, opts Options) error {
 	if err := recording.Forbid(ctx, "Case.RunRank"); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	k := &check{Options: opts, name: c.Name, ctx: ctx, rank: job.Rank, size: job.Size}
-	var opened atomic.Pointer[backend.Backend]
-	err := k.watch(func() {
-		k.doing("opening")
-		b, err := open(ctx, job)
-		k.works(err)
-		opened.Store(&b)
-		k.require(b.Rank() == job.Rank && b.Size() == job.Size, "Rank and Size are those asked for", "it is rank %d of %d", b.Rank(), b.Size())
-		k.b = b
-		c.run(k)
-	})
-	cancel()
-	if b := opened.Load(); b != nil {
-		err = cmp.Or(err, k.watch(func() {
-			k.doing("closing")
-			k.works((*b).Close(backend.Lost(job.Rank, blame.ErrLeft)))
-		}))
-	}
-	return err
+	return opts.reportSkip(c.runRank(ctx, &member{placement: asRanks, factory: open, job: job}, opts))
 }
 
 // Run runs the case on size goroutines, and then looks for leaks. Nothing else in the process may start goroutines or
-// open files meanwhile.
+// open files or sockets meanwhile.
 func (c Case) Run(ctx context.Context, open backend.Factory, size int, opts Options) error {
 	if err := recording.Forbid(ctx, "Case.Run"); err != nil {
 		return err
 	}
-	return c.withoutLeaks(opts, func() error {
+	return opts.reportSkip(c.withoutLeaks(opts, func() error {
 		errs := make([]error, size)
 		var ranks sync.WaitGroup
 		for rank, control := range local.New(size) {
 			ranks.Go(func() {
-				errs[rank] = c.RunRank(ctx, open, backend.Job{Rank: rank, Size: size, Swap: backend.SwapThrough(control)}, opts)
+				job := backend.Job{Rank: rank, Size: size, Swap: backend.SwapThrough(control)}
+				errs[rank] = c.runRank(ctx, &member{placement: asGoroutines, factory: open, job: job}, opts)
 				_ = control.Close(backend.Lost(rank, blame.ErrLeft))
 			})
 		}
 		ranks.Wait()
 		return blame.Pick(errs)
-	})
+	}))
 }
 
 // RunIn runs the case on a split of a job that is already running. All ranks call it, and all get the same result.
+// It skips the cases that check the factory or its settings.
 func (c Case) RunIn(ctx context.Context, world backend.Backend, opts Options) error {
 	if err := recording.Forbid(ctx, "Case.RunIn"); err != nil {
 		return err
 	}
+	if c.has(callsFactory) {
+		return opts.reportSkip(skipped{"it needs to open the back end itself, and this job has done that"})
+	}
 	split := func(ctx context.Context, job backend.Job) (backend.Backend, error) {
 		return world.Split(ctx, everyone(job.Size))
 	}
+	job := backend.Job{Rank: world.Rank(), Size: world.Size(), Swap: backend.SwapThrough(world)}
 	var mine []byte
-	if err := c.RunRank(ctx, split, backend.Job{Rank: world.Rank(), Size: world.Size()}, opts); err != nil {
+	if err := opts.reportSkip(c.runRank(ctx, &member{placement: inRunningJob, factory: split, job: job}, opts)); err != nil {
 		mine = backend.EncodeError(err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, 3*opts.timeout())
 	defer cancel()
-	all, err := backend.SwapThrough(world)(ctx, mine)
+	all, err := job.Swap(ctx, mine)
 	if err != nil {
 		all = [][]byte{mine, backend.EncodeError(fmt.Errorf("%s: the ranks cannot share their results: %w", c.Name, err))}
 	}
@@ -89,39 +73,70 @@ func (c Case) RunIn(ctx context.Context, world backend.Backend, opts Options) er
 			errs = append(errs, backend.DecodeError(encoded))
 		}
 	}
-	return blame.Pick(errs)
+	return blame.PickAcrossProcesses(errs)
 }
 
-// withoutLeaks runs fn, and if it succeeds requires that it has left no goroutine, and on Linux no descriptor.
-func (c Case) withoutLeaks(opts Options, fn func() error) error {
-	if r, w, err := os.Pipe(); err == nil { // starts the network poller, whose descriptors stay
-		_, _ = r.Close(), w.Close()
+// runRank returns skipped if any rank has found that the case does not apply.
+func (c Case) runRank(ctx context.Context, m *member, opts Options) error {
+	if c.run == nil {
+		return errors.New("conformance: the case is not one of Cases")
 	}
-	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // a collection would close a leaked file
-	defer debug.SetMemoryLimit(debug.SetMemoryLimit(2 << 30))
-	running, open := goleak.IgnoreCurrent(), descriptors()
-	if err := fn(); err != nil {
+	m.control = &control{ctx: ctx, swap: m.job.Swap, patience: 3*opts.timeout() + time.Minute}
+	if m.job.Swap == nil {
+		m.control.swap = missingSwap(m.job.Size)
+	}
+	newCheck := func(ctx context.Context) *check {
+		return &check{Options: opts, name: c.Name, ctx: ctx, rank: m.job.Rank, size: m.job.Size, member: m}
+	}
+
+	caseCtx, cancel := context.WithCancelCause(ctx)
+	running := newCheck(caseCtx)
+	err := running.watch(func() {
+		if !c.has(opensItself) {
+			running.open(caseCtx, running.swap)
+		}
+		c.run(running)
+		running.requireRetiredUntouched()
+	})
+	cancel(blame.ErrLeft)
+
+	closing := newCheck(ctx)
+	if err != nil {
+		closing.Timeout = opts.promptTimeout() // A back end that has hung is likely to do so again.
+	}
+	err = cmp.Or(err, closing.watch(func() {
+		closing.doing("closing")
+		closing.closeAllBut(0)
+	}))
+
+	if c.has(kills) {
 		return err
 	}
-	leak := goleak.Find(running)
-	if more := descriptors() - open; leak == nil && more > 0 {
-		leak = fmt.Errorf("%d more descriptors are open", more)
+	skip, _ := errors.AsType[skipped](err)
+	if reason := m.control.end(skip.reason); reason != "" {
+		return skipped{reason}
 	}
-	if leak != nil {
-		return &Violation{Case: c.Name, Rule: ruleNoLeak, Rank: -1, Input: "after closing", Detail: leak.Error(), Seed: opts.Seed}
+	return err
+}
+
+// missingSwap stands in for the Swap of a job that has none. A rank that is alone needs none.
+func missingSwap(size int) swapFunc {
+	return func(_ context.Context, mine []byte) ([][]byte, error) {
+		if size > 1 {
+			return nil, errors.New("the case needs Job.Swap, which is nil")
+		}
+		return [][]byte{mine}, nil
+	}
+}
+
+// reportSkip returns any other result as it is.
+func (o *Options) reportSkip(result error) error {
+	skip, ok := errors.AsType[skipped](result)
+	if !ok {
+		return result
+	}
+	if o.OnSkip != nil {
+		o.OnSkip(skip.reason)
 	}
 	return nil
-}
-
-func descriptors() int {
-	entries, _ := os.ReadDir("/proc/self/fd")
-	return len(entries)
-}
-
-func everyone(size int) []int {
-	ranks := make([]int, size)
-	for i := range ranks {
-		ranks[i] = i
-	}
-	return ranks
 }

@@ -18,12 +18,11 @@ const ruleCrossing = "a failure on one rank reaches all, and the next step works
 // steps runs three steps of an exchange of gradients on an engine. In the second, the last rank's gradient has failed.
 func (c *check) steps(e *engine.Engine, exchange func(grad *tensor.Tensor)) {
 	const n = 5000
-	of := func(rank, n int) tensor.Buffer { return c.data(rank, tensor.F32, n) }
-	want := tensor.NewBuffer(tensor.F32, n)
-	c.oracle(want, collective.Sum, 0, of)
+	values := c.ordinaryValues(tensor.F32)
 	for step := range 3 {
 		c.doing("step %d of 3, on %d float32", step+1, n)
-		grad := tensor.On(vars.New("grad"), of(c.rank, n))
+		grad := tensor.On(vars.New("grad"), tensor.NewBuffer(tensor.F32, n))
+		fill(grad.Buffer().Bytes(), values.input(c.rank, step, n))
 		if step == 1 && c.rank == c.size-1 {
 			e.Push(c.ctx, ops.Op{Name: "load", Invalid: errOnPurpose}, vars.Write(grad))
 		}
@@ -32,7 +31,8 @@ func (c *check) steps(e *engine.Engine, exchange func(grad *tensor.Tensor)) {
 			c.require(err != nil && strings.Contains(err.Error(), errOnPurpose.Error()), ruleCrossing, "got: %v", err)
 		} else {
 			c.works(err)
-			c.same(want.Bytes(), grad.Buffer().Bytes(), ruleResult)
+			wrong := difference(grad.Buffer().Bytes(), tensor.F32, values.result(collective.Sum, step, n))
+			c.require(wrong == "", ruleResult, "%s", wrong)
 		}
 	}
 }
@@ -46,7 +46,7 @@ func (c *check) engine() *engine.Engine {
 func checkHorovod(c *check) {
 	e := c.engine()
 	defer e.Close(c.ctx)
-	s, err := horovod.New(c.ctx, e, collective.New(c.b), horovod.Config{})
+	s, err := horovod.New(c.ctx, e, c.shared, horovod.Config{})
 	c.works(err)
 	defer s.Close(c.ctx)
 	c.steps(e, func(grad *tensor.Tensor) { s.AllReduce(c.ctx, "grad", grad, grad, collective.Sum) })
@@ -55,7 +55,7 @@ func checkHorovod(c *check) {
 func checkKVStore(c *check) {
 	e := c.engine()
 	defer e.Close(c.ctx)
-	s, err := kvstore.New(c.ctx, e, kvstore.Config{Group: collective.New(c.b)})
+	s, err := kvstore.New(c.ctx, e, kvstore.Config{Group: c.shared})
 	c.works(err)
 	defer s.Close(c.ctx)
 	var first sync.Once

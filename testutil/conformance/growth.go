@@ -1,0 +1,79 @@
+package conformance
+
+import (
+	"time"
+
+	"github.com/varflow/varflow/internal/footprint"
+	"github.com/varflow/varflow/tensor"
+)
+
+// checkMemory repeats each kind of work. Lengths never come twice, for a cache by length, and never grow, for a scratch buffer.
+func checkMemory(c *check) {
+	c.requireNoGrowth("3000 short exchanges", func(c *check, _ int) {
+		for range 3000 {
+			c.move(c.roundRing(8, 100)...)
+		}
+	})
+	c.requireNoGrowth("50 long exchanges", func(c *check, phase int) {
+		for i := range 50 {
+			c.move(c.roundRing(1_200_000-64*(50*phase+i), 20_000-16*(50*phase+i))...)
+		}
+	})
+	for _, k := range c.nativeKinds() {
+		c.requireNoGrowth("400 calls of "+k.name, func(c *check, phase int) {
+			for i := range 400 {
+				c.perform(c.collective(k, shape{dtype: tensor.F32, n: 4000 - 400*phase - i, root: i % c.size}))
+			}
+		})
+	}
+
+	use := func(k *check) {
+		k.swapAll(100_000)
+		k.tour()
+	}
+	c.requireNoGrowth("20 splits that are closed again", func(c *check, _ int) {
+		for range 20 {
+			c.closingAfter(func() { use(c.split(everyone(c.size))) })
+		}
+	})
+	if c.member.placement == asGoroutines {
+		c.requireNoGrowth("20 groups that are closed again", func(c *check, _ int) {
+			for range 20 {
+				c.closingAfter(func() { use(c.fresh()) })
+			}
+		})
+	}
+}
+
+// requireNoGrowth accuses only a process that grows with every one of several phases, since caches and pools fill at first.
+func (c *check) requireNoGrowth(what string, work func(c *check, phase int)) {
+	const (
+		rule   = "memory, goroutines and descriptors do not grow with the number of calls"
+		phases = 4
+		// Less than this comes and goes with the runtime's own tables.
+		heapNoise, countNoise = 48 << 10, 8
+	)
+	measure := func(phase int) footprint.Usage {
+		c.doing("%s, in phase %d", what, phase)
+		c.together(func(c *check) { work(c, phase) })
+		c.barrier()
+		time.Sleep(settleTime / 4) // The peers may still be hearing of a group that has closed.
+		usage := footprint.Measure()
+		c.barrier()
+		return usage
+	}
+	first := measure(0)
+	last := first
+	heap, goroutines, descriptors := true, true, true
+	for phase := 1; phase <= phases; phase++ {
+		now := measure(phase)
+		heap = heap && now.Heap-last.Heap > heapNoise
+		goroutines = goroutines && now.Goroutines-last.Goroutines > countNoise
+		descriptors = descriptors && now.Descriptors-last.Descriptors > countNoise
+		if last = now; !c.onAnyRank(heap || goroutines || descriptors) {
+			return
+		}
+	}
+	c.require(!heap && !goroutines && !descriptors, rule, "with each %s, the process keeps %d more bytes, %d goroutines and %d descriptors",
+		what, (last.Heap-first.Heap)/phases, (last.Goroutines-first.Goroutines)/phases, (last.Descriptors-first.Descriptors)/phases)
+}

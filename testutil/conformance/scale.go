@@ -1,0 +1,224 @@
+package conformance
+
+import (
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/tensor"
+)
+
+// pastUint16 is more than a counter of 16 bits holds.
+const pastUint16 = 70_000
+
+// checkManyRanks does a little of everything, since any of it may have a table, a mask or a tree that is too small.
+func checkManyRanks(c *check) {
+	c.tour()
+	c.swapAll(2 << 20 / (c.size * c.size))
+	for _, k := range kinds {
+		if !k.has(c.b) {
+			continue
+		}
+		for i, n := range []int{1, c.size - 1, c.size + 1, 300_000 / c.size} {
+			for j, op := range reduceOps {
+				dtype := []tensor.DType{tensor.F32, tensor.I8, tensor.F16, tensor.I64, tensor.U8}[(i+j)%5]
+				c.perform(c.collective(k, shape{dtype: dtype, n: n, parts: partition(j % 3), op: op, root: c.size - 1 - (i*5+j)%c.size}))
+			}
+		}
+		if k.reduces {
+			for _, op := range []backend.ReduceOp{backend.Sum, backend.Average} {
+				for _, values := range []*dataset{c.edgeValues(tensor.U8, op), c.edgeValues(tensor.I64, op), c.halfValues(tensor.BF16, op)} {
+					c.reduceExactly(ruleResult)(k, shape{dtype: values.dtype, n: 200, op: op, values: values})
+				}
+			}
+		}
+	}
+
+	spokes := everyone(c.size)[1:]
+	c.serveInTurn(0, spokes, true, false)
+	c.serveInTurn(0, reversed(spokes), false, false)
+
+	c.doing("splitting into threes, and into one group in a new order")
+	var three []int
+	for rank := c.rank / 3 * 3; rank < min(c.rank/3*3+3, c.size); rank++ {
+		three = append(three, rank)
+	}
+	c.split(reversed(three)).tour()
+	order := c.random().Perm(c.size)
+	child := c.split(order)
+	child.requireMembers(order)
+	c.barrier()
+	child.endAndRequire(closing, c.size-1)
+	c.on(c.group).endAndRequire(aborting, c.size-1)
+	c.barrier()
+}
+
+// checkManyCalls goes on until counters of messages and of collectives have wrapped.
+func checkManyCalls(c *check) {
+	const perRound = 1000
+	c.repeat(pastUint16/perRound, 6*time.Second, func(round int) {
+		c.doing("one message in each call, from call %d on", round*perRound)
+		for i := range perRound {
+			c.move(c.roundRing(1 + i%13)...)
+		}
+	})
+
+	// The natives may share a counter or have one each, so they take turns first, and then the commonest goes on alone.
+	natives := c.nativeKinds()
+	if len(natives) == 0 {
+		return
+	}
+	c.repeat(pastUint16/perRound+len(natives), 8*time.Second, func(round int) {
+		k := natives[0]
+		if round < len(natives) {
+			k = natives[round]
+		}
+		for i := range perRound {
+			c.perform(c.collective(k, shape{dtype: tensor.I32, n: 12, root: i % c.size}))
+		}
+	})
+}
+
+// checkVolume sends more bytes on one lane than a uint32 counts. Its two buffers are used again, which spares the collector.
+func checkVolume(c *check) {
+	const size, perRound = 1<<20 + 7, 128
+	data := make([]byte, size)
+	c.repeat(33, 8*time.Second, func(round int) {
+		c.doing("messages of 1 MiB from rank 0 to rank 1, from the %d-th on", round*perRound)
+		for range perRound {
+			switch c.rank {
+			case 0:
+				fill(data, c.to(1, size).content)
+				c.works(c.b.Exchange(c.ctx, []backend.Message{{Peer: 1, Data: data}}, nil))
+			case 1:
+				c.works(c.b.Exchange(c.ctx, nil, []backend.Message{{Peer: 0, Data: data}}))
+				wrong := difference(data, tensor.U8, c.from(0, size).content)
+				c.require(wrong == "", ruleDelivery, "%s", wrong)
+			}
+		}
+	})
+}
+
+// checkQueues lets the sender get as far ahead as the back end allows. The receiver starts when it has ended or is stuck.
+func checkQueues(c *check) {
+	for _, queue := range []struct{ count, size int }{{c.trimmed(pastUint16, 3000), 8}, {c.trimmed(20_000, 300), 1000}, {c.trimmed(2500, 50), 60_000}} {
+		c.doing("%d messages of %d bytes, which rank 0 sends before rank 1 receives any", queue.count, queue.size)
+		var sent atomic.Int64
+		sending := c.start(func(c *check) {
+			for i := 0; c.rank == 0 && i < queue.count; i++ {
+				if i%1000 == 0 {
+					c.doing("sending from message %d on", i)
+				}
+				c.move(c.to(1, queue.size))
+				sent.Add(1)
+			}
+		})
+		for seen := int64(-1); c.rank == 0 && seen < sent.Load(); time.Sleep(settleTime) {
+			seen = sent.Load()
+		}
+		c.barrier()
+		if c.rank == 1 {
+			receiver := c.on(c.group)
+			for i := range queue.count {
+				if i%1000 == 0 {
+					receiver.doing("receiving from message %d on", i)
+				}
+				receiver.move(c.from(0, queue.size))
+			}
+		}
+		sending()
+	}
+}
+
+// checkBatches passes the limits of writev and of any table of requests. It stops early for a back end whose time grows
+// faster than its batches.
+func checkBatches(c *check) {
+	counts := []int{17, 65, 257, 1025, 4097, 16_385, pastUint16}
+	c.repeat(c.trimmed(len(counts), 4), time.Second, func(round int) {
+		sizes := make([]int, counts[round])
+		for i := range sizes {
+			sizes[i] = i % 11 * 3
+		}
+		c.doing("%d short messages each way in one call", len(sizes))
+		c.move(c.roundRing(sizes...)...)
+	})
+	c.doing("300 messages of 64 KiB each way in one call")
+	c.move(c.roundRing(slices.Repeat([]int{64 << 10}, 300)...)...)
+}
+
+// checkTraffic keeps all lanes busy with random sizes, batches and pauses, for the faults that need bad luck.
+func checkTraffic(c *check) {
+	const perRound = 400
+	c.repeat(c.trimmed(60, 1), 3*time.Second, func(round int) {
+		c.doing("random traffic on every lane at once, in round %d", round)
+		lane := func(from, to int, next func(size int) transfer) func(*check) {
+			return func(c *check) {
+				sizes, habits := c.random(round, from, to), c.random(round, from, to, c.rank)
+				var batch []transfer
+				for i := range perRound {
+					// Most messages are short, and in every other round all are.
+					most := 1 << min(sizes.IntN(19), sizes.IntN(19), 6+round%2*12)
+					if batch = append(batch, next(sizes.IntN(most+1))); habits.IntN(3) > 0 || i == perRound-1 {
+						c.move(batch...)
+						batch = nil
+					}
+					if habits.IntN(200) == 0 {
+						time.Sleep(time.Duration(habits.IntN(2000)) * time.Microsecond)
+					}
+				}
+			}
+		}
+		var lanes []func(*check)
+		for peer := range c.peers {
+			lanes = append(lanes,
+				lane(c.rank, peer, func(size int) transfer { return c.to(peer, size) }),
+				lane(peer, c.rank, func(size int) transfer { return c.from(peer, size) }))
+		}
+		c.together(lanes...)
+
+		// Here a rank's calls follow each other with nothing between, so a wake-up that is lost is not made good.
+		c.doing("a message and its answer in turn, in round %d", round)
+		for i := 0; i < perRound && c.rank < 2; i++ {
+			if i%2 == c.rank {
+				c.move(c.to(1-c.rank, 8))
+			} else {
+				c.move(c.from(1-c.rank, 8))
+			}
+		}
+		random := c.random(round)
+		for _, k := range c.nativeKinds() {
+			for range 20 {
+				s := shape{dtype: dtypes[random.IntN(len(dtypes))], n: 1 + random.IntN(1<<random.IntN(14)), parts: partition(random.IntN(3))}
+				s.op, s.root, s.inPlace = reduceOps[random.IntN(len(reduceOps))], random.IntN(c.size), random.IntN(2) == 0
+				c.perform(c.collective(k, s))
+			}
+		}
+	})
+}
+
+// checkManySplits makes more groups than a byte counts, of which some stay open all the while.
+func checkManySplits(c *check) {
+	const perRound = 10
+	var kept []*check
+	c.repeat(c.trimmed(30, 2), 5*time.Second, func(round int) {
+		c.doing("splitting for the %d-th time and on, while %d splits stay open", round*perRound+1, len(kept))
+		kept = append(kept, c.split(everyone(c.size)))
+		for range perRound - 1 {
+			c.closingAfter(func() {
+				child := c.split(rotated(everyone(c.size)))
+				c.requireOwnLanesAtOnce(child, c, kept[0])
+			})
+		}
+	})
+	c.requireOwnLanesAtOnce(append(kept, c)...)
+}
+
+// requireOwnLanesAtOnce sends a message round each of these groups at the same time.
+func (c *check) requireOwnLanesAtOnce(groups ...*check) {
+	var uses []func(*check)
+	for _, g := range groups {
+		uses = append(uses, func(c *check) { c.on(g.group).move(g.roundRing(16)...) })
+	}
+	c.together(uses...)
+}

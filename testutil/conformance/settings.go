@@ -1,0 +1,182 @@
+package conformance
+
+import (
+	"bytes"
+	"context"
+	"encoding/base64"
+	"encoding/hex"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/testutil/internal/sockets"
+	"github.com/varflow/varflow/testutil/internal/wiretap"
+)
+
+// This file checks that a back end on a network honours backend.Network. One that uses no network has no need to.
+
+// secret is longer than a block of SHA-256, and than any key that it might be cut down to.
+var secret = "the secret of the job: " + strings.Repeat("tK7qZ2wX9m", 7)
+
+// checkSettings requires that the back end works with all the settings that it does not deny.
+func checkSettings(c *check) {
+	network := &c.member.job.Network
+	if !c.CannotAuthenticate {
+		network.ID, network.Secret = "job 7", secret
+		network.TLS = !c.CannotEncrypt
+	}
+	if !c.CannotTimeOut {
+		network.PeerTimeout = time.Minute
+	}
+	c.open(c.ctx, c.swap)
+	c.swapAll(8, 0, 16<<10, 1<<20)
+	c.tour()
+	child := c.split(reversed(everyone(c.size)))
+	child.tour()
+	c.barrier()
+	child.endAndRequire(closing, 0)
+	c.on(c.group).endAndRequire(aborting, 0)
+	c.barrier()
+}
+
+// checkSecrecy looks for the secret in all that the ranks tell each other.
+func checkSecrecy(c *check) {
+	const rule = "Job.Secret is never sent"
+	c.member.job.Secret = secret
+	start := []byte(secret)[:15] // The start shows a secret that is cut short too. In base64, 15 bytes need no padding.
+	forms := [][]byte{start, hex.AppendEncode(nil, start), base64.StdEncoding.AppendEncode(nil, start)}
+	holdsSecret := func(data []byte) bool {
+		return slices.ContainsFunc(forms, func(form []byte) bool { return bytes.Contains(data, form) })
+	}
+	tap := new(wiretap.Tap)
+	c.openTapped(tap, func(startUp [][]byte) {
+		c.require(!slices.ContainsFunc(startUp, holdsSecret), rule, "the data that it gave to Job.Swap holds it")
+		c.swapAll(8)
+		c.split(everyone(c.size)).swapAll(8)
+		c.barrier()
+		c.require(!slices.ContainsFunc(tap.Streams(), holdsSecret), rule, "it has passed over a connection")
+	})
+}
+
+// refusalTime is how long a stranger is given to get through. A back end may refuse it by waiting for the true rank.
+const refusalTime = time.Second
+
+// checkStranger gives one rank other credentials than the rest have. No message may then pass between it and them.
+func checkStranger(what string, stranger func(size int) int, change func(*backend.Network)) func(*check) {
+	return func(c *check) {
+		const rule = "a peer has to prove that it belongs to the job"
+		later := c.watchSockets()
+		network, odd := &c.member.job.Network, stranger(c.size)
+		if network.ID, network.Secret = "job 7", secret; c.rank == odd {
+			change(network)
+		}
+		c.doing("rank %d having %s", odd, what)
+		ctx, cancel := context.WithTimeout(c.ctx, refusalTime)
+		defer cancel()
+		var err error
+		c.promptly(func() {
+			// A rank that has refused the stranger makes no more swaps. The others then get an error from theirs.
+			if c.group, err = c.tryOpen(ctx, c.swap); err == nil {
+				err = c.attempt(ctx, c.exchange(c.withAll(8)...))
+			}
+		})
+		if err != nil || !c.allGoOn() {
+			return
+		}
+		c.skipWithoutNetwork(later)
+		if !c.sendsPlaintext(later, 4000) {
+			c.skip("the back end encrypts although it is not asked to, so it has credentials of its own")
+		}
+		c.require(false, rule, "all the ranks have exchanged messages. If the back end cannot tell, set CannotAuthenticate")
+	}
+}
+
+// sendsPlaintext tells all ranks whether messages of this size can be read on the network.
+func (c *check) sendsPlaintext(later sockets.Later, size int) bool {
+	const marker, patience = 0x5a, time.Second
+	defer later.Restore()
+	if err := later.DropRunsOf(marker); err != nil {
+		c.skip("%v", err)
+	}
+	before := later.Dropped()
+	c.barrier()
+
+	delivered := make(chan struct{})
+	wait := c.start(func(c *check) {
+		defer close(delivered)
+		content := repeated(marker)(size)
+		c.move(transfer{c.next(), true, content}, transfer{c.previous(), false, content})
+	})
+	// TCP drops a packet now and then for reasons of its own, and a busy machine is slow, but hardly both for long.
+	heldUp := false
+	for arrived := false; !arrived && !heldUp; {
+		c.doing("waiting for a message of %d bytes, on a network that drops it unless it is encrypted", size)
+		select {
+		case <-delivered:
+		case <-time.After(patience):
+		}
+		arrived = !c.onAnyRank(!isClosed(delivered))
+		heldUp = !arrived && c.onAnyRank(later.Dropped() > before+1)
+	}
+	later.Restore()
+	if !heldUp {
+		wait()
+	}
+	c.barrier()
+	return heldUp
+}
+
+func isClosed(done <-chan struct{}) bool {
+	select {
+	case <-done:
+		return true
+	default:
+		return false
+	}
+}
+
+func checkEncryption(c *check) {
+	const rule = "with Job.TLS, all data is encrypted"
+	later := c.watchSockets()
+	c.member.job.Secret, c.member.job.TLS = secret, true
+	c.open(c.ctx, c.swap)
+	c.swapAll(8)
+	c.skipWithoutNetwork(later)
+	child := c.split(everyone(c.size))
+	child.swapAll(8)
+	c.barrier()
+	for i, k := range []*check{c, child} {
+		for _, size := range []int{600, 20_000, 2 << 20} {
+			k.require(!k.sendsPlaintext(later, size), rule,
+				"in %s it has passed in the clear. If the back end cannot encrypt, set CannotEncrypt", []string{"the first group", "a split"}[i])
+		}
+	}
+}
+
+func checkHost(c *check) {
+	const rule = "the other ranks reach this one at Job.Host"
+	host := netip.MustParseAddr("127.0.0.2")
+	later := c.watchSockets()
+	listener, err := net.Listen("tcp", netip.AddrPortFrom(host, 0).String())
+	if err != nil {
+		c.skip("this machine has no second address on loopback")
+	}
+	_ = listener.Close()
+
+	c.member.job.Host = host.String()
+	if !c.CannotAuthenticate {
+		c.member.job.Secret = secret
+	}
+	c.open(c.ctx, c.swap)
+	c.swapAll(8)
+	c.split(everyone(c.size)).swapAll(8)
+	c.skipWithoutNetwork(later)
+	for ends := range slices.Chunk(later.Endpoints(), 2) {
+		c.require(slices.Contains(ends, host), rule,
+			"it is %v, but a connection is between %v and %v. If the back end cannot choose, set CannotChooseHost", host, ends[0], ends[1])
+	}
+	c.barrier()
+}
