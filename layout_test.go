@@ -17,7 +17,8 @@ const module = "github.com/varflow/varflow/"
 // rows is the layout of docs/architecture.md. A package links only those of the rows below its own, itself or through an
 // internal one. A folder stands for its subfolders too, unless they are named.
 var rows = [][]string{
-	{"cmd", "examples", "benchmarks"},
+	{"cmd", "examples"},
+	{"benchmarks"},
 	{"testutil"},
 	{"elastic", "kvstore"},
 	{"horovod", "kvstore/modelstore"},
