@@ -44,7 +44,8 @@ func compareRow(s Scheduler, w Workload, workers, n int) (string, error) {
 	}
 	efficiencyAt = grain.Remember(efficiencyAt)
 
-	row := fmt.Sprintf("%s\t%.0f\t%.2f\t%v\t%v\t", printable.Name(s.Name), result.NsPerOp, result.AllocsPerOp, latency.P50, latency.P99)
+	row := fmt.Sprintf("%s\t%.0f\t%.2f\t%v\t%v\t",
+		printable.Name(s.Name), result.NsPerOp, result.AllocsPerOp, latency.P50, latency.P99)
 	for _, efficiency := range []float64{grain.Efficiency, grain.TaskBenchEfficiency} {
 		switch metg, err := searchMETG(efficiency, efficiencyAt); {
 		case errors.Is(err, ErrNoMETG):

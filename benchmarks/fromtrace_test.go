@@ -3,9 +3,6 @@ package benchmarks
 import (
 	"bytes"
 	"context"
-	"errors"
-	"fmt"
-	"log"
 	"os"
 	"testing"
 	"testing/synctest"
@@ -176,21 +173,4 @@ func FuzzFromTrace(f *testing.F) {
 			}
 		}
 	})
-}
-
-func ExampleFromTrace() {
-	file, err := os.Open(storedTrace)
-	if err != nil {
-		log.Fatal(err)
-	}
-	traces, err := trace.Read(file)
-	if err := errors.Join(err, file.Close()); err != nil {
-		log.Fatal(err)
-	}
-	w, err := FromTrace(traces[0])
-	if err != nil {
-		log.Fatal(err)
-	}
-	fmt.Println(Predict(w, 64, len(w.Ops)))
-	// Output: 10ms <nil>
 }

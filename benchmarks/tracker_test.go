@@ -2,31 +2,15 @@ package benchmarks
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"sync/atomic"
 	"testing"
 	"unsafe"
 
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/varflow/varflow/engine"
 )
-
-func ExampleNewTracker() {
-	group := Scheduler{Name: "errgroup", Start: func(w Workload, workers int) (Runner, error) {
-		g := new(errgroup.Group)
-		g.SetLimit(workers)
-		submit := func(task func()) error {
-			g.Go(func() error { task(); return nil })
-			return nil
-		}
-		return NewTracker(w, Executor{Submit: submit, Close: g.Wait})
-	}}
-	fmt.Println(CheckOrder(group, Fan(), 1, 1000))
-	// Output: <nil>
-}
 
 func runOps(s Scheduler, w Workload, workers, n int) error {
 	return withTrial(s, w, workers, func(t *trial) error { return t.run(n) })

@@ -165,8 +165,8 @@ func (t *trial) verify() error {
 		return fmt.Errorf("an op of workload %q ran more often than it was pushed: %d runs for %d pushes",
 			t.workload.Name, ended+underWay, due)
 	case ended < due:
-		return fmt.Errorf("the scheduler dropped ops, or its Wait returned before they had ended: it ran %d of %d ops of workload %q",
-			ended, due, t.workload.Name)
+		return fmt.Errorf("the scheduler dropped ops, or its Wait returned before they had ended: "+
+			"it ran %d of %d ops of workload %q", ended, due, t.workload.Name)
 	}
 	return nil
 }

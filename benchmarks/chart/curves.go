@@ -89,9 +89,13 @@ func drawCurves(rows [][]string, format string) (io.WriterTo, error) {
 	if err != nil {
 		return nil, err
 	}
-	tiles := draw.Tiles{Cols: min(len(table.workloads), 2), Rows: (len(table.workloads) + 1) / 2, PadX: 16, PadY: 16, PadTop: 4, PadRight: 12}
+	tiles := draw.Tiles{
+		Cols: min(len(table.workloads), 2), Rows: (len(table.workloads) + 1) / 2,
+		PadX: 16, PadY: 16, PadTop: 4, PadRight: 12,
+	}
 	legendHeight := legendRowHeight * vg.Length(len(table.series)+1)
-	picture, err := draw.NewFormattedCanvas(panelWidth*vg.Length(tiles.Cols), panelHeight*vg.Length(tiles.Rows)+legendHeight, format)
+	width, height := panelWidth*vg.Length(tiles.Cols), panelHeight*vg.Length(tiles.Rows)+legendHeight
+	picture, err := draw.NewFormattedCanvas(width, height, format)
 	if err != nil {
 		return nil, err
 	}
@@ -128,7 +132,9 @@ func (t *curveTable) panel(workload string) *plot.Plot {
 	p.X.Min, p.X.Max = p.X.Min/1.2, p.X.Max*1.2
 	p.Y.Min, p.Y.Max = 0, max(p.Y.Max, 100)
 	if p.Y.Max < 150 {
-		p.Y.Tick.Marker = plot.ConstantTicks{{Value: 0, Label: "0"}, {Value: 50, Label: "50"}, {Value: 80, Label: "80"}, {Value: 100, Label: "100"}}
+		p.Y.Tick.Marker = plot.ConstantTicks{
+			{Value: 0, Label: "0"}, {Value: 50, Label: "50"}, {Value: 80, Label: "80"}, {Value: 100, Label: "100"},
+		}
 	}
 	// A curve crosses these lines at its METGs.
 	for _, goal := range []float64{50, 80} {

@@ -35,7 +35,8 @@ func (b *Benchmark) Run(out io.Writer) ([]benchmarks.Curve, error) {
 // writeHead writes the lines above a table.
 func (b *Benchmark) writeHead(out io.Writer, s subject, ops string, notes ...string) {
 	fmt.Fprintf(out, "# %s: %s, on %s\n", s.workload.Name, ops, counted(b.cores, "core"))
-	if slices.ContainsFunc(b.schedulers, func(s benchmarks.Scheduler) bool { return s.Name == benchmarks.GoroutinePerOp().Name }) {
+	ignoresWorkers := func(s benchmarks.Scheduler) bool { return s.Name == benchmarks.GoroutinePerOp().Name }
+	if slices.ContainsFunc(b.schedulers, ignoresWorkers) {
 		notes = append(notes, "goroutines uses all cores, whatever the number of workers.")
 	}
 	for _, note := range slices.Concat(s.notes, notes) {

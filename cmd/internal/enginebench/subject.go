@@ -145,7 +145,8 @@ func describe(t *trace.Trace, w benchmarks.Workload) []string {
 		"Here all ops are pushed at once, without the program's own work and waits between them.",
 	}
 	for _, pool := range slices.Sorted(maps.Keys(w.Pools)) {
-		notes = append(notes, fmt.Sprintf("Pool %q keeps its recorded size of %d, on top of the workers below.", pool, w.Pools[pool]))
+		notes = append(notes, fmt.Sprintf("Pool %q keeps its recorded size of %d, on top of the workers below.",
+			pool, w.Pools[pool]))
 	}
 	if t.Dropped > 0 {
 		notes = append(notes, fmt.Sprintf("%d more ops or spans did not fit in the recording, and are left out.", t.Dropped))

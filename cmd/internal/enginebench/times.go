@@ -59,7 +59,8 @@ func (b *Benchmark) writeTimes(out io.Writer, s subject) error {
 			return err
 		}
 		heading = append(heading, "computed", "speedup")
-		notes = append(notes, "computed is a simulation with a core for each worker, and no cost of scheduling or of sharing memory.")
+		notes = append(notes,
+			"computed is a simulation with a core for each worker, and no cost of scheduling or of sharing memory.")
 		if slices.Max(b.workers) > b.cores {
 			notes = append(notes, "More workers than cores are only computed.")
 		}

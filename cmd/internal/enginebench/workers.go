@@ -24,7 +24,8 @@ func parseWorkers(text string) ([]int, error) {
 		first, firstErr := strconv.Atoi(strings.TrimSpace(from))
 		last, lastErr := strconv.Atoi(strings.TrimSpace(to))
 		if firstErr != nil || lastErr != nil || first < 1 || last < first || last > maxWorkers {
-			return nil, fmt.Errorf("--workers has %q: want numbers from 1 to %d or rising ranges of them, such as 1-4,8", item, maxWorkers)
+			return nil, fmt.Errorf("--workers has %q: want numbers from 1 to %d or rising ranges of them, such as 1-4,8",
+				item, maxWorkers)
 		}
 		for n := first; n <= last; n++ {
 			chosen[n] = true
