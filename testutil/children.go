@@ -145,11 +145,12 @@ func gather[Reply any](c *children) ([]Reply, error) {
 		select {
 		case encoded = <-p.replies:
 		case <-p.ended:
-			if len(p.replies) > 0 {
+			switch {
+			case len(p.replies) > 0:
 				encoded = <-p.replies
-			} else if p.killedItself() {
+			case p.killedItself():
 				continue
-			} else {
+			default:
 				return nil, errChildEnded
 			}
 		}

@@ -47,7 +47,7 @@ type Fault struct {
 
 func (f Fault) appliesTo(rank int) bool { return f.Rank == rank || f.Rank == AllRanks }
 
-// describe leaves out what is plain to see in the test, and gives enough to find the fault there.
+// describe gives enough to find the fault in the test.
 func (f Fault) describe() string {
 	kind, known := faultKindNames[f.Kind]
 	if !known {

@@ -79,6 +79,7 @@ func requireFired(f Fault, index int, plans []*faultPlan) error {
 		progress, calls := plan.status(index)
 		reason := fmt.Sprintf("rank %d has called Exchange %d times", plan.rank, calls)
 		switch progress {
+		case notPicked: // The number of calls says it all.
 		case fired:
 			return nil
 		case noEffect:

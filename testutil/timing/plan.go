@@ -41,16 +41,16 @@ func (p Plan) check() error {
 		}
 	}
 	if !p.DType.HasArithmetic() {
-		errs = append(errs, fmt.Errorf("DType is %v: want %s", p.DType, strings.Join(benchflags.DTypes(), ", ")))
+		errs = append(errs, fmt.Errorf("Plan.DType is %v: want %s", p.DType, strings.Join(benchflags.DTypes(), ", ")))
 	}
 	if p.Op > collective.Product {
-		errs = append(errs, fmt.Errorf("Op is %d: want %s", p.Op, strings.Join(benchflags.Ops(), ", ")))
+		errs = append(errs, fmt.Errorf("Plan.Op is %d: want %s", p.Op, strings.Join(benchflags.Ops(), ", ")))
 	}
 	if p.InPlace && p.Collective != "allreduce" {
-		errs = append(errs, errors.New("InPlace is only for allreduce"))
+		errs = append(errs, errors.New("Plan.InPlace is only for allreduce"))
 	}
 	if p.Iterations < 0 {
-		errs = append(errs, fmt.Errorf("Iterations is %d: want 0 or more", p.Iterations))
+		errs = append(errs, fmt.Errorf("Plan.Iterations is %d: want 0 or more", p.Iterations))
 	}
 	return errors.Join(errs...)
 }
