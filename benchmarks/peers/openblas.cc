@@ -3,8 +3,8 @@
 
 #include <chrono>
 #include <cstdio>
-#include <vector>
 
+#include "floats.h"
 #include "version.h"
 
 int main(int argc, char** argv) {
@@ -12,7 +12,7 @@ int main(int argc, char** argv) {
 	answer_version(argc, argv, openblas_get_config());
 	const int n = 512, runs = 50;
 	openblas_set_num_threads(1);
-	std::vector<float> a(n * n, 1), b(n * n, 1), product(n * n);
+	Floats a(n * n, 1), b(n * n, 1), product(n * n);
 	std::chrono::steady_clock::time_point start;
 	for (int run = -runs / 5; run < runs; run++) {
 		if (run == 0) start = std::chrono::steady_clock::now();
