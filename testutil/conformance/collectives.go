@@ -8,20 +8,25 @@ import (
 	"github.com/varflow/varflow/tensor"
 )
 
-// eachShape calls fn for every dtype, at the lengths where mistakes hide.
-func (c *check) eachShape(fn func(shape)) {
-	for _, dtype := range dtypes {
-		for _, n := range []int{0, 1, c.size - 1, 67, c.trimmed(20_011, 5003)} {
-			fn(shape{dtype: dtype, n: n, parts: unevenParts})
-		}
-		fn(shape{dtype: dtype, n: 16 * c.size, parts: equalParts})
-		fn(shape{dtype: dtype, n: 1000, parts: raggedParts})
+// eachShape calls fn for every dtype, at the lengths where mistakes hide. A collective that is not native is varflow's own
+// code over Exchange, so there the dtypes share the lengths between them.
+func (c *check) eachShape(native bool, fn func(shape)) {
+	shapes := []shape{{n: 16 * c.size, parts: equalParts}, {n: 1000, parts: raggedParts}}
+	for _, n := range []int{0, 1, c.size - 1, 67, c.trimmed(20_011, 5003)} {
+		shapes = append(shapes, shape{n: n, parts: unevenParts})
 	}
-	fn(shape{dtype: tensor.F32, n: 400_003, parts: unevenParts})
+	for i, dtype := range dtypes {
+		for j, s := range shapes {
+			if s.dtype = dtype; native || (i+j)%4 == 0 {
+				fn(s)
+			}
+		}
+	}
+	fn(shape{dtype: tensor.F32, n: c.trimmed(400_003, 100_003), parts: unevenParts})
 }
 
 func checkAllReduce(c *check) {
-	c.eachShape(func(s shape) {
+	c.eachShape(allReduce.has(c.b), func(s shape) {
 		for _, s.op = range reduceOps {
 			for _, s.inPlace = range []bool{false, true} {
 				c.perform(c.collective(allReduce, s))
@@ -33,7 +38,7 @@ func checkAllReduce(c *check) {
 }
 
 func checkReduceScatter(c *check) {
-	c.eachShape(func(s shape) {
+	c.eachShape(reduceScatter.has(c.b), func(s shape) {
 		for _, s.op = range reduceOps {
 			c.perform(c.collective(reduceScatter, s))
 		}
@@ -41,7 +46,7 @@ func checkReduceScatter(c *check) {
 }
 
 func checkBroadcast(c *check) {
-	c.eachShape(func(s shape) {
+	c.eachShape(broadcast.has(c.b), func(s shape) {
 		for turn := range min(c.size, 5) {
 			s.root = (s.n + turn) % c.size
 			c.perform(c.collective(broadcast, s))
@@ -52,7 +57,7 @@ func checkBroadcast(c *check) {
 // checkParts makes each call three times, so that each rank has each length of part.
 func checkParts(k kind) func(*check) {
 	return func(c *check) {
-		c.eachShape(func(s shape) {
+		c.eachShape(k.has(c.b), func(s shape) {
 			for range 3 {
 				c.perform(c.collective(k, s))
 			}
@@ -61,7 +66,7 @@ func checkParts(k kind) func(*check) {
 }
 
 func checkSendRecv(c *check) {
-	c.eachShape(func(s shape) {
+	c.eachShape(false, func(s shape) {
 		c.doing("Send and Recv of %d %v round a ring, and then Barrier", s.n, s.dtype)
 		c.collectives++
 		src := newBuffer("src", s.dtype, c.variant(0), c.part(s, c.rank, c.next(), s.n))
@@ -92,11 +97,8 @@ func (c *check) tour() {
 // checkStraggler has each rank come late to each native collective. The others scribble on their buffers as soon as they
 // return, so a rank that has returned while the straggler still needs its memory gives that a wrong result.
 func checkStraggler(c *check) {
-	natives := c.nativeKinds()
-	if len(natives) == 0 {
-		c.skip("the back end has no native collectives")
-	}
-	for _, k := range natives {
+	c.skipUnlessNative(kinds)
+	for _, k := range c.nativeKinds() {
 		for _, n := range []int{50, 200_000} {
 			for _, straggler := range []int{0, c.size - 1} {
 				c.barrier() // A native collective may rely on the ranks' having met since the last one.

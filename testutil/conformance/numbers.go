@@ -17,10 +17,15 @@ const (
 )
 
 // reduceAtLengths reduces a dataset at the lengths at which a back end may take another path: those that fill no vector,
-// some that leave a few elements over, and one that is long.
+// some that leave a few elements over, and one that is long. The shared algorithms get one length.
 func (c *check) reduceAtLengths(values *dataset, op backend.ReduceOp, reduce func(kind, shape)) {
 	for _, k := range reductions {
 		s := shape{dtype: values.dtype, values: values, op: op, parts: raggedParts}
+		if !k.has(c.b) {
+			s.n = values.period()
+			reduce(k, s)
+			continue
+		}
 		for i := range c.trimmed(40, 4) {
 			s.n = 1 + i%20
 			reduce(k, s)
@@ -48,6 +53,7 @@ func (c *check) reduceExactly(rule string) func(kind, shape) {
 
 func checkEdges(types []tensor.DType) func(*check) {
 	return func(c *check) {
+		c.skipUnlessNative(reductions)
 		for _, dtype := range types {
 			for _, op := range reduceOps {
 				c.reduceAtLengths(c.edgeValues(dtype, op), op, c.reduceExactly(ruleResult))
@@ -58,6 +64,7 @@ func checkEdges(types []tensor.DType) func(*check) {
 
 func checkHalves(c *check) {
 	const rule = "half floats accumulate in float32 and are rounded once"
+	c.skipUnlessNative(reductions)
 	for _, dtype := range []tensor.DType{tensor.F16, tensor.BF16} {
 		for _, op := range []backend.ReduceOp{backend.Sum, backend.Average, backend.Product} {
 			c.reduceAtLengths(c.halfValues(dtype, op), op, c.reduceExactly(rule))
@@ -69,7 +76,7 @@ func checkHalves(c *check) {
 func checkSameBits(c *check) {
 	compare := func(k kind, s shape) {
 		if k.name != allReduce.name {
-			return
+			return // No two ranks get the same part of a ReduceScatter.
 		}
 		next := c.collective(k, s)
 		c.works(next.run(c.ctx))

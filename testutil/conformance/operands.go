@@ -84,6 +84,13 @@ func (c *check) nativeKinds() []kind {
 	return slices.DeleteFunc(slices.Clone(kinds), func(k kind) bool { return !k.has(c.b) })
 }
 
+// skipUnlessNative is for a case that could only find a fault in one of these collectives of the back end's own.
+func (c *check) skipUnlessNative(needed []kind) {
+	if !slices.ContainsFunc(needed, func(k kind) bool { return k.has(c.b) }) {
+		c.skip("the back end leaves these collectives to the shared algorithms")
+	}
+}
+
 // collective says that the rank is about to make a call, and returns it. Each call on a group has other data.
 func (c *check) collective(k kind, s shape) call {
 	c.collectives++

@@ -95,11 +95,8 @@ func checkCollectiveSizes(c *check) {
 
 // checkLongCollectives leaves out the shared algorithms, whose messages checkLongMessages has covered.
 func checkLongCollectives(c *check) {
-	natives := c.nativeKinds()
-	if len(natives) == 0 {
-		c.skip("the back end has no native collectives")
-	}
-	for _, k := range natives {
+	c.skipUnlessNative(kinds)
+	for _, k := range c.nativeKinds() {
 		for i, total := range []int{16 << 20, 72<<20 + 24} {
 			s := shape{dtype: []tensor.DType{tensor.I8, tensor.F32}[i], parts: raggedParts, op: backend.Average, root: i, inPlace: i == 0}
 			if s.n = total / s.dtype.Size(); k.name != allReduce.name && k.name != broadcast.name {
