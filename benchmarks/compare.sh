@@ -103,6 +103,8 @@ if [[ -x "${HOROVOD:-}/bin/horovodrun" ]]; then
 	describe horovod "$("$HOROVOD/bin/python" -c \
 		'from importlib.metadata import version; print("Horovod", version("horovod"), "on PyTorch", version("torch"))')" "" ""
 	wrap horovod "$HOROVOD/bin/mpiexec" -n 2 -iface lo -bind-to core "$HOROVOD/bin/python" "$PWD/peers/horovod_driver.py"
+	# By default Horovod looks for work once a millisecond, which is then most of the time of a short step.
+	wrap horovod_short_cycle env HOROVOD_CYCLE_TIME=0.1 "$PWD/$drivers/horovod"
 else
 	echo "horovod is left out: install conda-forge's horovod, mpich, 'pytorch=2.1.*=cpu*' and 'numpy<2', and set HOROVOD to their prefix." >&2
 fi
