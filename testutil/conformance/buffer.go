@@ -164,10 +164,22 @@ func difference(data []byte, dtype tensor.DType, want ...span) string {
 func (c *check) requireContent(b *buffer, succeeded bool) {
 	if succeeded || b.rule == ruleSource {
 		if wrong := difference(b.data, b.dtype, b.want...); wrong != "" {
-			c.require(false, b.rule, "in %s, %s", b.name, wrong)
+			c.require(false, b.rule, "in %s, %s%s", b.name, wrong, originOfFilling(b.data))
 		}
 	}
 	c.requireGuards(b)
+}
+
+// originOfFilling explains the kit's own bytes, if a wrong result has them.
+func originOfFilling(data []byte) string {
+	holds := func(value byte) bool { return bytes.Contains(data, bytes.Repeat([]byte{value}, min(len(data), 8))) }
+	switch {
+	case holds(scribbleByte):
+		return fmt.Sprintf(". A rank writes bytes of %#x over its buffers when its call has returned, so one was read too late", scribbleByte)
+	case holds(staleByte):
+		return fmt.Sprintf(". Bytes of %#x are what it held before the call", staleByte)
+	}
+	return ""
 }
 
 func (c *check) requireGuards(b *buffer) {

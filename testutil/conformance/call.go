@@ -79,30 +79,30 @@ func (c *check) exchange(transfers ...transfer) call {
 // exchangeOf is exchange for messages that the caller has laid out in buffers.
 func (c *check) exchangeOf(sends, recvs []backend.Message, buffers ...*buffer) call {
 	return call{buffers: buffers, run: func(ctx context.Context) error {
-		before := slices.Clone(sends)
+		given := slices.Clone(sends)
 		err := c.b.Exchange(ctx, sends, recvs)
-		c.require(sameData(before, sends), ruleSource, "the Data of a send is no longer the slice that was given")
+		c.require(!resliced(given, sends), ruleSource, "the Data of a send has become another slice")
 		clear(sends) // A back end that still looks at the messages now finds none.
 		clear(recvs)
 		return err
 	}}
 }
 
-// sameData tells whether the messages still have the slices that they had, in any order.
-func sameData(before, after []backend.Message) bool {
+// resliced tells whether a message has a slice that none was given. A back end may sort the messages, or drop some.
+func resliced(given, after []backend.Message) bool {
 	type slice struct {
 		start *byte
 		size  int
 	}
 	of := func(m backend.Message) slice { return slice{unsafe.SliceData(m.Data), len(m.Data)} }
-	if slices.EqualFunc(before, after, func(a, b backend.Message) bool { return of(a) == of(b) }) {
-		return true
+	if slices.EqualFunc(given, after, func(a, b backend.Message) bool { return of(a) == of(b) }) {
+		return false
 	}
-	given := map[slice]bool{}
-	for _, m := range before {
-		given[of(m)] = true
+	known := map[slice]bool{{}: true}
+	for _, m := range given {
+		known[of(m)] = true
 	}
-	return !slices.ContainsFunc(after, func(m backend.Message) bool { return !given[of(m)] })
+	return slices.ContainsFunc(after, func(m backend.Message) bool { return !known[of(m)] })
 }
 
 // move makes an exchange that has to succeed.

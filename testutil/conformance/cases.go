@@ -79,6 +79,7 @@ func Cases() []Case {
 
 		{Name: "splits/nested", run: checkNestedSplits, minSize: 2, sizes: five},
 		{Name: "splits/together", run: checkSplitsTogether, minSize: 2, sizes: three},
+		{Name: "splits/siblings", run: checkSiblings, minSize: 4, sizes: five},
 		{Name: "splits/abort", run: checkSplitsApart(aborting), minSize: 2, sizes: three},
 		{Name: "splits/close", run: checkSplitsApart(closing), minSize: 2, sizes: three},
 

@@ -11,7 +11,7 @@ import (
 // eachShape calls fn for every dtype, at the lengths where mistakes hide. A collective that is not native is varflow's own
 // code over Exchange, so there the dtypes share the lengths between them.
 func (c *check) eachShape(native bool, fn func(shape)) {
-	shapes := []shape{{n: 16 * c.size, parts: equalParts}, {n: 1000, parts: raggedParts}}
+	shapes := []shape{{n: 16 * c.size, parts: equalParts}, {n: 1000, parts: raggedParts}, {n: 90, parts: oneLongerPart}, {n: 30_000, parts: oneLongPart}}
 	for _, n := range []int{0, 1, c.size - 1, 67, c.trimmed(20_011, 5003)} {
 		shapes = append(shapes, shape{n: n, parts: unevenParts})
 	}
@@ -22,7 +22,9 @@ func (c *check) eachShape(native bool, fn func(shape)) {
 			}
 		}
 	}
-	fn(shape{dtype: tensor.F32, n: c.trimmed(400_003, 100_003), parts: unevenParts})
+	for _, parts := range []partition{unevenParts, oneLongPart} {
+		fn(shape{dtype: tensor.F32, n: c.trimmed(400_003, 100_003), parts: parts})
+	}
 }
 
 func checkAllReduce(c *check) {

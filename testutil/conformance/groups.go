@@ -110,6 +110,7 @@ func (c *check) open(ctx context.Context, swap swapFunc) {
 	g, err := c.tryOpen(ctx, swap)
 	c.works(err)
 	c.group = g
+	c.input.Store(nil) // The checks that derive from this one would repeat it.
 }
 
 // fresh returns a check of a new group of all ranks, for a step that ruins its group. Where the factory can be called only

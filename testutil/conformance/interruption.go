@@ -1,7 +1,6 @@
 package conformance
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -274,9 +273,6 @@ func checkKilledAbsent(c *check) {
 		err := s.attempt(c.ctx, s.call)
 		s.requireFailure(err, s.needsAbsent, backend.ErrRankLost, fmt.Sprintf("rank %d:", killedRank), ruleLost)
 		s.relay(err)
-		if !s.scene.collective {
-			s.b.Abort(aborting.cause(s.rank, cmp.Or(err, errOnPurpose))) // The others are not to blame this rank when it leaves.
-		}
 	}))
 }
 

@@ -41,15 +41,28 @@ const (
 	raggedParts
 	// unevenParts are 0, n and 2n.
 	unevenParts
+	// With oneLongerPart all are n, but one is n+1. With oneLongPart all are 0, or all 1, but one is n. In an AllToAll most
+	// ranks then cannot see that the parts differ.
+	oneLongerPart
+	oneLongPart
+
+	partitions
 )
 
-// count returns the length of the i-th part.
-func (s shape) count(i int) int {
-	switch s.parts {
-	case raggedParts:
-		return s.n + i%3
-	case unevenParts:
-		return i % 3 * s.n
+// count returns the length of the part that one rank gives to another in the current call. Outside an AllToAll, a part
+// belongs to one rank, and counts as going to the next.
+func (c *check) count(s shape, from, to int) int {
+	turn := c.collectives + from + 2*((to-from+c.size)%c.size)
+	special := from == c.collectives%c.size && to == (from+1)%c.size
+	switch {
+	case s.parts == raggedParts:
+		return s.n + turn%3
+	case s.parts == unevenParts:
+		return turn % 3 * s.n
+	case s.parts == oneLongerPart && special:
+		return s.n + 1
+	case s.parts == oneLongPart && !special:
+		return c.collectives % 2
 	}
 	return s.n
 }
@@ -119,12 +132,12 @@ func (c *check) variant(which int) int { return mix(c.collectives, c.rank, which
 func (c *check) place() int { return mix(c.id, c.collectives) }
 
 // counts returns the length of each rank's part, and the number of elements before this rank's.
-func (c *check) counts(s shape, shift int) (counts []int, before, total int) {
+func (c *check) counts(s shape) (counts []int, before, total int) {
 	for rank := range c.size {
 		if rank == c.rank {
 			before = total
 		}
-		counts = append(counts, s.count(rank+shift+c.collectives))
+		counts = append(counts, c.count(s, rank, (rank+1)%c.size))
 		total += counts[rank]
 	}
 	return counts, before, total
@@ -168,7 +181,7 @@ func (c *check) prepareAllReduce(s shape) call {
 }
 
 func (c *check) prepareReduceScatter(s shape) call {
-	counts, before, total := c.counts(s, 0)
+	counts, before, total := c.counts(s)
 	c.describe(s, "ReduceScatter into parts of %v %v", counts, s.dtype)
 	src := newBuffer("src", s.dtype, c.variant(0), s.values.input(c.rank, c.place(), total))
 	dst := newRoom("dst", s.dtype, c.variant(1), ruleResult, s.values.result(s.op, c.place()+before, counts[c.rank]))
@@ -206,7 +219,7 @@ func (c *check) prepareBroadcast(s shape) call {
 }
 
 func (c *check) prepareAllGather(s shape) call {
-	counts, before, _ := c.counts(s, 0)
+	counts, before, _ := c.counts(s)
 	c.describe(s, "AllGather of parts of %v %v", counts, s.dtype)
 	var parts []span
 	for rank, n := range counts {
@@ -227,7 +240,7 @@ func (c *check) prepareAllToAll(s shape) call {
 	var srcParts, dstParts []span
 	var srcCounts, dstCounts []int
 	for peer := range c.size {
-		out, in := s.count(c.rank+2*peer+c.collectives), s.count(peer+2*c.rank+c.collectives)
+		out, in := c.count(s, c.rank, peer), c.count(s, peer, c.rank)
 		srcCounts, srcParts = append(srcCounts, out), append(srcParts, c.part(s, c.rank, peer, out))
 		dstCounts, dstParts = append(dstCounts, in), append(dstParts, c.part(s, peer, c.rank, in))
 	}

@@ -39,7 +39,6 @@ func checkProgress(c *check) {
 			slices.Reverse(spokes)
 			c.serveInTurn(hub, spokes, hubSendsFirst, false)
 		}
-		c.doing("with a call for each lane of rank %d", hub)
 		c.serveInTurn(hub, spokes, hub == 0, true)
 	}
 }
@@ -57,15 +56,11 @@ func (c *check) serveInTurn(hub int, spokes []int, hubSendsFirst, manyCalls bool
 	if c.rank == hub {
 		c.doing("waiting on all lanes at once, which the ranks %v serve in turn", spokes)
 		var transfers []transfer
-		var calls []func(*check)
 		for peer := range c.peers {
 			transfers = append(transfers, c.to(peer, size(peer)), c.from(peer, size(peer)))
 		}
-		for _, t := range transfers {
-			calls = append(calls, func(c *check) { c.move(t) })
-		}
 		if manyCalls {
-			c.together(calls...)
+			c.moveSeparately(transfers, spokes[0])
 		} else {
 			c.move(transfers...)
 		}
@@ -88,6 +83,23 @@ func (c *check) serveInTurn(hub int, spokes []int, hubSendsFirst, manyCalls bool
 		c.move(c.to(spokes[turn+1], 1))
 	}
 	c.barrier()
+}
+
+// moveSeparately makes a call for each message. Those with one peer start last, when the others have had the time to take
+// any lock that they share.
+func (c *check) moveSeparately(transfers []transfer, latePeer int) {
+	var calls []func(*check)
+	for _, t := range transfers {
+		exchange := c.exchange(t)
+		calls = append(calls, func(c *check) {
+			if t.peer == latePeer {
+				time.Sleep(settleTime)
+			}
+			c.doing("with a call for each")
+			c.perform(exchange)
+		})
+	}
+	c.together(calls...)
 }
 
 // checkEarlyMessage has a rank start to send before another has finished opening. A back end that reads ahead in its

@@ -23,7 +23,7 @@ func checkManyRanks(c *check) {
 		for i, n := range []int{1, c.size - 1, c.size + 1, 300_000 / c.size} {
 			for j, op := range reduceOps {
 				dtype := []tensor.DType{tensor.F32, tensor.I8, tensor.F16, tensor.I64, tensor.U8}[(i+j)%5]
-				c.perform(c.collective(k, shape{dtype: dtype, n: n, parts: partition(j % 3), op: op, root: c.size - 1 - (i*5+j)%c.size}))
+				c.perform(c.collective(k, shape{dtype: dtype, n: n, parts: partition(j), op: op, root: c.size - 1 - (i*5+j)%c.size}))
 			}
 		}
 		if k.reduces {
@@ -100,34 +100,54 @@ func checkVolume(c *check) {
 	})
 }
 
-// checkQueues lets the sender get as far ahead as the back end allows. The receiver starts when it has ended or is stuck.
 func checkQueues(c *check) {
-	for _, queue := range []struct{ count, size int }{{c.trimmed(pastUint16, 3000), 8}, {c.trimmed(20_000, 300), 1000}, {c.trimmed(2500, 50), 60_000}} {
-		c.doing("%d messages of %d bytes, which rank 0 sends before rank 1 receives any", queue.count, queue.size)
-		var sent atomic.Int64
-		sending := c.start(func(c *check) {
-			for i := 0; c.rank == 0 && i < queue.count; i++ {
-				if i%1000 == 0 {
-					c.doing("sending from message %d on", i)
-				}
-				c.move(c.to(1, queue.size))
-				sent.Add(1)
+	c.fillAndDrain(c.trimmed(pastUint16, 3000), 8)
+	c.fillAndDrain(c.trimmed(12_000, 300), 1000)
+	c.fillAndDrain(c.trimmed(1500, 50), 60_000)
+}
+
+// fillAndDrain lets rank 0 get as far ahead as the back end allows, by up to count messages. Rank 1 then receives a few,
+// and rank 0 sends more into a queue that is no longer quite full.
+func (c *check) fillAndDrain(count, size int) {
+	c.doing("%d messages of %d bytes, which rank 0 sends before rank 1 receives any, and then more", count, size)
+	waves := []int{count, count / 10, count / 10}
+	var sent atomic.Int64
+	begin := make(chan struct{}, len(waves))
+	sending := c.start(func(c *check) {
+		for _, wave := range waves {
+			select {
+			case <-begin:
+			case <-c.ctx.Done():
 			}
-		})
-		for seen := int64(-1); c.rank == 0 && seen < sent.Load(); time.Sleep(settleTime) {
+			c.onRank(0, wave, func() {
+				c.move(c.to(1, size))
+				sent.Add(1)
+			})
+		}
+	})
+	receiver, queued := c.on(c.group), 0
+	for i, wave := range waves {
+		begin <- struct{}{}
+		for seen := int64(-1); c.rank == 0 && seen < sent.Load(); time.Sleep(settleTime / 2) {
 			seen = sent.Load()
 		}
 		c.barrier()
-		if c.rank == 1 {
-			receiver := c.on(c.group)
-			for i := range queue.count {
-				if i%1000 == 0 {
-					receiver.doing("receiving from message %d on", i)
-				}
-				receiver.move(c.from(0, queue.size))
-			}
+		queued += wave
+		taken := []int{10, count / 2, queued}[i]
+		receiver.onRank(1, taken, func() { receiver.move(c.from(0, size)) })
+		queued -= taken
+		c.barrier()
+	}
+	sending()
+}
+
+// onRank repeats a step on one rank, and keeps the watchdog informed.
+func (c *check) onRank(rank, times int, step func()) {
+	for i := 0; c.rank == rank && i < times; i++ {
+		if i%1000 == 0 {
+			c.doing("from message %d of %d on", i, times)
 		}
-		sending()
+		step()
 	}
 }
 
@@ -189,7 +209,7 @@ func checkTraffic(c *check) {
 		random := c.random(round)
 		for _, k := range c.nativeKinds() {
 			for range 20 {
-				s := shape{dtype: dtypes[random.IntN(len(dtypes))], n: 1 + random.IntN(1<<random.IntN(14)), parts: partition(random.IntN(3))}
+				s := shape{dtype: dtypes[random.IntN(len(dtypes))], n: 1 + random.IntN(1<<random.IntN(14)), parts: partition(random.IntN(int(partitions)))}
 				s.op, s.root, s.inPlace = reduceOps[random.IntN(len(reduceOps))], random.IntN(c.size), random.IntN(2) == 0
 				c.perform(c.collective(k, s))
 			}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/hex"
+	"errors"
 	"net"
 	"net/netip"
 	"slices"
@@ -94,9 +95,22 @@ func checkStranger(what string, stranger func(size int) int, change func(*backen
 	}
 }
 
+// marker is the byte whose runs give plaintext away.
+const marker = 'Z'
+
 // sendsPlaintext tells all ranks whether messages of this size can be read on the network.
 func (c *check) sendsPlaintext(later sockets.Later, size int) bool {
-	const marker, patience = 0x5a, time.Second
+	return c.showsMarker(later, func(c *check) {
+		c.doing("a message of %d bytes", size)
+		content := repeated(marker)(size)
+		c.move(transfer{c.next(), true, content}, transfer{c.previous(), false, content})
+	})
+}
+
+// showsMarker runs a step that sends runs of the marker, while the network drops them. It tells all ranks whether that
+// has held the step up.
+func (c *check) showsMarker(later sockets.Later, step func(*check)) bool {
+	const patience = time.Second
 	defer later.Restore()
 	if err := later.DropRunsOf(marker); err != nil {
 		c.skip("%v", err)
@@ -107,13 +121,11 @@ func (c *check) sendsPlaintext(later sockets.Later, size int) bool {
 	delivered := make(chan struct{})
 	wait := c.start(func(c *check) {
 		defer close(delivered)
-		content := repeated(marker)(size)
-		c.move(transfer{c.next(), true, content}, transfer{c.previous(), false, content})
+		step(c)
 	})
 	// TCP drops a packet now and then for reasons of its own, and a busy machine is slow, but hardly both for long.
 	heldUp := false
 	for arrived := false; !arrived && !heldUp; {
-		c.doing("waiting for a message of %d bytes, on a network that drops it unless it is encrypted", size)
 		select {
 		case <-delivered:
 		case <-time.After(patience):
@@ -154,6 +166,13 @@ func checkEncryption(c *check) {
 				"in %s it has passed in the clear. If the back end cannot encrypt, set CannotEncrypt", []string{"the first group", "a split"}[i])
 		}
 	}
+	c.require(!c.showsMarker(later, func(c *check) {
+		c.doing("an abort")
+		if c.rank == 0 {
+			c.b.Abort(aborting.cause(0, errors.New(strings.Repeat(string(marker), 1000))))
+		}
+		c.fails(c.try(c.from(c.next(), 8)), backend.ErrAborted, "", ruleAbort)
+	}), rule, "the cause of an abort has passed in the clear")
 }
 
 func checkHost(c *check) {

@@ -149,6 +149,30 @@ func checkSplitsApart(end ending) func(*check) {
 	}
 }
 
+// checkSiblings ends one of the groups that a single Split has made, and goes on with the other.
+func checkSiblings(c *check) {
+	for _, e := range []ending{aborting, closing} {
+		for victims := range 2 {
+			c.closingAfter(func() {
+				c.doing("splitting into even and odd ranks, of which the %s are then %s", []string{"even", "odd"}[victims], e.done)
+				half := c.split(slices.DeleteFunc(everyone(c.size), func(rank int) bool { return rank%2 != c.rank%2 }))
+				c.barrier()
+				if c.rank%2 == victims {
+					half.endAndRequire(e, 0)
+					half.end(closing)
+				}
+				c.barrier()
+				time.Sleep(settleTime / 2)
+				if c.rank%2 != victims {
+					err := half.try(half.withAll(8)...)
+					half.require(err == nil, ruleIndependent, "%v", err)
+					half.tour()
+				}
+			})
+		}
+	}
+}
+
 func (c *check) endOneOfFamily(end ending, victim, ender int) {
 	members, names := c.family()
 	c.doing("%s being %s by its rank %d", names[victim], end.done, ender)
