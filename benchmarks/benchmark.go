@@ -21,7 +21,6 @@ func Benchmark(b *testing.B, w Workload, workers int, schedulers ...Scheduler) {
 	}
 	for _, s := range schedulers {
 		b.Run(benchmarkName(s, w, workers), func(b *testing.B) {
-			b.Helper()
 			if err := benchmarkRounds(b, s, w, workers); err != nil {
 				b.Fatal(err)
 			}

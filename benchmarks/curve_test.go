@@ -1,6 +1,7 @@
 package benchmarks
 
 import (
+	"errors"
 	"os"
 	"strings"
 	"testing"
@@ -30,6 +31,27 @@ func TestACurveGivesItsMETGs(t *testing.T) {
 	require.ErrorIs(t, errorOf(withOverhead("", "", time.Second).METG(0.5)), ErrNoMETG)
 	require.ErrorIs(t, errorOf(Curve{}.METG(0.5)), ErrNoMETG)
 	require.ErrorContains(t, errorOf(curve.METG(50)), "less than 1")
+}
+
+func TestMeasureCurveTriesEveryLengthInTheDefaultPool(t *testing.T) {
+	s := Scheduler{"serial", func(w Workload, _ int) (Runner, error) {
+		if w.Ops[0].length.known && (len(w.Pools) > 0 || w.Ops[0].Pool != "") {
+			return nil, errors.New("the workload has kept its pool")
+		}
+		return &scripted{ops: w.Ops, arrange: inOrder}, nil
+	}}
+	w := Workload{Name: "pooled", Ops: []Op{{Pool: "io"}, {}}, Pools: map[string]int{"io": 1}}
+	curve, err := MeasureCurve(s, w, 1, Kernel{Imbalance: 1})
+	require.NoError(t, err)
+
+	var tried []time.Duration
+	for _, p := range curve.Points {
+		tried = append(tried, p.Length)
+		require.Positive(t, p.Efficiency)
+	}
+	require.Equal(t, grain.Lengths(), tried)
+	require.Equal(t, Curve{Workload: "pooled", Scheduler: "serial", Workers: 1, Points: curve.Points}, curve)
+	require.Equal(t, "io", w.Ops[0].Pool, "the original stays as it was")
 }
 
 // The chart is a module of its own, and its tests draw the same file.
