@@ -32,6 +32,7 @@ import (
 	"github.com/varflow/varflow/ops/optim"
 	"github.com/varflow/varflow/testutil"
 	"github.com/varflow/varflow/testutil/conformance"
+	"github.com/varflow/varflow/testutil/timing"
 )
 
 // Every exported function that takes a context, outside package engine, is in one of these three lists.
@@ -62,7 +63,7 @@ var (
 
 		(*optim.Optimizer).Update, (*optim.Optimizer).UpdateRows,
 
-		conformance.AsyncCase.Run, conformance.Case.Run, conformance.Case.RunIn, conformance.Case.RunRank,
+		conformance.AsyncCase.Run, conformance.Case.Run, conformance.Case.RunIn, conformance.Case.RunRank, timing.Run,
 	}
 
 	// pushingCalls replay as if they were made again. One that takes any state when it pushes begins with ops.AtReplay.

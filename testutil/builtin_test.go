@@ -18,16 +18,17 @@ import (
 	"github.com/varflow/varflow/testutil/conformance"
 )
 
-// sizes keeps the run under the race detector short, and the default run too.
-func sizes(quick, full []int) []int {
-	if race.Enabled {
-		return []int{3}
+// builtin runs the whole kit only at the tests' full size, and without the race detector. Otherwise it runs the short kit,
+// at the given sizes.
+func builtin(p testutil.Plugin, shortSizes ...int) testutil.Plugin {
+	if race.Enabled || !testsize.Full() {
+		p.Short, p.Sizes = true, shortSizes
 	}
-	return testsize.Choose(quick, full)
+	return p
 }
 
 func TestLocal(t *testing.T) {
-	testutil.TestBackend(t, testutil.Plugin{Open: local.Open, Sizes: sizes([]int{1, 2, 5}, []int{1, 2, 3, 5})})
+	testutil.TestBackend(t, builtin(testutil.Plugin{Open: local.Open}, 1, 2, 5))
 }
 
 func TestShmAndTCP(t *testing.T) {
@@ -35,28 +36,28 @@ func TestShmAndTCP(t *testing.T) {
 		if !collective.Available(name) {
 			continue
 		}
-		t.Run(name, func(t *testing.T) { // Even by default, the next test has three ranks.
-			testutil.TestBackend(t, testutil.Plugin{Name: name, Sizes: sizes([]int{1, 2}, []int{1, 2, 3, 4})})
-		})
+		t.Run(name, func(t *testing.T) { testutil.TestBackend(t, builtin(testutil.Plugin{Name: name}, 3)) })
 		t.Run(name+" in processes", func(t *testing.T) {
 			if race.Enabled {
 				t.Skip("the race detector cannot see across processes")
 			}
-			testutil.TestBackend(t, testutil.Plugin{Name: name, Sizes: []int{3}, Processes: true})
+			sizes := testsize.Choose([]int{2}, []int{2, 3})
+			testutil.TestBackend(t, testutil.Plugin{Name: name, Sizes: sizes, Processes: true, Options: conformance.Options{Short: true}})
 		})
 	}
 }
 
 func TestTLS(t *testing.T) {
-	testutil.TestBackend(t, testutil.Plugin{Sizes: []int{2}, Open: func(ctx context.Context, job backend.Job) (backend.Backend, error) {
+	open := func(ctx context.Context, job backend.Job) (backend.Backend, error) {
 		job.Secret, job.TLS = "a secret", true
 		return tcp.Open(ctx, job)
-	}})
+	}
+	testutil.TestBackend(t, testutil.Plugin{Open: open, Sizes: []int{2}, Options: conformance.Options{Short: true}})
 }
 
 func TestMPI(t *testing.T) {
 	if ranktest.Role() != "" {
-		testutil.TestBackend(t, testutil.Plugin{Name: "mpi", Options: conformance.Options{CannotSurviveLoss: true, CannotKeepRankOrder: true}})
+		testutil.TestBackend(t, testutil.Plugin{Name: "mpi", Options: conformance.Options{Short: true, CannotSurviveLoss: true}})
 		return
 	}
 	if race.Enabled {
@@ -66,6 +67,10 @@ func TestMPI(t *testing.T) {
 		output := ranktest.Start(t, "test", nil, mpirun(3, "-test.run=^TestMPI$", "-test.v")...).Succeed()
 		require.Contains(t, output, "--- PASS: TestMPI/3ranks/stack/kvstore")
 		require.Contains(t, output, "the back end cannot survive a lost rank")
+
+		inOrder := mpirun(3, "-test.run=^TestMPI$//collectives/rankorder", "-test.v")
+		output = ranktest.Start(t, "test", []string{"VARFLOW_RANK_ORDER=1"}, inOrder...).Succeed()
+		require.Contains(t, output, "--- PASS: TestMPI/3ranks/collectives/rankorder")
 	})
 }
 

@@ -169,7 +169,7 @@ var scenarios = map[string]func(*testing.T){
 		input, err := io.ReadAll(os.Stdin)
 		require.NoError(t, err)
 		t.Chdir("conformance")
-		open := refusing(fmt.Sprint(testing.Short(), flag.Args(), input))
+		open := refusing(fmt.Sprintf("%v %v %v", testing.Short(), flag.Args(), input))
 		testutil.TestBackend(t, testutil.Plugin{Open: open, Sizes: []int{2}, Processes: true})
 	},
 	"drawn seed": func(t *testing.T) {
@@ -199,7 +199,7 @@ var scenarios = map[string]func(*testing.T){
 }
 
 func TestGoodChildrenPass(t *testing.T) {
-	for _, run := range [][2]string{{"good", orderCase}, {"good", killCase}, {"late Swap", orderCase}, {"drawn seed", orderCase}} {
+	for _, run := range [][2]string{{"good", orderCase}, {"good", killCase}, {"drawn seed", orderCase}} {
 		output, passed := runScenario(t, run[0], run[1])
 		assert.True(t, passed, output)
 		assert.Contains(t, output, "--- PASS: TestScenario/2ranks/door/")
@@ -213,6 +213,7 @@ func TestTheCauseOfAChildsFailureIsShown(t *testing.T) {
 		{"panic elsewhere", orderCase, `rank 1 of 2 has crashed.*panic: the plugin's bug`},
 		{"panic elsewhere", killCase, `rank 1 of 2 has crashed.*panic: the plugin's bug`},
 		{"panic at last", orderCase, `rank 1 of 2 has crashed.*panic: the plugin's bug`},
+		{"late Swap", orderCase, `called Job.Swap after its factory returned`},
 		{"fatal error", orderCase, `rank 1 of 2 has crashed.*unlock of unlocked mutex`},
 		{"exit", orderCase, `rank 1 of 2 has ended unexpectedly \(exit status 0\)`},
 		{"kill", killCase, `rank 1 of 2 has ended unexpectedly`},

@@ -69,13 +69,19 @@ func checkJob(ctx context.Context, out io.Writer) (err error) {
 		out = io.Discard
 	}
 	fmt.Fprintf(out, "checking %s on %d ranks\n", g.BackendName(), g.Size())
-	opts := conformance.Options{CannotSurviveLoss: g.BackendName() == "mpi", CannotKeepRankOrder: g.BackendName() == "mpi"}
+	// The long cases look for faults in a back end's code, and say nothing more about a cluster.
+	opts := conformance.Options{Short: true, CannotSurviveLoss: g.BackendName() == "mpi"}
 	for _, c := range conformance.Cases() {
-		if reason := c.Skip(g.Size(), opts); reason != "" {
-			fmt.Fprintf(out, "skip  %s: %s\n", c.Name, reason)
-		} else if err := c.RunIn(ctx, g.Backend(), opts); err != nil {
-			fmt.Fprintf(out, "FAIL  %v\n", err)
-			return fmt.Errorf("the case %s has failed", c.Name)
+		skipReason := c.Skip(g.Size(), opts)
+		if skipReason == "" {
+			opts.OnSkip = func(reason string) { skipReason = reason }
+			if err := c.RunIn(ctx, g.Backend(), opts); err != nil {
+				fmt.Fprintf(out, "FAIL  %v\n", err)
+				return fmt.Errorf("the case %s has failed", c.Name)
+			}
+		}
+		if skipReason != "" {
+			fmt.Fprintf(out, "skip  %s: %s\n", c.Name, skipReason)
 		} else {
 			fmt.Fprintf(out, "ok    %s\n", c.Name)
 		}

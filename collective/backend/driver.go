@@ -25,7 +25,7 @@ type Job struct {
 // MaxSwapBytes bounds what one rank gives to Job.Swap.
 const MaxSwapBytes = 64 << 10
 
-// Network has the settings of a back end that uses sockets.
+// Network has the settings of a back end that uses sockets. They hold for a group's splits too.
 type Network struct {
 	// Host is the address at which the other ranks can reach this one. "" means loopback.
 	Host string

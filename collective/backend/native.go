@@ -34,6 +34,10 @@ func (op ReduceOp) String() string {
 // They are given only the dtypes that have arithmetic. A reduction of any other has been refused, and the other calls get
 // such data as tensor.U8, with counts in bytes.
 //
+// A reduction gives the shared algorithm's result for every value. So half floats accumulate in float32 and are rounded once,
+// subnormals are not flushed, a sum of -0s is -0, and Min and Max keep a NaN and put -0 below 0. Only the order in which
+// floats are added or multiplied is free, unless [Job.RankOrder] is set.
+//
 // To leave a call to the shared algorithm, return [errors.ErrUnsupported] on every rank, having sent nothing.
 type (
 	// AllReducer gives all ranks identical results. dst is src, or does not overlap it.

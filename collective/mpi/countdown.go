@@ -72,8 +72,9 @@ func (p *process) printEnd(cause error) {
 	fmt.Fprintf(os.Stderr, "varflow: rank %d ends the job, since MPI cannot recover from this: %v\n", p.rank, cause)
 }
 
-// abortJob does not return.
+// abortJob does not return. Several groups may be stuck at once, and Open MPI crashes in a second MPI_Abort.
 func (p *process) abortJob() {
+	p.abortingMu.Lock()
 	_ = p.call(p.abort, p.world, 1)
 	os.Exit(1)
 }

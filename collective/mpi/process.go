@@ -33,6 +33,9 @@ type process struct {
 	// finalizeTimeout is how long finalizing may take, once all ranks have closed.
 	finalizeTimeout time.Duration
 
+	// abortingMu is taken for good by the goroutine that ends the job.
+	abortingMu sync.Mutex
+
 	mu      sync.Mutex
 	groups  map[uint64]*group // until all their ranks have closed them
 	early   []notice          // for groups that this rank is still making

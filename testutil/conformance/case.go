@@ -22,7 +22,8 @@ type Options struct {
 	// What the back end declares that it cannot do. The cases that need it are skipped.
 
 	// CannotSurviveLoss is for a library, such as MPI, that ends the job when a rank dies or leaves a collective. Its
-	// native collectives and Split are never interrupted, and the Close of its first group may wait for all ranks.
+	// native collectives and Split are never interrupted, its sends are not taken back, and the Close of its first group
+	// may wait for all ranks.
 	CannotSurviveLoss bool
 	// CannotKeepRankOrder says that it adds in another order even if Job.RankOrder is set.
 	CannotKeepRankOrder bool

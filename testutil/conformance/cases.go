@@ -68,7 +68,7 @@ func Cases() []Case {
 		{Name: "failure/ownabort", run: checkEndedByCaller(aborting), minSize: 2, sizes: []int{2, 3}, traits: bulky},
 		{Name: "failure/ownclose", run: checkEndedByCaller(closing), minSize: 2, sizes: []int{2, 3}, traits: bulky},
 		{Name: "failure/cause", run: checkCause, minSize: 2, sizes: three},
-		{Name: "failure/outranks", run: checkAbortOutranks, minSize: 2, sizes: three},
+		{Name: "failure/outranks", run: checkAbortOutranks, minSize: 2, sizes: []int{3, 9}, traits: bulky},
 		{Name: "failure/sending", run: checkOnlySending, minSize: 2, sizes: three},
 		{Name: "failure/unreceived", run: checkUnreceived, minSize: 2, sizes: three},
 		{Name: "failure/lastwords", run: checkLastWords, minSize: 2, sizes: pair},
@@ -80,6 +80,8 @@ func Cases() []Case {
 		{Name: "splits/nested", run: checkNestedSplits, minSize: 2, sizes: five},
 		{Name: "splits/together", run: checkSplitsTogether, minSize: 2, sizes: three},
 		{Name: "splits/siblings", run: checkSiblings, minSize: 4, sizes: five},
+		{Name: "splits/blocked", run: checkBlockedSplits, minSize: 2, sizes: pair, traits: bulky},
+		{Name: "splits/leaving", run: checkLeavingSplit, minSize: 2, sizes: threeAndPair, traits: needsSurvival},
 		{Name: "splits/abort", run: checkSplitsApart(aborting), minSize: 2, sizes: three},
 		{Name: "splits/close", run: checkSplitsApart(closing), minSize: 2, sizes: three},
 
@@ -87,7 +89,8 @@ func Cases() []Case {
 		{Name: "network/fragments", run: checkFragments, minSize: 2, sizes: pair, traits: ownJob},
 
 		{Name: "settings/all", run: checkSettings, minSize: 2, sizes: three, traits: ownJob},
-		{Name: "settings/host", run: checkHost, minSize: 2, sizes: pair, traits: ownJob | needsHost},
+		{Name: "settings/host", run: checkHost("127.0.0.2"), minSize: 2, sizes: pair, traits: ownJob | needsHost},
+		{Name: "settings/ipv6", run: checkHost("::1"), minSize: 2, sizes: pair, traits: ownJob | needsHost},
 		{Name: "settings/tls", run: checkEncryption, minSize: 2, sizes: three, traits: ownJob | needsEncryption},
 		{Name: "settings/secrecy", run: checkSecrecy, minSize: 2, sizes: pair, traits: ownJob | needsAuthentication},
 		{Name: "settings/wrongsecret", minSize: 2, sizes: pair, traits: stranger,
@@ -115,7 +118,7 @@ func Cases() []Case {
 		{Name: "scale/volume", run: checkVolume, minSize: 2, sizes: pair, traits: long | bulky},
 
 		{Name: "contexts/expiry", run: checkExpiry, minSize: 2, sizes: pair, traits: opensItself | long},
-		{Name: "contexts/slow", run: checkSlow(time.Second, 3500*time.Millisecond), minSize: 2, sizes: pair, traits: ownJob | needsTimeOut | long | bulky},
+		{Name: "contexts/slow", run: checkSlow(peerTimeout, 3500*time.Millisecond), minSize: 2, sizes: pair, traits: ownJob | needsTimeOut | long | bulky},
 		{Name: "contexts/veryslow", run: checkSlow(0, 11*time.Second), minSize: 2, sizes: pair, traits: opensItself | long | bulky},
 		{Name: "sizes/huge", run: checkHugeMessage, minSize: 2, sizes: pair, traits: long | bulky},
 	}

@@ -183,16 +183,16 @@ func checkStart(vanishing func(size int) int) func(*check) {
 }
 
 // checkSlow has one rank come late to every kind of call, and leaves one more group idle for as long.
-func checkSlow(peerTimeout, delay time.Duration) func(*check) {
+func checkSlow(timeout, delay time.Duration) func(*check) {
 	return func(c *check) {
 		const rule = "a rank that is merely slow is waited for"
-		c.member.job.PeerTimeout = peerTimeout
+		c.member.job.PeerTimeout = timeout
 		opening, opened := context.WithCancel(c.ctx)
 		c.open(opening, c.swap)
 		opened() // Heartbeats must go on.
 
 		slow := c.size - 1
-		c.doing("rank %d being %v late, with a PeerTimeout of %v", slow, delay, peerTimeout)
+		c.doing("rank %d being %v late, with a PeerTimeout of %v", slow, delay, timeout)
 		c.on(c.group).tour()
 		stages := append(c.stages(slow, c.fresh), c.stages(0, func() *check { return c.split(reversed(everyone(c.size))) })...)
 		c.barrier()
@@ -205,7 +205,7 @@ func checkSlow(peerTimeout, delay time.Duration) func(*check) {
 				s.require(err == nil || declined(err), rule, "%v", err)
 			})()
 		})
-		c.doing("using a group that has been idle for %v, with a PeerTimeout of %v", delay, peerTimeout)
+		c.doing("using a group that has been idle for %v, with a PeerTimeout of %v", delay, timeout)
 		err := c.try(c.withAll(8)...)
 		c.require(err == nil, rule, "%v", err)
 		c.barrier()

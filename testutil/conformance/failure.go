@@ -40,6 +40,8 @@ var (
 	closing = ending{"closed", backend.ErrRankLost, ruleClose, backend.Backend.Close}
 )
 
+func (e ending) is(other ending) bool { return e.done == other.done }
+
 // cause returns an error such as package collective gives.
 func (e ending) cause(rank int, reason error) error {
 	return &backend.RankError{Rank: rank, Err: fmt.Errorf("%w: %w", e.sentinel, reason)}
@@ -138,52 +140,65 @@ func checkKill(c *check) {
 // checkCause ends groups with causes that are long, that wrap other errors, and that blame another rank, as the cause of
 // a rank does that leaves because of a loss.
 func checkCause(c *check) {
-	text := "«" + strings.Repeat("a long\tcause, 100%s of it\n\x00", 1000) + "»"
-	reason := fmt.Errorf("%s: %w, %w", text, context.DeadlineExceeded, backend.ErrMismatch)
+	const line = "a long\tcause, 100%s of it\n\x00"
 	for _, e := range []ending{aborting, closing} {
-		for _, ender := range []int{0, c.size - 1} {
-			k, blamed := c.fresh(), (ender+1)%c.size
-			k.doing("rank %d having %s the group, with a cause of %d bytes that blames rank %d", ender, e.done, len(text), blamed)
-			c.barrier()
-			cause, peer := e.cause(blamed, reason), ender
-			k.promptly(func() {
-				if c.rank == ender {
-					k.works(e.end(k.b, cause))
-					peer = k.next()
-				}
-				err := k.try(k.from(peer, 8))
-				k.require(err != nil && strings.Contains(err.Error(), text), e.rule, "the error has not the cause's whole text: %.300v", err)
-				for _, sentinel := range []error{e.sentinel, context.DeadlineExceeded, backend.ErrMismatch} {
-					k.require(errors.Is(err, sentinel), e.rule, "the error does not wrap %q, as the cause does", sentinel)
-				}
-				want, got := backend.BlameOf(cause), backend.BlameOf(err)
-				k.require(want == got, e.rule, "the cause has the blame %+v, and the error %+v", want, got)
-			})
-		}
+		whole := "«" + strings.Repeat(line, 1000) + "»"
+		c.requireCause(e, 0, whole, whole)
+		c.requireCause(e, c.size-1, whole, whole)
+		// This one is longer than backend.MaxErrorBytes, and so may lose its middle.
+		c.requireCause(e, 0, "«"+strings.Repeat(line, 5000)+"»", "«"+line)
 	}
+}
+
+func (c *check) requireCause(e ending, ender int, text, wanted string) {
+	k, blamed, peer := c.fresh(), (ender+1)%c.size, ender
+	cause := e.cause(blamed, fmt.Errorf("%s: %w, %w", text, context.DeadlineExceeded, backend.ErrMismatch))
+	k.doing("rank %d having %s the group, with a cause of %d bytes that blames rank %d", ender, e.done, len(text), blamed)
+	c.barrier()
+	k.promptly(func() {
+		if c.rank == ender {
+			k.works(e.end(k.b, cause))
+			peer = k.next()
+		}
+		err := k.try(k.from(peer, 8))
+		k.require(err != nil && strings.Contains(err.Error(), wanted), e.rule, "the error has not the cause's text: %.300v", err)
+		for _, sentinel := range []error{e.sentinel, context.DeadlineExceeded, backend.ErrMismatch} {
+			k.require(errors.Is(err, sentinel), e.rule, "the error does not wrap %q, as the cause does", sentinel)
+		}
+		want, got := backend.BlameOf(cause), backend.BlameOf(err)
+		k.require(want == got, e.rule, "the cause has the blame %+v, and the error %+v", want, got)
+	})
+	c.watchdog.forget(k)
 }
 
 // checkAbortOutranks has an abort and a loss meet, in both orders.
 func checkAbortOutranks(c *check) {
 	const rule = "an abort outranks a lost rank"
 	last := c.size - 1
-	for range c.trimmed(10, 2) {
+	c.repeat(c.trimmed(40, 2), time.Second, func(round int) {
 		c.closingAfter(func() {
 			k := c.fresh()
 			k.doing("rank 0 aborting and closing at once")
+			// In odd rounds the abort has to overtake a long message on its way to the last rank.
+			congesting := k.start(func(k *check) {
+				if round%2 == 1 && k.rank == 0 && last > 1 {
+					_ = k.try(k.to(last, 4<<20))
+				}
+			})
 			c.barrier()
 			k.promptly(func() {
 				if k.rank == 0 {
+					time.Sleep(time.Duration(round) * 50 * time.Microsecond)
 					k.end(aborting)
-					k.end(closing)
-					return
+				} else {
+					// Each of the others closes when it has heard, and must not be blamed by those that wait for it.
+					k.fails(k.try(k.from(min(k.rank-1, 1), 8)), backend.ErrAborted, errOnPurpose.Error(), rule)
 				}
-				// Each of the others closes when it has heard, and must not be blamed by the next.
-				k.fails(k.try(k.from(k.rank-1, 8)), backend.ErrAborted, errOnPurpose.Error(), rule)
 				k.end(closing)
+				congesting()
 			})
 		})
-	}
+	})
 
 	for _, roles := range [][2]int{{0, last}, {last, 0}} {
 		k, closer, aborter := c.fresh(), roles[0], roles[1]
@@ -228,45 +243,57 @@ func checkOnlySending(c *check) {
 	}
 }
 
-// checkUnreceived ends groups in which messages wait that nobody has asked for. They neither hold the news up, nor let a
-// later receive succeed.
+// checkUnreceived ends groups in which rank 0 has sent all that it can, and rank 1 has received none of it. Those messages
+// neither hold the news up, nor let a later receive succeed.
 func checkUnreceived(c *check) {
 	for _, e := range []ending{aborting, closing} {
 		for _, ender := range []int{0, 1} {
+			if c.CannotSurviveLoss && e.is(closing) && ender == 0 {
+				continue // Such a back end cannot take a send back from a rank that is still there.
+			}
 			k := c.fresh()
 			k.doing("rank %d having %s the group, while rank 1 has not received what rank 0 sends", ender, e.done)
-			sending := k.start(func(k *check) {
-				for i := 0; k.rank == 0 && k.try(k.to(1, 8<<min(i/100, 17))) == nil && i < 2000; i++ {
-				}
-			})
+			flooding := k.start((*check).flood)
 			time.Sleep(2 * settleTime)
 			c.barrier()
 			k.promptly(func() {
-				if k.rank == ender {
-					k.end(e)
-				}
-				if k.rank == 1 && ender == 1 {
-					k.requireEnded(k.try(k.from(0, 8)), e, ender)
-				} else if k.rank == 1 && e.done == aborting.done {
-					// This lane's messages may be buffered, so rank 1 finds out by sending.
-					for k.try(k.to(0, 1)) == nil {
-						time.Sleep(time.Millisecond)
-					}
-					k.requireEnded(k.try(k.from(0, 8)), e, ender)
-				} else if k.rank != ender && k.rank != 1 {
-					k.requireEnded(k.try(k.from(ender, 8)), e, ender)
-				}
-				sending()
+				k.requireEndedDespiteFlood(e, ender)
+				flooding()
 			})
 			c.barrier()
 		}
 	}
 }
 
+// flood has rank 0 send ever longer messages to rank 1, until one fails or it has sent far more than is likely to be buffered.
+func (c *check) flood() {
+	for size := 8; c.rank == 0 && size < bulkBytes; size += size/8 + 1 {
+		if c.try(c.to(1, size)) != nil {
+			return
+		}
+	}
+}
+
+func (c *check) requireEndedDespiteFlood(e ending, ender int) {
+	if c.rank == ender {
+		c.end(e)
+	}
+	switch {
+	case c.rank != 1 && c.rank != ender:
+		c.requireEnded(c.try(c.from(ender, 8)), e, ender)
+	case c.rank == 1 && (ender == 1 || e.is(aborting)):
+		// A receive could succeed until the news has come, so this rank waits for it by sending.
+		for c.try(c.to(0, 1)) == nil {
+			time.Sleep(time.Millisecond)
+		}
+		c.requireEnded(c.try(c.from(0, 8)), e, ender)
+	}
+}
+
 // checkLastWords has a rank close as soon as its last sends have returned, with messages to it that it never receives.
 // The receiver is late, so all that the back end buffers is still on its way.
 func checkLastWords(c *check) {
-	for _, sizes := range [][]int{{8, 8, 0, 8, 500, 8, 8, 8, 8, 8, 8, 8}, {40_000, 8}, {1 << 20}, {bulkBytes, 8}} {
+	for _, sizes := range [][]int{{8, 8, 0, 8, 500, 8, 8, 8, 8, 8, 0, 0}, {40_000, 8}, {1 << 20}, {bulkBytes, 8}} {
 		for _, closer := range []int{0, 1} {
 			c.closingAfter(func() {
 				k, receiver := c.fresh(), 1-closer
@@ -334,7 +361,9 @@ func checkBystanders(c *check) {
 			continue
 		}
 		k.doing("one call that needs both rank %d, which has closed, and a rank that is silent", closer)
-		k.promptly(func() { k.requireEnded(k.try(k.from(previous, 8), k.from(closer, 0), k.from(closer, 8)), closing, closer) })
+		k.promptly(func() {
+			k.requireEnded(k.try(k.from(previous, 8), k.from(closer, 0), k.from(closer, 8)), closing, closer)
+		})
 		c.barrier()
 	}
 }

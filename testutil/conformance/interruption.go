@@ -3,6 +3,7 @@ package conformance
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/varflow/varflow/collective/backend"
@@ -16,7 +17,8 @@ import (
 type scene struct {
 	prepare func(c *check, absent int) call
 	// needsAbsent says that no other rank's call can succeed without the absent rank's.
-	needsAbsent bool
+	needsAbsent   bool
+	sendsToAbsent bool
 	// collective calls may wait for any rank, and not just for the absent one.
 	collective bool
 }
@@ -25,7 +27,7 @@ type scene struct {
 func (c *check) scenes() []scene {
 	// Only one rank moves bulkBytes, so that the absent rank's memory does not grow with the group.
 	withAbsent := func(what string, bulk, needsAbsent bool, absentSends ...bool) scene {
-		return scene{needsAbsent: needsAbsent, prepare: func(c *check, absent int) call {
+		return scene{needsAbsent: needsAbsent, sendsToAbsent: slices.Contains(absentSends, false), prepare: func(c *check, absent int) call {
 			var transfers []transfer
 			for peer := range c.peers {
 				size := 16
@@ -223,7 +225,7 @@ func checkEndedByAbsent(e ending) func(*check) {
 					}
 					err := s.attempt(c.ctx, s.call)
 					s.requireFailure(err, s.needsAbsent, e.sentinel, errOnPurpose.Error(), e.rule)
-					if e.done == closing.done {
+					if e.is(closing) {
 						s.relay(err)
 					}
 				})()
@@ -238,6 +240,10 @@ func checkEndedByCaller(e ending) func(*check) {
 		c.withEitherAbsent(fmt.Sprintf("the others having %s each group during their calls", e.done), func(absent int, stages []stage) {
 			if c.rank == absent {
 				return
+			}
+			if c.CannotSurviveLoss && e.is(closing) {
+				// Such a back end cannot take a send back from a rank that is still there.
+				stages = slices.DeleteFunc(slices.Clone(stages), func(s stage) bool { return s.sendsToAbsent })
 			}
 			wait := c.play(stages, func(s stage) {
 				s.requireFailure(s.attempt(c.ctx, s.call), s.needsAbsent, e.sentinel, errOnPurpose.Error(), e.rule)

@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/varflow/varflow/collective/backend"
@@ -44,19 +45,22 @@ func checkSevered(c *check) {
 	})
 }
 
+// peerTimeout is short enough to wait for, and long enough for heartbeats on a busy machine. In whole seconds it is 0.
+const peerTimeout = 950 * time.Millisecond
+
 // checkSilence has the connections drop everything, which is all that a rank sees of a peer whose machine dies.
 func checkSilence(c *check) {
 	const rule = "a rank that is silent for Job.PeerTimeout counts as dead"
 	later := c.watchSockets()
 	defer later.Restore()
-	c.member.job.PeerTimeout = time.Second
+	c.member.job.PeerTimeout = peerTimeout
 	opening, opened := context.WithCancel(c.ctx)
 	c.open(opening, c.swap)
 	opened()
 	c.swapAll(8)
 	c.skipWithoutNetwork(later)
 
-	c.requireLossNoticed("the network having fallen silent, with a PeerTimeout of 1s", rule, func() {
+	c.requireLossNoticed(fmt.Sprint("the network having fallen silent, with a PeerTimeout of ", peerTimeout), rule, func() {
 		if err := later.Silence(); err != nil {
 			c.skip("%v", err)
 		}

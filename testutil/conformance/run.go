@@ -20,6 +20,8 @@ func (c Case) RunRank(ctx context.Context, open backend.Factory, job backend.Job
 	if err := recording.Forbid(ctx, "Case.RunRank"); err != nil {
 		return err
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	return opts.reportSkip(c.runRank(ctx, &member{placement: asRanks, factory: open, job: job}, opts))
 }
 
@@ -29,6 +31,8 @@ func (c Case) Run(ctx context.Context, open backend.Factory, size int, opts Opti
 	if err := recording.Forbid(ctx, "Case.Run"); err != nil {
 		return err
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	return opts.reportSkip(c.withoutLeaks(opts, func() error {
 		errs := make([]error, size)
 		var ranks sync.WaitGroup
@@ -53,6 +57,8 @@ func (c Case) RunIn(ctx context.Context, world backend.Backend, opts Options) er
 	if c.has(callsFactory) {
 		return opts.reportSkip(skipped{"it needs to open the back end itself, and this job has done that"})
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	split := func(ctx context.Context, job backend.Job) (backend.Backend, error) {
 		return world.Split(ctx, everyone(job.Size))
 	}
@@ -61,9 +67,9 @@ func (c Case) RunIn(ctx context.Context, world backend.Backend, opts Options) er
 	if err := opts.reportSkip(c.runRank(ctx, &member{placement: inRunningJob, factory: split, job: job}, opts)); err != nil {
 		mine = backend.EncodeError(err)
 	}
-	ctx, cancel := context.WithTimeout(ctx, 3*opts.timeout())
-	defer cancel()
-	all, err := job.Swap(ctx, mine)
+	sharing, stopSharing := context.WithTimeout(ctx, 3*opts.timeout())
+	defer stopSharing()
+	all, err := job.Swap(sharing, mine)
 	if err != nil {
 		all = [][]byte{mine, backend.EncodeError(fmt.Errorf("%s: the ranks cannot share their results: %w", c.Name, err))}
 	}
@@ -76,7 +82,8 @@ func (c Case) RunIn(ctx context.Context, world backend.Backend, opts Options) er
 	return blame.PickAcrossProcesses(errs)
 }
 
-// runRank returns skipped if any rank has found that the case does not apply.
+// runRank returns skipped if any rank has found that the case does not apply. The caller ends ctx, and only after
+// any search for leaks, since a goroutine that waits for a context has leaked too.
 func (c Case) runRank(ctx context.Context, m *member, opts Options) error {
 	if c.run == nil {
 		return errors.New("conformance: the case is not one of Cases")
@@ -85,22 +92,20 @@ func (c Case) runRank(ctx context.Context, m *member, opts Options) error {
 	if m.job.Swap == nil {
 		m.control.swap = missingSwap(m.job.Size)
 	}
-	newCheck := func(ctx context.Context) *check {
+	newCheck := func() *check {
 		return &check{Options: opts, name: c.Name, ctx: ctx, rank: m.job.Rank, size: m.job.Size, member: m}
 	}
 
-	caseCtx, cancel := context.WithCancelCause(ctx)
-	running := newCheck(caseCtx)
+	running := newCheck()
 	err := running.watch(func() {
 		if !c.has(opensItself) {
-			running.open(caseCtx, running.swap)
+			running.open(ctx, running.swap)
 		}
 		c.run(running)
 		running.requireRetiredUntouched()
 	})
-	cancel(blame.ErrLeft)
 
-	closing := newCheck(ctx)
+	closing := newCheck()
 	if err != nil {
 		closing.Timeout = opts.promptTimeout() // A back end that has hung is likely to do so again.
 	}

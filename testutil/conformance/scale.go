@@ -163,6 +163,10 @@ func checkBatches(c *check) {
 		c.doing("%d short messages each way in one call", len(sizes))
 		c.move(c.roundRing(sizes...)...)
 	})
+	c.doing("%d empty messages each way, in calls of 200", pastUint16)
+	for range c.trimmed(pastUint16, 1000) / 200 {
+		c.move(c.roundRing(make([]int, 200)...)...)
+	}
 	c.doing("300 messages of 64 KiB each way in one call")
 	c.move(c.roundRing(slices.Repeat([]int{64 << 10}, 300)...)...)
 }

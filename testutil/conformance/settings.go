@@ -175,13 +175,17 @@ func checkEncryption(c *check) {
 	}), rule, "the cause of an abort has passed in the clear")
 }
 
-func checkHost(c *check) {
+// checkHost takes an address on loopback that is not the usual one.
+func checkHost(address string) func(*check) {
+	return func(c *check) { c.requireHost(netip.MustParseAddr(address)) }
+}
+
+func (c *check) requireHost(host netip.Addr) {
 	const rule = "the other ranks reach this one at Job.Host"
-	host := netip.MustParseAddr("127.0.0.2")
 	later := c.watchSockets()
 	listener, err := net.Listen("tcp", netip.AddrPortFrom(host, 0).String())
 	if err != nil {
-		c.skip("this machine has no second address on loopback")
+		c.skip("this machine has not the address %v", host)
 	}
 	_ = listener.Close()
 

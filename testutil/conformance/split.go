@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"context"
 	"slices"
 	"time"
 
@@ -133,6 +134,68 @@ func checkSplitsTogether(c *check) {
 		})
 	}
 	c.together(uses...)
+}
+
+// checkBlockedSplits uses each group of a family while long messages wait on all the others, as they would for a window
+// or a connection that the groups share.
+func checkBlockedSplits(c *check) {
+	members, names := c.family()
+	for free := range 2 {
+		c.doing("using %s, while rank 1 has not received what rank 0 sends on the related groups", names[free])
+		blocked := slices.Delete(slices.Clone(members[:3]), free, free+1)
+		onEach := func(rank int, message func(k *check) transfer) (wait func()) {
+			var calls []func(*check)
+			for _, k := range blocked {
+				calls = append(calls, func(c *check) {
+					if c.rank == rank {
+						c.on(k.group).move(message(k))
+					}
+				})
+			}
+			return c.start(func(c *check) { c.together(calls...) })
+		}
+		sending := onEach(0, func(k *check) transfer { return k.to(1, bulkBytes) })
+		time.Sleep(2 * settleTime)
+		c.on(members[free].group).tour()
+		c.barrier()
+		onEach(1, func(k *check) transfer { return k.from(0, bulkBytes) })()
+		sending()
+	}
+}
+
+// checkLeavingSplit has a rank give up at a random moment of a split, or just after it. The others must not wait for a
+// connection that it will never make.
+func checkLeavingSplit(c *check) {
+	start := time.Now()
+	c.split(everyone(c.size))
+	splitTime, random := time.Since(start), c.random()
+	c.repeat(c.trimmed(200, 6), time.Second, func(round int) {
+		c.closingAfter(func() {
+			k, leaver, delay := c.fresh(), round%c.size, time.Duration(random.Float64()*1.2*float64(splitTime))
+			k.doing("rank %d leaving during a split, or before it uses the new group", leaver)
+			c.barrier()
+			k.promptly(func() { k.splitWhileLeaving(leaver, delay) })
+			c.barrier()
+		})
+	})
+}
+
+func (c *check) splitWhileLeaving(leaver int, delay time.Duration) {
+	ctx, cancel := context.WithCancel(c.ctx)
+	defer cancel()
+	if c.rank == leaver {
+		defer time.AfterFunc(delay, cancel).Stop()
+	}
+	child, err := c.trySplit(ctx, everyone(c.size))
+	switch {
+	case err != nil:
+		c.end(closing)
+	case c.rank == leaver:
+		child.end(closing)
+		c.end(closing)
+	default:
+		child.require(child.try(child.to(leaver, 8), child.from(leaver, 8)) != nil, ruleClose, "it returned nil")
+	}
 }
 
 // checkSplitsApart ends one group of a family, while a call waits on each of the others.
