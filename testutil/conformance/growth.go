@@ -27,6 +27,14 @@ func checkMemory(c *check) {
 		})
 	}
 
+	if natives := c.nativeKinds(); len(natives) > 0 {
+		c.requireNoGrowth("3000 short native collectives", func(c *check, _ int) {
+			for i := range 3000 {
+				c.perform(c.collective(natives[i%len(natives)], shape{dtype: tensor.F32, n: 12}))
+			}
+		})
+	}
+
 	use := func(k *check) {
 		k.swapAll(100_000)
 		k.tour()
@@ -34,6 +42,11 @@ func checkMemory(c *check) {
 	c.requireNoGrowth("20 splits that are closed again", func(c *check, _ int) {
 		for range 20 {
 			c.closingAfter(func() { use(c.split(everyone(c.size))) })
+		}
+	})
+	c.requireNoGrowth("150 splits that are hardly used", func(c *check, _ int) {
+		for range 150 {
+			c.closingAfter(func() { c.split(everyone(c.size)).swapAll(8) })
 		}
 	})
 	if c.member.placement == asGoroutines {

@@ -17,7 +17,7 @@ const (
 )
 
 // reduceAtLengths reduces a dataset at the lengths at which a back end may take another path: those that fill no vector,
-// some that leave a few elements over, and one that is long. The shared algorithms get one length.
+// some that leave a few elements over, and long ones. The shared algorithms get one length.
 func (c *check) reduceAtLengths(values *dataset, op backend.ReduceOp, reduce func(kind, shape)) {
 	for _, k := range reductions {
 		s := shape{dtype: values.dtype, values: values, op: op, parts: raggedParts}
@@ -33,6 +33,10 @@ func (c *check) reduceAtLengths(values *dataset, op backend.ReduceOp, reduce fun
 		for _, s.n = range []int{127, values.period(), c.trimmed(70_001, 9001)} {
 			s.inPlace = !s.inPlace
 			reduce(k, s)
+		}
+		if op == backend.Sum && !c.Short && c.size <= 3 { // Rings and pipelines often start at some MiB.
+			s.n = 5 << 20 / values.dtype.Size()
+			reduce(k, s.spreadOver(k, c.size))
 		}
 	}
 }

@@ -32,6 +32,14 @@ type shape struct {
 	native bool
 }
 
+// spreadOver returns the shape in which all parts together have about n elements.
+func (s shape) spreadOver(k kind, ranks int) shape {
+	if k.name != allReduce.name && k.name != broadcast.name {
+		s.n /= ranks
+	}
+	return s
+}
+
 // partition is a way to choose the lengths of parts.
 type partition int
 

@@ -235,6 +235,19 @@ func checkManySplits(c *check) {
 			})
 		}
 	})
+
+	// A back end that splits quickly gets as far as to wrap a number of 16 bits, and so to meet the first split again.
+	const byteValues = 256
+	c.repeat(c.trimmed(pastUint16/byteValues, 0), time.Second, func(int) {
+		c.doing("splitting for the %d-th time and on", c.splits+1)
+		for range byteValues {
+			c.closingAfter(func() {
+				if child := c.split(everyone(c.size)); c.splits%byteValues == 1 {
+					kept[0].requireOwnLanes(child, everyone(c.size))
+				}
+			})
+		}
+	})
 	c.requireOwnLanesAtOnce(append(kept, c)...)
 }
 

@@ -99,10 +99,8 @@ func checkLongCollectives(c *check) {
 	for _, k := range c.nativeKinds() {
 		for i, total := range []int{16 << 20, 72<<20 + 24} {
 			s := shape{dtype: []tensor.DType{tensor.I8, tensor.F32}[i], parts: raggedParts, op: backend.Average, root: i, inPlace: i == 0}
-			if s.n = total / s.dtype.Size(); k.name != allReduce.name && k.name != broadcast.name {
-				s.n /= c.size
-			}
-			c.perform(c.collective(k, s))
+			s.n = total / s.dtype.Size()
+			c.perform(c.collective(k, s.spreadOver(k, c.size)))
 		}
 	}
 }
