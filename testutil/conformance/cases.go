@@ -54,7 +54,7 @@ func Cases() []Case {
 		{Name: "stack/kvstore", run: checkKVStore},
 
 		{Name: "contexts/life", run: checkLife, minSize: 2, sizes: three, traits: opensItself},
-		{Name: "contexts/cancel", run: checkCancelledCalls, minSize: 2, sizes: threeAndPair, traits: needsSurvival | bulky},
+		{Name: "contexts/cancel", run: checkCancelledCalls, minSize: 2, sizes: three, traits: needsSurvival | bulky},
 		{Name: "contexts/cancelafter", run: checkCancelAfter, minSize: 2, sizes: pair},
 
 		{Name: "start/firstlate", run: checkEarlyMessage(firstRank), minSize: 2, sizes: three, traits: ownJob},

@@ -70,28 +70,31 @@ func (c *check) endAndRequire(e ending, ender int) {
 	})
 }
 
-// checkAbort has the ranks wait for each other, and not for the one that aborts.
 func checkAbort(c *check) {
-	abortBy := func(c *check, aborter int) {
-		c.doing("rank %d aborting while the others wait for each other", aborter)
-		peer := c.next()
-		if peer == aborter && c.size > 2 {
-			peer = (peer + 1) % c.size
-		}
-		c.promptly(func() {
-			if c.rank == aborter {
-				time.Sleep(settleTime)
-				c.end(aborting)
-			}
-			c.requireEnded(c.try(c.from(peer, 8)), aborting, aborter)
-			c.requireEnded(c.try(c.to(peer, 1)), aborting, aborter)
-			c.requireEnded(c.try(), aborting, aborter)
-			c.b.Abort(aborting.cause(aborter, errOnPurpose))
-			c.barrier() // A rank that closed now would pass the abort on, where the back end should have.
-		})
+	k := c.fresh()
+	c.barrier() // An abort would fail a rank that is still opening.
+	k.abortAmongWaiting(c.size - 1)
+	c.abortAmongWaiting(0)
+}
+
+// abortAmongWaiting has the ranks wait for each other, and not for the one that aborts.
+func (c *check) abortAmongWaiting(aborter int) {
+	c.doing("rank %d aborting while the others wait for each other", aborter)
+	peer := c.next()
+	if peer == aborter && c.size > 2 {
+		peer = (peer + 1) % c.size
 	}
-	abortBy(c.fresh(), c.size-1)
-	abortBy(c, 0)
+	c.promptly(func() {
+		if c.rank == aborter {
+			time.Sleep(settleTime)
+			c.end(aborting)
+		}
+		c.requireEnded(c.try(c.from(peer, 8)), aborting, aborter)
+		c.requireEnded(c.try(c.to(peer, 1)), aborting, aborter)
+		c.requireEnded(c.try(), aborting, aborter)
+		c.barrier() // A rank that went on now would pass the abort on, where the back end should have.
+		c.b.Abort(aborting.cause(aborter, errOnPurpose))
+	})
 }
 
 func checkClose(c *check) {

@@ -286,7 +286,7 @@ func checkKilledAbsent(c *check) {
 // fail, but none may hang, succeed with wrong data, or touch a buffer afterwards.
 func checkMidway(c *check) {
 	random := c.random()
-	c.repeat(c.trimmed(18, 3), 5*time.Second, func(round int) {
+	c.repeat(c.trimmed(18, 3), 3*time.Second, func(round int) {
 		c.closingAfter(func() {
 			victim, how := random.IntN(c.size), []string{"cancelling", "aborting", "closing"}[round%3]
 			delay := time.Duration(random.Int64N(int64(100 * time.Microsecond << (round / 3 * 2))))

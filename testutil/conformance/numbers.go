@@ -79,7 +79,7 @@ func checkHalves(c *check) {
 // checkSameBits has no oracle, since the order is the back end's own.
 func checkSameBits(c *check) {
 	compare := func(k kind, s shape) {
-		if k.name != allReduce.name {
+		if k.hasParts() {
 			return // No two ranks get the same part of a ReduceScatter.
 		}
 		next := c.collective(k, s)

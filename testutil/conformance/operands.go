@@ -34,7 +34,7 @@ type shape struct {
 
 // spreadOver returns the shape in which all parts together have about n elements.
 func (s shape) spreadOver(k kind, ranks int) shape {
-	if k.name != allReduce.name && k.name != broadcast.name {
+	if k.hasParts() {
 		s.n /= ranks
 	}
 	return s
@@ -83,6 +83,8 @@ type kind struct {
 	prepare func(*check, shape) call
 	reduces bool
 }
+
+func (k kind) hasParts() bool { return k.name != allReduce.name && k.name != broadcast.name }
 
 func implements[Native any](b backend.Backend) bool {
 	_, ok := b.(Native)

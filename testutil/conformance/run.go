@@ -5,7 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/varflow/varflow/collective/backend"
@@ -117,11 +120,20 @@ func (c Case) runRank(ctx context.Context, m *member, opts Options) error {
 	if c.has(kills) {
 		return err
 	}
+	if m.lacksDescriptors(err) {
+		err = skipped{"one process may not have the descriptors of so many ranks"}
+	}
 	skip, _ := errors.AsType[skipped](err)
 	if reason := m.control.end(skip.reason); reason != "" {
 		return skipped{reason}
 	}
 	return err
+}
+
+// lacksDescriptors tells whether a case has failed only because a large group shares the limit of one process.
+func (m *member) lacksDescriptors(result error) bool {
+	large := m.placement == asGoroutines && m.job.Size > slices.Max(usualSizes)
+	return large && result != nil && strings.Contains(result.Error(), syscall.EMFILE.Error())
 }
 
 // missingSwap stands in for the Swap of a job that has none. A rank that is alone needs none.

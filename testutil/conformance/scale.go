@@ -13,24 +13,16 @@ import (
 const pastUint16 = 70_000
 
 // checkManyRanks does a little of everything, since any of it may have a table, a mask or a tree that is too small.
+// The work of a call grows with the square of the size, so the largest groups get only a sample.
 func checkManyRanks(c *check) {
-	c.tour()
-	c.swapAll(2 << 20 / (c.size * c.size))
+	const mostForAll = 17
+	c.swapAll(16, 2<<20/(c.size*c.size))
 	for _, k := range kinds {
-		if !k.has(c.b) {
-			continue
-		}
-		for i, n := range []int{1, c.size - 1, c.size + 1, 300_000 / c.size} {
-			for j, op := range reduceOps {
-				dtype := []tensor.DType{tensor.F32, tensor.I8, tensor.F16, tensor.I64, tensor.U8}[(i+j)%5]
-				c.perform(c.collective(k, shape{dtype: dtype, n: n, parts: partition(j), op: op, root: c.size - 1 - (i*5+j)%c.size}))
-			}
-		}
-		if k.reduces {
-			for _, op := range []backend.ReduceOp{backend.Sum, backend.Average} {
-				for _, values := range []*dataset{c.edgeValues(tensor.U8, op), c.edgeValues(tensor.I64, op), c.halfValues(tensor.BF16, op)} {
-					c.reduceExactly(ruleResult)(k, shape{dtype: values.dtype, n: 200, op: op, values: values})
-				}
+		for _, s := range c.shapesForMany(k, c.size <= mostForAll && k.has(c.b)) {
+			if k.reduces {
+				c.reduceExactly(ruleResult)(k, s)
+			} else {
+				c.perform(c.collective(k, s))
 			}
 		}
 	}
@@ -39,19 +31,44 @@ func checkManyRanks(c *check) {
 	c.serveInTurn(0, spokes, true, false)
 	c.serveInTurn(0, reversed(spokes), false, false)
 
-	c.doing("splitting into threes, and into one group in a new order")
-	var three []int
-	for rank := c.rank / 3 * 3; rank < min(c.rank/3*3+3, c.size); rank++ {
-		three = append(three, rank)
+	c.doing("splitting into threes")
+	first := c.rank / 3 * 3
+	c.split(reversed(everyone(c.size)[first:min(first+3, c.size)])).tour()
+	if c.size <= mostForAll {
+		c.doing("splitting into one group in a new order")
+		order := c.random().Perm(c.size)
+		child := c.split(order)
+		child.requireMembers(order)
+		c.barrier()
+		child.endAndRequire(closing, c.size-1)
 	}
-	c.split(reversed(three)).tour()
-	order := c.random().Perm(c.size)
-	child := c.split(order)
-	child.requireMembers(order)
 	c.barrier()
-	child.endAndRequire(closing, c.size-1)
-	c.on(c.group).endAndRequire(aborting, c.size-1)
-	c.barrier()
+	c.abortAmongWaiting(c.size - 1)
+}
+
+// shapesForMany returns calls for a large group: a long one and a short one, and more if it is to be thorough.
+func (c *check) shapesForMany(k kind, thorough bool) []shape {
+	shapes := []shape{
+		shape{dtype: tensor.F32, n: 100_000, parts: raggedParts, op: backend.Average, root: c.size - 1}.spreadOver(k, c.size),
+		{dtype: tensor.I32, n: 12, root: c.size / 2},
+	}
+	if !thorough {
+		return shapes
+	}
+	for i, n := range []int{1, c.size - 1, c.size + 1} {
+		for j, op := range reduceOps {
+			shapes = append(shapes, shape{dtype: dtypes[(i+j)%len(dtypes)], n: n, parts: partition(j), op: op, root: (5*i + j) % c.size})
+		}
+	}
+	if k.reduces {
+		// With many terms, an accumulator that is too narrow overflows or rounds.
+		for _, op := range []backend.ReduceOp{backend.Sum, backend.Average} {
+			for _, values := range []*dataset{c.edgeValues(tensor.U8, op), c.edgeValues(tensor.I64, op), c.halfValues(tensor.BF16, op)} {
+				shapes = append(shapes, shape{dtype: values.dtype, n: 200, op: op, values: values})
+			}
+		}
+	}
+	return shapes
 }
 
 // checkManyCalls goes on until counters of messages and of collectives have wrapped.

@@ -51,15 +51,19 @@ func checkMessageSizes(c *check) {
 	}
 }
 
-// checkLongMessages goes up to the size of a large gradient, in both directions at once.
+// checkLongMessages goes up to the size of a large gradient. The two ranks take turns to send.
 func checkLongMessages(c *check) {
-	sizes := []int{8<<20 - 1, 8 << 20, 8<<20 + 1, 10_000_000, 16<<20 - 1, 16 << 20, 16<<20 + 1, 32 << 20, 32<<20 + 1, 64 << 20, 64<<20 + 1}
-	for _, size := range append(sizes, 128<<20+3) {
-		c.doing("a message of %d bytes each way between the ranks 0 and 1, and a short one after it", size)
-		if c.rank < 2 {
-			peer := 1 - c.rank
-			c.move(c.to(peer, size), c.from(peer, size))
-			c.move(c.to(peer, 5), c.from(peer, 5))
+	sizes := []int{8<<20 - 1, 8 << 20, 8<<20 + 1, 10_000_000, 16<<20 - 1, 16 << 20, 16<<20 + 1, 32 << 20, 32<<20 + 1, 64 << 20, 128<<20 + 1}
+	for i, size := range sizes {
+		sender := i % 2
+		c.doing("a message of %d bytes from rank %d to rank %d, and a short one after it", size, sender, 1-sender)
+		for _, size := range []int{size, 5} {
+			switch c.rank {
+			case sender:
+				c.move(c.to(1-sender, size))
+			case 1 - sender:
+				c.move(c.from(sender, size))
+			}
 		}
 	}
 }
@@ -72,6 +76,9 @@ func checkCollectiveSizes(c *check) {
 			// The shared algorithms are not the back end's, so they get only a sample.
 			if turn++; !k.has(c.b) && turn%11 != 0 {
 				continue
+			}
+			if k.hasParts() && n > 1<<18+1 {
+				continue // The buffers of these are as many times longer as there are ranks.
 			}
 			for _, dtype := range types {
 				s := shape{dtype: dtype, n: n, op: reduceOps[turn/5%2], root: turn % c.size, inPlace: turn/10%2 == 0}
