@@ -158,21 +158,27 @@ var brokenPlugins = []struct {
 		defer b.mu.Unlock()
 		return b.Backend.Exchange(ctx, sends, recvs)
 	})},
-	{"sends after it has returned", "door/buffers", "used after its call", exchanging(func(ctx context.Context, b *broken, sends, recvs messages) error {
+	{"sends after it has returned", "door/buffers", "fills the k-th receive", exchanging(func(ctx context.Context, b *broken, sends, recvs messages) error {
+		b.mu.Lock() // The next call waits for this one.
 		if len(sends) == 0 || len(sends[0].Data) != 3000 {
+			defer b.mu.Unlock()
 			return b.Backend.Exchange(ctx, sends, recvs)
 		}
-		b.mu.Lock() // the next call waits for this one
+		sends = slices.Clone(sends)
 		go func() {
 			defer b.mu.Unlock()
 			_ = b.Backend.Exchange(ctx, sends, nil)
 		}()
-		b.exchange = func(ctx context.Context, b *broken, sends, recvs messages) error {
-			b.mu.Lock()
-			defer b.mu.Unlock()
-			return b.Backend.Exchange(ctx, sends, recvs)
-		}
 		return nil
+	})},
+	{"keeps its place by reslicing", "door/order", "source is not changed", after(func(sends, _ messages) {
+		sends[0].Data = sends[0].Data[len(sends[0].Data):]
+	})},
+	{"appends to a receive", "door/order", "outside its buffers", after(func(_, recvs messages) { _ = append(recvs[0].Data, 0) })},
+	{"skips zeros", "door/contents", "fills the k-th receive", after(func(_, recvs messages) {
+		if !slices.ContainsFunc(recvs[0].Data, func(b byte) bool { return b != 0 }) {
+			recvs[0].Data[0] = 1
+		}
 	})},
 	{"keeps a receive posted after cancellation", "door/cancel", "used after its call", exchanging(func(ctx context.Context, b *broken, sends, recvs messages) error {
 		var result callback.Future
@@ -182,7 +188,7 @@ var brokenPlugins = []struct {
 	{"ignores its context", "door/cancel", "no call hangs", exchanging(func(ctx context.Context, b *broken, sends, recvs messages) error {
 		return b.Backend.Exchange(context.WithoutCancel(ctx), sends, recvs)
 	})},
-	{"swallows errors", "door/abort", "Abort fails", exchanging(func(ctx context.Context, b *broken, sends, recvs messages) error {
+	{"swallows errors", "door/abort", "fills the k-th receive", exchanging(func(ctx context.Context, b *broken, sends, recvs messages) error {
 		_ = b.Backend.Exchange(ctx, sends, recvs)
 		return nil
 	})},
@@ -231,20 +237,16 @@ func optionsFor(rule string) conformance.Options {
 }
 
 func TestBrokenBackEndsAreRejected(t *testing.T) {
-	cases := conformance.Cases()
 	for _, p := range brokenPlugins {
 		t.Run(p.fault, func(t *testing.T) {
 			if p.rule == "no descriptor" && runtime.GOOS != "linux" {
 				t.Skip("descriptors are counted only on Linux")
 			}
-			c := cases[slices.IndexFunc(cases, func(c conformance.Case) bool { return c.Name == p.found })]
-			err := c.Run(t.Context(), func(ctx context.Context, job backend.Job) (backend.Backend, error) {
+			err := caseNamed(t, p.found).Run(t.Context(), func(ctx context.Context, job backend.Job) (backend.Backend, error) {
 				b, err := local.Open(ctx, job)
 				return p.wrap(b), err
 			}, 3, optionsFor(p.rule))
-			violation, ok := errors.AsType[*conformance.Violation](err)
-			require.True(t, ok, "%v", err)
-			require.Contains(t, violation.Rule, p.rule, "%v", err)
+			requireViolation(t, err, p.rule)
 			require.ErrorContains(t, err, "seed 7")
 		})
 	}
