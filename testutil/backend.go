@@ -23,7 +23,7 @@ type Plugin struct {
 	Open backend.Factory
 	Name string
 
-	// Sizes are the sizes of group to try. nil means 1, 2, 3 and 5, and up to 65 for the one case that is about many ranks.
+	// Sizes are the sizes of group to try. nil means 1, 2, 3 and 5, and up to 65 for the cases that are about many ranks.
 	Sizes []int
 
 	// Processes runs each case on ranks that are new processes, for a plugin that can start only once in a process, and
@@ -102,7 +102,8 @@ func isLaunched(place launcher.Place) bool {
 	return place.Launcher != ""
 }
 
-// stuckTime is how long a failing case takes in which some rank has waited for its watchdog, whatever another has reported.
+// A case that takes stuckTime to fail has most likely had a rank wait for its watchdog, even if it reports another rank's
+// violation.
 const stuckTime = 30 * time.Second
 
 // eachCase runs a case at all its sizes before the next, so that the first failure is of the most basic case.
@@ -115,7 +116,7 @@ func eachCase(t *testing.T, p *Plugin, allowedSizes []int, run func(*testing.T, 
 					t.Skip(reason)
 				}
 				if stuckIn != "" {
-					t.Skipf("a call has hung in %s", stuckIn)
+					t.Skipf("%s has hung, or was slow to fail", stuckIn)
 				}
 				opts, skipReason := p.Options, ""
 				opts.OnSkip = func(reason string) {

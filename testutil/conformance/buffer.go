@@ -76,16 +76,16 @@ var (
 	scribble = repeated(scribbleByte)
 )
 
-// guardBytes lie on each side of a buffer. They outlast the widest vector store.
-const guardBytes = 128
+// guardLength is the number of guard bytes on each side of a buffer, which is more than the widest vector store has.
+const guardLength = 128
 
 // buffer is memory that is lent to one call, with what it has to hold afterwards.
 type buffer struct {
 	name string
-	// data lies within room, whose other bytes are guards. Its capacity reaches into them, so that an append shows too.
-	data, room []byte
-	dtype      tensor.DType
-	want       []span
+	// data lies within backing, whose other bytes are guards. Its capacity reaches into them, so that an append shows too.
+	data, backing []byte
+	dtype         tensor.DType
+	want          []span
 	// rule is broken if data is not want. With ruleSource, that also goes for a call that has failed.
 	rule string
 }
@@ -95,12 +95,12 @@ type buffer struct {
 func newBuffer(name string, dtype tensor.DType, variant int, content ...span) *buffer {
 	const lineBytes = 64
 	size := totalSize(content)
-	room := make([]byte, size+2*guardBytes+2*lineBytes)
-	start := guardBytes + int(-uintptr(unsafe.Pointer(&room[0]))%lineBytes)
+	backing := make([]byte, size+2*guardLength+2*lineBytes)
+	start := guardLength + int(-uintptr(unsafe.Pointer(&backing[0]))%lineBytes)
 	if variant%2 == 1 {
 		start += variant % lineBytes * dtype.Size() % lineBytes
 	}
-	b := &buffer{name: name, data: room[start : start+size], room: room, dtype: dtype, want: content, rule: ruleSource}
+	b := &buffer{name: name, data: backing[start : start+size], backing: backing, dtype: dtype, want: content, rule: ruleSource}
 	before, after := b.surroundings()
 	fill(before, guards(len(before)))
 	fill(after, guards(len(after)))
@@ -108,8 +108,8 @@ func newBuffer(name string, dtype tensor.DType, variant int, content ...span) *b
 	return b
 }
 
-// newRoom returns a buffer that a call is to fill with want.
-func newRoom(name string, dtype tensor.DType, variant int, rule string, want ...span) *buffer {
+// newDestination returns a buffer that a call is to fill with want.
+func newDestination(name string, dtype tensor.DType, variant int, rule string, want ...span) *buffer {
 	b := newBuffer(name, dtype, variant, stale(totalSize(want)))
 	b.want, b.rule = want, rule
 	return b
@@ -118,8 +118,8 @@ func newRoom(name string, dtype tensor.DType, variant int, rule string, want ...
 func (b *buffer) tensor() tensor.Buffer { return tensor.BufferOfBytes(b.dtype, b.data) }
 
 func (b *buffer) surroundings() (before, after []byte) {
-	start := cap(b.room) - cap(b.data)
-	return b.room[:start], b.room[start+len(b.data):]
+	start := cap(b.backing) - cap(b.data)
+	return b.backing[:start], b.backing[start+len(b.data):]
 }
 
 func totalSize(spans []span) (size int) {

@@ -18,8 +18,8 @@ type call struct {
 	buffers []*buffer
 }
 
-// attempt makes a call, and checks its buffers whatever it returns. So a call may fail, but never lie.
-func (c *check) attempt(ctx context.Context, k call) error {
+// tryCall makes a call, and checks its buffers whatever it returns. So a call may fail, but never lie.
+func (c *check) tryCall(ctx context.Context, k call) error {
 	err := k.run(ctx)
 	for _, b := range k.buffers {
 		c.requireContent(b, err == nil)
@@ -28,10 +28,10 @@ func (c *check) attempt(ctx context.Context, k call) error {
 	return err
 }
 
-// perform makes a call that has to succeed. A native collective may also decline.
-func (c *check) perform(k call) {
-	if err := c.attempt(c.ctx, k); !declined(err) {
-		c.works(err)
+// mustCall makes a call that has to succeed. A native collective may also decline.
+func (c *check) mustCall(k call) {
+	if err := c.tryCall(c.ctx, k); !declined(err) {
+		c.requireNoError(err)
 	}
 }
 
@@ -69,7 +69,7 @@ func (c *check) exchange(transfers ...transfer) call {
 			b := newBuffer("a send", tensor.U8, variant, t.content)
 			sends, buffers = append(sends, backend.Message{Peer: t.peer, Data: b.data}), append(buffers, b)
 		} else {
-			b := newRoom("a receive", tensor.U8, variant, ruleDelivery, t.content)
+			b := newDestination("a receive", tensor.U8, variant, ruleDelivery, t.content)
 			recvs, buffers = append(recvs, backend.Message{Peer: t.peer, Data: b.data}), append(buffers, b)
 		}
 	}
@@ -105,11 +105,13 @@ func resliced(given, after []backend.Message) bool {
 	return slices.ContainsFunc(after, func(m backend.Message) bool { return !known[of(m)] })
 }
 
-// move makes an exchange that has to succeed.
-func (c *check) move(transfers ...transfer) { c.perform(c.exchange(transfers...)) }
+// mustExchange makes an exchange that has to succeed.
+func (c *check) mustExchange(transfers ...transfer) { c.mustCall(c.exchange(transfers...)) }
 
-// try makes an exchange that may fail.
-func (c *check) try(transfers ...transfer) error { return c.attempt(c.ctx, c.exchange(transfers...)) }
+// tryExchange makes an exchange that may fail.
+func (c *check) tryExchange(transfers ...transfer) error {
+	return c.tryCall(c.ctx, c.exchange(transfers...))
+}
 
 // withAll returns messages of these sizes to and from every peer.
 func (c *check) withAll(sizes ...int) (transfers []transfer) {

@@ -14,7 +14,7 @@ type Options struct {
 	// Seed varies the data and the lengths.
 	Seed uint64
 	// Timeout is how long one step of a case may take before it counts as hung. 0 means a minute. A call that has to fail
-	// gets a sixth of that, or 10 s if that is more.
+	// gets a sixth of that, but at least 10 s, or all of a Timeout that is shorter.
 	Timeout time.Duration
 	// Short leaves out the cases that take seconds, and trims the others.
 	Short bool
@@ -32,7 +32,8 @@ type Options struct {
 	// CannotTimeOut says that it ignores Job.PeerTimeout, and CannotChooseHost that it ignores Job.Host.
 	CannotTimeOut, CannotChooseHost bool
 
-	// Kill ends this rank's process at once. A few cases call it, on one rank, and are skipped if it is nil.
+	// Kill ends this rank's process at once. A few cases call it, on one rank, and are skipped if it is nil. Setting it
+	// also says that the process has no other work, so that RunRank may cut the connections that it opens meanwhile.
 	Kill func()
 
 	// OnSkip, if set, hears why a case that has started does not apply, as when the back end turns out to use no network.
@@ -105,7 +106,7 @@ const (
 	bulky
 	// opensItself cases are not given an open group, since they choose the job or the context for it.
 	opensItself
-	// callsFactory cases check the factory or its settings, which a job that is already running has behind it.
+	// callsFactory cases check the factory or its settings, and so cannot run in a job that is open already.
 	callsFactory
 	// kills cases call Options.Kill.
 	kills
@@ -149,11 +150,11 @@ func (c Case) Skip(size int, opts Options) string {
 // usualSizes has a rank alone, a pair, a third party, and a size that is neither small nor a power of two.
 var usualSizes = []int{1, 2, 3, 5}
 
-// Sizes returns the sizes of group at which to run the case, chosen from allowed. If that is nil, any size will do.
+// Sizes returns the sizes of group at which to run the case, chosen from allowed. If that is empty, any size will do.
 // The basic cases take every allowed size. The others take those nearest to the sizes at which they find most.
 func (c Case) Sizes(allowed []int, opts Options) []int {
 	if c.sizes == nil {
-		if allowed == nil {
+		if len(allowed) == 0 {
 			allowed = usualSizes
 		}
 		return slices.Clone(allowed)

@@ -27,11 +27,11 @@ func caseNamed(t *testing.T, name string) conformance.Case {
 	return cases[i]
 }
 
-func requireViolation(t *testing.T, err error, rule string) *conformance.Violation {
+func requireViolation(t *testing.T, err error, rule string) conformance.Violation {
 	violation, ok := errors.AsType[*conformance.Violation](err)
 	require.True(t, ok, "%v", err)
 	require.Contains(t, violation.Rule, rule, "%v", err)
-	return violation
+	return *violation
 }
 
 func TestACaseChoosesItsSizes(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"github.com/varflow/varflow/collective/backend"
 )
 
-// Cases returns the checks of a back end, the most basic first.
+// Cases returns the checks of a back end, the most basic first. Those named "door/" check the methods of Backend one by one.
 func Cases() []Case {
 	var (
 		pair, three, five = []int{2}, []int{3}, []int{5}

@@ -26,7 +26,7 @@ type check struct {
 	*group
 	rank, size int
 
-	// member is what the rank's checks share. The checks of an async op have none.
+	// member is what the rank's checks share.
 	member   *member
 	watchdog *watchdog
 
@@ -40,7 +40,7 @@ type check struct {
 // long anything takes.
 const settleTime = 20 * time.Millisecond
 
-// on returns a check of another group, or of the same for another goroutine.
+// on returns a check of another group.
 func (c *check) on(g *group) *check {
 	derived := &check{
 		Options: c.Options, name: c.name, ctx: c.ctx, group: g, rank: c.rank, size: c.size,
@@ -51,6 +51,9 @@ func (c *check) on(g *group) *check {
 	}
 	return derived
 }
+
+// substep returns a check of the same group. What it is doing is added to what c is doing, and does not replace that.
+func (c *check) substep() *check { return c.on(c.group) }
 
 // doing says what the goroutine is about to do, for a violation, and tells the watchdog that the last step has ended.
 func (c *check) doing(format string, args ...any) {
@@ -84,14 +87,14 @@ func (c *check) require(ok bool, rule, format string, args ...any) {
 	}
 }
 
-func (c *check) works(err error) { c.require(err == nil, ruleWorks, "%v", err) }
+func (c *check) requireNoError(err error) { c.require(err == nil, ruleWorks, "%v", err) }
 
-// fails requires an error that wraps sentinel and holds text.
-func (c *check) fails(err, sentinel error, text, rule string) {
+// requireError requires an error that wraps sentinel and holds text.
+func (c *check) requireError(err, sentinel error, text, rule string) {
 	c.require(errors.Is(err, sentinel) && strings.Contains(err.Error(), text), rule, "want %q with %q, got: %v", sentinel, text, err)
 }
 
-func (c *check) same(want, got []byte, rule string) {
+func (c *check) requireSame(want, got []byte, rule string) {
 	if bytes.Equal(want, got) {
 		return
 	}
@@ -105,6 +108,12 @@ func firstDifference(a, b []byte) int {
 		i++
 	}
 	return i
+}
+
+// breaks tells whether a result is a violation of this rule.
+func breaks(result error, rule string) bool {
+	violation, ok := errors.AsType[*Violation](result)
+	return ok && violation.Rule == rule
 }
 
 // skipped ends a case that turns out not to apply. If one rank skips, all do.
@@ -135,7 +144,7 @@ func (c *check) previous() int { return (c.rank + c.size - 1) % c.size }
 // start runs fn on a goroutine of its own, and returns a function that waits for it. A violation there ends the case at
 // once, since the other goroutines might wait for this one for ever.
 func (c *check) start(fn func(*check)) (wait func()) {
-	derived := c.on(c.group)
+	derived := c.substep()
 	var err error
 	done := make(chan struct{})
 	go func() {

@@ -17,7 +17,8 @@ func (c *check) eachShape(native bool, fn func(shape)) {
 	}
 	for i, dtype := range dtypes {
 		for j, s := range shapes {
-			if s.dtype = dtype; native || (i+j)%4 == 0 {
+			s.dtype = dtype
+			if native || (i+j)%4 == 0 {
 				fn(s)
 			}
 		}
@@ -31,18 +32,18 @@ func checkAllReduce(c *check) {
 	c.eachShape(allReduce.has(c.b), func(s shape) {
 		for _, s.op = range reduceOps {
 			for _, s.inPlace = range []bool{false, true} {
-				c.perform(c.collective(allReduce, s))
+				c.mustCall(c.collective(allReduce, s))
 			}
 		}
 		s.op, s.inPlace = backend.Sum, (c.rank+c.collectives)%2 == 0 // The ranks need not agree on that.
-		c.perform(c.collective(allReduce, s))
+		c.mustCall(c.collective(allReduce, s))
 	})
 }
 
 func checkReduceScatter(c *check) {
 	c.eachShape(reduceScatter.has(c.b), func(s shape) {
 		for _, s.op = range reduceOps {
-			c.perform(c.collective(reduceScatter, s))
+			c.mustCall(c.collective(reduceScatter, s))
 		}
 	})
 }
@@ -51,7 +52,7 @@ func checkBroadcast(c *check) {
 	c.eachShape(broadcast.has(c.b), func(s shape) {
 		for turn := range min(c.size, 5) {
 			s.root = (s.n + turn) % c.size
-			c.perform(c.collective(broadcast, s))
+			c.mustCall(c.collective(broadcast, s))
 		}
 	})
 }
@@ -61,7 +62,7 @@ func checkParts(k kind) func(*check) {
 	return func(c *check) {
 		c.eachShape(k.has(c.b), func(s shape) {
 			for range 3 {
-				c.perform(c.collective(k, s))
+				c.mustCall(c.collective(k, s))
 			}
 		})
 	}
@@ -72,13 +73,13 @@ func checkSendRecv(c *check) {
 		c.doing("Send and Recv of %d %v round a ring, and then Barrier", s.n, s.dtype)
 		c.collectives++
 		src := newBuffer("src", s.dtype, c.variant(0), c.part(s, c.rank, c.next(), s.n))
-		dst := newRoom("dst", s.dtype, c.variant(1), ruleResult, c.part(s, c.previous(), c.rank, s.n))
+		dst := newDestination("dst", s.dtype, c.variant(1), ruleResult, c.part(s, c.previous(), c.rank, s.n))
 		send := func(ctx context.Context) error { return c.shared.Send(ctx, src.tensor(), c.next()) }
 		recv := func(ctx context.Context) error { return c.shared.Recv(ctx, dst.tensor(), c.previous()) }
 		c.together(
-			func(c *check) { c.perform(call{send, []*buffer{src}}) },
-			func(c *check) { c.perform(call{recv, []*buffer{dst}}) })
-		c.works(c.shared.Barrier(c.ctx))
+			func(c *check) { c.mustCall(call{send, []*buffer{src}}) },
+			func(c *check) { c.mustCall(call{recv, []*buffer{dst}}) })
+		c.requireNoError(c.shared.Barrier(c.ctx))
 	})
 }
 
@@ -86,12 +87,12 @@ func checkSendRecv(c *check) {
 func (c *check) tour() {
 	if c.size > 1 {
 		c.doing("exchanging messages with every peer")
-		c.move(c.withAll(16, 3000)...)
+		c.mustExchange(c.withAll(16, 3000)...)
 	}
 	for _, n := range []int{3, 1001} {
 		for _, k := range kinds {
 			s := shape{dtype: tensor.F32, n: n, parts: raggedParts, op: backend.Average, root: c.collectives % c.size}
-			c.perform(c.collective(k, s))
+			c.mustCall(c.collective(k, s))
 		}
 	}
 }
@@ -108,7 +109,7 @@ func checkStraggler(c *check) {
 				if c.rank == straggler {
 					time.Sleep(settleTime)
 				}
-				c.perform(next)
+				c.mustCall(next)
 			}
 		}
 	}

@@ -3,7 +3,6 @@ package conformance
 import (
 	"context"
 	"errors"
-	"sync/atomic"
 	"time"
 
 	"github.com/varflow/varflow/tensor"
@@ -14,34 +13,34 @@ func checkCancel(c *check) {
 	c.doing("rank 1 waiting for rank 0 until its context ends")
 	switch c.rank {
 	case 0:
-		c.move(c.from(1, 1))
+		c.mustExchange(c.from(1, 1))
 		ctx, cancel := context.WithTimeout(c.ctx, settleTime)
 		defer cancel()
 		if !c.CannotSurviveLoss { // MPI could not take the send back.
-			_ = c.attempt(ctx, c.exchange(c.to(1, 8))) // That lane is in no known state.
+			_ = c.tryCall(ctx, c.exchange(c.to(1, 8))) // That lane is in no known state.
 		}
 	case 1:
 		const rule = "a failure spoils only the lanes of its call"
 		bystander := c.start(func(c *check) {
 			if c.size > 2 {
-				err := c.try(c.from(2, 8))
+				err := c.tryExchange(c.from(2, 8))
 				c.require(err == nil, rule, "%v", err)
 			}
 		})
 		ctx, cancel := context.WithTimeout(c.ctx, settleTime)
 		defer cancel()
-		c.promptly(func() { c.require(c.attempt(ctx, c.exchange(c.from(0, 8))) != nil, ruleContext, "it returned nil") })
-		sender := c.on(c.group)
+		c.promptly(func() { c.require(c.tryCall(ctx, c.exchange(c.from(0, 8))) != nil, ruleContext, "it returned nil") })
+		sender := c.substep()
 		if c.size > 2 {
-			err := sender.try(c.to(2, 1))
+			err := sender.tryExchange(c.to(2, 1))
 			c.require(err == nil, rule, "%v", err)
 		}
 		bystander()
-		err := sender.try(c.to(0, 1))
+		err := sender.tryExchange(c.to(0, 1))
 		c.require(err == nil, rule, "%v", err)
 	case 2:
-		c.move(c.from(1, 1))
-		c.move(c.to(1, 8))
+		c.mustExchange(c.from(1, 1))
+		c.mustExchange(c.to(1, 8))
 	}
 	c.barrier()
 	time.Sleep(settleTime)
@@ -62,7 +61,7 @@ func (c *check) outliving(fn func()) {
 
 // under returns a check of the same group whose calls have another context.
 func (c *check) under(ctx context.Context) *check {
-	k := c.on(c.group)
+	k := c.substep()
 	k.ctx = ctx
 	return k
 }
@@ -73,7 +72,7 @@ func (c *check) waitingTour() {
 		if c.rank == late {
 			time.Sleep(settleTime)
 		}
-		c.swapAll(8)
+		c.exchangeWithAll(8)
 	}
 	c.tour()
 }
@@ -88,7 +87,7 @@ func (c *check) useAfter(ctx context.Context, wait func()) {
 		c.under(ctx).waitingTour()
 		child.under(ctx).waitingTour()
 	})
-	if err != nil && ctx.Err() != nil {
+	if ctx.Err() != nil && breaks(err, ruleWorks) {
 		c.skip("the back end takes too long to start for a deadline that a test can wait for")
 	} else if err != nil {
 		panic(err)
@@ -105,7 +104,7 @@ func (c *check) useAfter(ctx context.Context, wait func()) {
 	})
 	c.barrier()
 	child.endAndRequire(closing, 0)
-	c.on(c.group).endAndRequire(aborting, 0)
+	c.substep().endAndRequire(aborting, 0)
 	c.barrier()
 }
 
@@ -140,46 +139,15 @@ func checkCancelAfter(c *check) {
 				ctx, cancel := context.WithCancel(c.ctx)
 				k := c.under(ctx)
 				if len(natives) > 0 && i%4 == 0 {
-					k.perform(k.collective(natives[i/4%len(natives)], shape{dtype: tensor.F32, n: 50}))
+					k.mustCall(k.collective(natives[i/4%len(natives)], shape{dtype: tensor.F32, n: 50}))
 				} else {
-					k.move(k.roundRing(8)...)
+					k.mustExchange(k.roundRing(8)...)
 				}
 				cancel()
 				c.watchdog.forget(k)
 			}
 		})
 	})
-}
-
-var errCrashed = errors.New("this rank has crashed while it was starting")
-
-// checkStart has one rank vanish after the first Swap. The others have to give up when their context ends, and leave
-// nothing behind.
-func checkStart(vanishing func(size int) int) func(*check) {
-	return func(c *check) {
-		c.doing("opening until the context ends, while rank %d has vanished after the first Swap", vanishing(c.size))
-		ctx, cancel := context.WithCancel(c.ctx)
-		defer cancel()
-		var swapped atomic.Bool
-		swap := func(swapCtx context.Context, mine []byte) ([][]byte, error) {
-			if swapped.Swap(true) {
-				<-swapCtx.Done()
-				return nil, context.Cause(swapCtx)
-			}
-			all, err := c.swap(swapCtx, mine)
-			time.AfterFunc(3*settleTime, cancel)
-			if c.rank == vanishing(c.size) {
-				return nil, errCrashed
-			}
-			return all, err
-		}
-		c.promptly(func() {
-			_, err := c.tryOpen(ctx, swap) // The others may succeed, if they connect later.
-			if c.rank == vanishing(c.size) && swapped.Load() {
-				c.require(err != nil, "the factory fails when Swap does", "it returned a group")
-			}
-		})
-	}
 }
 
 // checkSlow has one rank come late to every kind of call, and leaves one more group idle for as long.
@@ -193,20 +161,20 @@ func checkSlow(timeout, delay time.Duration) func(*check) {
 
 		slow := c.size - 1
 		c.doing("rank %d being %v late, with a PeerTimeout of %v", slow, delay, timeout)
-		c.on(c.group).tour()
-		stages := append(c.stages(slow, c.fresh), c.stages(0, func() *check { return c.split(reversed(everyone(c.size))) })...)
+		c.substep().tour()
+		calls := append(c.prepareCalls(slow, c.fresh), c.prepareCalls(0, func() *check { return c.split(reversed(everyone(c.size))) })...)
 		c.barrier()
 		c.within(delay+c.timeout(), func() {
 			if c.rank == slow {
 				time.Sleep(delay)
 			}
-			c.play(stages, func(s stage) {
-				err := s.attempt(c.ctx, s.call)
+			c.runAll(calls, func(s preparedCall) {
+				err := s.tryCall(c.ctx, s.call)
 				s.require(err == nil || declined(err), rule, "%v", err)
 			})()
 		})
 		c.doing("using a group that has been idle for %v, with a PeerTimeout of %v", delay, timeout)
-		err := c.try(c.withAll(8)...)
+		err := c.tryExchange(c.withAll(8)...)
 		c.require(err == nil, rule, "%v", err)
 		c.barrier()
 	}

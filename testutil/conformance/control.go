@@ -110,7 +110,7 @@ func (k *control) swapLocked(mine []byte) ([][]byte, error) {
 func (c *check) share(mine []byte) [][]byte {
 	defer c.watchdog.pause()()
 	all, err := c.member.control.share(mine)
-	c.works(err)
+	c.requireNoError(err)
 	return all
 }
 

@@ -11,33 +11,33 @@ import (
 
 // This file checks that Exchange delivers its messages, and what it does with their memory.
 
-// swapAll sends messages of these sizes to every peer, and receives theirs, in one call.
-func (c *check) swapAll(sizes ...int) {
+// exchangeWithAll sends messages of these sizes to every peer, and receives theirs, in one call.
+func (c *check) exchangeWithAll(sizes ...int) {
 	c.doing("exchanging messages of %v bytes with every peer in one call", sizes)
-	c.move(c.withAll(sizes...)...)
+	c.mustExchange(c.withAll(sizes...)...)
 }
 
 func checkOrder(c *check) {
-	c.swapAll(16, 16, 16)
+	c.exchangeWithAll(16, 16, 16)
 	random := c.random()
 	for range 20 {
 		sizes := make([]int, 1+random.IntN(6))
 		for i := range sizes {
 			sizes[i] = 1 + random.IntN(1<<random.IntN(15))
 		}
-		c.swapAll(sizes...)
+		c.exchangeWithAll(sizes...)
 	}
 	// Long and short messages often take different ways, and many in one call are often sorted by peer.
-	c.swapAll(2<<20, 8, 70_000, 8, 8, 2<<20, 0, 1)
-	c.swapAll(slices.Repeat([]int{24}, 100)...)
+	c.exchangeWithAll(2<<20, 8, 70_000, 8, 8, 2<<20, 0, 1)
+	c.exchangeWithAll(slices.Repeat([]int{24}, 100)...)
 }
 
 func checkEmpty(c *check) {
 	c.doing("exchanging no messages")
-	c.works(c.b.Exchange(c.ctx, nil, nil))
-	c.works(c.b.Exchange(c.ctx, []backend.Message{}, []backend.Message{}))
-	c.swapAll(0)
-	c.swapAll(0, 0, 5, 0, 0, 7, 0)
+	c.requireNoError(c.b.Exchange(c.ctx, nil, nil))
+	c.requireNoError(c.b.Exchange(c.ctx, []backend.Message{}, []backend.Message{}))
+	c.exchangeWithAll(0)
+	c.exchangeWithAll(0, 0, 5, 0, 0, 7, 0)
 
 	for _, nilSend := range []bool{true, false} {
 		c.doing("an empty message whose Data is nil at one end only")
@@ -45,23 +45,23 @@ func checkEmpty(c *check) {
 		if nilSend {
 			send.Data, recv.Data = recv.Data, send.Data
 		}
-		c.works(c.b.Exchange(c.ctx, []backend.Message{send}, []backend.Message{recv}))
-		c.swapAll(3)
+		c.requireNoError(c.b.Exchange(c.ctx, []backend.Message{send}, []backend.Message{recv}))
+		c.exchangeWithAll(3)
 	}
 
 	c.doing("empty messages that are batched at one end only")
 	c.together(func(c *check) {
-		c.move(c.to(c.next(), 0), c.to(c.next(), 0), c.to(c.next(), 4), c.to(c.next(), 0))
-		c.move(c.to(c.next(), 0))
-		c.move(c.to(c.next(), 4))
+		c.mustExchange(c.to(c.next(), 0), c.to(c.next(), 0), c.to(c.next(), 4), c.to(c.next(), 0))
+		c.mustExchange(c.to(c.next(), 0))
+		c.mustExchange(c.to(c.next(), 4))
 	}, func(c *check) {
-		c.move(c.from(c.previous(), 0))
-		c.move(c.from(c.previous(), 0))
-		c.move(c.from(c.previous(), 4), c.from(c.previous(), 0), c.from(c.previous(), 0), c.from(c.previous(), 4))
+		c.mustExchange(c.from(c.previous(), 0))
+		c.mustExchange(c.from(c.previous(), 0))
+		c.mustExchange(c.from(c.previous(), 4), c.from(c.previous(), 0), c.from(c.previous(), 0), c.from(c.previous(), 4))
 	})
 }
 
-func checkLarge(c *check) { c.swapAll(24<<20/c.size+3, 1) }
+func checkLarge(c *check) { c.exchangeWithAll(24<<20/c.size+3, 1) }
 
 // checkContents sends what a transport might compress, skip, or take for its own framing.
 func checkContents(c *check) {
@@ -69,7 +69,7 @@ func checkContents(c *check) {
 		for _, value := range []byte{0, 0xff, '\n', 1, 1} {
 			c.doing("%d bytes that are all %#x", size, value)
 			content := repeated(value)(size)
-			c.move(transfer{c.next(), true, content}, transfer{c.previous(), false, content})
+			c.mustExchange(transfer{c.next(), true, content}, transfer{c.previous(), false, content})
 		}
 	}
 
@@ -79,7 +79,7 @@ func checkContents(c *check) {
 		content := span{[]byte{byte(value)}, 0, 1}
 		transfers = append(transfers, transfer{c.next(), true, content}, transfer{c.previous(), false, content})
 	}
-	c.move(transfers...)
+	c.mustExchange(transfers...)
 }
 
 // checkLayout lays messages out in memory as callers do, where the other cases give each a buffer of its own.
@@ -97,12 +97,12 @@ func checkLayout(c *check) {
 				sends = append(sends, backend.Message{Peer: peer, Data: data})
 			}
 		}
-		dst := newRoom("the receives, which lie side by side", tensor.U8, 1, ruleDelivery, want...)
+		dst := newDestination("the receives, which lie side by side", tensor.U8, 1, ruleDelivery, want...)
 		rest := dst.data
 		for _, send := range sends {
 			recvs, rest = append(recvs, backend.Message{Peer: send.Peer, Data: rest[:len(send.Data)]}), rest[len(send.Data):]
 		}
-		c.perform(c.exchangeOf(sends, recvs, src, dst))
+		c.mustCall(c.exchangeOf(sends, recvs, src, dst))
 
 		c.doing("the same two buffers of %d bytes in one call after another, with one byte changed", size)
 		out, in, expected := make([]byte, size), make([]byte, size), make([]byte, size)
@@ -110,8 +110,8 @@ func checkLayout(c *check) {
 			out[size*round/7]++
 			expected[size*round/7]++
 			fill(in, stale(size))
-			c.works(c.b.Exchange(c.ctx, []backend.Message{{Peer: c.next(), Data: out}}, []backend.Message{{Peer: c.previous(), Data: in}}))
-			c.same(expected, in, ruleDelivery)
+			c.requireNoError(c.b.Exchange(c.ctx, []backend.Message{{Peer: c.next(), Data: out}}, []backend.Message{{Peer: c.previous(), Data: in}}))
+			c.requireSame(expected, in, ruleDelivery)
 		}
 	}
 }
@@ -132,9 +132,9 @@ func checkBuffers(c *check) {
 				time.Sleep(settleTime)
 			}
 			if c.rank == 0 {
-				c.perform(c.watchingSource(c.exchange(c.to(1, size))))
+				c.mustCall(c.watchingSource(c.exchange(c.to(1, size))))
 			} else {
-				c.perform(c.exchange(c.from(0, size)))
+				c.mustCall(c.exchange(c.from(0, size)))
 			}
 		}
 	}

@@ -14,62 +14,6 @@ import (
 
 // This file checks Abort, Close and lost ranks with calls of Exchange. interruption.go does so with every kind of call.
 
-const (
-	ruleAbort     = "Abort fails the waiting and later calls of every rank with its cause"
-	ruleClose     = "Close fails the calls that need its rank, and its own, with its cause"
-	ruleLost      = "a dead rank fails the calls that need it, and is named"
-	ruleLastWords = "what a rank sent before it closed can be received"
-	ruleBystander = "a closed rank fails only the calls that need it"
-)
-
-var errOnPurpose = errors.New("on purpose")
-
-// ending is a way in which a rank ends its group.
-type ending struct {
-	done     string
-	sentinel error
-	rule     string
-	end      func(b backend.Backend, cause error) error
-}
-
-var (
-	aborting = ending{"aborted", backend.ErrAborted, ruleAbort, func(b backend.Backend, cause error) error {
-		b.Abort(cause)
-		return nil
-	}}
-	closing = ending{"closed", backend.ErrRankLost, ruleClose, backend.Backend.Close}
-)
-
-func (e ending) is(other ending) bool { return e.done == other.done }
-
-// cause returns an error such as package collective gives.
-func (e ending) cause(rank int, reason error) error {
-	return &backend.RankError{Rank: rank, Err: fmt.Errorf("%w: %w", e.sentinel, reason)}
-}
-
-// end aborts or closes the group, on purpose.
-func (c *check) end(e ending) { c.works(e.end(c.b, e.cause(c.rank, errOnPurpose))) }
-
-// requireEnded requires the error of a group that a rank has ended on purpose.
-func (c *check) requireEnded(err error, e ending, ender int) {
-	c.fails(err, e.sentinel, errOnPurpose.Error(), e.rule)
-	blamed := backend.BlameOf(err).Rank
-	c.require(blamed == ender, e.rule, "the cause names rank %d, but the error names rank %d: %v", ender, blamed, err)
-}
-
-// endAndRequire has one rank end the group, and the others wait for a message from it.
-func (c *check) endAndRequire(e ending, ender int) {
-	c.doing("rank %d having %s the group", ender, e.done)
-	c.promptly(func() {
-		if c.rank == ender {
-			c.end(e)
-			c.requireEnded(c.try(c.from(c.next(), 8)), e, ender)
-		} else {
-			c.requireEnded(c.try(c.from(ender, 8)), e, ender)
-		}
-	})
-}
-
 func checkAbort(c *check) {
 	k := c.fresh()
 	c.barrier() // An abort would fail a rank that is still opening.
@@ -89,9 +33,9 @@ func (c *check) abortAmongWaiting(aborter int) {
 			time.Sleep(settleTime)
 			c.end(aborting)
 		}
-		c.requireEnded(c.try(c.from(peer, 8)), aborting, aborter)
-		c.requireEnded(c.try(c.to(peer, 1)), aborting, aborter)
-		c.requireEnded(c.try(), aborting, aborter)
+		c.requireEnded(c.tryExchange(c.from(peer, 8)), aborting, aborter)
+		c.requireEnded(c.tryExchange(c.to(peer, 1)), aborting, aborter)
+		c.requireEnded(c.tryExchange(), aborting, aborter)
 		c.barrier() // A rank that went on now would pass the abort on, where the back end should have.
 		c.b.Abort(aborting.cause(aborter, errOnPurpose))
 	})
@@ -101,29 +45,29 @@ func checkClose(c *check) {
 	if c.rank == 0 {
 		c.doing("sending a last message, and closing while a call waits")
 		for peer := range c.peers {
-			c.move(c.to(peer, 16))
+			c.mustExchange(c.to(peer, 16))
 		}
 		c.promptly(func() {
 			c.together(func(c *check) {
-				c.fails(c.try(c.from(1, 8)), backend.ErrRankLost, "", ruleClose)
+				c.requireError(c.tryExchange(c.from(1, 8)), backend.ErrRankLost, "", ruleClose)
 			}, func(c *check) {
 				time.Sleep(settleTime)
 				c.end(closing)
 			})
-			c.requireEnded(c.try(c.to(1, 1)), closing, 0)
+			c.requireEnded(c.tryExchange(c.to(1, 1)), closing, 0)
 		})
 		return
 	}
 
 	c.doing("receiving from rank 0, which sends one message and closes")
 	time.Sleep(3 * settleTime)
-	err := c.try(c.from(0, 16))
+	err := c.tryExchange(c.from(0, 16))
 	c.require(err == nil, ruleLastWords, "%v", err)
-	c.promptly(func() { c.requireEnded(c.try(c.from(0, 8)), closing, 0) })
+	c.promptly(func() { c.requireEnded(c.tryExchange(c.from(0, 8)), closing, 0) })
 	if c.rank == 1 && c.size > 2 {
-		err = c.try(c.to(2, 1))
+		err = c.tryExchange(c.to(2, 1))
 	} else if c.rank == 2 {
-		err = c.try(c.from(1, 1))
+		err = c.tryExchange(c.from(1, 1))
 	}
 	c.require(err == nil, ruleBystander, "%v", err)
 }
@@ -137,7 +81,7 @@ func checkKill(c *check) {
 			time.AfterFunc(settleTime, c.Kill)
 		}
 	}
-	c.fails(err, backend.ErrRankLost, fmt.Sprintf("rank %d:", killedRank), ruleLost)
+	c.requireError(err, backend.ErrRankLost, fmt.Sprintf("rank %d:", killedRank), ruleLost)
 }
 
 // checkCause ends groups with causes that are long, that wrap other errors, and that blame another rank, as the cause of
@@ -160,10 +104,10 @@ func (c *check) requireCause(e ending, ender int, text, wanted string) {
 	c.barrier()
 	k.promptly(func() {
 		if c.rank == ender {
-			k.works(e.end(k.b, cause))
+			k.requireNoError(e.end(k.b, cause))
 			peer = k.next()
 		}
-		err := k.try(k.from(peer, 8))
+		err := k.tryExchange(k.from(peer, 8))
 		k.require(err != nil && strings.Contains(err.Error(), wanted), e.rule, "the error has not the cause's text: %.300v", err)
 		for _, sentinel := range []error{e.sentinel, context.DeadlineExceeded, backend.ErrMismatch} {
 			k.require(errors.Is(err, sentinel), e.rule, "the error does not wrap %q, as the cause does", sentinel)
@@ -185,7 +129,7 @@ func checkAbortOutranks(c *check) {
 			// In odd rounds the abort has to overtake a long message on its way to the last rank.
 			congesting := k.start(func(k *check) {
 				if round%2 == 1 && k.rank == 0 && last > 1 {
-					_ = k.try(k.to(last, 4<<20))
+					_ = k.tryExchange(k.to(last, 4<<20))
 				}
 			})
 			c.barrier()
@@ -195,7 +139,7 @@ func checkAbortOutranks(c *check) {
 					k.end(aborting)
 				} else {
 					// Each of the others closes when it has heard, and must not be blamed by those that wait for it.
-					k.fails(k.try(k.from(min(k.rank-1, 1), 8)), backend.ErrAborted, errOnPurpose.Error(), rule)
+					k.requireError(k.tryExchange(k.from(min(k.rank-1, 1), 8)), backend.ErrAborted, errOnPurpose.Error(), rule)
 				}
 				k.end(closing)
 				congesting()
@@ -207,7 +151,7 @@ func checkAbortOutranks(c *check) {
 		k, closer, aborter := c.fresh(), roles[0], roles[1]
 		k.doing("rank %d aborting after rank %d has closed", aborter, closer)
 		c.barrier()
-		k.on(k.group).endAndRequire(closing, closer)
+		k.substep().endAndRequire(closing, closer)
 		c.barrier()
 		k.promptly(func() {
 			switch k.rank {
@@ -216,10 +160,10 @@ func checkAbortOutranks(c *check) {
 			case aborter:
 				k.end(aborting)
 			default:
-				k.requireEnded(k.try(k.from(aborter, 8)), aborting, aborter)
+				k.requireEnded(k.tryExchange(k.from(aborter, 8)), aborting, aborter)
 			}
-			k.fails(k.try(k.to(closer, 8)), backend.ErrAborted, errOnPurpose.Error(), rule)
-			k.fails(k.try(k.from(closer, 8)), backend.ErrAborted, errOnPurpose.Error(), rule)
+			k.requireError(k.tryExchange(k.to(closer, 8)), backend.ErrAborted, errOnPurpose.Error(), rule)
+			k.requireError(k.tryExchange(k.from(closer, 8)), backend.ErrAborted, errOnPurpose.Error(), rule)
 		})
 		c.barrier()
 	}
@@ -238,7 +182,7 @@ func checkOnlySending(c *check) {
 			}
 			var err error
 			for ; err == nil; time.Sleep(time.Millisecond) {
-				err = k.try(k.to(0, 1))
+				err = k.tryExchange(k.to(0, 1))
 			}
 			k.requireEnded(err, e, 0)
 		})
@@ -271,7 +215,7 @@ func checkUnreceived(c *check) {
 // flood has rank 0 send ever longer messages to rank 1, until one fails or it has sent far more than is likely to be buffered.
 func (c *check) flood() {
 	for size := 8; c.rank == 0 && size < bulkBytes; size += size/8 + 1 {
-		if c.try(c.to(1, size)) != nil {
+		if c.tryExchange(c.to(1, size)) != nil {
 			return
 		}
 	}
@@ -283,13 +227,13 @@ func (c *check) requireEndedDespiteFlood(e ending, ender int) {
 	}
 	switch {
 	case c.rank != 1 && c.rank != ender:
-		c.requireEnded(c.try(c.from(ender, 8)), e, ender)
+		c.requireEnded(c.tryExchange(c.from(ender, 8)), e, ender)
 	case c.rank == 1 && (ender == 1 || e.is(aborting)):
 		// A receive could succeed until the news has come, so this rank waits for it by sending.
-		for c.try(c.to(0, 1)) == nil {
+		for c.tryExchange(c.to(0, 1)) == nil {
 			time.Sleep(time.Millisecond)
 		}
-		c.requireEnded(c.try(c.from(0, 8)), e, ender)
+		c.requireEnded(c.tryExchange(c.from(0, 8)), e, ender)
 	}
 }
 
@@ -306,20 +250,20 @@ func checkLastWords(c *check) {
 				case closer:
 					time.Sleep(settleTime / 2)
 					for _, size := range sizes {
-						k.move(k.to(receiver, size))
+						k.mustExchange(k.to(receiver, size))
 					}
 					k.end(closing)
 				case receiver:
-					unwanted := k.start(func(k *check) { _ = k.try(k.to(closer, 100)) })
+					unwanted := k.start(func(k *check) { _ = k.tryExchange(k.to(closer, 100)) })
 					for i, size := range sizes {
 						if i < 2 {
 							time.Sleep(2 * settleTime)
 						}
-						err := k.try(k.from(closer, size))
+						err := k.tryExchange(k.from(closer, size))
 						k.require(err == nil, ruleLastWords, "%v", err)
 					}
 					k.promptly(func() {
-						k.requireEnded(k.try(k.from(closer, 8)), closing, closer)
+						k.requireEnded(k.tryExchange(k.from(closer, 8)), closing, closer)
 						unwanted()
 					})
 				}
@@ -342,7 +286,7 @@ func checkBystanders(c *check) {
 			previous = (previous + k.size - 1) % k.size
 		}
 		succeeds := func(k *check, transfers ...transfer) {
-			err := k.try(transfers...)
+			err := k.tryExchange(transfers...)
 			k.require(err == nil, ruleBystander, "%v", err)
 		}
 		waiting := k.start(func(k *check) {
@@ -351,7 +295,7 @@ func checkBystanders(c *check) {
 			}
 		})
 		c.barrier()
-		k.on(k.group).endAndRequire(closing, closer)
+		k.substep().endAndRequire(closing, closer)
 		if k.rank != closer {
 			succeeds(k, k.to(next, 8))
 			waiting()
@@ -365,7 +309,7 @@ func checkBystanders(c *check) {
 		}
 		k.doing("one call that needs both rank %d, which has closed, and a rank that is silent", closer)
 		k.promptly(func() {
-			k.requireEnded(k.try(k.from(previous, 8), k.from(closer, 0), k.from(closer, 8)), closing, closer)
+			k.requireEnded(k.tryExchange(k.from(previous, 8), k.from(closer, 0), k.from(closer, 8)), closing, closer)
 		})
 		c.barrier()
 	}
@@ -382,7 +326,7 @@ func checkEndingTwice(c *check) {
 			begin := make(chan struct{})
 			waits := []func(){k.start(func(k *check) {
 				<-begin
-				for k.size > 1 && k.try(k.roundRing(8, 100_000)...) == nil {
+				for k.size > 1 && k.tryExchange(k.roundRing(8, 100_000)...) == nil {
 				}
 			})}
 			for range callers {

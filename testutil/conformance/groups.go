@@ -108,7 +108,7 @@ func (c *check) tryOpen(ctx context.Context, swap swapFunc) (*group, error) {
 func (c *check) open(ctx context.Context, swap swapFunc) {
 	c.doing("opening")
 	g, err := c.tryOpen(ctx, swap)
-	c.works(err)
+	c.requireNoError(err)
 	c.group = g
 	c.input.Store(nil) // The checks that derive from this one would repeat it.
 }
@@ -116,14 +116,14 @@ func (c *check) open(ctx context.Context, swap swapFunc) {
 // fresh returns a check of a new group of all ranks, for a step that ruins its group. Where the factory can be called only
 // once, that is a split of c's.
 func (c *check) fresh() *check {
-	k := c.on(c.group)
+	k := c.substep()
 	defer c.watchdog.forget(k)
 	k.doing("opening another group")
 	if c.member.placement != asGoroutines {
 		return c.on(k.split(everyone(c.size)).group)
 	}
 	g, err := k.tryOpen(c.ctx, k.swap)
-	k.works(err)
+	k.requireNoError(err)
 	return c.on(g)
 }
 
@@ -132,7 +132,7 @@ const ruleSplit = "Split gives the ranks asked for, in their order, and lanes of
 // split returns a check of the new group, or nil if ranks is nil.
 func (c *check) split(ranks []int) *check {
 	child, err := c.trySplit(c.ctx, ranks)
-	c.works(err)
+	c.requireNoError(err)
 	return child
 }
 
@@ -172,7 +172,7 @@ func (c *check) closeAllBut(kept int) {
 	for _, g := range slices.Backward(closing) {
 		errs = append(errs, g.b.Close(backend.Lost(g.b.Rank(), blame.ErrLeft)))
 	}
-	c.works(errors.Join(errs...))
+	c.requireNoError(errors.Join(errs...))
 }
 
 func everyone(size int) []int {
@@ -184,6 +184,7 @@ func everyone(size int) []int {
 }
 
 func reversed(ranks []int) []int {
+	ranks = slices.Clone(ranks)
 	slices.Reverse(ranks)
 	return ranks
 }

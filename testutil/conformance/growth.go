@@ -7,22 +7,23 @@ import (
 	"github.com/varflow/varflow/tensor"
 )
 
-// checkMemory repeats each kind of work. Lengths never come twice, for a cache by length, and never grow, for a scratch buffer.
+// checkMemory repeats each kind of work. The lengths keep shrinking: a cache with an entry for each length then
+// grows, and a scratch buffer that is as long as the longest message does not.
 func checkMemory(c *check) {
 	c.requireNoGrowth("3000 short exchanges", func(c *check, _ int) {
 		for range 3000 {
-			c.move(c.roundRing(8, 100)...)
+			c.mustExchange(c.roundRing(8, 100)...)
 		}
 	})
 	c.requireNoGrowth("50 long exchanges", func(c *check, phase int) {
 		for i := range 50 {
-			c.move(c.roundRing(1_200_000-64*(50*phase+i), 20_000-16*(50*phase+i))...)
+			c.mustExchange(c.roundRing(1_200_000-64*(50*phase+i), 20_000-16*(50*phase+i))...)
 		}
 	})
 	for _, k := range c.nativeKinds() {
 		c.requireNoGrowth("400 calls of "+k.name, func(c *check, phase int) {
 			for i := range 400 {
-				c.perform(c.collective(k, shape{dtype: tensor.F32, n: 4000 - 400*phase - i, root: i % c.size}))
+				c.mustCall(c.collective(k, shape{dtype: tensor.F32, n: 4000 - 400*phase - i, root: i % c.size}))
 			}
 		})
 	}
@@ -30,13 +31,13 @@ func checkMemory(c *check) {
 	if natives := c.nativeKinds(); len(natives) > 0 {
 		c.requireNoGrowth("3000 short native collectives", func(c *check, _ int) {
 			for i := range 3000 {
-				c.perform(c.collective(natives[i%len(natives)], shape{dtype: tensor.F32, n: 12}))
+				c.mustCall(c.collective(natives[i%len(natives)], shape{dtype: tensor.F32, n: 12}))
 			}
 		})
 	}
 
 	use := func(k *check) {
-		k.swapAll(100_000)
+		k.exchangeWithAll(100_000)
 		k.tour()
 	}
 	c.requireNoGrowth("20 splits that are closed again", func(c *check, _ int) {
@@ -46,7 +47,7 @@ func checkMemory(c *check) {
 	})
 	c.requireNoGrowth("150 splits that are hardly used", func(c *check, _ int) {
 		for range 150 {
-			c.closingAfter(func() { c.split(everyone(c.size)).swapAll(8) })
+			c.closingAfter(func() { c.split(everyone(c.size)).exchangeWithAll(8) })
 		}
 	})
 	if c.member.placement == asGoroutines {
@@ -83,7 +84,8 @@ func (c *check) requireNoGrowth(what string, work func(c *check, phase int)) {
 		heap = heap && now.Heap-last.Heap > heapNoise
 		goroutines = goroutines && now.Goroutines-last.Goroutines > countNoise
 		descriptors = descriptors && now.Descriptors-last.Descriptors > countNoise
-		if last = now; !c.onAnyRank(heap || goroutines || descriptors) {
+		last = now
+		if !c.onAnyRank(heap || goroutines || descriptors) {
 			return
 		}
 	}

@@ -3,6 +3,7 @@ package conformance
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/varflow/varflow/collective/backend"
@@ -12,56 +13,60 @@ import (
 
 // This file does to a back end's connections what a network may do.
 
+// ownsProcess tells whether the process does nothing but run the case. One that may be killed has said so.
+func (c *check) ownsProcess() bool { return c.member.placement == asGoroutines || c.Kill != nil }
+
 // watchSockets returns the sockets that the ranks open from now on, which can only be the back end's.
-func (c *check) watchSockets() sockets.Later {
-	if c.member.placement == asRanks && c.Kill == nil {
+func (c *check) watchSockets() sockets.Set {
+	if !c.ownsProcess() {
 		c.skip("it needs a process that has nothing else to do, to tell the back end's sockets from others")
 	}
 	c.barrier()
-	later, err := sockets.FromNow()
+	newSockets, err := sockets.OpenedFromNow()
 	if err != nil {
 		c.skip("it needs Linux, to find the back end's sockets")
 	}
 	c.barrier()
-	return later
+	return newSockets
 }
 
 // skipWithoutNetwork must follow the first messages, since a back end may connect only then.
-func (c *check) skipWithoutNetwork(later sockets.Later) {
+func (c *check) skipWithoutNetwork(newSockets sockets.Set) {
 	c.barrier()
-	if !c.onAnyRank(len(later.Endpoints()) > 0) {
+	if !c.onAnyRank(len(newSockets.Endpoints()) > 0) {
 		c.skip("the back end has no connection on an IP network")
 	}
 }
 
 // checkSevered ends the connections with no goodbye, which is all that a rank sees of a peer that dies.
 func checkSevered(c *check) {
-	later := c.watchSockets()
+	newSockets := c.watchSockets()
 	c.open(c.ctx, c.swap)
 	c.requireLossNoticed("the connections having ended without Close", ruleLost, func() {
-		if !c.onAnyRank(later.Sever() > 0) {
+		if !c.onAnyRank(newSockets.Sever() > 0) {
 			c.skip("the back end has no connections")
 		}
 	})
 }
 
-// peerTimeout is short enough to wait for, and long enough for heartbeats on a busy machine. In whole seconds it is 0.
+// peerTimeout is short enough to wait for, and long enough for heartbeats on a busy machine.
+// It is under a second, so a back end that rounds it down to whole seconds takes it for 0.
 const peerTimeout = 950 * time.Millisecond
 
 // checkSilence has the connections drop everything, which is all that a rank sees of a peer whose machine dies.
 func checkSilence(c *check) {
 	const rule = "a rank that is silent for Job.PeerTimeout counts as dead"
-	later := c.watchSockets()
-	defer later.Restore()
+	newSockets := c.watchSockets()
+	defer newSockets.Restore()
 	c.member.job.PeerTimeout = peerTimeout
 	opening, opened := context.WithCancel(c.ctx)
 	c.open(opening, c.swap)
 	opened()
-	c.swapAll(8)
-	c.skipWithoutNetwork(later)
+	c.exchangeWithAll(8)
+	c.skipWithoutNetwork(newSockets)
 
 	c.requireLossNoticed(fmt.Sprint("the network having fallen silent, with a PeerTimeout of ", peerTimeout), rule, func() {
-		if err := later.Silence(); err != nil {
+		if err := newSockets.Silence(); err != nil {
 			c.skip("%v", err)
 		}
 	})
@@ -76,18 +81,18 @@ func (c *check) requireLossNoticed(what, rule string, damage func()) {
 	c.doing("%s", what)
 	late := c.size - 1
 	used := func(k *check) *check {
-		k.on(k.group).swapAll(8)
+		k.substep().exchangeWithAll(8)
 		return k
 	}
 	// In the splits the late rank has another number.
-	stages := c.stages(late, func() *check { return used(c.fresh()) })
-	stages = append(stages, c.stages(0, func() *check { return used(c.split(reversed(everyone(c.size)))) })...)
-	first := c.on(c.group)
-	stages = append(stages, stage{check: first, call: first.exchange(first.withAll(8)...)})
+	calls := c.prepareCalls(late, func() *check { return used(c.fresh()) })
+	calls = append(calls, c.prepareCalls(0, func() *check { return used(c.split(reversed(everyone(c.size)))) })...)
+	first := c.substep()
+	calls = append(calls, preparedCall{check: first, call: first.exchange(first.withAll(8)...)})
 
 	play := func() func() {
-		return c.play(stages, func(s stage) {
-			err := s.attempt(c.ctx, s.call)
+		return c.runAll(calls, func(s preparedCall) {
+			err := s.tryCall(c.ctx, s.call)
 			s.requireFailure(err, false, backend.ErrRankLost, "", rule)
 			if err != nil && !declined(err) && c.size == 2 {
 				blamed := backend.BlameOf(err).LostRank
@@ -111,40 +116,54 @@ func (c *check) requireLossNoticed(what, rule string, damage func()) {
 	c.barrier()
 }
 
-// openTapped opens the group with a relay in front of each listener, and returns its own start-up data too. Everything is
-// closed after fn.
-func (c *check) openTapped(tap *wiretap.Tap, fn func(startUp [][]byte)) {
+// withTap opens the group with a relay in front of each listener. fn also gets the data that this rank has given to Swap.
+func (c *check) withTap(fn func(tap *wiretap.Tap, startUp [][]byte)) {
+	tap := new(wiretap.Tap)
 	defer tap.Close()
-	var startUp [][]byte
-	c.doing("opening through a relay")
-	ctx, cancel := context.WithTimeout(c.ctx, c.promptTimeout())
-	defer cancel()
-	g, err := c.tryOpen(ctx, func(ctx context.Context, mine []byte) ([][]byte, error) {
-		startUp = append(startUp, append([]byte(nil), mine...))
-		return c.swap(ctx, tap.Divert(mine))
-	})
-	if err != nil && tap.PieceBytes == 0 {
+	g, startUp, err := c.openThrough(tap)
+	if err != nil {
 		c.skip("the back end does not open through a relay: %v", err) // It may have signed its addresses.
 	}
-	c.works(err)
 	c.group = g
-	fn(startUp)
+	fn(tap, startUp)
 	c.barrier()
 	c.closeAllBut(0)
 	c.barrier()
 }
 
-// checkFragments has every read of a socket return less than was written.
+func (c *check) openThrough(tap *wiretap.Tap) (g *group, startUp [][]byte, err error) {
+	c.substep().doing("opening through a relay")
+	ctx, cancel := context.WithTimeout(c.ctx, c.promptTimeout())
+	defer cancel()
+	g, err = c.tryOpen(ctx, func(ctx context.Context, mine []byte) ([][]byte, error) {
+		startUp = append(startUp, slices.Clone(mine))
+		return c.swap(ctx, tap.Divert(mine))
+	})
+	return g, startUp, err
+}
+
+// skipUnlessRelayed must follow the first messages, since a back end may connect only then.
+func (c *check) skipUnlessRelayed(tap *wiretap.Tap) {
+	if !c.onAnyRank(len(tap.Streams()) > 0) {
+		c.skip("the back end's start-up data has no TCP address as text, so the kit cannot relay its connections")
+	}
+}
+
+// checkFragments has every read of a socket return less than was written. It first opens through a relay that leaves the
+// bytes alone, to tell a back end that cannot be relayed from one whose handshake fails on a short read.
 func checkFragments(c *check) {
-	tap := &wiretap.Tap{PieceBytes: 3}
-	c.openTapped(tap, func([][]byte) {
-		c.swapAll(8)
-		if !c.onAnyRank(len(tap.Streams()) > 0) {
-			c.skip("the back end's start-up data has no TCP address as text")
-		}
+	c.withTap(func(tap *wiretap.Tap, _ [][]byte) {
+		c.exchangeWithAll(8)
+		c.skipUnlessRelayed(tap)
+		tap.Fragment(3)
 		c.doing("over connections that deliver a few bytes at a time")
-		k := c.on(c.group)
-		k.swapAll(1, 0, 100, 70_000)
+		k := c.substep()
+		if c.member.placement == asGoroutines {
+			g, _, err := c.openThrough(tap)
+			c.requireNoError(err)
+			k = c.on(g)
+		}
+		k.exchangeWithAll(1, 0, 100, 70_000)
 		k.tour()
 		c.barrier()
 		k.endAndRequire(aborting, 0)

@@ -47,7 +47,7 @@ func (c *check) reduceExactly(rule string) func(kind, shape) {
 		next := c.collective(k, s)
 		dst := next.buffers[len(next.buffers)-1]
 		dst.rule = rule
-		c.perform(call{buffers: next.buffers, run: func(ctx context.Context) error {
+		c.mustCall(call{buffers: next.buffers, run: func(ctx context.Context) error {
 			err := next.run(ctx)
 			unifyNaNs(dst.tensor())
 			return err
@@ -83,7 +83,7 @@ func checkSameBits(c *check) {
 			return // No two ranks get the same part of a ReduceScatter.
 		}
 		next := c.collective(k, s)
-		c.works(next.run(c.ctx))
+		c.requireNoError(next.run(c.ctx))
 		sum := sha256.Sum256(next.buffers[len(next.buffers)-1].data)
 		c.require(bytes.Equal(c.share(sum[:])[0], sum[:]), ruleSameBits, "this rank's differ from rank 0's")
 	}
@@ -101,26 +101,26 @@ func checkSameBits(c *check) {
 func checkRankOrder(c *check) {
 	c.member.job.RankOrder = true
 	c.open(c.ctx, c.swap)
-	inOrder := func(c *check) {
-		for _, dtype := range floatTypes {
-			for _, op := range []backend.ReduceOp{backend.Sum, backend.Average, backend.Product} {
-				c.reduceAtLengths(c.inexactValues(dtype), op, c.reduceExactly(ruleRankOrder))
-			}
-		}
-	}
-	if c.member.placement == inRunningJob && !rankOrderIsSet() {
+	err := c.catch(func() {
+		c.substep().requireRankOrder()
+		c.doing("on a split in the reverse order")
+		c.split(reversed(everyone(c.size))).requireRankOrder()
+	})
+	if c.member.placement == inRunningJob && !rankOrderIsSet() && breaks(err, ruleRankOrder) {
 		// Nothing says that this job has asked for rank order, so the back end may pass, but cannot fail.
-		err := c.catch(func() { inOrder(c) })
-		if violation, ok := err.(*Violation); ok && violation.Rule == ruleRankOrder { //nolint:errorlint // catch wraps nothing
-			c.skip("it adds in another order, which it may without VARFLOW_RANK_ORDER=1")
-		} else if err != nil {
-			panic(err)
-		}
-	} else {
-		inOrder(c)
+		c.skip("it adds in another order, which it may without VARFLOW_RANK_ORDER=1")
 	}
-	c.doing("on a split in the reverse order")
-	inOrder(c.split(reversed(everyone(c.size))))
+	if err != nil {
+		panic(err)
+	}
+}
+
+func (c *check) requireRankOrder() {
+	for _, dtype := range floatTypes {
+		for _, op := range []backend.ReduceOp{backend.Sum, backend.Average, backend.Product} {
+			c.reduceAtLengths(c.inexactValues(dtype), op, c.reduceExactly(ruleRankOrder))
+		}
+	}
 }
 
 func rankOrderIsSet() bool {

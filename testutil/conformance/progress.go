@@ -18,11 +18,11 @@ func checkConcurrency(c *check) {
 		lanes = append(lanes, func(c *check) {
 			time.Sleep(settleTime)
 			for i := 0; i < count; i += 2 {
-				c.move(c.to(peer, size(i)), c.to(peer, size(i+1)))
+				c.mustExchange(c.to(peer, size(i)), c.to(peer, size(i+1)))
 			}
 		}, func(c *check) {
 			for i := range count {
-				c.move(c.from(peer, size(i)))
+				c.mustExchange(c.from(peer, size(i)))
 			}
 		})
 	}
@@ -62,7 +62,7 @@ func (c *check) serveInTurn(hub int, spokes []int, hubSendsFirst, manyCalls bool
 		if manyCalls {
 			c.moveSeparately(transfers, spokes[0])
 		} else {
-			c.move(transfers...)
+			c.mustExchange(transfers...)
 		}
 		c.barrier()
 		return
@@ -71,16 +71,16 @@ func (c *check) serveInTurn(hub int, spokes []int, hubSendsFirst, manyCalls bool
 	c.doing("serving the lanes of rank %d in turn, in the order %v", hub, spokes)
 	turn := slices.Index(spokes, c.rank)
 	if turn > 0 {
-		c.move(c.from(spokes[turn-1], 1))
+		c.mustExchange(c.from(spokes[turn-1], 1))
 	}
 	transfers := []transfer{c.to(hub, size(c.rank)), c.from(hub, size(c.rank))}
 	if hubSendsFirst {
 		slices.Reverse(transfers)
 	}
-	c.move(transfers[0])
-	c.move(transfers[1])
+	c.mustExchange(transfers[0])
+	c.mustExchange(transfers[1])
 	if turn+1 < len(spokes) {
-		c.move(c.to(spokes[turn+1], 1))
+		c.mustExchange(c.to(spokes[turn+1], 1))
 	}
 	c.barrier()
 }
@@ -96,21 +96,8 @@ func (c *check) moveSeparately(transfers []transfer, latePeer int) {
 				time.Sleep(settleTime)
 			}
 			c.doing("with a call for each")
-			c.perform(exchange)
+			c.mustCall(exchange)
 		})
 	}
 	c.together(calls...)
-}
-
-// checkEarlyMessage has a rank start to send before another has finished opening. A back end that reads ahead in its
-// handshake loses those bytes.
-func checkEarlyMessage(late func(size int) int) func(*check) {
-	return func(c *check) {
-		c.open(c.ctx, c.swapThen(func() {
-			if c.rank == late(c.size) {
-				time.Sleep(2 * settleTime)
-			}
-		}))
-		c.swapAll(16, 5000)
-	}
 }

@@ -47,7 +47,8 @@ func (c Case) Run(ctx context.Context, open backend.Factory, size int, opts Opti
 			})
 		}
 		ranks.Wait()
-		return blame.Pick(errs)
+		violations := slices.DeleteFunc(slices.Clone(errs), isSkip)
+		return cmp.Or(blame.Pick(violations), errs[0])
 	}))
 }
 
@@ -112,10 +113,11 @@ func (c Case) runRank(ctx context.Context, m *member, opts Options) error {
 	if err != nil {
 		closing.Timeout = opts.promptTimeout() // A back end that has hung is likely to do so again.
 	}
-	err = cmp.Or(err, closing.watch(func() {
+	closeErr := closing.watch(func() {
 		closing.doing("closing")
 		closing.closeAllBut(0)
-	}))
+	})
+	err = cmp.Or(err, closeErr)
 
 	if c.has(kills) {
 		return err
@@ -124,10 +126,16 @@ func (c Case) runRank(ctx context.Context, m *member, opts Options) error {
 		err = skipped{"one process may not have the descriptors of so many ranks"}
 	}
 	skip, _ := errors.AsType[skipped](err)
-	if reason := m.control.end(skip.reason); reason != "" {
+	if reason := m.control.end(skip.reason); reason != "" && mayFollowFromSkip(err) {
 		return skipped{reason}
 	}
 	return err
+}
+
+// mayFollowFromSkip tells whether a rank could have this result just because another has left the case early.
+func mayFollowFromSkip(result error) bool {
+	violation, ok := errors.AsType[*Violation](result)
+	return !ok || violation.Rule == ruleWorks || violation.Rule == ruleNoHang || strings.Contains(violation.Detail, blame.ErrLeft.Error())
 }
 
 // lacksDescriptors tells whether a case has failed only because a large group shares the limit of one process.
@@ -144,6 +152,11 @@ func missingSwap(size int) swapFunc {
 		}
 		return [][]byte{mine}, nil
 	}
+}
+
+func isSkip(result error) bool {
+	_, ok := errors.AsType[skipped](result)
+	return ok
 }
 
 // reportSkip returns any other result as it is.

@@ -16,13 +16,13 @@ const pastUint16 = 70_000
 // The work of a call grows with the square of the size, so the largest groups get only a sample.
 func checkManyRanks(c *check) {
 	const mostForAll = 17
-	c.swapAll(16, 2<<20/(c.size*c.size))
+	c.exchangeWithAll(16, 2<<20/(c.size*c.size))
 	for _, k := range kinds {
 		for _, s := range c.shapesForMany(k, c.size <= mostForAll && k.has(c.b)) {
 			if k.reduces {
 				c.reduceExactly(ruleResult)(k, s)
 			} else {
-				c.perform(c.collective(k, s))
+				c.mustCall(c.collective(k, s))
 			}
 		}
 	}
@@ -77,7 +77,7 @@ func checkManyCalls(c *check) {
 	c.repeat(pastUint16/perRound, 6*time.Second, func(round int) {
 		c.doing("one message in each call, from call %d on", round*perRound)
 		for i := range perRound {
-			c.move(c.roundRing(1 + i%13)...)
+			c.mustExchange(c.roundRing(1 + i%13)...)
 		}
 	})
 
@@ -92,7 +92,7 @@ func checkManyCalls(c *check) {
 			k = natives[round]
 		}
 		for i := range perRound {
-			c.perform(c.collective(k, shape{dtype: tensor.I32, n: 12, root: i % c.size}))
+			c.mustCall(c.collective(k, shape{dtype: tensor.I32, n: 12, root: i % c.size}))
 		}
 	})
 }
@@ -107,9 +107,9 @@ func checkVolume(c *check) {
 			switch c.rank {
 			case 0:
 				fill(data, c.to(1, size).content)
-				c.works(c.b.Exchange(c.ctx, []backend.Message{{Peer: 1, Data: data}}, nil))
+				c.requireNoError(c.b.Exchange(c.ctx, []backend.Message{{Peer: 1, Data: data}}, nil))
 			case 1:
-				c.works(c.b.Exchange(c.ctx, nil, []backend.Message{{Peer: 0, Data: data}}))
+				c.requireNoError(c.b.Exchange(c.ctx, nil, []backend.Message{{Peer: 0, Data: data}}))
 				wrong := difference(data, tensor.U8, c.from(0, size).content)
 				c.require(wrong == "", ruleDelivery, "%s", wrong)
 			}
@@ -137,12 +137,12 @@ func (c *check) fillAndDrain(count, size int) {
 			case <-c.ctx.Done():
 			}
 			c.onRank(0, wave, func() {
-				c.move(c.to(1, size))
+				c.mustExchange(c.to(1, size))
 				sent.Add(1)
 			})
 		}
 	})
-	receiver, queued := c.on(c.group), 0
+	receiver, queued := c.substep(), 0
 	for i, wave := range waves {
 		begin <- struct{}{}
 		for seen := int64(-1); c.rank == 0 && seen < sent.Load(); time.Sleep(settleTime / 2) {
@@ -151,7 +151,7 @@ func (c *check) fillAndDrain(count, size int) {
 		c.barrier()
 		queued += wave
 		taken := []int{10, count / 2, queued}[i]
-		receiver.onRank(1, taken, func() { receiver.move(c.from(0, size)) })
+		receiver.onRank(1, taken, func() { receiver.mustExchange(c.from(0, size)) })
 		queued -= taken
 		c.barrier()
 	}
@@ -178,14 +178,14 @@ func checkBatches(c *check) {
 			sizes[i] = i % 11 * 3
 		}
 		c.doing("%d short messages each way in one call", len(sizes))
-		c.move(c.roundRing(sizes...)...)
+		c.mustExchange(c.roundRing(sizes...)...)
 	})
 	c.doing("%d empty messages each way, in calls of 200", pastUint16)
 	for range c.trimmed(pastUint16, 1000) / 200 {
-		c.move(c.roundRing(make([]int, 200)...)...)
+		c.mustExchange(c.roundRing(make([]int, 200)...)...)
 	}
 	c.doing("300 messages of 64 KiB each way in one call")
-	c.move(c.roundRing(slices.Repeat([]int{64 << 10}, 300)...)...)
+	c.mustExchange(c.roundRing(slices.Repeat([]int{64 << 10}, 300)...)...)
 }
 
 // checkTraffic keeps all lanes busy with random sizes, batches and pauses, for the faults that need bad luck.
@@ -200,8 +200,9 @@ func checkTraffic(c *check) {
 				for i := range perRound {
 					// Most messages are short, and in every other round all are.
 					most := 1 << min(sizes.IntN(19), sizes.IntN(19), 6+round%2*12)
-					if batch = append(batch, next(sizes.IntN(most+1))); habits.IntN(3) > 0 || i == perRound-1 {
-						c.move(batch...)
+					batch = append(batch, next(sizes.IntN(most+1)))
+					if habits.IntN(3) > 0 || i == perRound-1 {
+						c.mustExchange(batch...)
 						batch = nil
 					}
 					if habits.IntN(200) == 0 {
@@ -222,9 +223,9 @@ func checkTraffic(c *check) {
 		c.doing("a message and its answer in turn, in round %d", round)
 		for i := 0; i < perRound && c.rank < 2; i++ {
 			if i%2 == c.rank {
-				c.move(c.to(1-c.rank, 8))
+				c.mustExchange(c.to(1-c.rank, 8))
 			} else {
-				c.move(c.from(1-c.rank, 8))
+				c.mustExchange(c.from(1-c.rank, 8))
 			}
 		}
 		random := c.random(round)
@@ -232,7 +233,7 @@ func checkTraffic(c *check) {
 			for range 20 {
 				s := shape{dtype: dtypes[random.IntN(len(dtypes))], n: 1 + random.IntN(1<<random.IntN(14)), parts: partition(random.IntN(int(partitions)))}
 				s.op, s.root, s.inPlace = reduceOps[random.IntN(len(reduceOps))], random.IntN(c.size), random.IntN(2) == 0
-				c.perform(c.collective(k, s))
+				c.mustCall(c.collective(k, s))
 			}
 		}
 	})
@@ -272,7 +273,7 @@ func checkManySplits(c *check) {
 func (c *check) requireOwnLanesAtOnce(groups ...*check) {
 	var uses []func(*check)
 	for _, g := range groups {
-		uses = append(uses, func(c *check) { c.on(g.group).move(g.roundRing(16)...) })
+		uses = append(uses, func(c *check) { c.on(g.group).mustExchange(g.roundRing(16)...) })
 	}
 	c.together(uses...)
 }

@@ -33,13 +33,13 @@ func checkSettings(c *check) {
 		network.PeerTimeout = time.Minute
 	}
 	c.open(c.ctx, c.swap)
-	c.swapAll(8, 0, 16<<10, 1<<20)
+	c.exchangeWithAll(8, 0, 16<<10, 1<<20)
 	c.tour()
 	child := c.split(reversed(everyone(c.size)))
 	child.tour()
 	c.barrier()
 	child.endAndRequire(closing, 0)
-	c.on(c.group).endAndRequire(aborting, 0)
+	c.substep().endAndRequire(aborting, 0)
 	c.barrier()
 }
 
@@ -52,43 +52,54 @@ func checkSecrecy(c *check) {
 	holdsSecret := func(data []byte) bool {
 		return slices.ContainsFunc(forms, func(form []byte) bool { return bytes.Contains(data, form) })
 	}
-	tap := new(wiretap.Tap)
-	c.openTapped(tap, func(startUp [][]byte) {
+	c.withTap(func(tap *wiretap.Tap, startUp [][]byte) {
 		c.require(!slices.ContainsFunc(startUp, holdsSecret), rule, "the data that it gave to Job.Swap holds it")
-		c.swapAll(8)
-		c.split(everyone(c.size)).swapAll(8)
+		c.exchangeWithAll(8)
+		c.split(everyone(c.size)).exchangeWithAll(8)
 		c.barrier()
 		c.require(!slices.ContainsFunc(tap.Streams(), holdsSecret), rule, "it has passed over a connection")
+		c.skipUnlessRelayed(tap)
 	})
 }
 
-// refusalTime is how long a stranger is given to get through. A back end may refuse it by waiting for the true rank.
-const refusalTime = time.Second
+// refusalTime returns how long a stranger is given to get through, since a back end may refuse it by waiting for the true
+// rank. Where the factory can be called twice, that is several times as long as the true ranks take.
+func (c *check) refusalTime() time.Duration {
+	if c.member.placement != asGoroutines {
+		return 2 * time.Second
+	}
+	start := time.Now()
+	c.closingAfter(func() { c.fresh().exchangeWithAll(8) })
+	return max(time.Second, 4*time.Since(start))
+}
 
 // checkStranger gives one rank other credentials than the rest have. No message may then pass between it and them.
 func checkStranger(what string, stranger func(size int) int, change func(*backend.Network)) func(*check) {
 	return func(c *check) {
 		const rule = "a peer has to prove that it belongs to the job"
-		later := c.watchSockets()
 		network, odd := &c.member.job.Network, stranger(c.size)
-		if network.ID, network.Secret = "job 7", secret; c.rank == odd {
+		network.ID, network.Secret = "job 7", secret
+		patience := c.refusalTime()
+		newSockets := c.watchSockets()
+		if c.rank == odd {
 			change(network)
 		}
 		c.doing("rank %d having %s", odd, what)
-		ctx, cancel := context.WithTimeout(c.ctx, refusalTime)
+		ctx, cancel := context.WithTimeout(c.ctx, patience)
 		defer cancel()
 		var err error
-		c.promptly(func() {
+		c.within(patience+c.promptTimeout(), func() {
 			// A rank that has refused the stranger makes no more swaps. The others then get an error from theirs.
-			if c.group, err = c.tryOpen(ctx, c.swap); err == nil {
-				err = c.attempt(ctx, c.exchange(c.withAll(8)...))
+			c.group, err = c.tryOpen(ctx, c.swap)
+			if err == nil {
+				err = c.tryCall(ctx, c.exchange(c.withAll(8)...))
 			}
 		})
 		if err != nil || !c.allGoOn() {
 			return
 		}
-		c.skipWithoutNetwork(later)
-		if !c.sendsPlaintext(later, 4000) {
+		c.skipWithoutNetwork(newSockets)
+		if !c.sendsPlaintext(newSockets, 4000) {
 			c.skip("the back end encrypts although it is not asked to, so it has credentials of its own")
 		}
 		c.require(false, rule, "all the ranks have exchanged messages. If the back end cannot tell, set CannotAuthenticate")
@@ -99,23 +110,23 @@ func checkStranger(what string, stranger func(size int) int, change func(*backen
 const marker = 'Z'
 
 // sendsPlaintext tells all ranks whether messages of this size can be read on the network.
-func (c *check) sendsPlaintext(later sockets.Later, size int) bool {
-	return c.showsMarker(later, func(c *check) {
+func (c *check) sendsPlaintext(newSockets sockets.Set, size int) bool {
+	return c.showsMarker(newSockets, func(c *check) {
 		c.doing("a message of %d bytes", size)
 		content := repeated(marker)(size)
-		c.move(transfer{c.next(), true, content}, transfer{c.previous(), false, content})
+		c.mustExchange(transfer{c.next(), true, content}, transfer{c.previous(), false, content})
 	})
 }
 
 // showsMarker runs a step that sends runs of the marker, while the network drops them. It tells all ranks whether that
 // has held the step up.
-func (c *check) showsMarker(later sockets.Later, step func(*check)) bool {
+func (c *check) showsMarker(newSockets sockets.Set, step func(*check)) bool {
 	const patience = time.Second
-	defer later.Restore()
-	if err := later.DropRunsOf(marker); err != nil {
+	defer newSockets.Restore()
+	if err := newSockets.DropRunsOf(marker); err != nil {
 		c.skip("%v", err)
 	}
-	before := later.Dropped()
+	before := newSockets.Dropped()
 	c.barrier()
 
 	delivered := make(chan struct{})
@@ -125,15 +136,17 @@ func (c *check) showsMarker(later sockets.Later, step func(*check)) bool {
 	})
 	// TCP drops a packet now and then for reasons of its own, and a busy machine is slow, but hardly both for long.
 	heldUp := false
-	for arrived := false; !arrived && !heldUp; {
+	for waited := patience; waited <= max(c.promptTimeout(), patience) && !heldUp; waited += patience {
 		select {
 		case <-delivered:
 		case <-time.After(patience):
 		}
-		arrived = !c.onAnyRank(!isClosed(delivered))
-		heldUp = !arrived && c.onAnyRank(later.Dropped() > before+1)
+		if !c.onAnyRank(!isClosed(delivered)) {
+			break
+		}
+		heldUp = c.onAnyRank(newSockets.Dropped() > before+1)
 	}
-	later.Restore()
+	newSockets.Restore()
 	if !heldUp {
 		wait()
 	}
@@ -152,26 +165,26 @@ func isClosed(done <-chan struct{}) bool {
 
 func checkEncryption(c *check) {
 	const rule = "with Job.TLS, all data is encrypted"
-	later := c.watchSockets()
+	newSockets := c.watchSockets()
 	c.member.job.Secret, c.member.job.TLS = secret, true
 	c.open(c.ctx, c.swap)
-	c.swapAll(8)
-	c.skipWithoutNetwork(later)
+	c.exchangeWithAll(8)
+	c.skipWithoutNetwork(newSockets)
 	child := c.split(everyone(c.size))
-	child.swapAll(8)
+	child.exchangeWithAll(8)
 	c.barrier()
 	for i, k := range []*check{c, child} {
 		for _, size := range []int{600, 20_000, 2 << 20} {
-			k.require(!k.sendsPlaintext(later, size), rule,
+			k.require(!k.sendsPlaintext(newSockets, size), rule,
 				"in %s it has passed in the clear. If the back end cannot encrypt, set CannotEncrypt", []string{"the first group", "a split"}[i])
 		}
 	}
-	c.require(!c.showsMarker(later, func(c *check) {
+	c.require(!c.showsMarker(newSockets, func(c *check) {
 		c.doing("an abort")
 		if c.rank == 0 {
 			c.b.Abort(aborting.cause(0, errors.New(strings.Repeat(string(marker), 1000))))
 		}
-		c.fails(c.try(c.from(c.next(), 8)), backend.ErrAborted, "", ruleAbort)
+		c.requireError(c.tryExchange(c.from(c.next(), 8)), backend.ErrAborted, "", ruleAbort)
 	}), rule, "the cause of an abort has passed in the clear")
 }
 
@@ -182,7 +195,7 @@ func checkHost(address string) func(*check) {
 
 func (c *check) requireHost(host netip.Addr) {
 	const rule = "the other ranks reach this one at Job.Host"
-	later := c.watchSockets()
+	newSockets := c.watchSockets()
 	listener, err := net.Listen("tcp", netip.AddrPortFrom(host, 0).String())
 	if err != nil {
 		c.skip("this machine has not the address %v", host)
@@ -194,10 +207,10 @@ func (c *check) requireHost(host netip.Addr) {
 		c.member.job.Secret = secret
 	}
 	c.open(c.ctx, c.swap)
-	c.swapAll(8)
-	c.split(everyone(c.size)).swapAll(8)
-	c.skipWithoutNetwork(later)
-	for ends := range slices.Chunk(later.Endpoints(), 2) {
+	c.exchangeWithAll(8)
+	c.split(everyone(c.size)).exchangeWithAll(8)
+	c.skipWithoutNetwork(newSockets)
+	for ends := range slices.Chunk(newSockets.Endpoints(), 2) {
 		c.require(slices.Contains(ends, host), rule,
 			"it is %v, but a connection is between %v and %v. If the back end cannot choose, set CannotChooseHost", host, ends[0], ends[1])
 	}

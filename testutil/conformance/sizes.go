@@ -29,8 +29,8 @@ func boundaries(most int) []int {
 func checkMessageSizes(c *check) {
 	send := func(size int) {
 		c.doing("a message of %d bytes round a ring, and a short one after it", size)
-		c.move(c.roundRing(size)...)
-		c.move(c.roundRing(5)...)
+		c.mustExchange(c.roundRing(size)...)
+		c.mustExchange(c.roundRing(5)...)
 	}
 	for size := range c.trimmed(1100, 130) {
 		send(size)
@@ -40,8 +40,10 @@ func checkMessageSizes(c *check) {
 		switch {
 		case c.Short:
 		case boundary <= 128<<10:
-			below = everyone(65)
-			below = append(below, -1, -2, -3)
+			below = nil
+			for headerBytes := -3; headerBytes <= 64; headerBytes++ {
+				below = append(below, headerBytes)
+			}
 		case boundary <= 1<<20:
 			below = append(below, 4, 5, 8, 9, 12, 16, 24, 32)
 		}
@@ -60,9 +62,9 @@ func checkLongMessages(c *check) {
 		for _, size := range []int{size, 5} {
 			switch c.rank {
 			case sender:
-				c.move(c.to(1-sender, size))
+				c.mustExchange(c.to(1-sender, size))
 			case 1 - sender:
-				c.move(c.from(sender, size))
+				c.mustExchange(c.from(sender, size))
 			}
 		}
 	}
@@ -74,7 +76,8 @@ func checkCollectiveSizes(c *check) {
 	try := func(n int, types ...tensor.DType) {
 		for _, k := range kinds {
 			// The shared algorithms are not the back end's, so they get only a sample.
-			if turn++; !k.has(c.b) && turn%11 != 0 {
+			turn++
+			if !k.has(c.b) && turn%11 != 0 {
 				continue
 			}
 			if k.hasParts() && n > 1<<18+1 {
@@ -82,7 +85,7 @@ func checkCollectiveSizes(c *check) {
 			}
 			for _, dtype := range types {
 				s := shape{dtype: dtype, n: n, op: reduceOps[turn/5%2], root: turn % c.size, inPlace: turn/10%2 == 0}
-				c.perform(c.collective(k, s))
+				c.mustCall(c.collective(k, s))
 			}
 		}
 	}
@@ -107,7 +110,7 @@ func checkLongCollectives(c *check) {
 		for i, total := range []int{16 << 20, 72<<20 + 24} {
 			s := shape{dtype: []tensor.DType{tensor.I8, tensor.F32}[i], parts: raggedParts, op: backend.Average, root: i, inPlace: i == 0}
 			s.n = total / s.dtype.Size()
-			c.perform(c.collective(k, s.spreadOver(k, c.size)))
+			c.mustCall(c.collective(k, s.spreadOver(k, c.size)))
 		}
 	}
 }
@@ -134,13 +137,13 @@ func checkHugeMessage(c *check) {
 		for at := len(data) - 1; at >= 0; at -= stride {
 			data[at] = mark(at)
 		}
-		c.works(c.b.Exchange(c.ctx, []backend.Message{{Peer: 1, Data: data}}, nil))
-		c.move(c.to(1, 5))
+		c.requireNoError(c.b.Exchange(c.ctx, []backend.Message{{Peer: 1, Data: data}}, nil))
+		c.mustExchange(c.to(1, 5))
 		return
 	}
-	c.works(c.b.Exchange(c.ctx, nil, []backend.Message{{Peer: 0, Data: data}}))
+	c.requireNoError(c.b.Exchange(c.ctx, nil, []backend.Message{{Peer: 0, Data: data}}))
 	for at := len(data) - 1; at >= 0; at -= stride {
 		c.require(data[at] == mark(at), ruleDelivery, "at byte %d, want %#x, got %#x", at, mark(at), data[at])
 	}
-	c.move(c.from(0, 5))
+	c.mustExchange(c.from(0, 5))
 }

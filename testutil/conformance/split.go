@@ -22,14 +22,13 @@ func (c *check) splitOff(ranks []int) *check {
 func rotated(ranks []int) []int { return slices.Concat(ranks[1:], ranks[:1]) }
 
 func checkSplit(c *check) {
-	all := everyone(c.size)
 	only := func(keep func(rank int) bool) []int {
 		return slices.DeleteFunc(everyone(c.size), func(rank int) bool { return !keep(rank) })
 	}
 	for _, ranks := range [][]int{
 		reversed(everyone(c.size)),
 		reversed(only(func(rank int) bool { return rank%2 == c.rank%2 })),
-		reversed(all[1:c.size:c.size]),
+		reversed(everyone(c.size)[1:]),
 		rotated(everyone(c.size)),
 		only(func(rank int) bool { return rank/2 == c.rank/2 }),
 		{c.rank},
@@ -54,14 +53,14 @@ func (c *check) requireOwnLanes(child *check, ranks []int) {
 		return
 	}
 	c.together(
-		func(c *check) { c.move(c.to(ranks[child.next()], 16)) },
+		func(c *check) { c.mustExchange(c.to(ranks[child.next()], 16)) },
 		func(c *check) {
 			time.Sleep(settleTime / 4)
-			c.on(child.group).move(child.to(child.next(), 16))
+			c.on(child.group).mustExchange(child.to(child.next(), 16))
 		},
 		func(c *check) {
-			c.on(child.group).move(child.from(child.previous(), 16))
-			c.move(c.from(ranks[child.previous()], 16))
+			c.on(child.group).mustExchange(child.from(child.previous(), 16))
+			c.mustExchange(c.from(ranks[child.previous()], 16))
 		})
 }
 
@@ -77,7 +76,8 @@ func checkNestedSplits(c *check) {
 				for _, rank := range ranks {
 					childJobRanks = append(childJobRanks, jobRanks[rank])
 				}
-				if jobRanks = childJobRanks; parent == nil {
+				jobRanks = childJobRanks
+				if parent == nil {
 					continue // This rank has been left out, but draws the same random numbers as the others.
 				}
 				parent.doing("splitting off its ranks %v at depth %d", ranks, depth+1)
@@ -104,7 +104,7 @@ func (c *check) requireMembers(jobRanks []int) {
 			b.rule = ruleSplit
 		}
 	}
-	c.perform(greeting)
+	c.mustCall(greeting)
 }
 
 // family returns c, two splits of it with the same ranks, and a split of each of those, with their names.
@@ -148,7 +148,7 @@ func checkBlockedSplits(c *check) {
 			for _, k := range blocked {
 				calls = append(calls, func(c *check) {
 					if c.rank == rank {
-						c.on(k.group).move(message(k))
+						c.on(k.group).mustExchange(message(k))
 					}
 				})
 			}
@@ -194,7 +194,7 @@ func (c *check) splitWhileLeaving(leaver int, delay time.Duration) {
 		child.end(closing)
 		c.end(closing)
 	default:
-		child.require(child.try(child.to(leaver, 8), child.from(leaver, 8)) != nil, ruleClose, "it returned nil")
+		child.require(child.tryExchange(child.to(leaver, 8), child.from(leaver, 8)) != nil, ruleClose, "it returned nil")
 	}
 }
 
@@ -227,7 +227,7 @@ func checkSiblings(c *check) {
 				c.barrier()
 				time.Sleep(settleTime / 2)
 				if c.rank%2 != victims {
-					err := half.try(half.withAll(8)...)
+					err := half.tryExchange(half.withAll(8)...)
 					half.require(err == nil, ruleIndependent, "%v", err)
 					half.tour()
 				}
@@ -244,7 +244,7 @@ func (c *check) endOneOfFamily(end ending, victim, ender int) {
 	for _, other := range others {
 		waits = append(waits, c.start(func(c *check) {
 			c.doing("waiting for a message on %s", names[slices.Index(members, other)])
-			err := c.on(other.group).try(other.from(other.previous(), 8))
+			err := c.on(other.group).tryExchange(other.from(other.previous(), 8))
 			c.require(err == nil, ruleIndependent, "%v", err)
 		}))
 	}
@@ -252,11 +252,11 @@ func (c *check) endOneOfFamily(end ending, victim, ender int) {
 	ended := c.on(members[victim].group)
 	ended.endAndRequire(end, ender)
 	c.barrier()
-	c.works(ended.b.Close(backend.Lost(ended.rank, errOnPurpose)))
+	c.requireNoError(ended.b.Close(backend.Lost(ended.rank, errOnPurpose)))
 	c.barrier()
 
 	for _, other := range others {
-		err := c.on(other.group).try(other.to(other.next(), 8))
+		err := c.on(other.group).tryExchange(other.to(other.next(), 8))
 		c.require(err == nil, ruleIndependent, "%v", err)
 	}
 	for _, wait := range waits {
@@ -265,7 +265,7 @@ func (c *check) endOneOfFamily(end ending, victim, ender int) {
 	for _, other := range others {
 		k := c.on(other.group)
 		k.doing("then using %s", names[slices.Index(members, other)])
-		k.on(k.group).tour()
+		k.substep().tour()
 	}
 
 	// The survivors can still be split, and still pass their own failures on.

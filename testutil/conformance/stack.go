@@ -30,7 +30,7 @@ func (c *check) steps(e *engine.Engine, exchange func(grad *tensor.Tensor)) {
 		if err := e.Wait(c.ctx, grad); step == 1 {
 			c.require(err != nil && strings.Contains(err.Error(), errOnPurpose.Error()), ruleCrossing, "got: %v", err)
 		} else {
-			c.works(err)
+			c.requireNoError(err)
 			wrong := difference(grad.Buffer().Bytes(), tensor.F32, values.result(collective.Sum, step, n))
 			c.require(wrong == "", ruleResult, "%s", wrong)
 		}
@@ -39,7 +39,7 @@ func (c *check) steps(e *engine.Engine, exchange func(grad *tensor.Tensor)) {
 
 func (c *check) engine() *engine.Engine {
 	e, err := engine.New(engine.Config{Workers: 2})
-	c.works(err)
+	c.requireNoError(err)
 	return e
 }
 
@@ -47,7 +47,7 @@ func checkHorovod(c *check) {
 	e := c.engine()
 	defer e.Close(c.ctx)
 	s, err := horovod.New(c.ctx, e, c.shared, horovod.Config{})
-	c.works(err)
+	c.requireNoError(err)
 	defer s.Close(c.ctx)
 	c.steps(e, func(grad *tensor.Tensor) { s.AllReduce(c.ctx, "grad", grad, grad, collective.Sum) })
 }
@@ -56,7 +56,7 @@ func checkKVStore(c *check) {
 	e := c.engine()
 	defer e.Close(c.ctx)
 	s, err := kvstore.New(c.ctx, e, kvstore.Config{Group: c.shared})
-	c.works(err)
+	c.requireNoError(err)
 	defer s.Close(c.ctx)
 	var first sync.Once
 	c.steps(e, func(grad *tensor.Tensor) {

@@ -10,19 +10,19 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Later stands for the sockets that the process opens after some moment. Those that it had before are never touched.
-type Later struct{ earlier map[uint64]bool }
+// Set stands for the sockets that the process opens after some moment. Those that it had before are never touched.
+type Set struct{ earlier map[uint64]bool }
 
-// FromNow takes that moment.
-func FromNow() (Later, error) {
+// OpenedFromNow takes that moment.
+func OpenedFromNow() (Set, error) {
 	if _, err := os.Stat("/proc/self/fd"); err != nil {
-		return Later{}, err
+		return Set{}, err
 	}
 	earlier := map[uint64]bool{}
-	for s := range (Later{}).all {
+	for s := range (Set{}).all {
 		earlier[s.inode] = true
 	}
-	return Later{earlier}, nil
+	return Set{earlier}, nil
 }
 
 type socket struct {
@@ -31,7 +31,7 @@ type socket struct {
 }
 
 // all lends each socket through a descriptor of its own, since the back end may close its own at any time.
-func (l Later) all(yield func(socket) bool) {
+func (set Set) all(yield func(socket) bool) {
 	entries, _ := os.ReadDir("/proc/self/fd")
 	for _, entry := range entries {
 		number, _ := strconv.Atoi(entry.Name())
@@ -44,7 +44,7 @@ func (l Later) all(yield func(socket) bool) {
 			continue
 		}
 		inode, isSocket := inodeOf(fd)
-		more := !isSocket || l.earlier[inode] || yield(socket{fd, inode})
+		more := !isSocket || set.earlier[inode] || yield(socket{fd, inode})
 		_ = unix.Close(fd)
 		if !more {
 			return
@@ -59,8 +59,8 @@ func inodeOf(fd int) (inode uint64, isSocket bool) {
 }
 
 // connections yields the sockets that have a peer on an IP network.
-func (l Later) connections(yield func(socket) bool) {
-	for s := range l.all {
+func (set Set) connections(yield func(socket) bool) {
+	for s := range set.all {
 		if peer, _ := unix.Getpeername(s.fd); addressOf(peer).IsValid() && !yield(s) {
 			return
 		}
@@ -78,8 +78,8 @@ func addressOf(address unix.Sockaddr) netip.Addr {
 }
 
 // Endpoints returns the addresses at both ends of every connection on an IP network.
-func (l Later) Endpoints() (addresses []netip.Addr) {
-	for s := range l.connections {
+func (set Set) Endpoints() (addresses []netip.Addr) {
+	for s := range set.connections {
 		own, _ := unix.Getsockname(s.fd)
 		peer, _ := unix.Getpeername(s.fd)
 		addresses = append(addresses, addressOf(own), addressOf(peer))
@@ -88,8 +88,8 @@ func (l Later) Endpoints() (addresses []netip.Addr) {
 }
 
 // Sever ends every connection, of any kind, as the death of the process at its other end would. It returns their number.
-func (l Later) Sever() (severed int) {
-	for s := range l.all {
+func (set Set) Sever() (severed int) {
+	for s := range set.all {
 		if _, err := unix.Getpeername(s.fd); err == nil && unix.Shutdown(s.fd, unix.SHUT_RDWR) == nil {
 			severed++
 		}
@@ -104,15 +104,15 @@ var (
 )
 
 // Silence has every connection on an IP network drop all that arrives, as if the peer's machine had lost its power.
-func (l Later) Silence() error { return l.filter(dropPacket) }
+func (set Set) Silence() error { return set.filter(dropPacket) }
 
 // DropRunsOf has those connections drop the packets that hold a long run of one byte. So a message of such bytes arrives
 // only if it is encrypted.
-func (l Later) DropRunsOf(b byte) error {
+func (set Set) DropRunsOf(b byte) error {
 	// Both places lie past the headers of TCP and of any likely frame.
 	const first, second = 300, 400
 	word := uint32(b) * 0x01010101
-	return l.filter(
+	return set.filter(
 		unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_LEN},
 		unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JGE | unix.BPF_K, K: second + 4, Jf: 5},
 		unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: first},
@@ -125,8 +125,8 @@ func (l Later) DropRunsOf(b byte) error {
 
 var errMultipath = errors.New("the packets of multipath TCP pass no filter")
 
-func (l Later) filter(program ...unix.SockFilter) error {
-	for s := range l.connections {
+func (set Set) filter(program ...unix.SockFilter) error {
+	for s := range set.connections {
 		if protocol, _ := unix.GetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_PROTOCOL); protocol == unix.IPPROTO_MPTCP {
 			return errMultipath
 		}
@@ -139,8 +139,8 @@ func (l Later) filter(program ...unix.SockFilter) error {
 }
 
 // Dropped returns the number of packets that the connections on an IP network have dropped, for whatever reason.
-func (l Later) Dropped() (packets int) {
-	for s := range l.connections {
+func (set Set) Dropped() (packets int) {
+	for s := range set.connections {
 		var info [unix.SK_MEMINFO_VARS]uint32
 		size := uint32(unsafe.Sizeof(info))
 		_, _, _ = unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(s.fd), unix.SOL_SOCKET, unix.SO_MEMINFO,
@@ -151,8 +151,8 @@ func (l Later) Dropped() (packets int) {
 }
 
 // Restore undoes Silence and DropRunsOf.
-func (l Later) Restore() {
-	for s := range l.connections {
+func (set Set) Restore() {
+	for s := range set.connections {
 		_ = unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0) // It may have none.
 	}
 }

@@ -6,13 +6,13 @@ import (
 	"regexp"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
 // Tap relays TCP connections on loopback. The zero value is ready.
 type Tap struct {
-	// PieceBytes, if positive, has the first bytes of each read go on in pieces of that size, with a pause after each.
-	PieceBytes int
+	pieceBytes atomic.Int64
 
 	mu sync.Mutex
 	// relays has the address of each listener's relay.
@@ -102,14 +102,18 @@ func (t *Tap) forward(dst, src net.Conn) {
 	}
 }
 
+// Fragment has the relays pass data on in pieces of this size from now on, with a pause after each.
+func (t *Tap) Fragment(pieceBytes int) { t.pieceBytes.Store(int64(pieceBytes)) }
+
 // write cuts up only the start of data, where the headers are, since every piece takes a pause.
 func (t *Tap) write(dst net.Conn, data []byte) error {
 	const mostPieces, pause = 12, 100 * time.Microsecond
-	for i := 0; t.PieceBytes > 0 && i < mostPieces && len(data) > t.PieceBytes; i++ {
-		if _, err := dst.Write(data[:t.PieceBytes]); err != nil {
+	size := int(t.pieceBytes.Load())
+	for i := 0; size > 0 && i < mostPieces && len(data) > size; i++ {
+		if _, err := dst.Write(data[:size]); err != nil {
 			return err
 		}
-		data = data[t.PieceBytes:]
+		data = data[size:]
 		time.Sleep(pause)
 	}
 	_, err := dst.Write(data)

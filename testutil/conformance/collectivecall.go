@@ -179,7 +179,7 @@ func (c *check) prepareAllReduce(s shape) call {
 		src.want, src.rule = []span{result}, ruleResult
 	} else {
 		c.describe(s, "AllReduce of %d %v", s.n, s.dtype)
-		dst = newRoom("dst", s.dtype, c.variant(1), ruleResult, result)
+		dst = newDestination("dst", s.dtype, c.variant(1), ruleResult, result)
 		buffers = append(buffers, dst)
 	}
 	return callOf(c, s,
@@ -194,7 +194,7 @@ func (c *check) prepareReduceScatter(s shape) call {
 	counts, before, total := c.counts(s)
 	c.describe(s, "ReduceScatter into parts of %v %v", counts, s.dtype)
 	src := newBuffer("src", s.dtype, c.variant(0), s.values.input(c.rank, c.place(), total))
-	dst := newRoom("dst", s.dtype, c.variant(1), ruleResult, s.values.result(s.op, c.place()+before, counts[c.rank]))
+	dst := newDestination("dst", s.dtype, c.variant(1), ruleResult, s.values.result(s.op, c.place()+before, counts[c.rank]))
 	return callOf(c, s,
 		func(ctx context.Context, b backend.ReduceScatterer) error {
 			return b.ReduceScatter(ctx, dst.tensor(), src.tensor(), counts, s.op)
@@ -220,7 +220,7 @@ func (c *check) prepareBroadcast(s shape) call {
 	if c.rank == s.root {
 		buf = newBuffer("the root's buf", s.dtype, c.variant(0), data)
 	} else {
-		buf = newRoom("buf", s.dtype, c.variant(0), ruleResult, data)
+		buf = newDestination("buf", s.dtype, c.variant(0), ruleResult, data)
 	}
 	return callOf(c, s,
 		func(ctx context.Context, b backend.Broadcaster) error { return b.Broadcast(ctx, buf.tensor(), s.root) },
@@ -236,7 +236,7 @@ func (c *check) prepareAllGather(s shape) call {
 		parts = append(parts, c.part(s, rank, rank, n))
 	}
 	src := newBuffer("src", s.dtype, c.variant(0), parts[c.rank])
-	dst := newRoom("dst", s.dtype, c.variant(1), ruleResult, parts...)
+	dst := newDestination("dst", s.dtype, c.variant(1), ruleResult, parts...)
 	return callOf(c, s,
 		func(ctx context.Context, b backend.AllGatherer) error {
 			copy(dst.data[before*s.dtype.Size():], src.data)
@@ -256,7 +256,7 @@ func (c *check) prepareAllToAll(s shape) call {
 	}
 	c.describe(s, "AllToAll that sends %v and receives %v %v", srcCounts, dstCounts, s.dtype)
 	src := newBuffer("src", s.dtype, c.variant(0), srcParts...)
-	dst := newRoom("dst", s.dtype, c.variant(1), ruleResult, dstParts...)
+	dst := newDestination("dst", s.dtype, c.variant(1), ruleResult, dstParts...)
 	return callOf(c, s,
 		func(ctx context.Context, b backend.AllToAller) error {
 			return b.AllToAll(ctx, dst.tensor(), src.tensor(), dstCounts, srcCounts)
