@@ -48,7 +48,7 @@ func ChannelPool() Scheduler {
 func ConcPool() Scheduler {
 	return Scheduler{"conc", func(w Workload, workers int) (Runner, error) {
 		p := pool.New().WithMaxGoroutines(workers)
-		return NewTracker(w, Executor{
+		return NewTracker(w, TaskQueue{
 			Submit: func(task func()) error {
 				p.Go(task)
 				return nil

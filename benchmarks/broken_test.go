@@ -49,11 +49,11 @@ func arranging(arrange func(pending []int) []int) Scheduler {
 
 func inOrder(pending []int) []int { return pending }
 
-// submitting is a Tracker on an executor that hands each task to submit, with its number.
+// submitting is a Tracker on a task queue that hands each task to submit, with its number.
 func submitting(submit func(number int64, task func())) Scheduler {
-	return Scheduler{"executor", func(w Workload, _ int) (Runner, error) {
+	return Scheduler{"task queue", func(w Workload, _ int) (Runner, error) {
 		var tasks atomic.Int64
-		return NewTracker(w, Executor{Submit: func(task func()) error {
+		return NewTracker(w, TaskQueue{Submit: func(task func()) error {
 			submit(tasks.Add(1), task)
 			return nil
 		}})
@@ -66,7 +66,7 @@ var measurements = map[string]func(s Scheduler) error{
 	"Measure":      func(s Scheduler) error { return errorOf(Measure(s, Fan(), 2, 200)) },
 	"WakeLatency":  func(s Scheduler) error { return errorOf(WakeLatency(s, 2, 5)) },
 	"METG":         func(s Scheduler) error { return errorOf(METG(s, Fan(), 2)) },
-	"MeasureCurve": func(s Scheduler) error { return errorOf(MeasureCurve(s, Fan(), 2, Kernel{})) },
+	"MeasureCurve": func(s Scheduler) error { return errorOf(MeasureCurve(s, Fan(), 2, Work{})) },
 	"Compare":      func(s Scheduler) error { return Compare(io.Discard, Fan(), 2, 200, s) },
 	"Benchmark":    func(s Scheduler) error { return benchmarkRounds(&testing.B{N: 1}, s, Fan(), 2) },
 }
@@ -90,9 +90,9 @@ func TestAWrongSchedulerFailsEveryMeasurement(t *testing.T) {
 		{"panics", arranging(func([]int) []int { panic("out of slots") }), "panicked: panic: out of slots"},
 		{"exits", arranging(func([]int) []int { runtime.Goexit(); return nil }), "Goexit"},
 		{"has no runner", Scheduler{"nil", func(Workload, int) (Runner, error) { return nil, nil }}, "no runner"},
-		{"executor drops", submitting(dropThird), "the executor dropped an op"},
-		{"executor drops all", submitting(func(int64, func()) {}), "the executor dropped an op"},
-		{"executor repeats", submitting(func(_ int64, task func()) { task(); task() }), "more often than it was submitted"},
+		{"task queue drops", submitting(dropThird), "the task queue dropped an op"},
+		{"task queue drops all", submitting(func(int64, func()) {}), "the task queue dropped an op"},
+		{"task queue repeats", submitting(func(_ int64, task func()) { task(); task() }), "more often than it was submitted"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			for name, measure := range measurements {
@@ -173,7 +173,7 @@ func TestALongOpIsNoHang(t *testing.T) {
 	})
 }
 
-func TestTrackerRunsEachOpOnceWhateverItsExecutorDoes(t *testing.T) {
+func TestTrackerRunsEachOpOnceWhateverItsTaskQueueDoes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var ran atomic.Int64
 		var running sync.WaitGroup
@@ -188,7 +188,7 @@ func TestTrackerRunsEachOpOnceWhateverItsExecutorDoes(t *testing.T) {
 		for i := range 1000 {
 			tracker.Push(i % len(w.Ops))
 		}
-		require.ErrorContains(t, tracker.Close(), "the executor")
+		require.ErrorContains(t, tracker.Close(), "the task queue")
 		require.EqualValues(t, 1000, ran.Load())
 	})
 }

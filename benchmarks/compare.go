@@ -38,7 +38,7 @@ func compareRow(s Scheduler, w Workload, workers, n int) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	efficiencyAt, err := efficiencyMeter(s, w, workers, Kernel{})
+	efficiencyAt, err := efficiencyMeter(s, w, workers, Work{})
 	if err != nil {
 		return "", err
 	}

@@ -25,13 +25,13 @@ type CurvePoint struct {
 	Efficiency float64
 }
 
-// MeasureCurve measures s with ops of kernel k, at lengths that double from 31 ns to 512 µs. That takes a few seconds. It
+// MeasureCurve measures s with ops that do this work, at lengths that double from 31 ns to 512 µs. That takes a few seconds. It
 // treats w as [METG] does, and fails for a wrong scheduler as [Measure] does.
 //
-// A memory-bound kernel is timed with all the workers streaming at once, so the limit of the memory's bandwidth does not
+// Memory-bound work is timed with all the workers streaming at once, so the limit of the memory's bandwidth does not
 // count against the scheduler.
-func MeasureCurve(s Scheduler, w Workload, workers int, k Kernel) (Curve, error) {
-	efficiencyAt, err := efficiencyMeter(s, w, workers, k)
+func MeasureCurve(s Scheduler, w Workload, workers int, work Work) (Curve, error) {
+	efficiencyAt, err := efficiencyMeter(s, w, workers, work)
 	if err != nil {
 		return Curve{}, err
 	}
@@ -46,9 +46,9 @@ func MeasureCurve(s Scheduler, w Workload, workers int, k Kernel) (Curve, error)
 	return curve, nil
 }
 
-// METG returns the length at which the curve first reaches an efficiency, interpolated between two points, or
+// METGAt returns the length at which the curve first reaches an efficiency, interpolated between two points, or
 // [ErrNoMETG]. Task Bench gives it for 0.5, and the function [METG] for 0.8.
-func (c Curve) METG(efficiency float64) (time.Duration, error) {
+func (c Curve) METGAt(efficiency float64) (time.Duration, error) {
 	if err := checkEfficiency(efficiency); err != nil {
 		return 0, err
 	}

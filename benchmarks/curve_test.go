@@ -24,13 +24,13 @@ func withOverhead(workload, scheduler string, overhead time.Duration) Curve {
 func TestACurveGivesItsMETGs(t *testing.T) {
 	curve := withOverhead("", "", 700)
 	for efficiency, want := range map[float64]float64{0.8: 2800, 0.5: 700, 0.01: 31} {
-		metg, err := curve.METG(efficiency)
+		metg, err := curve.METGAt(efficiency)
 		require.NoError(t, err)
 		require.InDelta(t, want, float64(metg), 1)
 	}
-	require.ErrorIs(t, errorOf(withOverhead("", "", time.Second).METG(0.5)), ErrNoMETG)
-	require.ErrorIs(t, errorOf(Curve{}.METG(0.5)), ErrNoMETG)
-	require.ErrorContains(t, errorOf(curve.METG(50)), "less than 1")
+	require.ErrorIs(t, errorOf(withOverhead("", "", time.Second).METGAt(0.5)), ErrNoMETG)
+	require.ErrorIs(t, errorOf(Curve{}.METGAt(0.5)), ErrNoMETG)
+	require.ErrorContains(t, errorOf(curve.METGAt(50)), "less than 1")
 }
 
 func TestMeasureCurveTriesEveryLengthInTheDefaultPool(t *testing.T) {
@@ -41,7 +41,7 @@ func TestMeasureCurveTriesEveryLengthInTheDefaultPool(t *testing.T) {
 		return &scripted{ops: w.Ops, arrange: inOrder}, nil
 	}}
 	w := Workload{Name: "pooled", Ops: []Op{{Pool: "io"}, {}}, Pools: map[string]int{"io": 1}}
-	curve, err := MeasureCurve(s, w, 1, Kernel{Imbalance: 1})
+	curve, err := MeasureCurve(s, w, 1, Work{Imbalance: 1})
 	require.NoError(t, err)
 
 	var tried []time.Duration

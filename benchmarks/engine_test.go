@@ -53,11 +53,11 @@ func BenchmarkWakeLatency(b *testing.B) {
 
 func BenchmarkMETG(b *testing.B) {
 	eachScheduler(b, func(b *testing.B, s Scheduler) {
-		curve, err := MeasureCurve(s, Stencil(), workers, Kernel{})
+		curve, err := MeasureCurve(s, Stencil(), workers, Work{})
 		require.NoError(b, err)
 		b.ReportMetric(0, "ns/op")
 		for unit, efficiency := range map[string]float64{"METG-ns": 0.8, "METG50-ns": 0.5} {
-			if metg, err := curve.METG(efficiency); err == nil {
+			if metg, err := curve.METGAt(efficiency); err == nil {
 				b.ReportMetric(float64(metg), unit)
 			}
 		}

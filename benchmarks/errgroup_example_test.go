@@ -17,7 +17,7 @@ func startErrGroup(w benchmarks.Workload, workers int) (benchmarks.Runner, error
 		g.Go(func() error { task(); return nil })
 		return nil
 	}
-	return benchmarks.NewTracker(w, benchmarks.Executor{Submit: submit, Close: g.Wait})
+	return benchmarks.NewTracker(w, benchmarks.TaskQueue{Submit: submit, Close: g.Wait})
 }
 
 func ExampleNewTracker() {

@@ -40,7 +40,7 @@ func ExampleFromTrace() {
 }
 
 func ExamplePredict() {
-	w := benchmarks.Tree(16, 10).Lasting(time.Millisecond, benchmarks.Kernel{})
+	w := benchmarks.Tree(16, 10).WithWork(time.Millisecond, benchmarks.Work{})
 	for _, workers := range []int{1, 4, 16, 64} {
 		fmt.Println(benchmarks.Predict(w, workers, len(w.Ops)))
 	}
@@ -52,12 +52,12 @@ func ExamplePredict() {
 }
 
 func ExampleMeasureCurve() {
-	kernel := benchmarks.Kernel{Memory: 256 << 20, Imbalance: 1}
-	curve, err := benchmarks.MeasureCurve(errGroup, benchmarks.FFT(16, 100), 2, kernel)
+	work := benchmarks.Work{WorkingSetBytes: 256 << 20, Imbalance: 1}
+	curve, err := benchmarks.MeasureCurve(errGroup, benchmarks.FFT(16, 100), 2, work)
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(curve.METG(0.5))
+	fmt.Println(curve.METGAt(0.5))
 	if err := benchmarks.WriteCurves(os.Stdout, curve); err != nil {
 		log.Fatal(err)
 	}

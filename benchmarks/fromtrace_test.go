@@ -124,7 +124,7 @@ func TestPredictHonoursPrioritiesPoolsAndAsyncOps(t *testing.T) {
 }
 
 func TestPredictOrdersOpsByTheirVariables(t *testing.T) {
-	lasting := func(w Workload) Workload { return w.Lasting(ms, Kernel{}) }
+	lasting := func(w Workload) Workload { return w.WithWork(ms, Work{}) }
 	require.Equal(t, 10*ms, predict(t, lasting(Chain()), 8, 10))
 	require.Equal(t, 256*ms, predict(t, lasting(Independent()), 8, 2048))
 	require.Equal(t, 2*(1+8)*ms, predict(t, lasting(Fan()), 8, 2*65))
@@ -134,7 +134,7 @@ func TestPredictOrdersOpsByTheirVariables(t *testing.T) {
 	require.ErrorContains(t, errorOf(Predict(lasting(Chain()).Doing(func() {}), 1, 1)), "unknown length")
 	require.ErrorContains(t, errorOf(Predict(Chain(), 1, 1e9)), "too many")
 	require.ErrorContains(t, errorOf(Predict(Chain(), 0, 1)), "0 workers")
-	require.ErrorContains(t, errorOf(Predict(Trip().Lasting(time.Hour, Kernel{}), 1, 1e9)), "centuries")
+	require.ErrorContains(t, errorOf(Predict(Trip().WithWork(time.Hour, Work{}), 1, 1e9)), "centuries")
 }
 
 // Graham has shown that a scheduler which leaves no worker idle beside a ready op stays within these bounds.

@@ -20,13 +20,13 @@ func METG(s Scheduler, w Workload, workers int) (time.Duration, error) {
 	return METGAt(s, w, workers, grain.Efficiency)
 }
 
-// METGAt is [METG] for another efficiency, which lies between 0 and 1. Task Bench's is 0.5. For another [Kernel], see
+// METGAt is [METG] for another efficiency, which lies between 0 and 1. Task Bench's is 0.5. For other [Work], see
 // [MeasureCurve].
 func METGAt(s Scheduler, w Workload, workers int, efficiency float64) (time.Duration, error) {
 	if err := checkEfficiency(efficiency); err != nil {
 		return 0, err
 	}
-	efficiencyAt, err := efficiencyMeter(s, w, workers, Kernel{})
+	efficiencyAt, err := efficiencyMeter(s, w, workers, Work{})
 	if err != nil {
 		return 0, err
 	}
@@ -52,8 +52,8 @@ func searchMETG(efficiency float64, efficiencyAt efficiencyFunc) (time.Duration,
 }
 
 // efficiencyMeter checks s once, and returns a function that measures it at any length, in a tenth of a second or so.
-func efficiencyMeter(s Scheduler, w Workload, workers int, k Kernel) (efficiencyFunc, error) {
-	if err := k.check(); err != nil {
+func efficiencyMeter(s Scheduler, w Workload, workers int, work Work) (efficiencyFunc, error) {
+	if err := work.check(); err != nil {
 		return nil, err
 	}
 	if err := CheckOrder(s, w, workers, orderCheckOps); err != nil {
@@ -64,7 +64,7 @@ func efficiencyMeter(s Scheduler, w Workload, workers int, k Kernel) (efficiency
 	for i := range w.Ops {
 		w.Ops[i].Pool = ""
 	}
-	kernel := k.calibrate(workers)
+	calibrated := work.calibrate(workers)
 	// More cores get more ops, or the run's ragged beginning and end would count against the scheduler.
 	scale := max(min(workers, runtime.GOMAXPROCS(0))/2, 1)
 	return func(length time.Duration) (float64, error) {
@@ -72,7 +72,7 @@ func efficiencyMeter(s Scheduler, w Workload, workers int, k Kernel) (efficiency
 		// Only whole rounds of uneven ops have the mean length, so a round that is too long is cut first.
 		cut := w
 		cut.Ops = w.Ops[:min(n, len(w.Ops))]
-		result, err := measureInOrder(s, kernel.apply(cut, length), workers, cut.wholeRounds(n))
+		result, err := measureInOrder(s, calibrated.apply(cut, length), workers, cut.wholeRounds(n))
 		return float64(length) / (result.NsPerOp * float64(workers)), err
 	}, nil
 }

@@ -13,7 +13,7 @@ import (
 const maxOverlappingOps = 1 << 22
 
 // Predict computes how long n ops of w would take with this many workers in the default pool. It runs no op, so it answers
-// for more workers than there are cores. The ops must be empty, or have their work from [FromTrace] or [Workload.Lasting].
+// for more workers than there are cores. The ops must be empty, or have their work from [FromTrace] or [Workload.WithWork].
 //
 // It simulates an ideal scheduler: pushing and scheduling cost nothing, every worker has a core, and an op takes as long
 // whatever runs beside it. A free worker takes the ready op of its pool with the highest priority, and of those the first
@@ -27,7 +27,7 @@ func Predict(w Workload, workers, n int) (time.Duration, error) {
 	var work float64
 	for i, op := range w.Ops {
 		if !op.length.known && (op.Run != nil || op.Async != nil) {
-			return 0, fmt.Errorf("op %d of workload %q has work of unknown length: use FromTrace or Lasting", i, w.Name)
+			return 0, fmt.Errorf("op %d of workload %q has work of unknown length: use FromTrace or WithWork", i, w.Name)
 		}
 		work += float64(op.length.onWorker + op.length.afterwards)
 	}

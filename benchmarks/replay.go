@@ -13,7 +13,7 @@ import (
 //
 // The number of workers replaces that of cfg.
 func Replayed(cfg engine.Config) Scheduler {
-	return Scheduler{"varflow replayed", func(w Workload, workers int) (Runner, error) {
+	return Scheduler{"replayed", func(w Workload, workers int) (Runner, error) {
 		plain, err := startEngine(cfg, w, workers)
 		if err != nil {
 			return nil, err

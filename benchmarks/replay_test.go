@@ -111,5 +111,5 @@ func ExampleReplayed() {
 	}
 	// Output:
 	// varflow <nil>
-	// varflow replayed <nil>
+	// replayed <nil>
 }

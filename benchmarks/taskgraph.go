@@ -53,7 +53,7 @@ type task struct {
 
 	mu      sync.Mutex
 	awaited bool
-	// submitted is for a Tracker, and says that its executor has been given the task and has not begun it.
+	// submitted is for a Tracker, and says that its task queue has been given the task and has not begun it.
 	submitted  atomic.Bool
 	successors []*task
 	inline     [7]*task // backs successors, and rounds a task up to two cache lines

@@ -11,36 +11,36 @@ import (
 	"github.com/varflow/varflow/benchmarks/internal/liveness"
 )
 
-// executorPatience is how long an executor that runs nothing may keep a task waiting.
-const executorPatience = 5 * time.Second
+// queuePatience is how long a task queue that runs nothing may keep a task waiting.
+const queuePatience = 5 * time.Second
 
 var (
-	errDropped  = fmt.Errorf("the executor dropped an op: it ran nothing for %v while a task waited", executorPatience)
-	errRanTwice = errors.New("the executor ran a task more often than it was submitted")
+	errDropped  = fmt.Errorf("the task queue dropped an op: it ran nothing for %v while a task waited", queuePatience)
+	errRanTwice = errors.New("the task queue ran a task more often than it was submitted")
 )
 
-// Executor is a pool of goroutines that knows nothing of dependencies, such as an errgroup or a pool of ants.
-type Executor struct {
+// TaskQueue runs tasks on goroutines of its own, and knows nothing of dependencies. An errgroup is one, and so is ants.
+type TaskQueue struct {
 	// Submit has task run once, on any goroutine. It may block until a worker is free, and two goroutines may call it
 	// at once. An error says that task will not run.
 	Submit func(task func()) error
-	// Close frees the pool, after the last op has ended. It may be nil.
+	// Close frees the queue, after the last op has ended. It may be nil.
 	Close func() error
 }
 
-// Tracker is a [Runner] that tracks the dependencies of a workload's ops, and has an [Executor] run them.
+// Tracker is a [Runner] that tracks the dependencies of a workload's ops, and has a [TaskQueue] run them.
 //
-// It submits an op only when that is ready, and never from one of the executor's workers, so a pool of any size whose
+// It submits an op only when that is ready, and never from one of the task queue's workers, so a queue of any size whose
 // Submit blocks cannot deadlock. A task goes on with one of the ops that its own has made ready, and the others are
 // submitted. Push blocks while it is 65,536 ops ahead of the oldest that has not ended.
 //
 // It runs async ops, and ignores priorities and pools.
 //
-// A wrong executor makes Wait fail, and every op still runs once. The tracker ignores a task's second run, and itself runs
+// A wrong task queue makes Wait fail, and every op still runs once. The tracker ignores a task's second run, and itself runs
 // a task that is refused. If tasks wait for 5 seconds while none runs, it takes them for dropped and stops submitting.
 type Tracker struct {
-	graph    *taskGraph
-	executor Executor
+	graph *taskGraph
+	queue TaskQueue
 	// ready holds the tasks that the dispatcher is to submit. It has room for all, so a worker never blocks on it.
 	ready chan *task
 	// closing ends the watchdog, and background waits for it and for the dispatcher.
@@ -50,26 +50,26 @@ type Tracker struct {
 
 	// These count tasks for the watchdog. A task ends after the last op that it has gone on with.
 	submitted, begun, ended liveness.Counter
-	// bypass says that the executor has dropped a task. Waiting that long for each further one would be a hang too.
+	// bypass says that the task queue has dropped a task. Waiting that long for each further one would be a hang too.
 	bypass  atomic.Bool
-	failure atomic.Pointer[error] // the executor's first since the last Wait
+	failure atomic.Pointer[error] // the task queue's first since the last Wait
 }
 
-// NewTracker returns a tracker of w's ops, which must be closed. If it fails, it has closed the executor, so a
+// NewTracker returns a tracker of w's ops, which must be closed. If it fails, it has closed the task queue, so a
 // [Scheduler]'s Start can return its results as they are.
-func NewTracker(w Workload, executor Executor) (*Tracker, error) {
-	if executor.Close == nil {
-		executor.Close = func() error { return nil }
+func NewTracker(w Workload, queue TaskQueue) (*Tracker, error) {
+	if queue.Close == nil {
+		queue.Close = func() error { return nil }
 	}
-	if executor.Submit == nil {
-		return nil, errors.Join(errors.New("the executor has no Submit"), executor.Close())
+	if queue.Submit == nil {
+		return nil, errors.Join(errors.New("the task queue has no Submit"), queue.Close())
 	}
 	if err := w.check(); err != nil {
-		return nil, errors.Join(err, executor.Close())
+		return nil, errors.Join(err, queue.Close())
 	}
 	ready := make(chan *task, window)
 	graph := newTaskGraph(w, func(t *task) { ready <- t })
-	tr := &Tracker{graph: graph, executor: executor, ready: ready, closing: make(chan struct{})}
+	tr := &Tracker{graph: graph, queue: queue, ready: ready, closing: make(chan struct{})}
 	for i := range graph.tasks {
 		t := &graph.tasks[i]
 		t.start = func() {
@@ -94,7 +94,7 @@ func (tr *Tracker) Push(op int) {
 	}
 }
 
-// submit runs a task itself if the executor will not, or the ops behind it and Wait would wait for ever.
+// submit runs a task itself if the task queue will not, or the ops behind it and Wait would wait for ever.
 func (tr *Tracker) submit(t *task) {
 	tr.submitted.Increment()
 	t.submitted.Store(true) // before bypass is read, so that either this call or the watchdog finds the task
@@ -103,8 +103,8 @@ func (tr *Tracker) submit(t *task) {
 		tr.runOnce(t)
 		return
 	}
-	if err := tr.executor.Submit(t.start); err != nil {
-		tr.fail(fmt.Errorf("the executor refused an op: %w", err))
+	if err := tr.queue.Submit(t.start); err != nil {
+		tr.fail(fmt.Errorf("the task queue refused an op: %w", err))
 		tr.runOnce(t)
 	}
 }
@@ -120,13 +120,13 @@ func (tr *Tracker) runOnce(t *task) bool {
 	return true
 }
 
-// watch waits for the executor to drop a task, and then runs all that it has not begun.
+// watch waits for the task queue to drop a task, and then runs all that it has not begun.
 func (tr *Tracker) watch() {
 	look := func() (progress int64, overdue bool) {
 		ended, begun, submitted := tr.ended.Load(), tr.begun.Load(), tr.submitted.Load()
 		return ended + submitted, ended == begun && begun < submitted
 	}
-	if !liveness.Stalls(tr.closing, executorPatience, look) {
+	if !liveness.Stalls(tr.closing, queuePatience, look) {
 		return
 	}
 	tr.fail(errDropped)
@@ -145,13 +145,13 @@ func (tr *Tracker) takeFailure() error {
 	return *tr.failure.Swap(nil)
 }
 
-// Wait returns when every op pushed has ended. Its error is the executor's first failure since the last Wait.
+// Wait returns when every op pushed has ended. Its error is the task queue's first failure since the last Wait.
 func (tr *Tracker) Wait() error {
 	tr.graph.wait()
 	return tr.takeFailure()
 }
 
-// Close waits for the ops, and closes the executor. A second call does nothing.
+// Close waits for the ops, and closes the task queue. A second call does nothing.
 func (tr *Tracker) Close() error {
 	if tr.closed {
 		return nil
@@ -161,7 +161,7 @@ func (tr *Tracker) Close() error {
 	close(tr.ready)
 	close(tr.closing)
 	tr.background.Wait()
-	closeErr := tr.executor.Close()
-	// A task's second run may come as late as the executor's Close.
+	closeErr := tr.queue.Close()
+	// A task's second run may come as late as the task queue's Close.
 	return errors.Join(cmp.Or(err, tr.takeFailure()), closeErr)
 }

@@ -86,7 +86,7 @@ func TestTasksShareNoCacheLines(t *testing.T) {
 func TestTrackerReportsARefusalAndDoesNotHang(t *testing.T) {
 	var ran atomic.Int64
 	w := Fan().Doing(func() { ran.Add(1) })
-	tracker, err := NewTracker(w, Executor{Submit: func(func()) error { return io.ErrShortBuffer }})
+	tracker, err := NewTracker(w, TaskQueue{Submit: func(func()) error { return io.ErrShortBuffer }})
 	require.NoError(t, err)
 	for i := range 200 {
 		tracker.Push(i % len(w.Ops))
@@ -96,14 +96,14 @@ func TestTrackerReportsARefusalAndDoesNotHang(t *testing.T) {
 	require.NoError(t, errors.Join(tracker.Close(), tracker.Close()))
 }
 
-func TestNewTrackerClosesTheExecutorIfItFails(t *testing.T) {
-	executor := Executor{Close: func() error { return io.EOF }}
-	_, err := NewTracker(Chain(), executor)
+func TestNewTrackerClosesTheTaskQueueIfItFails(t *testing.T) {
+	queue := TaskQueue{Close: func() error { return io.EOF }}
+	_, err := NewTracker(Chain(), queue)
 	require.ErrorContains(t, err, "no Submit")
 	require.ErrorIs(t, err, io.EOF)
 
-	executor.Submit = func(func()) error { return nil }
-	_, err = NewTracker(Workload{}, executor)
+	queue.Submit = func(func()) error { return nil }
+	_, err = NewTracker(Workload{}, queue)
 	require.ErrorContains(t, err, "has no ops")
 	require.ErrorIs(t, err, io.EOF)
 }

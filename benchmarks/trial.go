@@ -11,7 +11,7 @@ import (
 	"github.com/varflow/varflow/benchmarks/internal/liveness"
 )
 
-// schedulerPatience is how long a scheduler may neither return nor run an op. It is longer than executorPatience, so
+// schedulerPatience is how long a scheduler may neither return nor run an op. It is longer than queuePatience, so
 // that a Tracker, which knows more and can clean up, speaks first.
 const schedulerPatience = 10 * time.Second
 

@@ -48,8 +48,8 @@ func TestMETGsComeFromTheCurves(t *testing.T) {
 	}.Prepare()
 	require.NoError(t, err)
 	b.cores = 2
-	b.measureCurve = func(_ benchmarks.Scheduler, _ benchmarks.Workload, workers int, k benchmarks.Kernel) (benchmarks.Curve, error) {
-		require.Equal(t, benchmarks.Kernel{Memory: 1 << 20, Imbalance: 1}, k)
+	b.measureCurve = func(_ benchmarks.Scheduler, _ benchmarks.Workload, workers int, work benchmarks.Work) (benchmarks.Curve, error) {
+		require.Equal(t, benchmarks.Work{WorkingSetBytes: 1 << 20, Imbalance: 1}, work)
 		efficiencies := map[int][2]float64{1: {0.6, 0.8}, 2: {0.1, 0.5}}[workers]
 		return benchmarks.Curve{Points: []benchmarks.CurvePoint{
 			{Length: time.Microsecond, Efficiency: efficiencies[0]}, {Length: 2 * time.Microsecond, Efficiency: efficiencies[1]},

@@ -18,7 +18,7 @@ func (b *Benchmark) writeMETGs(out io.Writer, s subject, curves []benchmarks.Cur
 	if slices.Max(b.workers) > b.cores {
 		notes = append(notes, "More workers than cores are not measured.")
 	}
-	b.writeHead(out, s, "ops of each length"+b.describeKernel(), notes...)
+	b.writeHead(out, s, "ops of each length"+b.describeWork(), notes...)
 	writeRow(out, "scheduler", "workers", "METG 50%", "METG 80%")
 
 	for _, scheduler := range b.schedulers {
@@ -27,7 +27,7 @@ func (b *Benchmark) writeMETGs(out io.Writer, s subject, curves []benchmarks.Cur
 				writeRow(out, scheduler.Name, workers, absent, absent)
 				continue
 			}
-			curve, err := b.measureCurve(scheduler, s.workload, workers, b.kernel)
+			curve, err := b.measureCurve(scheduler, s.workload, workers, b.work)
 			if err != nil {
 				return nil, fmt.Errorf("%s with %s: %w", scheduler.Name, counted(workers, "worker"), err)
 			}
@@ -40,7 +40,7 @@ func (b *Benchmark) writeMETGs(out io.Writer, s subject, curves []benchmarks.Cur
 
 // metgCell does not pass the end of a curve off as the place where it crosses.
 func metgCell(curve benchmarks.Curve, efficiency float64) string {
-	metg, err := curve.METG(efficiency)
+	metg, err := curve.METGAt(efficiency)
 	switch {
 	case errors.Is(err, benchmarks.ErrNoMETG):
 		return "none"

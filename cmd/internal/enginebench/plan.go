@@ -36,12 +36,12 @@ type Benchmark struct {
 	schedulers []benchmarks.Scheduler
 	workers    []int
 	cores      int
-	kernel     benchmarks.Kernel
+	work       benchmarks.Work
 	length     time.Duration
 	ops, runs  int
 	metg       bool
 	// measureCurve takes seconds, so tests replace it.
-	measureCurve func(benchmarks.Scheduler, benchmarks.Workload, int, benchmarks.Kernel) (benchmarks.Curve, error)
+	measureCurve func(benchmarks.Scheduler, benchmarks.Workload, int, benchmarks.Work) (benchmarks.Curve, error)
 }
 
 // Prepare finds what is wrong with a plan before anything is timed.
@@ -65,7 +65,7 @@ func (p Plan) Prepare() (*Benchmark, error) {
 	if b.schedulers, err = pickSchedulers(p.Schedulers); err != nil {
 		return nil, err
 	}
-	if b.kernel, err = p.kernel(); err != nil {
+	if b.work, err = p.work(); err != nil {
 		return nil, err
 	}
 	if b.subjects, err = p.subjects(); err != nil {
@@ -108,24 +108,22 @@ func (p Plan) checkFlags() error {
 	return nil
 }
 
-func (p Plan) kernel() (benchmarks.Kernel, error) {
-	k := benchmarks.Kernel{Imbalance: p.Imbalance}
-	if !(k.Imbalance >= 0 && k.Imbalance <= 2) {
-		return k, fmt.Errorf("--imbalance is %v: want 0 to 2", k.Imbalance)
+func (p Plan) work() (benchmarks.Work, error) {
+	work := benchmarks.Work{Imbalance: p.Imbalance}
+	if !(work.Imbalance >= 0 && work.Imbalance <= 2) {
+		return work, fmt.Errorf("--imbalance is %v: want 0 to 2", work.Imbalance)
 	}
 	if p.Given("memory") {
 		var err error
-		if k.Memory, err = setting.Bytes(p.Memory); err != nil || k.Memory < 1 || int64(k.Memory) > 4<<30 {
-			return k, fmt.Errorf("--memory is %q: want a size of at most 4G, such as 256M", p.Memory)
+		if work.WorkingSetBytes, err = setting.Bytes(p.Memory); err != nil || work.WorkingSetBytes < 1 || int64(work.WorkingSetBytes) > 4<<30 {
+			return work, fmt.Errorf("--memory is %q: want a size of at most 4G, such as 256M", p.Memory)
 		}
 	}
-	return k, nil
+	return work, nil
 }
 
 func allSchedulers() []benchmarks.Scheduler {
-	replayed := benchmarks.Replayed(engine.Config{})
-	replayed.Name = "replayed"
-	return slices.Insert(benchmarks.Schedulers(), 1, replayed)
+	return slices.Insert(benchmarks.Schedulers(), 1, benchmarks.Replayed(engine.Config{}))
 }
 
 // SchedulerNames returns the values of --schedulers.

@@ -44,13 +44,13 @@ func (b *Benchmark) writeHead(out io.Writer, s subject, ops string, notes ...str
 	}
 }
 
-// describeKernel continues a description of ops.
-func (b *Benchmark) describeKernel() (text string) {
-	if b.kernel.Memory > 0 {
-		text += ", streaming through " + humanize.IBytes(uint64(b.kernel.Memory))
+// describeWork continues a description of ops.
+func (b *Benchmark) describeWork() (text string) {
+	if b.work.WorkingSetBytes > 0 {
+		text += ", streaming through " + humanize.IBytes(uint64(b.work.WorkingSetBytes))
 	}
-	if b.kernel.Imbalance > 0 {
-		text += fmt.Sprintf(", with an imbalance of %v", b.kernel.Imbalance)
+	if b.work.Imbalance > 0 {
+		text += fmt.Sprintf(", with an imbalance of %v", b.work.Imbalance)
 	}
 	return text
 }

@@ -43,8 +43,8 @@ func (b *Benchmark) newTiming(s subject) (t timing, description string) {
 	if b.length == 0 {
 		return timing{workload: w, ops: ops}, counted(ops, "empty op")
 	}
-	description = fmt.Sprintf("%s of %v%s", counted(ops, "op"), b.length, b.describeKernel())
-	return timing{workload: w.Lasting(b.length, b.kernel), ops: ops, hasWork: true}, description
+	description = fmt.Sprintf("%s of %v%s", counted(ops, "op"), b.length, b.describeWork())
+	return timing{workload: w.WithWork(b.length, b.work), ops: ops, hasWork: true}, description
 }
 
 // writeTimes sets what each scheduler takes beside what an ideal one would.
