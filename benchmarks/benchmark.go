@@ -51,13 +51,13 @@ func benchmarkRounds(b *testing.B, s Scheduler, w Workload, workers int) error {
 	// long ops may take seconds, so the warm-up is never longer than the run.
 	warmUp := min(n, w.wholeRounds(window))
 	var spent cost
-	err := withTrial(s, w, workers, func(t *trial) (err error) {
-		if err := t.run(warmUp); err != nil {
+	err := withWatchedRunner(s, w, workers, func(wr *watchedRunner) (err error) {
+		if err := wr.run(warmUp); err != nil {
 			return err
 		}
 		runtime.GC()
 		b.ResetTimer()
-		spent, err = t.measure(n)
+		spent, err = wr.measure(n)
 		b.StopTimer()
 		return err
 	})

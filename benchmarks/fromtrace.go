@@ -40,7 +40,7 @@ func FromTrace(t *trace.Trace) (Workload, error) {
 		op.Priority = event.Priority
 		if event.Pool != "" && event.Worker >= 0 {
 			op.Pool = event.Pool
-			w.Pools[op.Pool] = max(w.Pools[op.Pool], event.Worker+1, 1)
+			w.Pools[op.Pool] = max(w.Pools[op.Pool], event.Worker+1)
 		}
 		op.imitate(event, stepTime)
 	}

@@ -20,11 +20,11 @@ func WakeLatency(s Scheduler, workers, samples int) (Latency, error) {
 	var started atomic.Int64 // since epoch; a wrong scheduler may run the op at any moment
 	w := Chain().Doing(func() { started.Store(int64(time.Since(epoch))) })
 	times := make([]time.Duration, samples)
-	err := withTrial(s, w, workers, func(t *trial) error {
+	err := withWatchedRunner(s, w, workers, func(wr *watchedRunner) error {
 		for i := range times {
 			time.Sleep(time.Millisecond)
 			pushed := time.Since(epoch)
-			if err := t.run(1); err != nil {
+			if err := wr.run(1); err != nil {
 				return err
 			}
 			times[i] = time.Duration(started.Load()) - pushed

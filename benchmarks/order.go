@@ -36,7 +36,8 @@ func CheckOrder(s Scheduler, w Workload, workers, n int) error {
 func checkRounds(s Scheduler, w Workload, workers, n int) error {
 	values, want := make([]atomic.Uint64, w.Vars()), make([]uint64, n)
 	for i := range want {
-		want[i] = stamp(i, &w.Ops[i%len(w.Ops)], values)
+		op := &w.Ops[i%len(w.Ops)]
+		want[i] = grain.Mix(i, values, op.Reads, op.Writes)
 	}
 	clear(values)
 
@@ -53,7 +54,7 @@ func checkRounds(s Scheduler, w Workload, workers, n int) error {
 				surplus.Store(true)
 				return
 			}
-			got[i].Store(stamp(i, op, values))
+			got[i].Store(grain.Mix(i, values, op.Reads, op.Writes))
 		}
 		if op.Async == nil {
 			op.Run = work
@@ -66,7 +67,7 @@ func checkRounds(s Scheduler, w Workload, workers, n int) error {
 			}()
 		}
 	}
-	if err := withTrial(s, checked, workers, func(t *trial) error { return t.run(n) }); err != nil {
+	if err := withWatchedRunner(s, checked, workers, func(wr *watchedRunner) error { return wr.run(n) }); err != nil {
 		return err
 	}
 	if surplus.Load() {
@@ -78,19 +79,4 @@ func checkRounds(s Scheduler, w Workload, workers, n int) error {
 		}
 	}
 	return nil
-}
-
-// stamp returns a hash of a push's number and all that its op sees, and leaves it in the variables that the op writes.
-func stamp(push int, op *Op, values []atomic.Uint64) uint64 {
-	hash := uint64(push) + 1
-	for _, variables := range [][]int{op.Reads, op.Writes} {
-		for _, v := range variables {
-			hash = hash*31 + values[v].Load()
-		}
-	}
-	hash = (hash ^ hash>>29) * 0x9e3779b97f4a7c15
-	for _, v := range op.Writes {
-		values[v].Store(hash)
-	}
-	return hash
 }

@@ -32,15 +32,15 @@ func eachGraph(b *testing.B, n int, run func(b *testing.B, w Workload)) {
 // profile holds little else. It reports and returns the time of one op of the graph.
 func benchmarkReplays(b *testing.B, w Workload) (nsPerOp float64) {
 	var before, after runtime.MemStats
-	require.NoError(b, withTrial(Replayed(engine.Config{}), w, workers, func(t *trial) error {
-		if err := t.run(opsInRun); err != nil {
+	require.NoError(b, withWatchedRunner(Replayed(engine.Config{}), w, workers, func(wr *watchedRunner) error {
+		if err := wr.run(opsInRun); err != nil {
 			return err
 		}
 		runtime.GC()
 		runtime.ReadMemStats(&before)
-		t.tally.paused.Store(t.needsNoCount())
+		wr.tally.paused.Store(wr.needsNoCount())
 		for b.Loop() {
-			if err := t.drive(opsInRun); err != nil {
+			if err := wr.drive(opsInRun); err != nil {
 				return err
 			}
 		}
@@ -90,7 +90,7 @@ func TestReplayedTakesPushesInAnyOrder(t *testing.T) {
 		w.Ops = append(w.Ops, Op{Writes: []int{0}, Run: func() { ran = append(ran, op) }})
 	}
 	pushes := []int{0, 1, 2, 2, 0, 1, 0, 1, 2, 0, 2, 1, 0, 1}
-	require.NoError(t, with(Replayed(engine.Config{}), w, 2, func(r Runner) error {
+	require.NoError(t, withRunner(Replayed(engine.Config{}), w, 2, func(r Runner) error {
 		for _, op := range pushes {
 			r.Push(op)
 		}

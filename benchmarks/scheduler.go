@@ -2,6 +2,8 @@ package benchmarks
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"maps"
 
 	"github.com/varflow/varflow/callback"
@@ -23,6 +25,31 @@ type Runner interface {
 	// Wait returns when every op pushed has run.
 	Wait() error
 	Close() error
+}
+
+// withRunner starts s, calls use, and closes s. It trusts the scheduler and the workload.
+func withRunner(s Scheduler, w Workload, workers int, use func(Runner) error) error {
+	if err := checkWorkers(workers); err != nil {
+		return err
+	}
+	if s.Start == nil {
+		return fmt.Errorf("the scheduler %q has no Start", s.Name)
+	}
+	r, err := s.Start(w, workers)
+	if err != nil {
+		return err
+	}
+	if r == nil {
+		return fmt.Errorf("the Start of the scheduler %q has returned no runner and no error", s.Name)
+	}
+	return errors.Join(use(r), r.Close())
+}
+
+func checkWorkers(workers int) error {
+	if workers < 1 {
+		return fmt.Errorf("%d workers: want at least one", workers)
+	}
+	return nil
 }
 
 // Schedulers returns the engine, with its defaults, and then the three baselines.

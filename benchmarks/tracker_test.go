@@ -13,7 +13,7 @@ import (
 )
 
 func runOps(s Scheduler, w Workload, workers, n int) error {
-	return withTrial(s, w, workers, func(t *trial) error { return t.run(n) })
+	return withWatchedRunner(s, w, workers, func(wr *watchedRunner) error { return wr.run(n) })
 }
 
 // The ops share plain memory, so the race detector sees if a scheduler orders them without synchronizing them.

@@ -97,6 +97,14 @@ func (w Workload) checkPools() error {
 	return nil
 }
 
+// checkOps checks how many ops of a workload a caller has asked for.
+func checkOps(n int) error {
+	if n < 1 {
+		return fmt.Errorf("%d ops: want at least one", n)
+	}
+	return nil
+}
+
 // Doing returns w with run as the work of every op, so none is async.
 func (w Workload) Doing(run func()) Workload {
 	w.Ops = slices.Clone(w.Ops)

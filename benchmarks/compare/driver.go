@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/varflow/varflow/benchmarks"
@@ -74,7 +75,7 @@ func bit(set bool) int {
 
 // checksum is what a driver prints after a run in the right order.
 func checksum(w benchmarks.Workload, ops int) (sum uint64) {
-	values := make([]uint64, w.Vars())
+	values := make([]atomic.Uint64, w.Vars())
 	for i := range ops {
 		op := w.Ops[i%len(w.Ops)]
 		sum += grain.Mix(i, values, op.Reads, op.Writes)

@@ -4,6 +4,7 @@ import (
 	"math"
 	"runtime"
 	"slices"
+	"sync/atomic"
 	"time"
 )
 
@@ -30,18 +31,19 @@ func StepTime() float64 {
 	return float64(max(best, 1)) / steps // A coarse clock may not have moved.
 }
 
-// Mix is the work of op number id in a run that checks the order. It returns a hash of all that the op saw.
-func Mix(id int, values []uint64, reads, writes []int) uint64 {
+// Mix is the work of op number id in a run that checks the order. It returns a hash of all that the op saw, and leaves it
+// in the variables that the op writes. They are atomic, since a wrong scheduler may run conflicting ops at once.
+func Mix(id int, values []atomic.Uint64, reads, writes []int) uint64 {
 	h := uint64(id) + 1
 	for _, v := range reads {
-		h = h*31 + values[v]
+		h = h*31 + values[v].Load()
 	}
 	for _, v := range writes {
-		h = h*31 + values[v]
+		h = h*31 + values[v].Load()
 	}
 	h = (h ^ h>>29) * 0x9e3779b97f4a7c15
 	for _, v := range writes {
-		values[v] = h
+		values[v].Store(h)
 	}
 	return h
 }

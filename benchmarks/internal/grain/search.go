@@ -31,11 +31,6 @@ func Lengths() []time.Duration {
 	return lengths
 }
 
-// Search is SearchAt for a goal of Efficiency.
-func Search(efficiency func(length time.Duration) (float64, error)) (time.Duration, error) {
-	return SearchAt(Efficiency, efficiency)
-}
-
 // SearchAt returns the shortest op for which efficiency reaches goal, or 0 if there is none. It doubles or halves the
 // length until the efficiency crosses the goal, and interpolates between the last two. If even the shortest length that
 // it tries reaches the goal, it returns that length.

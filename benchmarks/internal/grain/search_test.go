@@ -27,7 +27,7 @@ func TestSearchAtFindsTheGoal(t *testing.T) {
 		require.NoError(t, err)
 		require.InDelta(t, float64(c.want), float64(metg), 1, "%+v", c)
 	}
-	_, err := Search(func(time.Duration) (float64, error) { return 1, io.EOF })
+	_, err := SearchAt(Efficiency, func(time.Duration) (float64, error) { return 1, io.EOF })
 	require.ErrorIs(t, err, io.EOF)
 }
 
