@@ -35,7 +35,7 @@ func TestACurveGivesItsMETGs(t *testing.T) {
 
 func TestMeasureCurveTriesEveryLengthInTheDefaultPool(t *testing.T) {
 	s := Scheduler{"serial", func(w Workload, _ int) (Runner, error) {
-		if w.Ops[0].length.known && (len(w.Pools) > 0 || w.Ops[0].Pool != "") {
+		if w.Ops[0].length.work != nil && (len(w.Pools) > 0 || w.Ops[0].Pool != "") {
 			return nil, errors.New("the workload has kept its pool")
 		}
 		return &scripted{ops: w.Ops, arrange: inOrder}, nil

@@ -86,20 +86,20 @@ func (op *Op) imitate(event *engine.Event, stepTime float64) {
 		onWorker = min(max(event.Returned.Sub(event.Started), 0), whole)
 	}
 	afterwards := whole - onWorker
-	op.length = opLength{onWorker: onWorker, afterwards: afterwards, known: true}
 
 	// The work is a number of steps and not a time on the clock, so workers that must share a core take longer.
 	steps := int(float64(onWorker) / stepTime)
-	if !event.Async {
-		op.Run = func() { grain.Spin(steps) }
-		return
-	}
-	op.Async = func(done func()) {
-		grain.Spin(steps)
-		if afterwards == 0 {
-			done()
-			return
+	if event.Async {
+		op.Async = func(done func()) {
+			grain.Spin(steps)
+			if afterwards == 0 {
+				done()
+				return
+			}
+			grain.After(afterwards, done)
 		}
-		grain.After(afterwards, done)
+	} else {
+		op.Run = func() { grain.Spin(steps) }
 	}
+	op.setLength(onWorker, afterwards)
 }

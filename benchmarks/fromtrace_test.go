@@ -137,6 +137,24 @@ func TestPredictOrdersOpsByTheirVariables(t *testing.T) {
 	require.ErrorContains(t, errorOf(Predict(Trip().WithWork(time.Hour, Work{}), 1, 1e9)), "centuries")
 }
 
+func TestPredictNoticesWorkThatWasReplaced(t *testing.T) {
+	for _, w := range []Workload{
+		Workload{Ops: []Op{{}, {}}}.WithWork(ms, Work{Imbalance: 1}),
+		Workload{Ops: []Op{{}, {}}}.WithWork(ms, Work{WorkingSetBytes: 64, Imbalance: 1}),
+		fromEvents(t, event(1, 750*time.Microsecond), event(2, 1250*time.Microsecond)),
+	} {
+		first := w.Ops[0]
+		for _, other := range []Op{{Run: func() {}}, {Async: func(done func()) { done() }}, w.Ops[1]} {
+			w.Ops[0].Run, w.Ops[0].Async = other.Run, other.Async
+			require.ErrorContains(t, errorOf(Predict(w, 1, 2)), "unknown length")
+		}
+		w.Ops[0].Run = nil
+		require.Equal(t, w.Ops[1].length.onWorker, predict(t, w, 1, 2))
+		w.Ops[0] = first
+		require.Equal(t, 2*ms, predict(t, w, 1, 2))
+	}
+}
+
 // Graham has shown that a scheduler which leaves no worker idle beside a ready op stays within these bounds.
 func TestPredictLiesWithinGrahamsBounds(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {

@@ -14,6 +14,7 @@ const maxOverlappingOps = 1 << 22
 
 // Predict computes how long n ops of w would take with this many workers in the default pool. It runs no op, so it answers
 // for more workers than there are cores. The ops must be empty, or have their work from [FromTrace] or [Workload.WithWork].
+// An op whose Run or Async has since been replaced is an error, and one in which it has been set to nil takes no time.
 //
 // It simulates an ideal scheduler: pushing and scheduling cost nothing, every worker has a core, and an op takes as long
 // whatever runs beside it. A free worker takes the ready op of its pool with the highest priority, and of those the first
@@ -26,10 +27,12 @@ func Predict(w Workload, workers, n int) (time.Duration, error) {
 	}
 	var work float64
 	for i, op := range w.Ops {
-		if !op.length.known && (op.Run != nil || op.Async != nil) {
-			return 0, fmt.Errorf("op %d of workload %q has work of unknown length: use FromTrace or WithWork", i, w.Name)
+		length, known := op.knownLength()
+		if !known {
+			return 0, fmt.Errorf("op %d of workload %q has work of unknown length: "+
+				"want no Run or Async but the one that FromTrace or WithWork has given it", i, w.Name)
 		}
-		work += float64(op.length.onWorker + op.length.afterwards)
+		work += float64(length.onWorker + length.afterwards)
 	}
 	rounds, rest := n/len(w.Ops), n%len(w.Ops)
 	if work*float64(rounds+1) >= math.MaxInt64 {
@@ -59,8 +62,9 @@ func simulateOps(w Workload, workers, n int) time.Duration {
 	tasks := make([]simulate.Task, n)
 	for i := range tasks {
 		op := &w.Ops[i%len(w.Ops)]
+		length, _ := op.knownLength() // Predict has checked that it is known.
 		tasks[i] = simulate.Task{
-			OnWorker: op.length.onWorker, Afterwards: op.length.afterwards, Priority: op.Priority, Pool: poolNumbers[op.Pool],
+			OnWorker: length.onWorker, Afterwards: length.afterwards, Priority: op.Priority, Pool: poolNumbers[op.Pool],
 		}
 	}
 	linkPushes(w, tasks)

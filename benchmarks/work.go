@@ -74,16 +74,20 @@ func (work Work) calibrate(workers int) calibratedWork {
 // apply gives w's ops their work, with lengths whose mean is length.
 func (work calibratedWork) apply(w Workload, length time.Duration) Workload {
 	w.Ops = slices.Clone(w.Ops)
-	steps := make([]int, len(w.Ops))
+	lengths, steps := make([]time.Duration, len(w.Ops)), make([]int, len(w.Ops))
 	var stepsInRound uint64
 	for i, rank := range rand.New(rand.NewPCG(1, 2)).Perm(len(w.Ops)) {
 		quantile := (float64(rank) + 0.5) / float64(len(w.Ops))
 		own := float64(length) * (1 + (quantile-0.5)*work.imbalance)
-		w.Ops[i].Async, w.Ops[i].length = nil, opLength{onWorker: time.Duration(own), known: true}
+		lengths[i] = time.Duration(own)
 		steps[i] = int(own / work.stepTime)
 		stepsInRound += uint64(steps[i])
 	}
 
+	setRun := func(i int, run func()) {
+		w.Ops[i].Run, w.Ops[i].Async = run, nil
+		w.Ops[i].setLength(lengths[i], 0)
+	}
 	if work.memory == nil {
 		// Even ops share one function, as in Doing, or each would cost a large graph a cache miss.
 		var spin func()
@@ -91,7 +95,7 @@ func (work calibratedWork) apply(w Workload, length time.Duration) Workload {
 			if i == 0 || n != steps[i-1] {
 				spin = func() { grain.Spin(n) }
 			}
-			w.Ops[i].Run = spin
+			setRun(i, spin)
 		}
 		return w
 	}
@@ -100,7 +104,7 @@ func (work calibratedWork) apply(w Workload, length time.Duration) Workload {
 		// The piece follows from the op's round, since a position that all ops shared would be a cache line to fight for.
 		var rounds atomic.Uint64
 		offset := stepsBefore
-		w.Ops[i].Run = func() { work.memory.Stream(rounds.Add(1)*stepsInRound+offset, n) }
+		setRun(i, func() { work.memory.Stream(rounds.Add(1)*stepsInRound+offset, n) })
 		stepsBefore += uint64(n)
 	}
 	return w

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"time"
+	"unsafe"
 )
 
 // Workload is a graph of ops, given as a program: the ops are pushed in order, round and round.
@@ -36,14 +37,41 @@ type Op struct {
 	Priority int
 	Pool     string
 
-	// length is how long the op takes, if this package has made its work.
+	// length is how long the op takes, if this package has made its work. Read it through knownLength.
 	length opLength
 }
 
 // opLength is how long an op holds its worker, and how much longer an async one then holds its variables.
 type opLength struct {
 	onWorker, afterwards time.Duration
-	known                bool
+	// work is the workIdentity of the op when it was given this length.
+	work unsafe.Pointer
+}
+
+// setLength records how long the op's present Run or Async takes.
+func (op *Op) setLength(onWorker, afterwards time.Duration) {
+	op.length = opLength{onWorker: onWorker, afterwards: afterwards, work: op.workIdentity()}
+}
+
+// knownLength returns false for work that the user has given the op, even in place of work whose length was known.
+func (op *Op) knownLength() (opLength, bool) {
+	switch op.workIdentity() {
+	case nil:
+		return opLength{}, true
+	case op.length.work:
+		return op.length, true
+	default:
+		return opLength{}, false
+	}
+}
+
+// workIdentity returns the address of the closure in Run or Async, or nil for an empty op. Go cannot compare functions, and
+// reflect gives only the address of their code, which ops of different lengths share.
+func (op *Op) workIdentity() unsafe.Pointer {
+	if op.Async != nil {
+		return *(*unsafe.Pointer)(unsafe.Pointer(&op.Async))
+	}
+	return *(*unsafe.Pointer)(unsafe.Pointer(&op.Run))
 }
 
 // Vars returns the number of variables.
