@@ -19,7 +19,11 @@ func BenchmarkDiamond(b *testing.B) {
 		{Reads: []int{0}, Writes: []int{2}},
 		{Reads: []int{1, 2}, Writes: []int{0}},
 	}}
-	benchmarks.Benchmark(b, diamond, 0, append(benchmarks.Schedulers(), errGroup)...)
+	benchmarks.Benchmark(b, diamond, 0)
+}
+
+func BenchmarkErrGroup(b *testing.B) {
+	benchmarks.Benchmark(b, benchmarks.Stencil(), 0, append(benchmarks.Schedulers(), errGroup)...)
 }
 
 func ExampleFromTrace() {

@@ -79,6 +79,18 @@ func TestBenchEngineSaysWhatATraceLeavesOutAndKeepsNamesAsText(t *testing.T) {
 	require.NotContains(t, out, "rank 0")
 }
 
+func TestBenchEngineRefusesFlagsForMeasuringIfItOnlyComputes(t *testing.T) {
+	for args, want := range map[string]string{
+		"--runs 0 --schedulers all":  "--schedulers is for measured runs, and --runs 0 only computes",
+		"--runs 0 --memory 1M":       "--memory is for measured runs",
+		"-w 16384 --schedulers conc": "--schedulers is for measured runs, and more --workers than cores",
+		"-w 16384 --runs 5":          "--runs is for measured runs",
+	} {
+		_, err := benchEngine(strings.Fields("chain --length 1us " + args)...)
+		require.ErrorContains(t, err, want, args)
+	}
+}
+
 func TestBenchEngineRefusesBadFlagsAndFilesBeforeItRuns(t *testing.T) {
 	for args, want := range map[string]string{
 		"":                              "nothing to run",

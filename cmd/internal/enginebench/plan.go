@@ -62,6 +62,9 @@ func (p Plan) Prepare() (*Benchmark, error) {
 	if b.metg && b.workers[0] > b.cores {
 		return nil, fmt.Errorf("--metg needs a core for each worker: want --workers of at most %d", b.cores)
 	}
+	if err := p.checkMeasuringFlags(b.workers[0] <= b.cores); err != nil {
+		return nil, err
+	}
 	if b.schedulers, err = pickSchedulers(p.Schedulers); err != nil {
 		return nil, err
 	}
@@ -104,6 +107,28 @@ func (p Plan) checkFlags() error {
 	}
 	if p.Runs == 0 && !hasWork && has(isBuiltIn) {
 		return errors.New("--runs 0 only computes, and needs --length or a trace")
+	}
+	return nil
+}
+
+// checkMeasuringFlags refuses the flags that only a measurement heeds, if every row will only be computed.
+func (p Plan) checkMeasuringFlags(someWorkersHaveCores bool) error {
+	hasEmptyOps := p.Length == 0 && slices.ContainsFunc(p.Subjects, isBuiltIn)
+	flags := []string{"schedulers", "memory"}
+	var reason string
+	switch {
+	case p.METG:
+		return nil
+	case p.Runs == 0:
+		reason = "--runs 0 only computes"
+	case someWorkersHaveCores || hasEmptyOps:
+		return nil
+	default:
+		flags = append(flags, "runs")
+		reason = "more --workers than cores are only computed"
+	}
+	if i := slices.IndexFunc(flags, p.Given); i >= 0 {
+		return fmt.Errorf("--%s is for measured runs, and %s", flags[i], reason)
 	}
 	return nil
 }
