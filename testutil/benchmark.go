@@ -29,7 +29,7 @@ func BenchmarkBackend(b *testing.B, p Plugin) {
 	}
 	if thisChild != nil {
 		if call == thisChild.Call {
-			serveRounds(b.Context(), thisChild, &p)
+			serveTimedRuns(b.Context(), thisChild, &p)
 		}
 		return
 	}
@@ -87,10 +87,10 @@ func benchmarkGoroutines(b *testing.B, p *Plugin, size int) {
 	})
 }
 
-// timeRound has ranks that are processes make the b.N calls. Their figures replace those of b, which would include the
+// timeOnProcesses has ranks that are processes make the b.N calls. Their figures replace those of b, which would include the
 // way there and back. The timer of b still runs, since the testing package chooses b.N by it.
-func timeRound(b *testing.B, bytes int, play func(round) (roundResult, error)) error {
-	request := round{Bytes: bytes, Calls: b.N}
+func timeOnProcesses(b *testing.B, bytes int, play func(timedRun) (timedRunResult, error)) error {
+	request := timedRun{Bytes: bytes, Calls: b.N}
 	if flag.Lookup("test.cpu").Value.String() != "" {
 		request.Procs = runtime.GOMAXPROCS(0)
 	}

@@ -10,23 +10,23 @@ import (
 	"github.com/varflow/varflow/internal/launcher"
 )
 
-// roundRequest asks a child to open the plugin if it has an Address, to play if it has a Round, and otherwise to close.
+// benchmarkRequest asks a child to open the plugin if it has an Address, to play if it has a Run, and otherwise to close.
 // A child that fails prints the error and exits, which ends the others too, and so needs no way to reply with one.
-type roundRequest struct {
+type benchmarkRequest struct {
 	Address string
-	Round   *round
+	Run     *timedRun
 }
 
 // benchmarkChildren runs the sub-benchmarks of one size of group on new processes.
 func benchmarkChildren(parent *testing.B, call callID, size int) {
 	// They start in the first sub-benchmark, since -bench may pick none of this size.
 	var ranks *children
-	request := func(r roundRequest) (roundResult, error) {
-		results, err := ask[roundResult](ranks, r)
+	request := func(r benchmarkRequest) (timedRunResult, error) {
+		results, err := ask[timedRunResult](ranks, r)
 		if err != nil {
 			err = ranks.closeAfter(err)
 			ranks = nil
-			return roundResult{}, err
+			return timedRunResult{}, err
 		}
 		return results[0], nil
 	}
@@ -38,7 +38,7 @@ func benchmarkChildren(parent *testing.B, call callID, size int) {
 		if ranks, err = startChildren(parent.Context(), call, size); err != nil {
 			return err
 		}
-		_, err = request(roundRequest{Address: address})
+		_, err = request(benchmarkRequest{Address: address})
 		return err
 	}
 
@@ -48,12 +48,12 @@ func benchmarkChildren(parent *testing.B, call callID, size int) {
 				return err
 			}
 		}
-		return timeRound(b, bytes, func(r round) (roundResult, error) { return request(roundRequest{Round: &r}) })
+		return timeOnProcesses(b, bytes, func(r timedRun) (timedRunResult, error) { return request(benchmarkRequest{Run: &r}) })
 	})
 	if ranks == nil {
 		return
 	}
-	_, err := request(roundRequest{})
+	_, err := request(benchmarkRequest{})
 	if err == nil {
 		err = ranks.close()
 	}
@@ -62,11 +62,11 @@ func benchmarkChildren(parent *testing.B, call callID, size int) {
 	}
 }
 
-// serveRounds is the child's side of benchmarkChildren. It does not return.
-func serveRounds(ctx context.Context, self *child, p *Plugin) {
+// serveTimedRuns is the child's side of benchmarkChildren. It does not return.
+func serveTimedRuns(ctx context.Context, self *child, p *Plugin) {
 	var rank *timedRank
 	var goroutines int
-	serve(self, func(request roundRequest) (result roundResult) {
+	serve(self, func(request benchmarkRequest) (result timedRunResult) {
 		var err error
 		switch {
 		case request.Address != "":
@@ -75,8 +75,8 @@ func serveRounds(ctx context.Context, self *child, p *Plugin) {
 			exitOnError(meetErr)
 			goroutines = runtime.NumGoroutine()
 			rank, err = openTimedRank(ctx, p, job)
-		case request.Round != nil:
-			result, err = rank.play(ctx, *request.Round)
+		case request.Run != nil:
+			result, err = rank.play(ctx, *request.Run)
 		default:
 			err = rank.g.Close()
 			awaitGoroutines(goroutines)

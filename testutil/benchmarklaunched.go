@@ -9,7 +9,7 @@ import (
 )
 
 // benchmarkLaunched runs the sub-benchmarks on the processes of a launcher. The testing package of each would choose
-// another b.N, so only rank 0 runs them, and tells the others each round.
+// another b.N, so only rank 0 runs them, and tells the others each timed run.
 func benchmarkLaunched(b *testing.B, p *Plugin) {
 	ctx := b.Context()
 	g, err := p.join(ctx)
@@ -18,9 +18,9 @@ func benchmarkLaunched(b *testing.B, p *Plugin) {
 	}
 	rank := &timedRank{g: g}
 	if g.Rank() == 0 {
-		err = leadRounds(ctx, b, rank)
+		err = leadTimedRuns(ctx, b, rank)
 	} else {
-		err = followRounds(ctx, rank)
+		err = followTimedRuns(ctx, rank)
 		// A benchmark with no sub-benchmark would be timed itself, and so be called again.
 		b.Run("follower", (*testing.B).SkipNow)
 	}
@@ -29,26 +29,26 @@ func benchmarkLaunched(b *testing.B, p *Plugin) {
 	}
 }
 
-func leadRounds(ctx context.Context, b *testing.B, rank *timedRank) (err error) {
+func leadTimedRuns(ctx context.Context, b *testing.B, rank *timedRank) (err error) {
 	eachMessageSize(b, rank.g.Size(), func(b *testing.B, bytes int) error {
-		err = timeRound(b, bytes, func(r round) (roundResult, error) {
-			if _, err := shareRound(ctx, rank, r); err != nil {
-				return roundResult{}, err
+		err = timeOnProcesses(b, bytes, func(r timedRun) (timedRunResult, error) {
+			if _, err := shareTimedRun(ctx, rank, r); err != nil {
+				return timedRunResult{}, err
 			}
 			return rank.play(ctx, r)
 		})
 		return err
 	})
 	if err == nil {
-		_, err = shareRound(ctx, rank, round{})
+		_, err = shareTimedRun(ctx, rank, timedRun{})
 	}
 	return err
 }
 
-// followRounds plays until a round has no calls.
-func followRounds(ctx context.Context, rank *timedRank) error {
+// followTimedRuns plays until a timed run has no calls.
+func followTimedRuns(ctx context.Context, rank *timedRank) error {
 	for {
-		r, err := shareRound(ctx, rank, round{})
+		r, err := shareTimedRun(ctx, rank, timedRun{})
 		if err != nil || r.Calls == 0 {
 			return err
 		}
@@ -58,9 +58,9 @@ func followRounds(ctx context.Context, rank *timedRank) error {
 	}
 }
 
-// shareRound returns rank 0's round on all ranks.
-func shareRound(ctx context.Context, rank *timedRank, r round) (round, error) {
+// shareTimedRun returns rank 0's timed run on all ranks.
+func shareTimedRun(ctx context.Context, rank *timedRank, r timedRun) (timedRun, error) {
 	fields := []int64{int64(r.Bytes), int64(r.Calls), int64(r.Procs)}
 	err := rank.g.Broadcast(ctx, tensor.BufferOf(fields), 0)
-	return round{Bytes: int(fields[0]), Calls: int(fields[1]), Procs: int(fields[2])}, err
+	return timedRun{Bytes: int(fields[0]), Calls: int(fields[1]), Procs: int(fields[2])}, err
 }

@@ -58,31 +58,31 @@ func (r *timedRank) repeat(ctx context.Context, calls int) error {
 	return nil
 }
 
-// round is one run of a sub-benchmark, on ranks that are processes.
-type round struct {
+// timedRun is one run of a sub-benchmark, on ranks that are processes.
+type timedRun struct {
 	Bytes, Calls int
 	// Procs is the GOMAXPROCS that -cpu asks for, or 0.
 	Procs int
 }
 
-// roundResult has the time of the slowest rank, and the allocations of all.
-type roundResult struct {
+// timedRunResult has the time of the slowest rank, and the allocations of all.
+type timedRunResult struct {
 	Elapsed                     time.Duration
 	Allocations, AllocatedBytes int64
 }
 
 // play is called by all ranks, and gives them the same result.
-func (r *timedRank) play(ctx context.Context, request round) (roundResult, error) {
+func (r *timedRank) play(ctx context.Context, request timedRun) (timedRunResult, error) {
 	runtime.GOMAXPROCS(request.Procs) // 0 changes nothing.
 	runtime.GC()                      // The testing package does the same before a run.
 	if err := r.prepare(ctx, request.Bytes); err != nil {
-		return roundResult{}, err
+		return timedRunResult{}, err
 	}
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
 	start := time.Now()
 	if err := r.repeat(ctx, request.Calls); err != nil {
-		return roundResult{}, err
+		return timedRunResult{}, err
 	}
 	elapsed := time.Since(start)
 	runtime.ReadMemStats(&after)
@@ -90,9 +90,9 @@ func (r *timedRank) play(ctx context.Context, request round) (roundResult, error
 	mine := []int64{int64(elapsed), int64(after.Mallocs - before.Mallocs), int64(after.TotalAlloc - before.TotalAlloc)}
 	all := make([]int64, len(mine)*r.g.Size())
 	if err := r.g.AllGather(ctx, tensor.BufferOf(all), tensor.BufferOf(mine)); err != nil {
-		return roundResult{}, err
+		return timedRunResult{}, err
 	}
-	var result roundResult
+	var result timedRunResult
 	for figures := range slices.Chunk(all, len(mine)) {
 		result.Elapsed = max(result.Elapsed, time.Duration(figures[0]))
 		result.Allocations += figures[1]
