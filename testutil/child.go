@@ -56,7 +56,7 @@ func (c *child) readRequests(input *json.Decoder) {
 // must ends the process if err is not nil. The parent then shows what it has printed.
 func (c *child) must(err error) {
 	if err != nil {
-		fmt.Fprintf(os.Stderr, "as the process of a rank, which %s says that this is: %v\n", childVariable, err)
+		fmt.Fprintf(os.Stderr, "testutil: this process was started as a rank of a test (%s was set), and has failed: %v\n", childVariable, err)
 		os.Exit(1)
 	}
 }

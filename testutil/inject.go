@@ -175,13 +175,23 @@ func (f *faulty) obstruct(ctx context.Context, fault Fault, draw float64) (err e
 	case Fail:
 		err = ErrInjected
 	case Hang:
-		for err == nil { // An empty exchange tells whether the group has ended.
-			err = cmp.Or(f.Backend.Exchange(ctx, nil, nil), pause(ctx, 10*time.Millisecond))
-		}
+		err = f.hang(ctx)
 	case Cut:
 		f.plan.cut()
 	}
 	return err
+}
+
+// hang returns when ctx or the group has ended. An empty exchange tells whether the group has.
+func (f *faulty) hang(ctx context.Context) error {
+	for {
+		if err := f.Backend.Exchange(ctx, nil, nil); err != nil {
+			return err
+		}
+		if err := pause(ctx, 10*time.Millisecond); err != nil {
+			return err
+		}
+	}
 }
 
 func (p *faultPlan) cut() {

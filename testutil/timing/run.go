@@ -21,14 +21,16 @@ func Run(ctx context.Context, g *collective.Group, plan Plan, out io.Writer) err
 		return err
 	}
 	plan.DType = cmp.Or(plan.DType, tensor.F32)
-	switch err := plan.check(); {
-	case err != nil:
+	if err := plan.check(); err != nil {
 		return err
-	case g == nil:
+	}
+	if g == nil {
 		return errors.New("the group is nil")
-	case g.Rank() != 0:
+	}
+	if g.Rank() != 0 {
 		out = io.Discard
-	case out == nil:
+	}
+	if out == nil {
 		return errors.New("rank 0 has no writer for the table")
 	}
 	if plan.Collective == "barrier" {
