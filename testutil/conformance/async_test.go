@@ -251,3 +251,14 @@ func TestAnAsyncCaseNamesBadInput(t *testing.T) {
 	}
 	require.ErrorContains(t, conformance.AsyncCase{Name: "mine"}.Run(t.Context(), syncOp, conformance.Options{}), "not one of AsyncCases")
 }
+
+func TestAnAsyncOpsLastGoroutineGetsTimeToEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		require.NoError(t, runAsyncCase(t, "success", func(in asyncInput) {
+			go func() {
+				in.finish()
+				time.Sleep(2 * time.Second)
+			}()
+		}))
+	})
+}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/varflow/varflow/internal/guard"
 	"github.com/varflow/varflow/ops"
+	"github.com/varflow/varflow/testutil/internal/blame"
 )
 
 // call is one op, which is called as an engine would call it. A goroutine stands for the worker.
@@ -75,10 +76,10 @@ func (c *call) makeOp() *Failure {
 	select {
 	case crash := <-goGuarded(func() { c.op = c.newOp(c.data, c.failure) }):
 		if crash != nil {
-			return c.broke(ruleNoPanic, "%v", crash)
+			return c.broke(blame.RuleNoPanic, "%v", crash)
 		}
 	case <-time.After(c.timeout):
-		return c.broke(ruleNoHang, "the op has not been made in %v\n%s", c.timeout, allStacks())
+		return c.broke(blame.RuleNoHang, "the op has not been made in %v\n%s", c.timeout, allStacks())
 	}
 	if c.op.Async == nil || c.op.Run != nil {
 		return c.broke(ruleShape, "op %q", c.op.Name)
@@ -111,7 +112,7 @@ func (c *call) perform(ctx context.Context) *Failure {
 	case <-c.finished:
 		return nil
 	case <-time.After(c.timeout):
-		return c.broke(ruleNoHang, "done has not been called in %v\n%s", c.timeout, allStacks())
+		return c.broke(blame.RuleNoHang, "done has not been called in %v\n%s", c.timeout, allStacks())
 	}
 }
 
@@ -133,7 +134,7 @@ func (c *call) callAsync(ctx context.Context) *Failure {
 		select {
 		case crash := <-crashed:
 			if crash != nil {
-				return c.broke(ruleNoPanic, "%v", crash)
+				return c.broke(blame.RuleNoPanic, "%v", crash)
 			}
 			return nil
 		case <-slow:

@@ -9,10 +9,11 @@ import (
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
+	"github.com/varflow/varflow/testutil/internal/blame"
 	"github.com/varflow/varflow/vars"
 )
 
-// The rules that a case may find broken.
+// The rules that a case may find broken, beside the two of package blame.
 const (
 	ruleShape      = "an async op has Async and no Run"
 	ruleReported   = "done gets nil on success, and otherwise the cause"
@@ -20,8 +21,6 @@ const (
 	ruleUntouched  = "data is not touched after done"
 	ruleNoBlocking = "Async hands its work off, and does not block its worker"
 	ruleDependents = "the op's error reaches the ops that depend on it"
-	ruleNoHang     = "no call hangs"
-	ruleNoPanic    = "no call panics"
 	ruleNoLeak     = "an op that has ended leaves no goroutine and no descriptor"
 )
 
@@ -127,7 +126,7 @@ func (r *run) checkDependents(ctx context.Context) *Failure {
 	case isOnPurpose(err):
 		return nil
 	case patience.Err() != nil:
-		return c.broke(ruleNoHang, "%v\n%s", err, allStacks())
+		return c.broke(blame.RuleNoHang, "%v\n%s", err, allStacks())
 	default:
 		return c.broke(ruleDependents, "want %q, got: %v", errOnPurpose, err)
 	}

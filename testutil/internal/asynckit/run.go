@@ -2,15 +2,11 @@ package asynckit
 
 import (
 	"context"
-	"fmt"
 	"math/rand/v2"
-	"os"
-	"runtime/debug"
 	"time"
 
-	"go.uber.org/goleak"
-
 	"github.com/varflow/varflow/ops"
+	"github.com/varflow/varflow/testutil/internal/leaks"
 )
 
 // Failure is a broken rule.
@@ -46,40 +42,21 @@ func (c Case) Run(ctx context.Context, newOp func(data []byte, failure error) op
 		r.pattern[i] = byte(random.Uint32())
 	}
 
-	// A collection would close a leaked file.
-	defer debug.SetGCPercent(debug.SetGCPercent(-1))
-	defer debug.SetMemoryLimit(debug.SetMemoryLimit(2 << 30))
-	running, open := goleak.IgnoreCurrent(), countDescriptors()
+	resume := leaks.PauseCollector()
+	defer resume()
+	before := leaks.TakeBaseline()
 	if failure := c.check(r, ctx); failure != nil {
 		return failure
 	}
 	time.Sleep(lingerTime)
-	leak := findLeak(running, open)
+	leak := before.Find()
 	for _, call := range r.calls {
 		if failure := call.checkAftermath(); failure != nil {
 			return failure
 		}
 	}
-	return leak
-}
-
-func findLeak(running goleak.Option, open int) *Failure {
-	const input = "after the ops have ended"
-	if err := goleak.Find(running); err != nil {
-		return &Failure{ruleNoLeak, input, err.Error()}
-	}
-	if more := countDescriptors() - open; more > 0 {
-		return &Failure{ruleNoLeak, input, fmt.Sprint(more, " more descriptors are open")}
+	if leak != nil {
+		return &Failure{ruleNoLeak, "after the ops have ended", leak.Error()}
 	}
 	return nil
-}
-
-// countDescriptors returns 0 on a system other than Linux.
-func countDescriptors() int {
-	// The first pipe starts the network poller, whose descriptors stay.
-	if r, w, err := os.Pipe(); err == nil {
-		_, _ = r.Close(), w.Close()
-	}
-	entries, _ := os.ReadDir("/proc/self/fd")
-	return len(entries)
 }
