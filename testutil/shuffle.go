@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 
 	"go.uber.org/zap/zaptest"
@@ -14,7 +15,7 @@ import (
 
 // Shuffle finds an access that an op has not declared. It runs program once in push order, and then under that many
 // seeded shuffles of the ready ops, each time on a new engine with one worker. The test fails, with the seed and the
-// place of the first difference, if a result or an error differs.
+// place of the first difference, if a result or an error differs. It also fails if runs is less than 1.
 //
 // program pushes its ops, and returns a function that gives the result once they have all ended.
 //
@@ -24,7 +25,9 @@ import (
 //   - A tensor is its dtype, shape and data. Runs may use the same tensors and slices.
 //   - An error is its text and its fields, without any stack.
 //   - Variables, engines, groups, sessions, stores, contexts, loggers, locks, functions and channels count only as nil or not.
-//   - A struct to which the results of all runs point, such as an allocator, is left out.
+//   - A struct to which the results of all runs point, such as a model that each run resets, is compared as each run left
+//     it. A field of it that differs even between two runs in push order, such as an allocator's count, is left out, and
+//     the test's log names it. So reset all that should be compared.
 func Shuffle[T any](t testing.TB, runs int, program func(ctx context.Context, e *engine.Engine) (result func() T)) {
 	t.Helper()
 	if err := shuffle(t, runs, program); err != nil {
@@ -33,17 +36,20 @@ func Shuffle[T any](t testing.TB, runs int, program func(ctx context.Context, e 
 }
 
 func shuffle[T any](t testing.TB, runs int, program func(context.Context, *engine.Engine) func() T) error {
+	t.Helper()
+	if runs < 1 {
+		return fmt.Errorf("%d shuffled runs would compare nothing: want at least one", runs)
+	}
 	want, err := runProgram(t, engine.Serial, 0, program)
 	if err != nil {
 		return err
 	}
-	for seed := range uint64(max(runs, 0)) {
+	for seed := range uint64(runs) {
 		got, err := runProgram(t, engine.Shuffle, seed, program)
 		if err != nil {
 			return err
 		}
-		difference := want.compare(got)
-		if difference == nil {
+		if want.compare(got) == nil {
 			continue
 		}
 		// The order is to blame only if the program repeats itself without a shuffle.
@@ -51,9 +57,16 @@ func shuffle[T any](t testing.TB, runs int, program func(context.Context, *engin
 		if err != nil {
 			return err
 		}
+		if fields := snapshot.LeaveOutCarriedState(want.result, again.result); len(fields) > 0 {
+			t.Logf("Shuffle does not compare what all runs share and none resets: %s", strings.Join(fields, ", "))
+		}
 		if unshuffled := want.compare(again); unshuffled != nil {
 			return fmt.Errorf("two runs in push order differ, so the program depends on more than its ops, such as the time or an earlier run\n%s",
 				describeDifference(unshuffled, "at first:", "later:"))
+		}
+		difference := want.compare(got)
+		if difference == nil {
+			continue // Only what has just been left out differed.
 		}
 		return fmt.Errorf("some op uses what it does not declare: repeat it with engine.Config{Workers: 1, Schedule: engine.Shuffle, Seed: %d}\n%s",
 			seed, describeDifference(difference, "in push order:", "shuffled:"))

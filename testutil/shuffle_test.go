@@ -64,6 +64,32 @@ func TestShuffleFindsADifferenceInMemoryThatAllRunsUse(t *testing.T) {
 	require.Contains(t, run(false), "does not declare")
 }
 
+func TestShuffleComparesAModelThatEachRunResets(t *testing.T) {
+	type model struct {
+		Weights *tensor.Tensor
+		runs    int // No run resets it.
+	}
+	run := func(declared bool) string {
+		m := new(model)
+		return shuffled(t, func(ctx context.Context, e *engine.Engine) func() []*model {
+			m.Weights = tensor.New[float32](1)
+			m.runs++
+			pushCopy(ctx, e, tensor.New[float32](1), m.Weights, declared)
+			return func() []*model { return []*model{m} }
+		})
+	}
+	require.Empty(t, run(true))
+	require.Regexp(t, `(?s)does not declare.*result\[0\].Weights\[0\]`, run(false))
+}
+
+func TestShuffleRefusesToCompareNoRuns(t *testing.T) {
+	for _, runs := range []int{0, -1} {
+		require.Contains(t, failuresOf(t, func(t testing.TB) {
+			testutil.Shuffle(t, runs, func(context.Context, *engine.Engine) func() int { return func() int { return 0 } })
+		}), "want at least one")
+	}
+}
+
 func TestShuffleAcceptsFailuresThatAreTheSameInEveryOrder(t *testing.T) {
 	for _, n := range []int{3, 150} { // An engine lists only so many failures, and counts the rest.
 		require.Empty(t, shuffled(t, func(ctx context.Context, e *engine.Engine) func() error {

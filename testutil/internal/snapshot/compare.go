@@ -27,6 +27,29 @@ func Compare(a, b *Value) *Difference {
 	return &Difference{Path: strings.Join(m.steps, ""), A: m.a, B: m.b}
 }
 
+// LeaveOutCarriedState takes the results of two runs that should be the same. If both point to one struct, a field of it that
+// differs carries state from run to run, as an allocator's count does. Compare ignores such a field from now on, whenever
+// first is its first argument. The names of the fields are returned.
+func LeaveOutCarriedState(first, again *Value) []string {
+	c := comparison{assumed: map[pair]bool{}, leftOut: map[string]bool{}}
+	c.values(first, again)
+	return slices.Sorted(maps.Keys(c.leftOut))
+}
+
+// leaveOutChangedParts marks the parts of a that differ from those of b.
+func (c *comparison) leaveOutChangedParts(a, b *Value) {
+	if len(a.parts) != len(b.parts) {
+		return
+	}
+	for i := range a.parts {
+		p := &a.parts[i]
+		if !p.leftOut && !c.attempt(func() *mismatch { return c.values(p.value, b.parts[i].value) }) {
+			p.leftOut = true
+			c.leftOut[strings.TrimPrefix(a.text, "a ")+p.step] = true
+		}
+	}
+}
+
 // mismatch is a Difference on its way up to the root, so its steps are in reverse order.
 type mismatch struct {
 	steps []string
@@ -45,14 +68,14 @@ type comparison struct {
 	assumed map[pair]bool
 	// history has the keys of assumed in order, so that those of an attempt that fails can be taken back.
 	history []pair
+	// leftOut is nil except in LeaveOutCarriedState, for which it collects the names.
+	leftOut map[string]bool
 }
 
 func (c *comparison) values(a, b *Value) *mismatch {
 	switch {
 	case a.text != b.text:
 		return &mismatch{a: a.text, b: b.text}
-	case a.identity != nil && a.identity == b.identity:
-		return nil // It outlives the runs, as an allocator or a cache does, and so may well change from one to the next.
 	case len(a.parts) != len(b.parts) || a.numbers.IsValid() != b.numbers.IsValid():
 		return &mismatch{a: a.text, b: "another type of the same name"}
 	case len(a.parts) == 0 && a.entries == nil && !a.numbers.IsValid(), c.assumed[pair{a, b}]:
@@ -63,7 +86,15 @@ func (c *comparison) values(a, b *Value) *mismatch {
 	if a.numbers.IsValid() {
 		return compareNumbers(a, b)
 	}
+	if c.leftOut != nil && a.identity != nil && a.identity == b.identity {
+		c.leaveOutChangedParts(a.parts[0].value, b.parts[0].value)
+		c.leaveOutChangedParts(a, b) // A struct that has no fields in a snapshot, such as a time, goes as a whole.
+		return nil
+	}
 	for i, p := range a.parts {
+		if p.leftOut {
+			continue
+		}
 		if m := c.values(p.value, b.parts[i].value); m != nil {
 			return m.under(p.step)
 		}
@@ -88,7 +119,9 @@ func (c *comparison) entries(a, b []entry) *mismatch {
 	}
 	unpaired := slices.Clone(b)
 	for _, wanted := range a {
-		i := slices.IndexFunc(unpaired, func(candidate entry) bool { return c.attempt(wanted, candidate) })
+		i := slices.IndexFunc(unpaired, func(candidate entry) bool {
+			return c.attempt(func() *mismatch { return c.entry(wanted, candidate) })
+		})
 		if i < 0 {
 			// An entry with the same key shows the difference best.
 			i = slices.IndexFunc(unpaired, func(candidate entry) bool { return Compare(wanted.key, candidate.key) == nil })
@@ -106,10 +139,10 @@ func (c *comparison) entry(a, b entry) *mismatch {
 	return c.values(a.value, b.value)
 }
 
-// attempt tells whether two entries are the same, and leaves no assumption behind if they are not.
-func (c *comparison) attempt(a, b entry) bool {
+// attempt tells whether compare finds no mismatch, and leaves no assumption behind if it finds one.
+func (c *comparison) attempt(compare func() *mismatch) bool {
 	before := len(c.history)
-	if c.entry(a, b) == nil {
+	if compare() == nil {
 		return true
 	}
 	for _, p := range c.history[before:] {

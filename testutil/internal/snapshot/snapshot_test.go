@@ -227,9 +227,32 @@ func TestWhatTwoRunsShare(t *testing.T) {
 	}{&allocator{}, []int{1}}
 	before := Take(result)
 	result.from.calls++
+	assert.Equal(t, &Difference{".from.calls", "0", "1"}, Compare(before, Take(result)))
+	assert.Equal(t, []string{"snapshot.allocator.calls"}, LeaveOutCarriedState(before, Take(result)))
 	assert.Nil(t, Compare(before, Take(result)))
 	result.data[0] = 2
 	assert.Equal(t, &Difference{".data[0]", "1", "2"}, Compare(before, Take(result)))
+}
+
+func TestCarriedStateIsLeftOutWhereverASharedStructHasIt(t *testing.T) {
+	type cache struct {
+		self      *cache
+		hits, all []int
+		used      *time.Time
+		n         int
+	}
+	c := &cache{hits: []int{0}, used: new(time.Unix(0, 0))}
+	c.self, c.all = c, c.hits
+	take := func() *Value {
+		c.hits[0]++
+		*c.used = c.used.Add(time.Second)
+		return Take([]*cache{c})
+	}
+	first := take()
+	assert.Equal(t, []string{"*time.Time", "snapshot.cache.all", "snapshot.cache.hits"}, LeaveOutCarriedState(first, take()))
+	assert.Nil(t, Compare(first, take()))
+	c.n++
+	assert.Equal(t, &Difference{"[0].n", "0", "1"}, Compare(first, take()))
 }
 
 func TestPlainValuesDifferAsForDeepEqual(t *testing.T) {

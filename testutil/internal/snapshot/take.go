@@ -28,7 +28,7 @@ func Take(result any) *Value {
 	c := copier{copies: map[reference]*Value{}}
 	root := c.copy(reflect.ValueOf(&result).Elem())
 	for _, held := range root.parts {
-		held.value.identity = nil // The result itself counts even if every run has the same one.
+		held.value.identity = nil // No field of the result itself is left out, even if every run has the same one.
 	}
 	return root
 }
@@ -125,11 +125,11 @@ func (c copier) ofInterface(v reflect.Value) Value {
 	if v.Type() == reflect.TypeFor[context.Context]() {
 		return Value{text: "a context"}
 	}
-	return Value{text: text, parts: []part{{"", c.copyOf(v.Elem())}}}
+	return Value{text: text, parts: []part{{step: "", value: c.copyOf(v.Elem())}}}
 }
 
 func (c copier) ofPointer(v reflect.Value) Value {
-	copied := Value{text: "a " + v.Type().String(), parts: []part{{"", c.copy(v.Elem())}}}
+	copied := Value{text: "a " + v.Type().String(), parts: []part{{step: "", value: c.copy(v.Elem())}}}
 	if v.Elem().Kind() == reflect.Struct && v.Type() != reflect.TypeFor[*tensor.Tensor]() {
 		copied.identity = v.UnsafePointer()
 	}
@@ -152,7 +152,7 @@ func (c copier) ofStruct(v reflect.Value) Value {
 		}
 		return c.ofMap(reflect.ValueOf(plain))
 	case *panics.Recovered:
-		copied.parts = []part{{".Value", c.copy(reflect.ValueOf(&s.Value).Elem())}}
+		copied.parts = []part{{step: ".Value", value: c.copy(reflect.ValueOf(&s.Value).Elem())}}
 		return copied
 	case *vars.Var, *dep.Var, *engine.Engine, *collective.Group, *horovod.Session, *kvstore.Store, *zap.Logger, *testing.T, *testing.B,
 		*sync.Mutex, *sync.RWMutex, *sync.WaitGroup, *sync.Cond, *sync.Pool:
@@ -160,13 +160,13 @@ func (c copier) ofStruct(v reflect.Value) Value {
 		return copied
 	}
 	if v.Type().PkgPath() == "sync/atomic" && strings.HasPrefix(v.Type().Name(), "Pointer[") {
-		copied.parts = []part{{".Load()", c.copyOf(v.Addr().MethodByName("Load").Call(nil)[0])}}
+		copied.parts = []part{{step: ".Load()", value: c.copyOf(v.Addr().MethodByName("Load").Call(nil)[0])}}
 		return copied
 	}
 	for field, value := range v.Fields() {
 		if field.Name != "_" {
 			readable := reflect.NewAt(field.Type, value.Addr().UnsafePointer()).Elem()
-			copied.parts = append(copied.parts, part{"." + field.Name, c.copy(readable)})
+			copied.parts = append(copied.parts, part{step: "." + field.Name, value: c.copy(readable)})
 		}
 	}
 	return copied
@@ -184,7 +184,7 @@ func (c copier) ofSequence(v reflect.Value) Value {
 		reflect.Copy(copied.numbers, v)
 	default:
 		for i := range v.Len() {
-			copied.parts = append(copied.parts, part{fmt.Sprintf("[%d]", i), c.copy(v.Index(i))})
+			copied.parts = append(copied.parts, part{step: fmt.Sprintf("[%d]", i), value: c.copy(v.Index(i))})
 		}
 	}
 	return copied

@@ -31,6 +31,8 @@ type part struct {
 	// step is how Go would select it, as in ".Loss" or "[3]".
 	step  string
 	value *Value
+	// leftOut is set by LeaveOutCarriedState.
+	leftOut bool
 }
 
 type entry struct{ key, value *Value }
