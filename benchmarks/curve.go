@@ -25,8 +25,8 @@ type CurvePoint struct {
 	Efficiency float64
 }
 
-// MeasureCurve measures s with ops that do this work, at lengths that double from 31 ns to 512 µs. That takes a few seconds. It
-// treats w as [METG] does, and fails for a wrong scheduler as [Measure] does.
+// MeasureCurve measures s with ops that do this work, at lengths that double from 31 ns to 512 µs. That takes a few
+// seconds. It treats w as [METG] does, and fails for a wrong scheduler as [Measure] does.
 //
 // Memory-bound work is timed with all the workers streaming at once, so the limit of the memory's bandwidth does not
 // count against the scheduler.

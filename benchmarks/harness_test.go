@@ -66,7 +66,8 @@ func TestMeasureRunsEveryOp(t *testing.T) {
 }
 
 func TestSearchFindsWhereTheOverheadIsAFifth(t *testing.T) {
-	metg, err := grain.SearchAt(grain.Efficiency, func(d time.Duration) (float64, error) { return float64(d) / float64(d+700), nil })
+	efficiency := func(d time.Duration) (float64, error) { return float64(d) / float64(d+700), nil }
+	metg, err := grain.SearchAt(grain.Efficiency, efficiency)
 	require.NoError(t, err)
 	require.InDelta(t, 2800, float64(metg), 1)
 }

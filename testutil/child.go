@@ -56,7 +56,8 @@ func (c *child) readRequests(input *json.Decoder) {
 // must ends the process if err is not nil. The parent then shows what it has printed.
 func (c *child) must(err error) {
 	if err != nil {
-		fmt.Fprintf(os.Stderr, "testutil: this process was started as a rank of a test (%s was set), and has failed: %v\n", childVariable, err)
+		fmt.Fprintf(os.Stderr, "testutil: this process was started as a rank of a test (%s was set), and has failed: %v\n",
+			childVariable, err)
 		os.Exit(1)
 	}
 }

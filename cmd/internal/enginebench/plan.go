@@ -139,10 +139,11 @@ func (p Plan) work() (benchmarks.Work, error) {
 		return work, fmt.Errorf("--imbalance is %v: want 0 to 2", work.Imbalance)
 	}
 	if p.Given("memory") {
-		var err error
-		if work.WorkingSetBytes, err = setting.Bytes(p.Memory); err != nil || work.WorkingSetBytes < 1 || int64(work.WorkingSetBytes) > 4<<30 {
+		size, err := setting.Bytes(p.Memory)
+		if err != nil || size < 1 || int64(size) > 4<<30 {
 			return work, fmt.Errorf("--memory is %q: want a size of at most 4G, such as 256M", p.Memory)
 		}
+		work.WorkingSetBytes = size
 	}
 	return work, nil
 }
