@@ -60,7 +60,7 @@ func (e *end) dial(ctx context.Context, lower int) (net.Conn, error) {
 
 	last := errors.New("it does not answer, and may be out of descriptors")
 	for delay := time.Millisecond; attempts.Err() == nil; delay = min(2*delay, redialDelay) {
-		conn, err := e.family.credentials.dialEach(attempts, addresses, id)
+		conn, err := e.family.credentials.dialEach(attempts, addresses, id, left)
 		if err == nil || shortage.Is(err) {
 			return conn, shortage.Explain(err)
 		}
@@ -88,23 +88,39 @@ func (e *end) dial(ctx context.Context, lower int) (net.Conn, error) {
 const greetingTimeout = 2 * time.Second
 
 // dialEach makes one attempt at each address in turn, until one succeeds. Unlike dialAny it returns between attempts,
-// so that its caller notices a peer that has left.
-func (c *credentials) dialEach(ctx context.Context, addresses []string, id connID) (conn net.Conn, err error) {
-	if len(addresses) == 1 {
-		return c.dialOnce(ctx, addresses[0], id)
-	}
+// so that its caller notices a peer that has left. It does not wait for such a peer's greeting either, because a connection
+// that is made just as its listener closes may stay open at this end.
+func (c *credentials) dialEach(ctx context.Context, addresses []string, id connID, left <-chan struct{}) (conn net.Conn, err error) {
 	for _, address := range addresses {
-		if conn, err = c.dialUnlessSilent(ctx, address, id); err == nil || shortage.Is(err) {
+		ungreeted, cancel := untilClosed(ctx, left)
+		if len(addresses) > 1 {
+			defer time.AfterFunc(greetingTimeout, cancel).Stop()
+		}
+		conn, err = c.dialIfGreeted(ctx, ungreeted, address, id)
+		cancel()
+		if err == nil || shortage.Is(err) {
 			break
 		}
 	}
 	return conn, err
 }
 
-// dialUnlessSilent does not bound the handshake after the greeting, since the listener may by then have accepted it.
-func (c *credentials) dialUnlessSilent(ctx context.Context, address string, id connID) (net.Conn, error) {
-	ungreeted, cancel := context.WithTimeout(ctx, greetingTimeout)
-	defer cancel()
+// untilClosed returns a context that also ends when done is closed.
+func untilClosed(parent context.Context, done <-chan struct{}) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(parent)
+	go func() {
+		select {
+		case <-done:
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	return ctx, cancel
+}
+
+// dialIfGreeted waits for the greeting only until ungreeted ends. That does not bound the rest of the handshake, since the
+// listener may by then have accepted it.
+func (c *credentials) dialIfGreeted(ctx, ungreeted context.Context, address string, id connID) (net.Conn, error) {
 	conn, g, err := c.awaitGreeting(ungreeted, address)
 	if err != nil {
 		return nil, err

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"testing"
 	"time"
 
@@ -197,6 +198,24 @@ func TestADialThatGetsNoAnswerAbortsTheGroup(t *testing.T) {
 		require.ErrorContains(t, err, "rank 1: group aborted: cannot connect to rank 0: no connection to "+mute.Addr().String())
 	}
 	parent.requireDelivery(t, 1, 0)
+}
+
+// A connection that is made just as its listener closes may be open at the dialer's end only, and is then never greeted.
+func TestADialThatIsNotGreetedEndsWhenItsPeerLeaves(t *testing.T) {
+	for _, addresses := range []int{1, 2} {
+		silent, err := net.Listen("tcp", "127.0.0.1:0")
+		require.NoError(t, err)
+		defer func() { _ = silent.Close() }()
+		g := openGroup(t, 2, plainNetwork).duplicate(t)
+		g[1].peers[0].addresses = slices.Repeat([]string{silent.Addr().String()}, addresses)
+		sent := startExchange(t, g[1], message(0, []byte{1}), nil)
+		conn, err := silent.Accept()
+		require.NoError(t, err)
+		defer func() { _ = conn.Close() }()
+
+		require.NoError(t, g[0].Close(backend.Lost(0, io.EOF)))
+		require.ErrorIs(t, sent.Wait(t.Context()), backend.ErrRankLost)
+	}
 }
 
 func TestALateConnectionIsChecked(t *testing.T) {
