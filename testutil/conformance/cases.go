@@ -46,6 +46,9 @@ func Cases() []Case {
 		{Name: "collectives/sendrecv", run: checkSendRecv, minSize: 2},
 		{Name: "collectives/straggler", run: checkStraggler, minSize: 2, sizes: three, traits: bulky},
 
+		// This comes early, before a leak has had the time to fill the machine.
+		{Name: "scale/memory", run: checkMemory, minSize: 2, sizes: pair, traits: long | bulky},
+
 		{Name: "numbers/floats", run: checkEdges(floatTypes), minSize: 2, sizes: threeAndPair, traits: bulky},
 		{Name: "numbers/integers", run: checkEdges(integerTypes), minSize: 2, sizes: threeAndPair, traits: bulky},
 		{Name: "numbers/halves", run: checkHalves, minSize: 2, sizes: fiveAndPair, traits: bulky},
@@ -113,7 +116,6 @@ func Cases() []Case {
 		{Name: "scale/queues", run: checkQueues, minSize: 2, sizes: pair, traits: bulky},
 		{Name: "scale/splits", run: checkManySplits, minSize: 2, sizes: pair},
 		{Name: "scale/traffic", run: checkTraffic, minSize: 2, sizes: three, traits: bulky},
-		{Name: "scale/memory", run: checkMemory, minSize: 2, sizes: pair, traits: long | bulky},
 		{Name: "scale/calls", run: checkManyCalls, minSize: 2, sizes: pair, traits: long | bulky},
 		{Name: "scale/volume", run: checkVolume, minSize: 2, sizes: pair, traits: long | bulky},
 

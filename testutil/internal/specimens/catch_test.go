@@ -22,6 +22,7 @@ import (
 	"github.com/varflow/varflow/internal/testsize"
 	"github.com/varflow/varflow/testutil"
 	"github.com/varflow/varflow/testutil/conformance"
+	"github.com/varflow/varflow/testutil/internal/blame"
 	"github.com/varflow/varflow/testutil/internal/specimens"
 )
 
@@ -46,24 +47,34 @@ type verdict struct {
 	passed bool
 	// failedIn is the first subtest that has failed or crashed, or "" if none has within the time.
 	failedIn string
-	output   string
+	// rule is the one that the kit has named, or "crash".
+	rule   string
+	output string
 }
 
-var startedSubtest = regexp.MustCompile(`=== RUN +TestSpecimen/(\S+)`)
+var (
+	startedSubtest = regexp.MustCompile(`=== RUN +TestSpecimen/(\S+)`)
+	brokenRule     = regexp.MustCompile(`broken rule: (.*)`)
+)
 
 // runKit runs the subtests that match, until the first failure or the end of ctx.
 func runKit(ctx context.Context, name, subtests string, flags ...string) verdict {
 	flags = append(flags, "-specimen="+name, "-test.run=^TestSpecimen$/"+subtests, "-test.v", "-test.failfast")
 	output, err := exec.CommandContext(ctx, os.Args[0], flags...).CombinedOutput()
 	v := verdict{passed: err == nil, output: string(output)}
-	if started := startedSubtest.FindAllStringSubmatch(v.output, -1); err != nil && ctx.Err() == nil && len(started) > 0 {
-		v.failedIn = started[len(started)-1][1]
+	started := startedSubtest.FindAllStringSubmatch(v.output, -1)
+	if err == nil || ctx.Err() != nil || len(started) == 0 {
+		return v
+	}
+	v.failedIn, v.rule = started[len(started)-1][1], "crash"
+	if broken := brokenRule.FindStringSubmatch(v.output); broken != nil {
+		v.rule = broken[1]
 	}
 	return v
 }
 
 // BenchmarkCatchRate runs the whole kit with its defaults on every specimen, for at most two minutes each. It runs as many
-// at once as there are cores, and prints lines for testdata/caught.txt.
+// at once as there are cores, and prints how each has fared.
 func BenchmarkCatchRate(b *testing.B) {
 	const limit = 2 * time.Minute
 	var caught atomic.Int64
@@ -72,12 +83,11 @@ func BenchmarkCatchRate(b *testing.B) {
 		runs.Go(func() {
 			ctx, cancel := context.WithTimeout(b.Context(), limit)
 			defer cancel()
-			start := time.Now()
 			if v := runKit(ctx, p.Name, ""); v.failedIn != "" {
 				caught.Add(1)
-				fmt.Printf("%s %s (%.0f s)\n", p.Name, v.failedIn, time.Since(start).Seconds())
+				fmt.Println(p.Name, v.failedIn, v.rule)
 			} else {
-				fmt.Printf("# missed %s (%.0f s): %s\n", p.Name, time.Since(start).Seconds(), p.Fault)
+				fmt.Printf("# missed %s: %s\n", p.Name, p.Fault)
 			}
 		})
 	}
@@ -104,21 +114,27 @@ func skipUnlessFull(t *testing.T) {
 	}
 }
 
-// The cases must go on catching what they have caught.
+// The cases must go on catching what they have caught. A specimen that hangs gets a short watchdog. For any other, a hang
+// does not count, since a busy machine could be its cause.
 func TestFaultySpecimensAreCaught(t *testing.T) {
 	skipUnlessFull(t)
 	table, err := os.ReadFile("testdata/caught.txt")
 	require.NoError(t, err)
-	for line := range strings.Lines(string(table)) {
-		if strings.HasPrefix(line, "#") {
-			continue
-		}
-		fields := strings.Fields(line)
-		name, subtest := fields[0], fields[1]
+	rows := strings.Split(strings.TrimSpace(string(table)), "\n")[1:]
+	require.Len(t, rows, len(specimens.Faulty()))
+	for _, row := range rows {
+		fields := strings.Fields(row)
+		name, subtest, hangs := fields[0], fields[1], len(fields) > 2
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			v := runKit(t.Context(), name, "^"+strings.ReplaceAll(subtest, "/", "$/^")+"$", "-watchdog=2s")
+			// Some bugs need bad luck, which in a whole run the other cases give them more chances for.
+			flags := []string{"-test.count=10", "-watchdog=20s"}
+			if hangs {
+				flags = []string{"-test.count=10", "-watchdog=2s"}
+			}
+			v := runKit(t.Context(), name, "^"+strings.ReplaceAll(subtest, "/", "$/^")+"$", flags...)
 			assert.Equal(t, subtest, v.failedIn, v.output)
+			assert.True(t, hangs || v.rule != blame.RuleNoHang, v.output)
 		})
 	}
 }
