@@ -32,6 +32,9 @@ type Plugin struct {
 	// They run the calling test again, with the same -short and the test's own flags, up to the same call. Other calls of
 	// TestBackend and BenchmarkBackend do nothing there. Plugins with the same Name whose Open is the same function, or
 	// closures of it, are told apart by their order, so that must not vary as it does in a loop over a map.
+	//
+	// They end inside that call, and run none of the test's deferred calls or cleanups. So make folders and start servers
+	// in Open, and not in the test before the call.
 	Processes bool
 
 	// Options has the seed, the watchdog's time, and what the plugin cannot do. VARFLOW_TEST_SEED replaces the seed, and

@@ -26,7 +26,8 @@ func Reconnect(ctx context.Context, parent Backend, ranks []int, job Job, open F
 		return nil, err
 	}
 	// No rank returns before all have opened, so one that leaves parent while another opens has not just finished first.
-	if _, err := job.Swap(ctx, nil); err != nil {
+	// The byte is there because a transport need not wait for an empty message.
+	if _, err := job.Swap(ctx, []byte{0}); err != nil {
 		_ = b.Close(err) // the first error says more
 		return nil, err
 	}

@@ -13,13 +13,24 @@ const DefaultPort = 29517
 
 const loopback = "127.0.0.1"
 
-// FreeAddress returns a port on loopback that was free a moment ago, as a meeting point.
+// FreeAddress returns a port on loopback at which nothing listens, as a meeting point. It leaves a connection of that port
+// in TIME_WAIT, so for a minute Linux gives the port only to a listener that asks for it by number.
 func FreeAddress() (string, error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return "", err
 	}
-	return listener.Addr().String(), listener.Close()
+	defer func() { _ = listener.Close() }()
+	client, err := net.Dial("tcp", listener.Addr().String())
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = client.Close() }()
+	server, err := listener.Accept()
+	if err != nil {
+		return "", err
+	}
+	return listener.Addr().String(), server.Close() // The end that closes first is the one that waits.
 }
 
 // portOf gives jobs that share a host different ports, which lie below those that Linux hands out by itself.

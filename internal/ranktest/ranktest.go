@@ -3,11 +3,9 @@ package ranktest
 import (
 	"bufio"
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"os/exec"
 	"slices"
@@ -18,6 +16,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/varflow/varflow/internal/launcher"
 )
 
 const roleVariable = "RANKTEST_ROLE"
@@ -106,17 +106,11 @@ func (p *Process) Succeed() string {
 	return output
 }
 
-// FreeAddress returns a port on loopback at which nothing listens. It leaves a connection of that port in TIME_WAIT, so
-// for a minute Linux gives the port only to a listener that asks for it by number, and tests can run side by side.
+// FreeAddress returns a port on loopback at which nothing listens, and which no test beside this one is given.
 func FreeAddress(t testing.TB) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	address, err := launcher.FreeAddress()
 	require.NoError(t, err)
-	client, err := net.Dial("tcp", listener.Addr().String())
-	require.NoError(t, err)
-	server, err := listener.Accept()
-	require.NoError(t, err)
-	require.NoError(t, errors.Join(server.Close(), client.Close(), listener.Close())) // The end that closes first waits.
-	return listener.Addr().String()
+	return address
 }
 
 // Place returns the variables that make a process one rank of a job.

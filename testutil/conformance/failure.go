@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -240,11 +241,11 @@ func (c *check) requireEndedDespiteFlood(e ending, ender int) {
 // checkLastWords has a rank close as soon as its last sends have returned, with messages to it that it never receives.
 // The receiver is late, so all that the back end buffers is still on its way.
 func checkLastWords(c *check) {
-	for _, sizes := range [][]int{{8, 8, 0, 8, 500, 8, 8, 8, 8, 8, 0, 0}, {40_000, 8}, {1 << 20}, {bulkBytes, 8}} {
+	for _, sizes := range [][]int{{8, 8, 0, 8, 500, 8, 8, 8, 8, 8, 0, 0}, {40_000, 8}, slices.Repeat([]int{20_000}, 50), {1 << 20}, {bulkBytes, 8}} {
 		for _, closer := range []int{0, 1} {
 			c.closingAfter(func() {
 				k, receiver := c.fresh(), 1-closer
-				k.doing("rank %d sending %v bytes and closing, while rank %d is late", closer, sizes, receiver)
+				k.doing("rank %d sending %d messages, the first of %d bytes, and closing, while rank %d is late", closer, len(sizes), sizes[0], receiver)
 				c.barrier()
 				switch k.rank {
 				case closer:
