@@ -205,3 +205,53 @@ func TestCountingAllocatesNothing(t *testing.T) {
 		w.Ops[2].Async(func() {})
 	}))
 }
+
+// fifoPool knows no dependencies. Its first worker has a head start, as when the others are slow to wake.
+type fifoPool struct {
+	ops     []Op
+	workers int
+	queue   chan func()
+}
+
+func (p *fifoPool) Push(op int)  { p.queue <- p.ops[op].Run }
+func (p *fifoPool) Close() error { return nil }
+
+func (p *fifoPool) Wait() error {
+	close(p.queue)
+	var workers sync.WaitGroup
+	for i := range p.workers {
+		workers.Go(func() {
+			time.Sleep(time.Duration(i) * 100 * time.Microsecond)
+			for run := range p.queue {
+				run()
+			}
+		})
+	}
+	workers.Wait()
+	p.queue = make(chan func(), cap(p.queue))
+	return nil
+}
+
+func TestAPoolThatIgnoresDependenciesIsFound(t *testing.T) {
+	s := Scheduler{"fifo", func(w Workload, workers int) (Runner, error) {
+		return &fifoPool{ops: w.Ops, workers: workers, queue: make(chan func(), 100)}, nil
+	}}
+	oneEdge := Workload{Name: "a writer after a reader", Ops: make([]Op, 100)}
+	oneEdge.Ops[37].Reads, oneEdge.Ops[90].Writes = []int{0}, []int{0}
+	synctest.Test(t, func(t *testing.T) {
+		for _, w := range []Workload{Chain(), Fan(), Stencil(), FFT(16, 100), Tree(16, 100), oneEdge} {
+			require.ErrorContains(t, errorOf(Measure(s, w, 2, 100)), "out of order", w.Name)
+			require.NoError(t, errorOf(Measure(s, w, 1, 100)), "one worker keeps the order")
+		}
+	})
+}
+
+func TestOnlyTheCheckHoldsOpsAndOnlyAFew(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		result, err := Measure(arranging(inOrder), Chain(), 1, orderCheckOps)
+		require.NoError(t, err)
+		require.Zero(t, result.NsPerOp)
+		require.LessOrEqual(t, time.Since(start), 2*heldOps*holdTime)
+	})
+}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/varflow/varflow/benchmarks/internal/grain"
 )
@@ -11,8 +12,16 @@ import (
 // orderCheckOps bounds the check that comes before each measurement, so that it takes milliseconds.
 const orderCheckOps = 10_000
 
+// A check holds up to heldOps ops back, for holdTime each. Its ops otherwise take nanoseconds, so one worker may run them all
+// in order before a second has woken, and a scheduler that knows no dependencies would pass.
+const (
+	heldOps  = 8
+	holdTime = time.Millisecond
+)
+
 // CheckOrder runs n ops of w's graph, and fails unless each ran once and saw the values that it would in a serial run.
-// It replaces the work of w's ops with its own, and async ones stay async.
+// It replaces the work of w's ops with its own, and async ones stay async. A few ops first wait for a millisecond, so that
+// a successor which the scheduler does not hold back has the time to overtake them.
 func CheckOrder(s Scheduler, w Workload, workers, n int) error {
 	if err := w.check(); err != nil {
 		return err
@@ -42,7 +51,8 @@ func checkRounds(s Scheduler, w Workload, workers, n int) error {
 	clear(values)
 
 	got := make([]atomic.Uint64, n)
-	var surplus atomic.Bool
+	held := pushesToHold(w, n)
+	var surplus, holding atomic.Bool
 	checked := w
 	checked.Ops = slices.Clone(w.Ops)
 	for index := range checked.Ops {
@@ -53,6 +63,11 @@ func checkRounds(s Scheduler, w Workload, workers, n int) error {
 			if i >= n {
 				surplus.Store(true)
 				return
+			}
+			// Only one op waits at a time, or those that wait might take all the workers and leave none to overtake them.
+			if held[i] && holding.CompareAndSwap(false, true) {
+				time.Sleep(holdTime)
+				holding.Store(false)
 			}
 			got[i].Store(grain.Mix(i, values, op.Reads, op.Writes))
 		}
@@ -79,4 +94,35 @@ func checkRounds(s Scheduler, w Workload, workers, n int) error {
 		}
 	}
 	return nil
+}
+
+// pushesToHold picks some of n pushes, evenly spread over those that a later one must follow.
+func pushesToHold(w Workload, n int) map[int]bool {
+	if w.Trip {
+		return nil // The pusher's waits keep the order.
+	}
+	var followed []int
+	usedLater, writtenLater := map[int]bool{}, map[int]bool{}
+	for push := n - 1; push >= 0; push-- {
+		op := &w.Ops[push%len(w.Ops)]
+		hasSuccessor := false
+		for _, v := range op.Reads {
+			hasSuccessor = hasSuccessor || writtenLater[v]
+			usedLater[v] = true
+		}
+		for _, v := range op.Writes {
+			hasSuccessor = hasSuccessor || usedLater[v]
+			usedLater[v], writtenLater[v] = true, true
+		}
+		if hasSuccessor {
+			followed = append(followed, push)
+		}
+	}
+	slices.Reverse(followed)
+	held := map[int]bool{}
+	count := min(heldOps, len(followed))
+	for i := range count {
+		held[followed[i*len(followed)/count]] = true
+	}
+	return held
 }
