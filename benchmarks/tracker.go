@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sourcegraph/conc/panics"
+
 	"github.com/varflow/varflow/benchmarks/internal/liveness"
 )
 
@@ -38,6 +40,7 @@ type TaskQueue struct {
 //
 // A wrong task queue makes Wait fail, and every op still runs once. The tracker ignores a task's second run, and itself runs
 // a task that is refused. If tasks wait for 5 seconds while none runs, it takes them for dropped and stops submitting.
+// A panic of Submit reaches the caller of Push, and on the tracker's own goroutine it counts as a refusal.
 type Tracker struct {
 	graph *taskGraph
 	queue TaskQueue
@@ -53,6 +56,8 @@ type Tracker struct {
 	// bypass says that the task queue has dropped a task. Waiting that long for each further one would be a hang too.
 	bypass  atomic.Bool
 	failure atomic.Pointer[error] // the task queue's first since the last Wait
+	// opCrashed tells the panic of an op, which Submit may run in place, from one of Submit itself.
+	opCrashed atomic.Bool
 }
 
 // NewTracker returns a tracker of w's ops, which must be closed. If it fails, it has closed the task queue, so a
@@ -78,11 +83,7 @@ func NewTracker(w Workload, queue TaskQueue) (*Tracker, error) {
 			}
 		}
 	}
-	tr.background.Go(func() {
-		for t := range ready {
-			tr.submit(t)
-		}
-	})
+	tr.background.Go(tr.dispatch)
 	tr.background.Go(tr.watch)
 	return tr, nil
 }
@@ -91,6 +92,22 @@ func NewTracker(w Workload, queue TaskQueue) (*Tracker, error) {
 func (tr *Tracker) Push(op int) {
 	if t := tr.graph.push(op); t != nil {
 		tr.submit(t)
+	}
+}
+
+// dispatch submits the tasks that an op's end has made ready. No caller could catch a panic of Submit on this goroutine, so
+// that counts as a refusal.
+func (tr *Tracker) dispatch() {
+	for t := range tr.ready {
+		recovered := panics.Try(func() { tr.submit(t) })
+		if recovered == nil {
+			continue
+		}
+		if tr.opCrashed.Load() {
+			panic(recovered.AsError()) // That op will never end, so to go on would turn its panic into a hang.
+		}
+		tr.fail(fmt.Errorf("the task queue's Submit has panicked: %w", recovered.AsError()))
+		tr.runOnce(t)
 	}
 }
 
@@ -115,8 +132,15 @@ func (tr *Tracker) runOnce(t *task) bool {
 		return false
 	}
 	tr.begun.Increment()
-	defer tr.ended.Increment()
+	returned := false
+	defer func() {
+		if !returned {
+			tr.opCrashed.Store(true)
+		}
+		tr.ended.Increment()
+	}()
 	tr.graph.runChain(t)
+	returned = true
 	return true
 }
 

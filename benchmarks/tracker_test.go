@@ -3,6 +3,7 @@ package benchmarks
 import (
 	"errors"
 	"io"
+	"math"
 	"sync/atomic"
 	"testing"
 	"unsafe"
@@ -106,4 +107,38 @@ func TestNewTrackerClosesTheTaskQueueIfItFails(t *testing.T) {
 	_, err = NewTracker(Workload{}, queue)
 	require.ErrorContains(t, err, "has no ops")
 	require.ErrorIs(t, err, io.EOF)
+}
+
+func TestASubmitThatPanicsOnTheDispatcherIsAnError(t *testing.T) {
+	// The second op is made ready by the first one's done, and so is submitted by the dispatcher.
+	var finishFirst func()
+	ran := false
+	w := Workload{Ops: []Op{
+		{Writes: []int{0}, Async: func(done func()) { finishFirst = done }},
+		{Reads: []int{0}, Run: func() { ran = true }},
+	}}
+	tracker, err := submitting(func(number int64, task func()) {
+		if number == 2 {
+			panic("out of slots")
+		}
+		task()
+	}).Start(w, 1)
+	require.NoError(t, err)
+	tracker.Push(0)
+	tracker.Push(1)
+	finishFirst()
+	require.ErrorContains(t, tracker.Close(), "Submit has panicked: panic: out of slots")
+	require.True(t, ran)
+}
+
+func TestAVariableWithAHugeNumberIsAnError(t *testing.T) {
+	for _, number := range []int{maxVars, math.MaxInt - 1, math.MaxInt} {
+		w := Workload{Ops: []Op{{Reads: []int{number}, Writes: []int{0}}}}
+		for _, err := range []error{
+			errorOf(Measure(ChannelPool(), w, 1, 5)), errorOf(Predict(w.WithWork(ms, Work{}), 1, 5)), errorOf(METG(ChannelPool(), w, 1)),
+			errorOf(submitting(nil).Start(w, 1)),
+		} {
+			require.ErrorContains(t, err, "want numbers below")
+		}
+	}
 }

@@ -23,7 +23,10 @@ type Workload struct {
 	invalid error
 }
 
-// Op reads and writes variables, which are numbered from 0. No variable appears twice in one op.
+// maxVars bounds the numbers of variables, because a scheduler has a table with an entry for each up to the highest.
+const maxVars = 1 << 26
+
+// Op reads and writes variables, which are numbered from 0 and below 1<<26. No variable appears twice in one op.
 type Op struct {
 	Reads, Writes []int
 	// Run is its work, or nil for none.
@@ -104,6 +107,8 @@ func (w Workload) check() error {
 		switch n := len(named); {
 		case n > 0 && (named[0] < 0 || len(slices.Compact(named)) < n):
 			return fmt.Errorf("op %d of workload %q names a variable that is negative, or names one twice", i, w.Name)
+		case n > 0 && named[n-1] >= maxVars:
+			return fmt.Errorf("op %d of workload %q names variable %d: want numbers below %d", i, w.Name, named[n-1], maxVars)
 		case op.Run != nil && op.Async != nil:
 			return fmt.Errorf("op %d of workload %q has both Run and Async", i, w.Name)
 		case op.Pool != "" && w.Pools[op.Pool] == 0:
