@@ -1,8 +1,10 @@
 package benchmarks
 
 import (
+	"flag"
 	"fmt"
 	"runtime"
+	"strconv"
 	"strings"
 	"testing"
 )
@@ -20,12 +22,30 @@ func Benchmark(b *testing.B, w Workload, workers int, schedulers ...Scheduler) {
 		schedulers = Schedulers()
 	}
 	for _, s := range schedulers {
+		restore := useFirstCPUCount(b)
 		b.Run(benchmarkName(s, w, workers), func(b *testing.B) {
 			if err := benchmarkRounds(b, s, w, workers); err != nil {
 				b.Fatal(err)
 			}
 		})
+		restore()
 	}
+}
+
+// useFirstCPUCount sets GOMAXPROCS to the first number of go test's -cpu. The testing package does so only after a benchmark's
+// first iteration, and yet reports that one under this number if it needs no more, as with -benchtime 1x.
+func useFirstCPUCount(b *testing.B) (restore func()) {
+	list := flag.Lookup("test.cpu")
+	if list == nil || b.Name() == "" { // A benchmark with no name is run by testing.Benchmark, which ignores -cpu.
+		return func() {}
+	}
+	for field := range strings.SplitSeq(list.Value.String(), ",") {
+		if count, err := strconv.Atoi(strings.TrimSpace(field)); err == nil {
+			before := runtime.GOMAXPROCS(count)
+			return func() { runtime.GOMAXPROCS(before) }
+		}
+	}
+	return func() {}
 }
 
 // nameValue keeps a name from adding keys of its own to those that benchstat sees. The testing package mends the rest.
