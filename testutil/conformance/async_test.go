@@ -262,3 +262,31 @@ func TestAnAsyncOpsLastGoroutineGetsTimeToEnd(t *testing.T) {
 		}))
 	})
 }
+
+func TestAnAsyncOpMayNameAPool(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for _, c := range conformance.AsyncCases() {
+			require.NoError(t, c.Run(t.Context(), func(_ []byte, failure error) ops.Op {
+				return ops.Op{Pool: "gpu", Async: func(_ context.Context, done callback.Done) { done(failure) }}
+			}, conformance.Options{}), c.Name)
+		}
+	})
+}
+
+func TestAGoroutineThatALibraryStartsOnceIsNoLeak(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		stream := make(chan asyncInput, 1)
+		defer close(stream)
+		var start sync.Once
+		require.NoError(t, runAsyncCase(t, "success", func(in asyncInput) {
+			start.Do(func() {
+				go func() {
+					for in := range stream {
+						in.finish()
+					}
+				}()
+			})
+			stream <- in
+		}))
+	})
+}

@@ -111,7 +111,11 @@ func (r *run) checkDependents(ctx context.Context) *Failure {
 	if failure := c.makeOp(); failure != nil {
 		return failure
 	}
-	e, err := engine.New(engine.Config{Workers: 2})
+	cfg := engine.Config{Workers: 2}
+	if c.op.Pool != "" {
+		cfg.Pools = map[string]engine.Pool{c.op.Pool: {Workers: 1}}
+	}
+	e, err := engine.New(cfg)
 	if err != nil {
 		return c.broke(ruleDependents, "no engine has started: %v", err)
 	}

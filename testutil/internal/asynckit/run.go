@@ -36,6 +36,15 @@ const (
 // Run runs the case, and returns nil if the op has passed. Nothing else in the process may start goroutines or open files
 // meanwhile. An op that hangs is left behind.
 func (c Case) Run(ctx context.Context, newOp func(data []byte, failure error) ops.Op, seed uint64, timeout time.Duration) *Failure {
+	failure := c.runOnce(ctx, newOp, seed, timeout)
+	if failure != nil && failure.Rule == ruleNoLeak {
+		// A library may start a goroutine or open a file for good on its first use. Only a leak grows with a second run.
+		return c.runOnce(ctx, newOp, seed, timeout)
+	}
+	return failure
+}
+
+func (c Case) runOnce(ctx context.Context, newOp func(data []byte, failure error) ops.Op, seed uint64, timeout time.Duration) *Failure {
 	r := &run{newOp: newOp, timeout: timeout, pattern: make([]byte, dataSize)}
 	random := rand.New(rand.NewPCG(seed, 0))
 	for i := range r.pattern {
