@@ -14,7 +14,8 @@ import (
 )
 
 // Inject returns b with faults. The seed and the order of a rank's calls decide all that is random. Every collective then
-// goes through Exchange, since the result has none of b's native ones, so wrap the ends of all ranks.
+// goes through Exchange, since the result has none of b's native ones, so wrap the ends of all ranks. It is a
+// [backend.LocalRanker] if b is.
 //
 // It warns on standard error of an invalid fault, such as one for a rank that the group lacks. Once the result and its
 // splits are closed, it warns of each fault for this rank that has never fired. [NewInjector] fails a test for the same.
@@ -81,12 +82,22 @@ type faulty struct {
 	closeOnce sync.Once
 }
 
+// faultyAcrossHosts is a type of its own, because to have LocalRank at all says that the ranks may be on several hosts.
+type faultyAcrossHosts struct {
+	*faulty
+	backend.LocalRanker
+}
+
 func (p *faultPlan) wrap(b backend.Backend) backend.Backend {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.ends = append(p.ends, b)
 	p.openEnds++
-	return &faulty{Backend: b, plan: p}
+	end := &faulty{Backend: b, plan: p}
+	if local, ok := b.(backend.LocalRanker); ok {
+		return faultyAcrossHosts{end, local}
+	}
+	return end
 }
 
 // strike counts a call, and returns the indices of its faults and a random number from 0 to 1.

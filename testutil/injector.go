@@ -23,6 +23,8 @@ type Injector struct {
 
 // NewInjector returns an injector that fails the test, at its end, for each fault that is invalid, or that has fired on no
 // rank and is not Optional. It sees only this process, so give a rank that is a process only its own faults.
+//
+// With [Plugin.Processes] the faults fire in the ranks' processes, where the test does not see it, so they must be Optional.
 func NewInjector(t testing.TB, seed uint64, faults ...Fault) *Injector {
 	t.Helper()
 	in := &Injector{seed: seed, faults: slices.Clone(faults)}
@@ -49,7 +51,8 @@ func (in *Injector) check() error {
 	defer in.plansMu.Unlock()
 	if len(in.plans) == 0 {
 		if slices.ContainsFunc(in.faults, func(f Fault) bool { return !f.Optional }) {
-			return errors.New("no fault has fired, because no back end has been wrapped")
+			return errors.New("no fault has fired, because no back end has been wrapped in this process; " +
+				"an injector cannot see the ranks that Plugin.Processes starts, so for those set Fault.Optional or use Inject")
 		}
 		return nil
 	}

@@ -132,3 +132,24 @@ func TestInjectWarnsOnceWhenTheLastSplitIsClosed(t *testing.T) {
 	assert.Empty(t, closeTwice(parent))
 	assert.Equal(t, "testutil.Inject: the fault Fail at call 1 of rank 0 has never fired: rank 0 has called Exchange 0 times\n", closeTwice(split))
 }
+
+type onSecondHost struct{ backend.Backend }
+
+func (onSecondHost) LocalRank() int { return 0 }
+
+func TestInjectKeepsTheLocalRank(t *testing.T) {
+	end := local.New(2)[1]
+	for _, wrap := range []func(backend.Backend) backend.Backend{
+		func(b backend.Backend) backend.Backend { return testutil.Inject(b, 1) }, testutil.NewInjector(t, 1).Wrap,
+	} {
+		assert.Zero(t, collective.New(wrap(onSecondHost{end})).LocalRank())
+		assert.NotImplements(t, (*backend.LocalRanker)(nil), wrap(end))
+	}
+}
+
+func TestAnInjectorSaysThatItCannotSeeOtherProcesses(t *testing.T) {
+	fault := testutil.Fault{Kind: testutil.Fail}
+	assert.Regexp(t, "Plugin.Processes.*Fault.Optional", failuresOf(t, func(t testing.TB) { testutil.NewInjector(t, 1, fault) }))
+	fault.Optional = true
+	assert.Empty(t, failuresOf(t, func(t testing.TB) { testutil.NewInjector(t, 1, fault) }))
+}
