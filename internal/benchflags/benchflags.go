@@ -40,7 +40,7 @@ func (f *Flags) Define(set FlagSet) {
 	set.StringVar(&f.DType, "dtype", "float32", "type of the elements")
 	set.StringVar(&f.Op, "op", "sum", "sum, average, min, max or product")
 	set.BoolVar(&f.InPlace, "in-place", false, "let dst be src, in allreduce")
-	set.IntVar(&f.Iterations, "iterations", 0, "timed calls for each size (default: fewer as the size grows)")
+	set.IntVar(&f.Iterations, "iterations", 0, "timed calls for each size (default: fewer as the size grows, for at most about 2 s)")
 }
 
 // Plan converts to timing.Plan, which cannot be named here because its package imports this one.

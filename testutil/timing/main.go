@@ -1,6 +1,7 @@
 package timing
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -19,8 +20,8 @@ import (
 //
 //	varflow run -n 4 -- ./bench allreduce --sizes 1K,1M
 //
-// It takes the collectives and the flags of varflow bench, except --ranks. With --backend it times another back end that the
-// program has, such as tcp. It exits if anything fails, and otherwise returns.
+// It takes the collectives and the flags of varflow bench, except --ranks. With --backend, or else VARFLOW_BACKEND, it times
+// another back end that the program has, such as tcp. It exits if anything fails, and otherwise returns.
 //
 // Under mpirun the ranks meet through MPI, so import package collective/mpi too, or set VARFLOW_ADDR.
 func Main(backendName string) {
@@ -35,7 +36,7 @@ func runCommand(ctx context.Context, program, backendName string, args []string,
 	set := flag.NewFlagSet(program, flag.ContinueOnError)
 	set.SetOutput(io.Discard) // Main prints the error, once.
 	cfg := collective.Config{Strict: true}
-	set.StringVar(&cfg.Backend, "backend", backendName, "back end")
+	set.StringVar(&cfg.Backend, "backend", cmp.Or(strings.TrimSpace(os.Getenv("VARFLOW_BACKEND")), backendName), "back end")
 	plan, err := parsePlan(set, args)
 	if errors.Is(err, flag.ErrHelp) {
 		fmt.Fprintf(out, "Usage, under a launcher: %s %s [flags]\n", program, strings.Join(Collectives(), "|"))

@@ -23,7 +23,8 @@ type Plan struct {
 	Op collective.ReduceOp
 	// InPlace lets dst be src, in allreduce.
 	InPlace bool
-	// Iterations is the number of timed calls for each size. 0 means fewer as the size grows.
+	// Iterations is the number of timed calls for each size. 0 means fewer as the size grows, and no more than take
+	// about 2 seconds, but at least 5.
 	Iterations int
 }
 

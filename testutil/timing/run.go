@@ -65,16 +65,13 @@ func (r *run) writeTable(ctx context.Context) error {
 	return nil
 }
 
-// iterations makes a run of some tenths of a second. benchmarks/peers has the same formula.
-func iterations(size int) int { return min(max((256<<20)/max(size, 1), 5), 100_000) }
-
 func (r *run) writeRow(ctx context.Context, size int) error {
 	t := trials[r.Collective](r, size/r.DType.Size())
 	if err := t.call(ctx); err != nil {
 		return err
 	}
 	wrong := []int64{int64(t.wrong())}
-	mean, err := r.meanSeconds(ctx, t, cmp.Or(r.Iterations, iterations(size)))
+	mean, err := r.meanSeconds(ctx, t, size)
 	if err != nil {
 		return err
 	}
@@ -98,15 +95,16 @@ func (r *run) writeRow(ctx context.Context, size int) error {
 	return err
 }
 
-// meanSeconds times n calls on this rank, after a tenth as many that warm it up.
-func (r *run) meanSeconds(ctx context.Context, t trial, n int) (float64, error) {
-	if err := t.repeat(ctx, n/10+1); err != nil {
+// meanSeconds times a row's calls on this rank, after some that warm it up.
+func (r *run) meanSeconds(ctx context.Context, t trial, size int) (float64, error) {
+	n, err := r.warmUp(ctx, t, size)
+	if err != nil {
 		return 0, err
 	}
 	if err := r.g.Barrier(ctx); err != nil {
 		return 0, err
 	}
 	start := time.Now()
-	err := t.repeat(ctx, n)
+	err = t.repeat(ctx, n)
 	return time.Since(start).Seconds() / float64(n), err
 }

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -131,4 +133,36 @@ func TestMainNamesBadArguments(t *testing.T) {
 		assert.Contains(t, output, want)
 	}
 	assert.Regexp(t, `(?s)^Usage.*allreduce\|.*-backend.*"mine".*-sizes`, command(t, nil, "--help").Succeed())
+}
+
+func TestTheEnvironmentWinsOverTheDefaultBackEndAndLosesToTheFlag(t *testing.T) {
+	for flag, name := range map[string]string{"": "tcp", "--backend mine": "mine"} {
+		env := append(ranktest.Place(0, 1, ranktest.FreeAddress(t)), "VARFLOW_BACKEND=tcp")
+		assert.Contains(t, command(t, env, "barrier --iterations 1 "+flag).Succeed(), "back end "+name)
+	}
+}
+
+func TestOnlyTheDefaultNumberOfCallsIsBoundedByTime(t *testing.T) {
+	// countCalls gives each rank another speed, so they would disagree if each went by its own clock.
+	countCalls := func(iterations int) (calls [3]int) {
+		synctest.Test(t, func(t *testing.T) {
+			var ranks sync.WaitGroup
+			for rank, b := range local.New(len(calls)) {
+				slow := reducing{b, func(_, _ []byte) {
+					calls[rank]++
+					time.Sleep(time.Duration(rank) * 5 * time.Millisecond)
+				}}
+				plan := timing.Plan{Collective: "allreduce", Sizes: []int{4}, Iterations: iterations}
+				ranks.Go(func() {
+					assert.ErrorContains(t, timing.Run(t.Context(), collective.New(slow), plan, io.Discard), "wrong")
+				})
+			}
+			ranks.Wait()
+		})
+		return calls
+	}
+	const untimed = 3 // One call is checked, and two gather the row's figures.
+	bounded, exact := untimed+31+200, untimed+101+1000
+	assert.Equal(t, [3]int{bounded, bounded, bounded}, countCalls(0))
+	assert.Equal(t, [3]int{exact, exact, exact}, countCalls(1000))
 }
