@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"go.uber.org/zap/zaptest"
@@ -23,7 +26,9 @@ import (
 //
 //   - All NaNs are the same, and -0 is not 0.
 //   - A tensor is its dtype, shape and data. Runs may use the same tensors and slices.
-//   - An error is its text and its fields, without any stack.
+//   - An error is its text and its fields, without any stack. The failures of ops that a wait has joined may come in any
+//     order, as they do when independent ops push them. Keep an error that joins over 100 out of the result in that case,
+//     since it lists only the first.
 //   - Variables, engines, groups, sessions, stores, contexts, loggers, locks, functions and channels count only as nil or not.
 //   - A struct to which the results of all runs point, such as a model that each run resets, is compared as each run left
 //     it. A field of it that differs even between two runs in push order, such as an allocator's count, is left out, and
@@ -77,7 +82,7 @@ func shuffle[T any](t testing.TB, runs int, program func(context.Context, *engin
 // programOutcome is what one run of a program has come to.
 type programOutcome struct {
 	result *snapshot.Value
-	// failures are those that no wait has returned, in push order.
+	// failures are those that no wait has returned, sorted.
 	failures string
 }
 
@@ -87,16 +92,48 @@ func runProgram[T any](t testing.TB, schedule engine.Schedule, seed uint64, prog
 		return programOutcome{}, err
 	}
 	defer e.Close(t.Context())
+	var all failureLog
+	defer e.Observe(all.add)()
 	result := program(t.Context(), e)
 	outcome := programOutcome{failures: "none"}
 	if err := closeEngine(e); err != nil {
-		outcome.failures = fmt.Sprintf("%q", snapshot.WithoutStacks(err.Error()))
+		outcome.failures = fmt.Sprintf("%q", all.describe(err))
 	}
 	if result == nil {
 		return programOutcome{}, errors.New("the program has returned nil: want a function that gives its result")
 	}
 	outcome.result = snapshot.Take(result())
 	return outcome, nil
+}
+
+// failureLog has the text of every failure of a run.
+type failureLog struct {
+	textsMu sync.Mutex
+	texts   []string
+}
+
+func (l *failureLog) add(event engine.Event) {
+	if event.Err == nil {
+		return
+	}
+	l.textsMu.Lock()
+	defer l.textsMu.Unlock()
+	l.texts = append(l.texts, snapshot.ErrorText(event.Err))
+}
+
+// unlistedFailures matches the end of an engine's error that has no room for all failures.
+var unlistedFailures = regexp.MustCompile(`\n\d+ more ops failed$`)
+
+// describe returns a text for the error of Close that does not depend on the order of the pushes. Which failures a long list
+// leaves out does, so the log stands in for such a list.
+func (l *failureLog) describe(err error) string {
+	if !unlistedFailures.MatchString(err.Error()) {
+		return snapshot.ErrorText(err)
+	}
+	l.textsMu.Lock()
+	defer l.textsMu.Unlock()
+	slices.Sort(l.texts)
+	return strings.Join(l.texts, "\n")
 }
 
 // compare looks at the failures first, because they explain a wrong result better than it does them.

@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -148,4 +149,47 @@ func TestShuffleShowsWhereLongTextsDiffer(t *testing.T) {
 
 func TestShuffleNamesAMissingResult(t *testing.T) {
 	require.Contains(t, shuffled(t, func(context.Context, *engine.Engine) func() int { return nil }), "the program has returned nil")
+}
+
+// pushFailingChildren pushes n independent ops, each of which pushes one that fails.
+func pushFailingChildren(ctx context.Context, e *engine.Engine, n int) {
+	for i := range n {
+		e.Push(ctx, ops.Op{Run: func(ctx context.Context) error {
+			e.Push(ctx, ops.Op{Run: func(context.Context) error { return fmt.Errorf("failure %d", i) }})
+			return nil
+		}})
+	}
+}
+
+func TestShuffleAcceptsFailuresInAnotherOrder(t *testing.T) {
+	for _, n := range []int{3, 150} {
+		require.Empty(t, shuffled(t, func(ctx context.Context, e *engine.Engine) func() int {
+			pushFailingChildren(ctx, e, n)
+			return func() int { return 0 }
+		}), n)
+	}
+	require.Empty(t, shuffled(t, func(ctx context.Context, e *engine.Engine) func() []error {
+		pushFailingChildren(ctx, e, 3)
+		err := e.WaitAll(ctx)
+		return func() []error { return []error{err, fmt.Errorf("step: %w", err)} }
+	}))
+}
+
+func TestShuffleLooksIntoNoContextButIntoWhatEmbedsOne(t *testing.T) {
+	type step struct {
+		context.Context
+		output *tensor.Tensor
+	}
+	run := func(declared bool) string {
+		return shuffled(t, func(ctx context.Context, e *engine.Engine) func() []any {
+			timed, cancel := context.WithTimeout(ctx, time.Hour)
+			defer cancel()
+			scoped, _ := e.Scope(timed)
+			output := tensor.New[float32](1)
+			pushCopy(ctx, e, tensor.New[float32](1), output, declared)
+			return func() []any { return []any{timed, scoped, step{timed, output}} }
+		})
+	}
+	require.Empty(t, run(true))
+	require.Regexp(t, `(?s)does not declare.*result\[2\].output`, run(false))
 }

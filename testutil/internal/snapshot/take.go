@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -40,6 +41,8 @@ type copier struct {
 	copies map[reference]*Value
 	// inError says that the value is part of an error, where it may hold a stack.
 	inError bool
+	// errorText is the text of the innermost such error, of which a field may hold a copy, and sortedText is its ErrorText.
+	errorText, sortedText string
 }
 
 // reference is a pointer, a slice or a map.
@@ -103,6 +106,9 @@ func (c copier) contents(v reflect.Value) Value {
 func (c copier) ofText(text string) Value {
 	if c.inError {
 		text = WithoutStacks(text)
+		if text == c.errorText {
+			text = c.sortedText
+		}
 	}
 	return Value{text: strconv.Quote(text)}
 }
@@ -119,13 +125,24 @@ func (c copier) ofInterface(v reflect.Value) Value {
 		return Value{text: "a test"}
 	case error:
 		// The text is what a reader knows an error by. Its fields are compared too, since the text need not show them all.
-		c.inError = true
-		text += " " + c.ofText(fmt.Sprint(held)).text // Sprint survives a nil pointer.
+		c.inError, c.errorText, c.sortedText = true, plainText(held), ErrorText(held)
+		text += " " + strconv.Quote(c.sortedText)
 	}
-	if v.Type() == reflect.TypeFor[context.Context]() {
+	if v.Type() == reflect.TypeFor[context.Context]() || isPlainContext(v.Elem().Type()) {
 		return Value{text: "a context"}
 	}
 	return Value{text: text, parts: []part{{step: "", value: c.copyOf(v.Elem())}}}
+}
+
+// isPlainContext is false for a user's type that embeds a context, since its other fields may be results.
+func isPlainContext(t reflect.Type) bool {
+	if !t.Implements(reflect.TypeFor[context.Context]()) {
+		return false
+	}
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	return slices.Contains([]string{"context", "os/signal", reflect.TypeFor[engine.Engine]().PkgPath()}, t.PkgPath())
 }
 
 func (c copier) ofPointer(v reflect.Value) Value {
@@ -173,6 +190,11 @@ func (c copier) ofStruct(v reflect.Value) Value {
 }
 
 func (c copier) ofSequence(v reflect.Value) Value {
+	if c.inError && v.Type() == reflect.TypeFor[[]error]() {
+		if errs, _ := reflect.TypeAssert[[]error](v); hasOpFailure(errs) {
+			v = reflect.ValueOf(sortedByText(errs))
+		}
+	}
 	copied := Value{text: fmt.Sprintf("a %v of length %d", v.Type(), v.Len())}
 	switch element := v.Type().Elem(); {
 	case c.inError && element.Kind() == reflect.Uintptr:
