@@ -24,6 +24,11 @@ const maxTraceWork = 10 * 365 * 24 * time.Hour
 //
 // A trace does not show why the program pushed an op when it did. So the workload pushes them all at once, and has none of
 // the program's own work or waits between two pushes.
+//
+// Nor does it show who pushed an op, or what an op waited for, so that is inferred. Time in which a stand-in ran other ops
+// for an op's worker is not that op's work. If such an op, or an async one that ends just after them, seems to have pushed
+// ops and waited for them, it becomes three: one before those ops, one beside them, and one after them. They then take its
+// place in the order. Any other wait inside an op keeps its recorded length, whatever the number of workers.
 func FromTrace(t *trace.Trace) (Workload, error) {
 	if t == nil || len(t.Events) == 0 {
 		return Workload{}, errors.New("the trace has no ops")
@@ -31,18 +36,19 @@ func FromTrace(t *trace.Trace) (Workload, error) {
 	if err := checkEvents(t.Events); err != nil {
 		return Workload{}, err
 	}
-	w := Workload{Name: "trace", Ops: make([]Op, len(t.Events)), WaitEachRound: true, Pools: map[string]int{}}
+	pieces := cutIntoPieces(t.Events)
+	w := Workload{Name: "trace", Ops: make([]Op, len(pieces)), WaitEachRound: true, Pools: map[string]int{}}
 	stepTime := grain.StepTime()
-	for i := range t.Events {
-		event, op := &t.Events[i], &w.Ops[i]
+	for i, p := range pieces {
+		op := &w.Ops[i]
 		// A trace has no variables. If each op writes one of its own, to read it is to follow that op and no other.
-		op.Writes, op.Reads = []int{i}, predecessors(t.Events[:i], event.After)
-		op.Priority = event.Priority
-		if event.Pool != "" && event.Worker >= 0 {
-			op.Pool = event.Pool
-			w.Pools[op.Pool] = max(w.Pools[op.Pool], event.Worker+1)
+		op.Writes, op.Reads = []int{i}, p.earlierPlaces()
+		op.Priority = p.event.Priority
+		if p.event.Pool != "" && p.event.Worker >= 0 {
+			op.Pool = p.event.Pool
+			w.Pools[op.Pool] = max(w.Pools[op.Pool], p.event.Worker+1)
 		}
-		op.imitate(event, stepTime)
+		op.imitate(p, stepTime)
 	}
 	return w, nil
 }
@@ -78,18 +84,12 @@ func predecessors(earlier []engine.Event, ids []uint64) []int {
 	return slices.Compact(indices)
 }
 
-// imitate gives op work that takes as long as the event's.
-func (op *Op) imitate(event *engine.Event, stepTime float64) {
-	whole := event.Ended.Sub(event.Started)
-	onWorker := whole
-	if event.Async {
-		onWorker = min(max(event.Returned.Sub(event.Started), 0), whole)
-	}
-	afterwards := whole - onWorker
-
+// imitate gives op work that takes as long as the piece's.
+func (op *Op) imitate(p *piece, stepTime float64) {
+	onWorker, afterwards := p.onWorker, p.afterwards
 	// The work is a number of steps and not a time on the clock, so workers that must share a core take longer.
 	steps := int(float64(onWorker) / stepTime)
-	if event.Async {
+	if p.async {
 		op.Async = func(done func()) {
 			grain.Spin(steps)
 			if afterwards == 0 {

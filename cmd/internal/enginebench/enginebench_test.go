@@ -9,6 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varflow/varflow/benchmarks"
+	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/engine/trace"
 )
 
 func TestParseWorkers(t *testing.T) {
@@ -67,4 +69,18 @@ conc                1       <1µs        2µs
 conc                2        2µs       none
 conc                3          -          -
 `, out.String())
+}
+
+func TestTheNotesSayWhenWaitsAreInferred(t *testing.T) {
+	at := func(seconds int64) time.Time { return time.Unix(seconds, 0) }
+	parent := engine.Event{ID: 1, Async: true, Pushed: at(0), Started: at(0), Returned: at(2), Ended: at(9)}
+	child := engine.Event{ID: 2, Pushed: at(1), Started: at(2), Returned: at(9), Ended: at(9)}
+	notes := func(events ...engine.Event) string {
+		recorded := &trace.Trace{Events: events}
+		w, err := benchmarks.FromTrace(recorded)
+		require.NoError(t, err)
+		return strings.Join(describe(recorded, w), "\n")
+	}
+	require.Contains(t, notes(parent, child), "inferred")
+	require.NotContains(t, notes(parent), "inferred")
 }

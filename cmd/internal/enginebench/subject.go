@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/varflow/varflow/benchmarks"
+	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/engine/trace"
 	"github.com/varflow/varflow/internal/printable"
 )
@@ -144,6 +145,14 @@ func describe(t *trace.Trace, w benchmarks.Workload) []string {
 			round(end.Sub(start)), round(idle), round(path)),
 		"Here all ops are pushed at once, without the program's own work and waits between them.",
 	}
+	// FromTrace makes several ops of one that waits for its children.
+	if len(w.Ops) > len(t.Events) || slices.ContainsFunc(t.Events, func(e engine.Event) bool { return e.StandIn }) {
+		notes = append(notes,
+			"Some ops seem to wait for others. A trace does not say for which, so that is inferred from the times, and may be wrong.",
+			"An op that waits for its children counts as three here, and the critical path has its whole wait.",
+			"A recording on one worker shows waits best.")
+	}
+	notes = append(notes, "A wait inside an op that the trace does not show keeps its length, whatever the number of workers.")
 	for _, pool := range slices.Sorted(maps.Keys(w.Pools)) {
 		notes = append(notes, fmt.Sprintf("Pool %q keeps its recorded size of %d, on top of the workers below.",
 			pool, w.Pools[pool]))
