@@ -38,11 +38,10 @@ func TestShmAndTCP(t *testing.T) {
 		}
 		t.Run(name, func(t *testing.T) { testutil.TestBackend(t, builtin(testutil.Plugin{Name: name}, 3)) })
 		t.Run(name+" in processes", func(t *testing.T) {
-			if race.Enabled {
-				t.Skip("the race detector cannot see across processes")
+			if race.Enabled || !testsize.Full() {
+				t.Skip("it runs only with VARFLOW_TEST_FULL, and not under the race detector, which cannot see across processes")
 			}
-			sizes := testsize.Choose([]int{2}, []int{2, 3})
-			testutil.TestBackend(t, testutil.Plugin{Name: name, Sizes: sizes, Processes: true, Options: conformance.Options{Short: true}})
+			testutil.TestBackend(t, testutil.Plugin{Name: name, Sizes: []int{2, 3}, Processes: true, Options: conformance.Options{Short: true}})
 		})
 	}
 }
@@ -64,8 +63,9 @@ func TestMPI(t *testing.T) {
 		t.Skip("the race detector cannot see into MPI, and the tests of package collective cover the rest")
 	}
 	ranktest.EachMPI(t, func(t *testing.T, _ string, mpirun func(int, ...string) []string) {
-		output := ranktest.Start(t, "test", nil, mpirun(3, "-test.run=^TestMPI$", "-test.v")...).Succeed()
-		require.Contains(t, output, "--- PASS: TestMPI/3ranks/stack/kvstore")
+		ranks := testsize.Choose(2, 3) // More ranks than cores make MPI slow.
+		output := ranktest.Start(t, "test", nil, mpirun(ranks, "-test.run=^TestMPI$", "-test.v")...).Succeed()
+		require.Regexp(t, `--- PASS: TestMPI/\dranks/stack/kvstore`, output)
 		require.Contains(t, output, "the back end cannot survive a lost rank")
 
 		inOrder := mpirun(3, "-test.run=^TestMPI$//collectives/rankorder", "-test.v")
