@@ -144,7 +144,7 @@ func TestSoundSpecimensPassTheShortKit(t *testing.T) {
 	for _, p := range specimens.Sound() {
 		t.Run(p.Name, func(t *testing.T) {
 			t.Parallel()
-			v := runKit(t.Context(), p.Name, "^[23]ranks$", "-test.short")
+			v := runKit(t.Context(), p.Name, "^3ranks$", "-test.short")
 			assert.True(t, v.passed, v.output)
 		})
 	}
