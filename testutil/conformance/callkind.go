@@ -104,9 +104,9 @@ type preparedCall struct {
 // prepareCalls prepares a call of each kind on a group that newGroup makes.
 func (c *check) prepareCalls(absent int, newGroup func() *check) []preparedCall {
 	var calls []preparedCall
-	for _, s := range c.callKinds() {
+	for _, callKind := range c.callKinds() {
 		k := newGroup()
-		calls = append(calls, preparedCall{k, s, s.prepare(k, absent)})
+		calls = append(calls, preparedCall{k, callKind, callKind.prepare(k, absent)})
 	}
 	return calls
 }
@@ -114,10 +114,10 @@ func (c *check) prepareCalls(absent int, newGroup func() *check) []preparedCall 
 // runAll runs fn for each of the calls at once, and returns a function that waits for them all.
 func (c *check) runAll(calls []preparedCall, fn func(preparedCall)) (wait func()) {
 	var runs []func(*check)
-	for _, s := range calls {
+	for _, p := range calls {
 		runs = append(runs, func(*check) {
-			fn(s)
-			c.watchdog.forget(s.check)
+			fn(p)
+			c.watchdog.forget(p.check)
 		})
 	}
 	return c.start(func(c *check) { c.together(runs...) })
@@ -127,25 +127,25 @@ func (c *check) runAll(calls []preparedCall, fn func(preparedCall)) (wait func()
 func (c *check) requireLeftAlone(calls []preparedCall) {
 	c.barrier()
 	time.Sleep(settleTime)
-	for _, s := range calls {
-		s.requireRetiredUntouched()
+	for _, p := range calls {
+		p.requireRetiredUntouched()
 	}
 }
 
 // relay does what package collective does with a failed collective, for the sake of the ranks that wait for this one.
-func (s preparedCall) relay(err error) {
-	if err != nil && !declined(err) && s.callKind.collective {
-		s.b.Abort(aborting.cause(s.rank, err))
+func (p preparedCall) relay(err error) {
+	if err != nil && !declined(err) && p.callKind.collective {
+		p.b.Abort(aborting.cause(p.rank, err))
 	}
 }
 
 // requireFailure requires that a call has failed if it had to, and then has the error that it should.
-func (s preparedCall) requireFailure(err error, hadTo bool, sentinel error, text, rule string) {
+func (p preparedCall) requireFailure(err error, hadTo bool, sentinel error, text, rule string) {
 	if declined(err) || err == nil && !hadTo {
 		return
 	}
-	s.require(err != nil, rule, "it returned nil")
+	p.require(err != nil, rule, "it returned nil")
 	if sentinel != nil {
-		s.requireError(err, sentinel, text, rule)
+		p.requireError(err, sentinel, text, rule)
 	}
 }

@@ -168,9 +168,9 @@ func checkSlow(timeout, delay time.Duration) func(*check) {
 			if c.rank == slow {
 				time.Sleep(delay)
 			}
-			c.runAll(calls, func(s preparedCall) {
-				err := s.tryCall(c.ctx, s.call)
-				s.require(err == nil || declined(err), rule, "%v", err)
+			c.runAll(calls, func(p preparedCall) {
+				err := p.tryCall(c.ctx, p.call)
+				p.require(err == nil || declined(err), rule, "%v", err)
 			})()
 		})
 		c.doing("using a group that has been idle for %v, with a PeerTimeout of %v", delay, timeout)

@@ -64,23 +64,23 @@ func checkCancelledCalls(c *check) {
 	for _, ending := range contextEndings {
 		c.withEitherAbsent("the context of each call "+ending.what, func(absent int, calls []preparedCall) {
 			if c.rank != absent {
-				c.runAll(calls, func(s preparedCall) {
+				c.runAll(calls, func(p preparedCall) {
 					ctx, cancel := ending.derive(c.ctx)
 					defer cancel()
-					s.requireFailure(s.tryCall(ctx, s.call), s.needsAbsent, nil, "", ruleContext)
+					p.requireFailure(p.tryCall(ctx, p.call), p.needsAbsent, nil, "", ruleContext)
 				})()
 			}
 			c.barrier()
 			if c.rank == absent {
-				c.runAll(calls, func(s preparedCall) {
+				c.runAll(calls, func(p preparedCall) {
 					ctx, cancel := context.WithTimeout(c.ctx, 2*settleTime)
 					defer cancel()
-					for _, b := range s.call.buffers {
+					for _, b := range p.call.buffers {
 						if b.rule != ruleSource {
 							b.rule = ruleLate // A wrong result is what the others have scribbled.
 						}
 					}
-					_ = s.tryCall(ctx, s.call)
+					_ = p.tryCall(ctx, p.call)
 				})()
 			}
 		})
@@ -99,15 +99,15 @@ func checkEndedByAbsent(e ending) func(*check) {
 				if (c.rank == absent) != before {
 					time.Sleep(settleTime)
 				}
-				c.runAll(calls, func(s preparedCall) {
+				c.runAll(calls, func(p preparedCall) {
 					if c.rank == absent {
-						s.end(e)
+						p.end(e)
 						return
 					}
-					err := s.tryCall(c.ctx, s.call)
-					s.requireFailure(err, s.needsAbsent, e.sentinel, errOnPurpose.Error(), e.rule)
+					err := p.tryCall(c.ctx, p.call)
+					p.requireFailure(err, p.needsAbsent, e.sentinel, errOnPurpose.Error(), e.rule)
 					if e.is(closing) {
-						s.relay(err)
+						p.relay(err)
 					}
 				})()
 			})
@@ -124,14 +124,14 @@ func checkEndedByCaller(e ending) func(*check) {
 			}
 			if c.CannotSurviveLoss && e.is(closing) {
 				// Such a back end cannot take a send back from a rank that is still there.
-				calls = slices.DeleteFunc(slices.Clone(calls), func(s preparedCall) bool { return s.sendsToAbsent })
+				calls = slices.DeleteFunc(slices.Clone(calls), func(p preparedCall) bool { return p.sendsToAbsent })
 			}
-			wait := c.runAll(calls, func(s preparedCall) {
-				s.requireFailure(s.tryCall(c.ctx, s.call), s.needsAbsent, e.sentinel, errOnPurpose.Error(), e.rule)
+			wait := c.runAll(calls, func(p preparedCall) {
+				p.requireFailure(p.tryCall(c.ctx, p.call), p.needsAbsent, e.sentinel, errOnPurpose.Error(), e.rule)
 			})
 			time.Sleep(settleTime)
-			for _, s := range calls {
-				c.on(s.group).end(e)
+			for _, p := range calls {
+				c.on(p.group).end(e)
 			}
 			wait()
 		})
@@ -139,9 +139,9 @@ func checkEndedByCaller(e ending) func(*check) {
 		c.doing("every rank having %s each group before its call", e.done)
 		calls := c.prepareCalls(0, c.fresh)
 		c.barrier()
-		c.promptly(c.runAll(calls, func(s preparedCall) {
-			s.end(e)
-			s.requireFailure(s.tryCall(c.ctx, s.call), true, e.sentinel, errOnPurpose.Error(), e.rule)
+		c.promptly(c.runAll(calls, func(p preparedCall) {
+			p.end(e)
+			p.requireFailure(p.tryCall(c.ctx, p.call), true, e.sentinel, errOnPurpose.Error(), e.rule)
 		}))
 	}
 }
@@ -156,10 +156,10 @@ func checkKilledAbsent(c *check) {
 		c.Kill()
 		return
 	}
-	c.promptly(c.runAll(calls, func(s preparedCall) {
-		err := s.tryCall(c.ctx, s.call)
-		s.requireFailure(err, s.needsAbsent, backend.ErrRankLost, fmt.Sprintf("rank %d:", killedRank), ruleLost)
-		s.relay(err)
+	c.promptly(c.runAll(calls, func(p preparedCall) {
+		err := p.tryCall(c.ctx, p.call)
+		p.requireFailure(err, p.needsAbsent, backend.ErrRankLost, fmt.Sprintf("rank %d:", killedRank), ruleLost)
+		p.relay(err)
 	}))
 }
 
@@ -184,17 +184,17 @@ func checkMidway(c *check) {
 			c.doing("rank %d %s after %v", victim, how.what, delay)
 			calls := c.prepareCalls(victim, c.fresh)
 			c.barrier()
-			c.promptly(c.runAll(calls, func(s preparedCall) {
+			c.promptly(c.runAll(calls, func(p preparedCall) {
 				ctx, cancel := context.WithCancel(c.ctx)
 				defer cancel()
-				struck := s.start(func(k *check) {
+				struck := p.start(func(k *check) {
 					if c.rank == victim {
 						time.Sleep(delay)
 						how.strike(k, cancel)
 					}
 				})
-				if err := s.tryCall(ctx, s.call); err != nil && !declined(err) {
-					s.b.Abort(aborting.cause(s.rank, err))
+				if err := p.tryCall(ctx, p.call); err != nil && !declined(err) {
+					p.b.Abort(aborting.cause(p.rank, err))
 				}
 				struck()
 			}))
@@ -213,10 +213,10 @@ func checkClosingAtOnce(c *check) {
 			if c.rank == late {
 				time.Sleep(settleTime)
 			}
-			c.runAll(calls, func(s preparedCall) {
-				err := s.tryCall(c.ctx, s.call)
-				s.require(err == nil || declined(err), ruleLastWords, "%v", err)
-				s.end(closing)
+			c.runAll(calls, func(p preparedCall) {
+				err := p.tryCall(c.ctx, p.call)
+				p.require(err == nil || declined(err), ruleLastWords, "%v", err)
+				p.end(closing)
 			})()
 			c.requireLeftAlone(calls)
 		})

@@ -91,12 +91,12 @@ func (c *check) requireLossNoticed(what, rule string, damage func()) {
 	calls = append(calls, preparedCall{check: first, call: first.exchange(first.withAll(8)...)})
 
 	play := func() func() {
-		return c.runAll(calls, func(s preparedCall) {
-			err := s.tryCall(c.ctx, s.call)
-			s.requireFailure(err, false, backend.ErrRankLost, "", rule)
+		return c.runAll(calls, func(p preparedCall) {
+			err := p.tryCall(c.ctx, p.call)
+			p.requireFailure(err, false, backend.ErrRankLost, "", rule)
 			if err != nil && !declined(err) && c.size == 2 {
 				blamed := backend.BlameOf(err).LostRank
-				s.require(blamed == s.next(), rule, "the error does not blame rank %d of its group: %v", s.next(), err)
+				p.require(blamed == p.next(), rule, "the error does not blame rank %d of its group: %v", p.next(), err)
 			}
 		})
 	}
