@@ -58,16 +58,14 @@ func (c *credentials) awaitGreeting(ctx context.Context, address string) (net.Co
 	return conn, g, err
 }
 
-// dialOnce makes one attempt at a connection and its handshake.
-func (c *credentials) dialOnce(ctx context.Context, address string, id connID) (net.Conn, error) {
+// probe makes one attempt at a connection and its handshake, only to learn the listener's verdict.
+func (c *credentials) probe(ctx context.Context, address string, id connID) error {
 	conn, err := c.connect(ctx, address)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if err := guarded(ctx, conn, func() error { return c.introduce(conn, id) }); err != nil {
-		return nil, err
-	}
-	return conn, nil
+	defer func() { _ = conn.Close() }()
+	return guarded(ctx, conn, func() error { return c.introduce(conn, id) })
 }
 
 func hostOf(address string) string {

@@ -105,7 +105,7 @@ func isOwnAddress(host string) bool {
 func (d door) heldByThisJob(ctx context.Context, host string, timeout time.Duration) bool {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	_, err := d.credentials.dialOnce(ctx, net.JoinHostPort(host, d.port), connID{Rank: math.MaxUint32})
+	err := d.credentials.probe(ctx, net.JoinHostPort(host, d.port), connID{Rank: math.MaxUint32})
 	return errors.Is(err, refusedDuplicate)
 }
 

@@ -238,13 +238,13 @@ func TestALateConnectionIsChecked(t *testing.T) {
 		{good, connID{id, 1, dataChannel, 1}, refusedDuplicate},
 		{good, connID{firstGroupID, 1, dataChannel, 0}, refusedDuplicate},
 	} {
-		_, err := c.credentials.dialOnce(t.Context(), address, c.id)
+		err := c.credentials.probe(t.Context(), address, c.id)
 		require.ErrorIs(t, err, c.want)
 	}
 
 	g.requireDelivery(t, 0, 1)
 	require.NotEqual(t, net.Conn(g[0].peers[1].link.socket), g[0].peers[1].link.connection(), "TLS lies on the socket")
-	_, err := good.dialOnce(t.Context(), address, connID{id, 1, dataChannel, 0})
+	err := good.probe(t.Context(), address, connID{id, 1, dataChannel, 0})
 	require.ErrorIs(t, err, refusedDuplicate)
 }
 
