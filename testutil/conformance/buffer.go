@@ -160,6 +160,20 @@ func difference(data []byte, dtype tensor.DType, want ...span) string {
 	return ""
 }
 
+func firstDifference(a, b []byte) int {
+	i := 0
+	for i < min(len(a), len(b)) && a[i] == b[i] {
+		i++
+	}
+	return i
+}
+
+// requireBytes checks memory that has no guards.
+func (c *check) requireBytes(data []byte, dtype tensor.DType, want span, rule string) {
+	wrong := difference(data, dtype, want)
+	c.require(wrong == "", rule, "%s", wrong)
+}
+
 // requireContent checks a buffer as soon as its call has returned.
 func (c *check) requireContent(b *buffer, succeeded bool) {
 	if succeeded || b.rule == ruleSource {

@@ -1,7 +1,6 @@
 package conformance
 
 import (
-	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -92,22 +91,6 @@ func (c *check) requireNoError(err error) { c.require(err == nil, ruleWorks, "%v
 // requireError requires an error that wraps sentinel and holds text.
 func (c *check) requireError(err, sentinel error, text, rule string) {
 	c.require(errors.Is(err, sentinel) && strings.Contains(err.Error(), text), rule, "want %q with %q, got: %v", sentinel, text, err)
-}
-
-func (c *check) requireSame(want, got []byte, rule string) {
-	if bytes.Equal(want, got) {
-		return
-	}
-	i := firstDifference(want, got)
-	c.require(false, rule, "from byte %d of %d on, want %x, got %x", i, len(want), want[i:min(i+8, len(want))], got[i:min(i+8, len(got))])
-}
-
-func firstDifference(a, b []byte) int {
-	i := 0
-	for i < min(len(a), len(b)) && a[i] == b[i] {
-		i++
-	}
-	return i
 }
 
 // breaks tells whether a result is a violation of this rule.

@@ -111,7 +111,7 @@ func checkLayout(c *check) {
 			expected[size*round/7]++
 			fill(in, stale(size))
 			c.requireNoError(c.b.Exchange(c.ctx, []backend.Message{{Peer: c.next(), Data: out}}, []backend.Message{{Peer: c.previous(), Data: in}}))
-			c.requireSame(expected, in, ruleDelivery)
+			c.requireBytes(in, tensor.U8, span{expected, 0, size}, ruleDelivery)
 		}
 	}
 }

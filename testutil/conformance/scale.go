@@ -110,8 +110,7 @@ func checkVolume(c *check) {
 				c.requireNoError(c.b.Exchange(c.ctx, []backend.Message{{Peer: 1, Data: data}}, nil))
 			case 1:
 				c.requireNoError(c.b.Exchange(c.ctx, nil, []backend.Message{{Peer: 0, Data: data}}))
-				wrong := difference(data, tensor.U8, c.from(0, size).content)
-				c.require(wrong == "", ruleDelivery, "%s", wrong)
+				c.requireBytes(data, tensor.U8, c.from(0, size).content, ruleDelivery)
 			}
 		}
 	})

@@ -31,8 +31,7 @@ func (c *check) steps(e *engine.Engine, exchange func(grad *tensor.Tensor)) {
 			c.require(err != nil && strings.Contains(err.Error(), errOnPurpose.Error()), ruleCrossing, "got: %v", err)
 		} else {
 			c.requireNoError(err)
-			wrong := difference(grad.Buffer().Bytes(), tensor.F32, values.result(collective.Sum, step, n))
-			c.require(wrong == "", ruleResult, "%s", wrong)
+			c.requireBytes(grad.Buffer().Bytes(), tensor.F32, values.result(collective.Sum, step, n), ruleResult)
 		}
 	}
 }
