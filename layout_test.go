@@ -25,8 +25,9 @@ var rows = [][]string{
 	{"engine/trace", "kvstore/internal/pieces", "elastic/rendezvous"},
 	{"engine", "collective", "ops/linalg", "ops/optim"},
 	{"collective/local", "collective/shm", "collective/tcp", "collective/mpi"},
-	{"ops", "collective/backend"},
-	{"tensor"},
+	{"collective/backend", "device/opencl"},
+	{"device"},
+	{"ops", "tensor"},
 	{"vars", "callback"},
 }
 

@@ -20,6 +20,7 @@ import (
 	"github.com/varflow/varflow/collective/local"
 	"github.com/varflow/varflow/collective/shm"
 	"github.com/varflow/varflow/collective/tcp"
+	"github.com/varflow/varflow/device"
 	"github.com/varflow/varflow/elastic"
 	"github.com/varflow/varflow/elastic/rendezvous"
 	"github.com/varflow/varflow/engine"
@@ -58,6 +59,8 @@ var (
 
 		elastic.Run, rendezvous.Open,
 
+		device.CopyBuffer,
+
 		modelstore.NewFolder, (*modelstore.Folder).Close, (*modelstore.Folder).Wait, (*modelstore.Store).Iterations,
 		(*modelstore.Store).Read, (*modelstore.Store).Wait,
 
@@ -84,7 +87,7 @@ var (
 
 		linalg.AddRow, linalg.Axpy, linalg.Copy, linalg.Fill, linalg.Gemm, linalg.MatMul, linalg.Scale, linalg.SumRows,
 
-		(*optim.Optimizer).Step, (*elastic.View).Commit,
+		(*optim.Optimizer).Step, (*elastic.View).Commit, device.Copy,
 	}
 
 	// otherCalls only look at their context, add to it, or hand it to the user's function.

@@ -37,11 +37,29 @@ func (e *Engine) Clear(ctx context.Context, v ...vars.Ref) {
 // Free calls release, which may be nil, after all earlier uses of v, failed or not, with the highest priority.
 // Any later use of v is a wrong push that fails with [ErrFreed]. Free ignores cancellation, and works after Close.
 // release must not push or wait.
+//
+// If v is a tensor that a device has made, Free then returns its memory to the device's pool.
 func (e *Engine) Free(ctx context.Context, v vars.Ref, release func()) {
 	if recording.Forbid(ctx, "Free") != nil {
 		return
 	}
-	e.push(ctx, &ops.Op{Name: "free", Run: bodyOf(release)}, kindFree, nil, []vars.Access{vars.Overwrite(vars.Of(v))})
+	whole := vars.Of(v)
+	release = inTurn(release, (*dep.Var)(whole).Release())
+	e.push(ctx, &ops.Op{Name: "free", Run: bodyOf(release)}, kindFree, nil, []vars.Access{vars.Overwrite(whole)})
+}
+
+// inTurn returns a function that calls first, and then last even if first panics. Either may be nil.
+func inTurn(first, last func()) func() {
+	switch {
+	case last == nil:
+		return first
+	case first == nil:
+		return last
+	}
+	return func() {
+		defer last()
+		first()
+	}
 }
 
 // pushAssignment pushes a Clear that also runs write, which is the module's own code and is short. It never waits for room.

@@ -9,12 +9,31 @@ import (
 	"unsafe"
 )
 
-// Buffer is a dtype and its bytes in host memory. Like a slice, a copy of it shares the memory.
+// Buffer is a dtype and its bytes, in host memory or on a device. Like a slice, a copy of it shares the memory.
 // The zero value is empty and has no dtype.
 type Buffer struct {
-	bytes []byte
-	dtype DType
+	bytes []byte // nil on a device
+	form  *form  // nil in the zero Buffer
 }
+
+// form is all of a Buffer but its host memory. It is behind a pointer because the compiler keeps no struct of more than
+// four words in registers.
+type form struct {
+	dtype DType
+	// On a device, the buffer is size bytes of memory, from offset on.
+	memory       DeviceMemory
+	offset, size int
+}
+
+// hostForms has the one form that all host buffers of a dtype share.
+var hostForms = func() (forms [len(dtypes)]form) {
+	for dtype := range forms {
+		forms[dtype].dtype = DType(dtype)
+	}
+	return forms
+}()
+
+func onHost(bytes []byte, dtype DType) Buffer { return Buffer{bytes, &hostForms[dtype]} }
 
 // NewBuffer returns n zeros.
 func NewBuffer(dtype DType, n int) Buffer {
@@ -23,18 +42,18 @@ func NewBuffer(dtype DType, n int) Buffer {
 		panic(fmt.Sprintf("tensor: a buffer of %d elements", n))
 	}
 	words := make([]uint64, (n*size+7)/8) // aligned for every dtype
-	return Buffer{bytesOf(words)[: n*size : n*size], dtype}
+	return onHost(bytesOf(words)[:n*size:n*size], dtype)
 }
 
 // BufferOf wraps data without a copy.
-func BufferOf[T Element](data []T) Buffer { return Buffer{bytesOf(data), DTypeOf[T]()} }
+func BufferOf[T Element](data []T) Buffer { return onHost(bytesOf(data), DTypeOf[T]()) }
 
 // BufferOfHalves wraps half floats of any Go type without a copy. dtype is F16 or BF16.
 func BufferOfHalves[T ~uint16](dtype DType, data []T) Buffer {
 	if dtype != F16 && dtype != BF16 {
 		panic(fmt.Sprintf("tensor: %v is not a half float", dtype))
 	}
-	return Buffer{bytesOf(data), dtype}
+	return onHost(bytesOf(data), dtype)
 }
 
 // BufferOfBytes wraps raw memory, such as a mapped file, without a copy. It must be aligned for dtype and hold a whole
@@ -47,14 +66,15 @@ func BufferOfBytes(dtype DType, data []byte) Buffer {
 	if len(data) > 0 && uintptr(unsafe.Pointer(&data[0]))%uintptr(dtype.alignment()) != 0 {
 		panic(fmt.Sprintf("tensor: memory is not aligned for %v", dtype))
 	}
-	return Buffer{slices.Clip(data), dtype}
+	return onHost(slices.Clip(data), dtype)
 }
 
-// Elements returns b's memory as a slice. It panics if T is not of b's dtype. A type based on uint16 that does not
-// tell which half float it is fits both. For a dtype that has no arithmetic, U16 among them, use [StoredElements].
+// Elements returns b's memory as a slice. It panics if T is not of b's dtype, or if b is on a device. A type based on
+// uint16 that does not tell which half float it is fits both. For a dtype that has no arithmetic, U16 among them, use
+// [StoredElements].
 func Elements[T Element](b Buffer) []T {
-	if d := dtypeOf[T](); d != b.dtype && (d != 0 || (b.dtype != F16 && b.dtype != BF16)) {
-		panic(misuse(b.dtype, reflect.TypeFor[T]()))
+	if d, own := dtypeOf[T](), b.DType(); d != own && (d != 0 || (own != F16 && own != BF16)) {
+		panic(misuse(own, reflect.TypeFor[T]()))
 	}
 	return elementsOf[T](b)
 }
@@ -69,30 +89,47 @@ func misuse(dtype DType, t reflect.Type) string {
 }
 
 func elementsOf[T Element | Stored](b Buffer) []T {
-	if len(b.bytes) == 0 {
+	if len(b.Bytes()) == 0 {
 		return []T{}
 	}
 	return unsafe.Slice((*T)(unsafe.Pointer(&b.bytes[0])), b.Len())
 }
 
 // DType returns the type of the elements.
-func (b Buffer) DType() DType { return b.dtype }
+func (b Buffer) DType() DType {
+	if b.form == nil {
+		return 0
+	}
+	return b.form.dtype
+}
 
 // Len returns the number of elements.
 func (b Buffer) Len() int {
-	return len(b.bytes) >> bits.TrailingZeros(uint(max(b.dtype.Size(), 1)))
+	if b.form == nil {
+		return 0
+	}
+	size := len(b.bytes) + b.form.size // one of them is zero
+	return size >> bits.TrailingZeros(uint(dtypes[b.form.dtype].size))
 }
 
-// Bytes returns b's memory.
-func (b Buffer) Bytes() []byte { return b.bytes }
+// Bytes returns b's memory. It panics if b is on a device.
+func (b Buffer) Bytes() []byte {
+	if b.bytes == nil && b.OnDevice() {
+		panic("tensor: the host cannot use data that is on a device: copy it with device.Copy")
+	}
+	return b.bytes
+}
 
 // Slice returns the elements from from up to to, without a copy.
 func (b Buffer) Slice(from, to int) Buffer {
 	if from < 0 || to < from || to > b.Len() {
 		panic(fmt.Sprintf("tensor: slice [%d:%d] of %d elements", from, to, b.Len()))
 	}
-	size := b.dtype.Size()
-	return Buffer{b.bytes[from*size : to*size : to*size], b.dtype}
+	size := b.DType().Size()
+	if b.OnDevice() {
+		return BufferOnDevice(b.form.dtype, b.form.memory, b.form.offset+from*size, to-from)
+	}
+	return Buffer{b.bytes[from*size : to*size : to*size], b.form}
 }
 
 func elementSize(dtype DType) int {

@@ -17,12 +17,12 @@ type Stored interface {
 // BufferOfStored wraps data without a copy, as a dtype that has no arithmetic. It panics if T is not of that dtype.
 func BufferOfStored[T Stored](dtype DType, data []T) Buffer {
 	checkStored(dtype, reflect.TypeFor[T]())
-	return Buffer{bytesOf(data), dtype}
+	return onHost(bytesOf(data), dtype)
 }
 
 // StoredElements is [Elements] for a dtype that has no arithmetic. It panics if T is not of b's dtype.
 func StoredElements[T Stored](b Buffer) []T {
-	checkStored(b.dtype, reflect.TypeFor[T]())
+	checkStored(b.DType(), reflect.TypeFor[T]())
 	return elementsOf[T](b)
 }
 

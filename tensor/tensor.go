@@ -39,7 +39,7 @@ func On(v vars.Ref, b Buffer, shape ...int) *Tensor {
 	if vars.Of(v) == nil {
 		panic("tensor: nil variable")
 	}
-	elementSize(b.dtype)
+	elementSize(b.DType())
 	if len(shape) == 0 {
 		shape = []int{b.Len()}
 	}
@@ -64,7 +64,7 @@ func count(shape []int) int {
 	return n
 }
 
-// Data returns t's elements, and panics if T is not of its dtype.
+// Data returns t's elements, and panics if T is not of its dtype or if t is on a device.
 // Use them inside an op that declares t, in Engine.Do, or when nothing is pending on t.
 func Data[T Element](t *Tensor) []T { return Elements[T](t.buffer) }
 
@@ -79,7 +79,7 @@ func (t *Tensor) Shape() []int {
 }
 
 // DType returns the type of the elements.
-func (t *Tensor) DType() DType { return t.buffer.dtype }
+func (t *Tensor) DType() DType { return t.buffer.DType() }
 
 // Len returns the number of elements.
 func (t *Tensor) Len() int { return t.buffer.Len() }
@@ -109,10 +109,13 @@ func (t *Tensor) Slice(from, to int) *Tensor {
 	return view
 }
 
-// String gives the dtype and shape, as in "float32[2 3]". It does not read the data.
+// String gives the dtype and shape, as in "float32[2 3]" or "float32[2 3] on opencl:0". It does not read the data.
 func (t *Tensor) String() string {
 	if t == nil {
 		return "nil"
+	}
+	if memory, _ := t.buffer.DeviceMemory(); memory != nil {
+		return fmt.Sprintf("%v%v on %s", t.DType(), t.shape, memory.DeviceName())
 	}
 	return fmt.Sprintf("%v%v", t.DType(), t.shape)
 }

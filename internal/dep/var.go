@@ -35,7 +35,7 @@ type Var struct {
 	// If the last writer has the number ignoredWriter, LastWrite gives lastDataWrite instead.
 	ignoredWriter, lastDataWrite uint64
 	charge                       *budget.Charge // the largest of its writers'
-	_                            [8]byte
+	release                      *func()        // see SetRelease
 }
 
 // NewVar returns a variable with a name.
@@ -43,6 +43,17 @@ func NewVar(name string) *Var { return &Var{name: name} }
 
 // SetName is for a variable that has not been used.
 func (v *Var) SetName(name string) { v.name = name }
+
+// SetRelease gives a variable that has not been used the function with which a Free gives back the memory that it guards.
+func (v *Var) SetRelease(release func()) { v.release = &release }
+
+// Release returns the function of SetRelease, or nil.
+func (v *Var) Release() func() {
+	if v == nil || v.release == nil {
+		return nil
+	}
+	return *v.release
+}
 
 // Name returns the name, which may be empty.
 func (v *Var) Name() string { return v.name }

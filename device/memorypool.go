@@ -1,0 +1,103 @@
+package device
+
+import (
+	"errors"
+	"runtime"
+	"sync"
+	"weak"
+)
+
+// memoryPool is the pool of a device's own memory. It knows who has each block, and so can take back those of tensors that
+// were dropped without a Free, once the garbage collector has found them.
+type memoryPool struct {
+	mu     sync.Mutex
+	blocks pool[Handle]
+	loans  map[Handle]loan
+	// takesSinceSweep spreads the cost of a sweep, which looks at every loan, over as many takes.
+	takesSinceSweep int
+}
+
+// loan is a block that is in use.
+type loan struct {
+	size  int
+	owner weak.Pointer[allocation]
+}
+
+func newMemoryPool(accelerator Accelerator, limit int64) *memoryPool {
+	return &memoryPool{
+		blocks: pool[Handle]{alloc: accelerator.Alloc, free: accelerator.Free, limit: limit},
+		loans:  map[Handle]loan{},
+	}
+}
+
+func (p *memoryPool) take(owner *allocation, size int) (Handle, error) {
+	handle, err := p.tryTake(owner, size, false)
+	if errors.Is(err, ErrOutOfMemory) {
+		// The collector does not see the pressure on a device, so it may not have run for long.
+		runtime.GC()
+		handle, err = p.tryTake(owner, size, true)
+	}
+	return handle, err
+}
+
+func (p *memoryPool) tryTake(owner *allocation, size int, mustSweep bool) (Handle, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.takesSinceSweep++
+	if mustSweep || 4*p.takesSinceSweep > len(p.loans) {
+		p.sweepLocked()
+	}
+	handle, taken, err := p.blocks.take(size)
+	if err != nil {
+		return 0, p.blocks.shortOf("device memory", size, err)
+	}
+	p.loans[handle] = loan{size: taken, owner: weak.Make(owner)}
+	return handle, nil
+}
+
+// sweepLocked takes back the blocks whose tensors are gone.
+func (p *memoryPool) sweepLocked() {
+	p.takesSinceSweep = 0
+	for handle, l := range p.loans {
+		if l.owner.Value() == nil {
+			p.putLocked(handle)
+		}
+	}
+}
+
+// put takes a block back. It does nothing after close.
+func (p *memoryPool) put(handle Handle) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.putLocked(handle)
+}
+
+func (p *memoryPool) putLocked(handle Handle) {
+	if l, ok := p.loans[handle]; ok {
+		delete(p.loans, handle)
+		p.blocks.put(handle, l.size)
+	}
+}
+
+func (p *memoryPool) usage() usage {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.blocks.usage
+}
+
+func (p *memoryPool) trim() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.sweepLocked()
+	p.blocks.trim()
+}
+
+// close frees all blocks, in use or not.
+func (p *memoryPool) close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for handle := range p.loans {
+		p.putLocked(handle)
+	}
+	p.blocks.trim()
+}

@@ -1,0 +1,125 @@
+package device
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/varflow/varflow/callback"
+	"github.com/varflow/varflow/internal/guard"
+	"github.com/varflow/varflow/ops"
+)
+
+// Queue runs ops on one [Stream] of a device. Ops on different queues overlap, as far as the device lets them. A queue
+// lasts until its device is closed, and is safe for concurrent use.
+type Queue struct {
+	device *Device
+	stream Stream
+	track  track
+
+	// launchMu keeps the work of one op together in the stream, and the order of unfinished that of the stream.
+	launchMu sync.Mutex
+
+	mu         sync.Mutex
+	unfinished []launched
+	watching   bool // a goroutine is waiting for the events of unfinished, in turn
+}
+
+// launched is an op whose work is on the device.
+type launched struct {
+	event Event
+	err   error // of its launch
+	done  callback.Done
+	span  span
+	// launch is kept, since the garbage collector must not take the tensors that it holds while the device uses them.
+	launch Launch
+}
+
+// NewQueue returns a queue on a new stream. The name is that of its track in a trace.
+func (d *Device) NewQueue(name string) (*Queue, error) {
+	if err := d.enter(); err != nil {
+		return nil, err
+	}
+	defer d.leave()
+	stream, err := d.newStream()
+	if err != nil {
+		return nil, err
+	}
+	return d.WrapQueue(name, stream), nil
+}
+
+// WrapQueue returns a queue on a stream that a runtime has made on this device. The runtime closes that, after the device.
+func (d *Device) WrapQueue(name string, stream Stream) *Queue {
+	if stream == nil {
+		panic("device: nil stream")
+	}
+	return &Queue{device: d, stream: stream, track: track{name: d.name + " " + name}}
+}
+
+// Launch starts work on a stream, such as kernels, and does not wait for it. It has the stream to itself, until it returns.
+// It must not wait for other ops.
+type Launch func(ctx context.Context, stream Stream) error
+
+// Op returns an async op that calls launch, and ends when the device has done all that this has started. Push it with the
+// accesses of the tensors that the work uses.
+//
+// The op fails with the error or panic of launch, or with the work's fault. Even then it ends only when the work has.
+func (q *Queue) Op(name string, launch Launch) ops.Op {
+	if launch == nil {
+		return ops.Op{Name: name, Invalid: errors.New("nil launch function")}
+	}
+	return ops.Op{Name: name, Async: func(ctx context.Context, done callback.Done) { q.start(ctx, name, launch, done) }}
+}
+
+func (q *Queue) start(ctx context.Context, name string, launch Launch, done callback.Done) {
+	if err := q.device.enter(); err != nil {
+		done(err)
+		return
+	}
+	q.launchMu.Lock()
+	defer q.launchMu.Unlock()
+	op := launched{done: done, launch: launch, span: beginSpan(ctx, name)}
+	_, op.err = guard.Call(func() error { return launch(ctx, q.stream) }, func(error) {
+		// The engine ends the op as soon as this goroutine has exited, so the wait cannot be left to the watcher.
+		_ = q.device.failure(q.stream.Record().Wait())
+		q.device.leave()
+	})
+	op.event = q.stream.Record()
+
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.unfinished = append(q.unfinished, op)
+	if !q.watching {
+		q.watching = true
+		go q.watch()
+	}
+}
+
+// watch ends the unfinished ops, and returns when there are none. It blocks in the driver, which no worker should.
+func (q *Queue) watch() {
+	var batch []launched
+	for {
+		q.mu.Lock()
+		batch, q.unfinished = q.unfinished, batch[:0]
+		q.watching = len(batch) > 0
+		q.mu.Unlock()
+		if len(batch) == 0 {
+			return
+		}
+		for i := range batch {
+			q.finish(&batch[i])
+			batch[i] = launched{}
+		}
+	}
+}
+
+func (q *Queue) finish(op *launched) {
+	fault := q.device.failure(op.event.Wait())
+	q.track.end(op.span)
+	if op.err != nil {
+		fault = op.err
+	}
+	err := q.device.outcome(fault)
+	q.device.leave()
+	op.done(err)
+}

@@ -1,0 +1,99 @@
+package staging
+
+import (
+	"context"
+	"runtime"
+
+	"github.com/varflow/varflow/tensor"
+)
+
+// Copy overwrites dst with src, which has as many bytes. They may overlap, and differ in dtype.
+func Copy(ctx context.Context, dst, src tensor.Buffer) error {
+	switch {
+	case !dst.OnDevice() && !src.OnDevice():
+		copy(dst.Bytes(), src.Bytes())
+		return nil
+	case Shifted(dst, src):
+		return copyShifted(ctx, As(tensor.U8, dst), As(tensor.U8, src))
+	}
+	var b Batch
+	b.Copy(dst, src)
+	return b.Flush(ctx)
+}
+
+// copyShifted goes through the host, since a device copies only between ranges that are apart. It starts at the end from
+// which no piece is overwritten before it has been read.
+func copyShifted(ctx context.Context, dst, src tensor.Buffer) error {
+	count := (src.Len() + PieceBytes - 1) / PieceBytes
+	dstAhead, _ := distance(src, dst)
+	return Rounds(ctx, count,
+		func(round int) []Operand {
+			if dstAhead > 0 {
+				round = count - 1 - round
+			}
+			return []Operand{Through(dst, src).slice(round*PieceBytes, min((round+1)*PieceBytes, src.Len()))}
+		},
+		func(int, []tensor.Buffer) error { return nil })
+}
+
+// Convert is kernel.Convert, with the same bits.
+func Convert(ctx context.Context, dst, src tensor.Buffer, factor float64) error {
+	var b Batch
+	b.Convert(dst, src, factor)
+	return b.Flush(ctx)
+}
+
+// Clear overwrites b with zero bytes.
+func Clear(ctx context.Context, b tensor.Buffer) error {
+	if !b.OnDevice() {
+		clear(b.Bytes())
+		return nil
+	}
+	if b.Len() == 0 {
+		return nil
+	}
+	copier, err := DeviceOf(b).OpenCopier()
+	if err != nil {
+		return err
+	}
+	defer copier.Close()
+	bytes := As(tensor.U8, b)
+	zeros, err := copier.TakePageLocked(min(bytes.Len(), seedBytes))
+	if err != nil {
+		return err
+	}
+	defer copier.ReturnPageLocked(zeros)
+
+	// Only the first zeros come from the host. The device then doubles them.
+	cleared := min(bytes.Len(), seedBytes)
+	clear(zeros[:cleared])
+	err = copier.Upload(bytes.Slice(0, cleared), zeros[:cleared])
+	for err == nil && cleared < bytes.Len() {
+		n := min(cleared, bytes.Len()-cleared)
+		err = copier.Copy(bytes.Slice(cleared, cleared+n), bytes.Slice(0, n))
+		cleared += n
+	}
+	defer runtime.KeepAlive(b) // The memory of a buffer that the collector finds may be given to another.
+	return finish(ctx, copier, "clear", err)
+}
+
+// seedBytes is the most that Clear uploads.
+const seedBytes = 256 << 10
+
+// finish waits for the copies so far, even if one could not be started. That one's error comes first.
+func finish(ctx context.Context, copier Copier, name string, startErr error) error {
+	err := copier.Record(ctx, name)()
+	if startErr != nil {
+		return startErr
+	}
+	return err
+}
+
+// ToHost returns b itself if it is on the host, and otherwise a copy in ordinary memory.
+func ToHost(ctx context.Context, b tensor.Buffer) (tensor.Buffer, error) {
+	if !b.OnDevice() {
+		return b, nil
+	}
+	host := tensor.NewBuffer(b.DType(), b.Len())
+	return host, Copy(ctx, host, b)
+}
