@@ -18,9 +18,9 @@ type contextCache struct {
 const cachedContexts = 8
 
 func (c *contextCache) get(t *task, w *worker) *framed {
-	pushedWith, async := t.context(), t.op.kind == kindAsync
+	pushedWith, async, deviceLog := t.context(), t.op.kind == kindAsync, t.deviceLog()
 	for _, f := range &c.strong {
-		if f != nil && ctxkey.Same(f.Context, pushedWith) && f.async == async {
+		if f != nil && ctxkey.Same(f.Context, pushedWith) && f.async == async && f.deviceLog == deviceLog {
 			return f
 		}
 	}

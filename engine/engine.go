@@ -22,6 +22,7 @@ import (
 	"github.com/varflow/varflow/engine/internal/watchdog"
 	"github.com/varflow/varflow/internal/cpu"
 	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/devicework"
 	"github.com/varflow/varflow/internal/logging"
 )
 
@@ -91,6 +92,7 @@ type Engine struct {
 	opGoroutines goroutineIndex
 	snapshots    snapshot.Ration
 	goroutines   goroutine.Group
+	deviceLogs   devicework.Logs
 }
 
 // New starts an engine. It returns once every worker has run its pool's Init.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/varflow/varflow/engine/internal/scopes"
 	"github.com/varflow/varflow/internal/ctxkey"
+	"github.com/varflow/varflow/internal/devicework"
 	"github.com/varflow/varflow/internal/fanout"
 )
 
@@ -31,9 +32,10 @@ type framed struct {
 	frame
 	engine *Engine
 	// ofOp says that this is an op's context, or takes the place of one, and so answers for the op.
-	ofOp     bool
-	ofScope  bool
-	inputErr error
+	ofOp      bool
+	ofScope   bool
+	inputErr  error
+	deviceLog *devicework.Log // of that op, if it is traced
 }
 
 func (c *framed) Value(key any) any {
@@ -49,6 +51,10 @@ func (c *framed) Value(key any) any {
 	case fanout.PoolKey:
 		if c.ofOp {
 			return (*opPool)(c)
+		}
+	case devicework.Key:
+		if c.deviceLog != nil {
+			return *c.deviceLog
 		}
 	}
 	return c.Context.Value(key)
@@ -75,7 +81,7 @@ func (e *Engine) enter(ctx context.Context) (context.Context, *frame) {
 func (e *Engine) newOpContext(t *task, w *worker, inputErr error) *framed {
 	scope := t.scope()
 	return &framed{
-		Context: t.context(), engine: e, ofOp: true, inputErr: inputErr,
+		Context: t.context(), engine: e, ofOp: true, inputErr: inputErr, deviceLog: t.deviceLog(),
 		frame: frame{scope: scope, opScope: scope, inside: true, worker: w, async: t.op.kind == kindAsync},
 	}
 }
@@ -90,7 +96,7 @@ func (e *Engine) newScopeContext(ctx context.Context) *framed {
 			return c
 		}
 		if !c.ofOp {
-			c.ofOp, c.inputErr = parent.ofOp, parent.inputErr
+			c.ofOp, c.inputErr, c.deviceLog = parent.ofOp, parent.inputErr, parent.deviceLog
 		}
 		c.Context = parent.Context
 	}

@@ -89,6 +89,7 @@ func (e *Engine) beginEventLocked(t *pushedTask, spec *ops.Op) {
 	slices.Sort(after)
 	extra := t.needExtra()
 	extra.observers = e.observers
+	extra.deviceLog = e.deviceLogs.Current()
 	extra.event = Event{
 		ID: t.seq, Name: o.name, After: slices.Compact(after), Pool: e.pools[o.pool].name, Priority: spec.Priority,
 		Async: o.kind == kindAsync, Worker: -1, Pushed: time.Now(),

@@ -10,6 +10,7 @@ import (
 	"github.com/varflow/varflow/engine/internal/scopes"
 	"github.com/varflow/varflow/internal/budget"
 	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/devicework"
 )
 
 // task is one run of an op, from its push to its end. It fills one cache line, and is what the graph and the queues hold.
@@ -68,6 +69,7 @@ type taskSync struct {
 type taskExtra struct {
 	event     Event
 	observers []*observer
+	deviceLog *devicework.Log
 	charge    *budget.Charge
 
 	// For a Do, under taskSync.mu.

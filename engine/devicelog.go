@@ -1,0 +1,31 @@
+package engine
+
+import (
+	"github.com/varflow/varflow/internal/devicework"
+	"github.com/varflow/varflow/ops"
+)
+
+// A profiler adds a log of device work to its engine for as long as it observes it. An op takes the logs of the moment
+// of its push, as it does the observers, and package device finds them in the op's context.
+
+// holder is an engine, or a user's type that embeds one.
+type holder interface{ held() *Engine }
+
+func (e *Engine) held() *Engine { return e }
+
+func init() {
+	devicework.LogsOf = func(p ops.Pusher) *devicework.Logs {
+		if h, ok := p.(holder); ok && h.held() != nil {
+			return &h.held().deviceLogs
+		}
+		return nil
+	}
+}
+
+// deviceLog returns nil unless a profiler was running when the task was pushed.
+func (t *task) deviceLog() *devicework.Log {
+	if !t.has(taskObserved) {
+		return nil
+	}
+	return t.extra().deviceLog
+}
