@@ -115,3 +115,15 @@ func (a *allocation) Distance(other staging.Memory) (bytes int, ok bool) {
 	}
 	return 0, false
 }
+
+func (a *allocation) Position() (block, address uintptr) {
+	at := a.address(0)
+	if a.device.pointers {
+		return 0, uintptr(at.Handle) + uintptr(at.Offset)
+	}
+	return uintptr(at.Handle), uintptr(at.Offset)
+}
+
+func (a *allocation) HasValue() bool {
+	return !a.freed.Load() && (a.startsAsZeros || a.size == 0 || a.handle.Load() != 0)
+}

@@ -16,6 +16,10 @@ type Memory interface {
 	Release()
 	// Distance tells by how many bytes other begins after this memory. ok is false if they are known to be apart.
 	Distance(other Memory) (bytes int, ok bool)
+	// Position tells where the memory begins, once it is prepared. block is 0 on a device whose handles are pointers.
+	Position() (block, address uintptr)
+	// HasValue implements the function [HasValue].
+	HasValue() bool
 }
 
 // Device is equal for all memory of one device.
