@@ -19,7 +19,8 @@ const (
 	// Skipped is an op that handed on the error of an input. If it is an Always op, it ran first.
 	Skipped
 	// Refused is a wrong push, or an op whose context had ended or whose engine had closed by its turn. So is a
-	// model store's rewind to an iteration that is not kept.
+	// model store's rewind to an iteration that is not kept, and an optimizer's step that a device fails before it has
+	// changed anything.
 	Refused
 
 	outcomes = iota

@@ -27,14 +27,12 @@ func (r SGD) formula() kernel.Formula {
 
 // Apply implements [Algorithm].
 func (r SGD) Apply(ctx context.Context, s *Step) error {
-	descend(ctx, r.descent(s), s.operands())
-	return nil
+	return s.applyFormula(ctx, r.descent(s))
 }
 
 // ApplyRuns implements [Algorithm].
 func (r SGD) ApplyRuns(ctx context.Context, s *Step, runs []Run) error {
-	descendRuns(ctx, r.descent(s), s.operands(), runs)
-	return nil
+	return s.applyFormulaToRuns(ctx, r.descent(s), runs)
 }
 
 func (r SGD) descent(s *Step) kernel.Descent {
@@ -62,14 +60,12 @@ func (Adam) StateSize() (moments, scalars int) { return kernel.Adam.Moments(), 0
 
 // Apply implements [Algorithm].
 func (r Adam) Apply(ctx context.Context, s *Step) error {
-	descend(ctx, r.descent(s), s.operands())
-	return nil
+	return s.applyFormula(ctx, r.descent(s))
 }
 
 // ApplyRuns implements [Algorithm].
 func (r Adam) ApplyRuns(ctx context.Context, s *Step, runs []Run) error {
-	descendRuns(ctx, r.descent(s), s.operands(), runs)
-	return nil
+	return s.applyFormulaToRuns(ctx, r.descent(s), runs)
 }
 
 func (r Adam) descent(s *Step) kernel.Descent {
@@ -99,6 +95,24 @@ func Power(x float64, n int) float64 {
 		x = float64(x * x)
 	}
 	return result
+}
+
+// applyFormula takes the step on all the weights, wherever they are.
+func (s *Step) applyFormula(ctx context.Context, d kernel.Descent) error {
+	if s.onDevice() {
+		return descendStaged(ctx, d, s.operands(), []Run{{Len: s.weights.Len()}})
+	}
+	descend(ctx, d, s.operands())
+	return nil
+}
+
+// applyFormulaToRuns takes the step on some runs of the weights, wherever they are.
+func (s *Step) applyFormulaToRuns(ctx context.Context, d kernel.Descent, runs []Run) error {
+	if s.onDevice() {
+		return descendStaged(ctx, d, s.operands(), runs)
+	}
+	descendRuns(ctx, d, s.operands(), runs)
+	return nil
 }
 
 // descend applies a formula to all the operands, on as many workers as they are worth.
@@ -167,8 +181,14 @@ func (o *operands) slice(from, to int) operands { return o.sliceWithGradAt(from,
 
 // sliceWithGradAt is slice for a gradient that has the element of weight from at index gradFrom.
 func (o *operands) sliceWithGradAt(from, to, gradFrom int) operands {
+	part := o.sliceState(from, to)
+	part.weights, part.grad = o.weights.Slice(from, to), o.grad.Slice(gradFrom, gradFrom+to-from)
+	return part
+}
+
+// sliceState is slice without the weights and the gradient.
+func (o *operands) sliceState(from, to int) operands {
 	return operands{
-		weights: o.weights.Slice(from, to), grad: o.grad.Slice(gradFrom, gradFrom+to-from),
 		remainder: kernel.SliceIfAny(o.remainder, from, to),
 		moments:   [2]tensor.Buffer{kernel.SliceIfAny(o.moments[0], from, to), kernel.SliceIfAny(o.moments[1], from, to)},
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )
@@ -18,6 +19,11 @@ import (
 
 // Run is consecutive elements of the weights.
 type Run struct{ From, Len int }
+
+func (r Run) end() int { return r.From + r.Len }
+
+// of returns the run's elements of b.
+func (r Run) of(b tensor.Buffer) tensor.Buffer { return b.Slice(r.From, r.end()) }
 
 // TakesRows tells whether UpdateRuns may stand for Update of a gradient that is zero elsewhere. It may if the user has
 // allowed that with Lazy, or if a zero gradient moves no weight, which holds for SGD with no momentum and no weight decay.
@@ -45,10 +51,10 @@ func (o *Optimizer) UpdateRuns(ctx context.Context, key string, weights *tensor.
 	rate, _ := o.Rate.Current()
 	s, err := o.nextStep(k, rate, weights, tensor.On(new(vars.Var), grad))
 	if err != nil {
-		return err
+		return Cause(err)
 	}
 	if err := o.algorithm.ApplyRuns(ctx, s, runs); err != nil {
-		return err
+		return Cause(err)
 	}
 	k.countStep()
 	return nil
@@ -66,7 +72,7 @@ func checkRuns(weights *tensor.Tensor, grad tensor.Buffer, runs []Run) error {
 		case run.From < end:
 			return fmt.Errorf("run %d begins at %d, and the one before ends at %d: want ascending, disjoint runs", i, run.From, end)
 		}
-		end = run.From + run.Len
+		end = run.end()
 	}
 	if n := totalLen(runs); n != grad.Len() {
 		return fmt.Errorf("the runs have %d elements, and the gradient %d", n, grad.Len())
@@ -86,38 +92,47 @@ func totalLen(runs []Run) int {
 func descendRuns(ctx context.Context, d kernel.Descent, all operands, runs []Run) {
 	gradFrom := 0
 	for _, run := range runs {
-		descend(ctx, d, all.sliceWithGradAt(run.From, run.From+run.Len, gradFrom))
+		descend(ctx, d, all.sliceWithGradAt(run.From, run.end(), gradFrom))
 		gradFrom += run.Len
 	}
 }
 
-// compactCopies lists copies of the runs of some buffers, so that all can be written back together.
-type compactCopies []compactCopy
+// compactCopies makes copies on the host of the runs of some buffers, and writes them all back together.
+type compactCopies struct {
+	all   []compactCopy
+	batch staging.Batch
+}
 
 type compactCopy struct {
 	original, compact tensor.Buffer
 	runs              []Run
 }
 
-// add returns a new vector that holds the runs of original one after another.
+// add returns a new vector, which after fill holds the runs of original one after another.
 func (copies *compactCopies) add(original tensor.Buffer, runs []Run) *tensor.Tensor {
 	vector := tensor.Zeros(original.DType(), totalLen(runs))
-	rest := vector.Buffer().Bytes()
-	for _, run := range runs {
-		n := copy(rest, original.Slice(run.From, run.From+run.Len).Bytes())
-		rest = rest[n:]
-	}
-	*copies = append(*copies, compactCopy{original: original, compact: vector.Buffer(), runs: runs})
+	copies.all = append(copies.all, compactCopy{original: original, compact: vector.Buffer(), runs: runs})
 	return vector
 }
 
+// fill copies the runs to the vectors.
+func (copies *compactCopies) fill(ctx context.Context) error {
+	copies.eachRun(func(original, compact tensor.Buffer) { copies.batch.Copy(compact, original) })
+	return copies.batch.Flush(ctx)
+}
+
 // writeBack copies what the vectors hold now to the runs that they came from.
-func (copies *compactCopies) writeBack() {
-	for _, c := range *copies {
-		rest := c.compact.Bytes()
+func (copies *compactCopies) writeBack(ctx context.Context) error {
+	copies.eachRun(copies.batch.Copy)
+	return copies.batch.Flush(ctx)
+}
+
+func (copies *compactCopies) eachRun(do func(original, compact tensor.Buffer)) {
+	for _, c := range copies.all {
+		var place Run // of a run in the vector
 		for _, run := range c.runs {
-			n := copy(c.original.Slice(run.From, run.From+run.Len).Bytes(), rest)
-			rest = rest[n:]
+			place = Run{From: place.end(), Len: run.Len}
+			do(run.of(c.original), place.of(c.compact))
 		}
 	}
 }

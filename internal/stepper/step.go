@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/varflow/varflow/internal/dep"
 	"github.com/varflow/varflow/internal/kernel"
 	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
@@ -19,7 +21,8 @@ type Algorithm interface {
 	// StateSize counts the tensors that the algorithm keeps for a key: those with an element for each weight, and scalars.
 	StateSize() (moments, scalars int)
 
-	// Apply changes the step's weights, and the algorithm's own state.
+	// Apply changes the step's weights, and the algorithm's own state. It returns a dep.Refusal if a device has failed it
+	// before it has changed either.
 	Apply(ctx context.Context, s *Step) error
 	// ApplyRuns is Apply for some runs of the weights. The step's gradient holds their elements one after another.
 	ApplyRuns(ctx context.Context, s *Step, runs []Run) error
@@ -60,7 +63,7 @@ func (o *Optimizer) Update(ctx context.Context, key string, weights, grad *tenso
 		return err
 	}
 	rate, _ := o.Rate.Current()
-	return o.take(ctx, k, rate, weights, grad)
+	return Cause(o.take(ctx, k, rate, weights, grad))
 }
 
 // GradFits tells whether grad can be the gradient of weights. Half floats and float32 go together in any mix.
@@ -90,11 +93,14 @@ func (o *Optimizer) take(ctx context.Context, k *Key, learningRate float64, weig
 	return nil
 }
 
-// nextStep works out the numbers of a key's next step, and changes nothing.
+// nextStep works out the numbers of a key's next step, and makes sure that its tensors can be used. It changes nothing.
 func (o *Optimizer) nextStep(k *Key, learningRate float64, weights, grad *tensor.Tensor) (*Step, error) {
 	rate, err := o.NextRate(k, learningRate)
 	if err != nil {
 		return nil, err
+	}
+	if err := staging.PrepareTensors(weights, grad); err != nil {
+		return nil, dep.Refusal{Cause: err}
 	}
 	s := &Step{
 		key: k, number: int(k.Steps() + 1), rate: rate, decay: o.WeightDecay, rescale: o.Rescale, clip: o.Clip,

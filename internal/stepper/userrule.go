@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/varflow/varflow/internal/dep"
 	"github.com/varflow/varflow/internal/kernel"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
@@ -37,6 +38,9 @@ func (r UserRule) StateSize() (moments, scalars int) { return r.Moments, r.Scala
 
 // Apply implements [Algorithm].
 func (r UserRule) Apply(ctx context.Context, s *Step) error {
+	if s.onDevice() {
+		return r.applyStaged(ctx, s)
+	}
 	given := RuleStep{
 		Key: s.key.name, Number: s.number, Rate: s.rate, WeightDecay: s.decay,
 		Weights: s.weights, Grad: s.adjustedGrad(), State: slices.Clone(s.key.algorithmState),
@@ -81,11 +85,13 @@ func (r UserRule) ApplyRuns(ctx context.Context, s *Step, runs []Run) error {
 	compact := *s
 	compact.key = key
 	compact.weights = copies.add(s.weights.Buffer(), runs)
+	if err := copies.fill(ctx); err != nil {
+		return dep.Refusal{Cause: err}
+	}
 	if err := r.Apply(ctx, &compact); err != nil {
 		return err
 	}
-	copies.writeBack()
-	return nil
+	return copies.writeBack(ctx)
 }
 
 // adjustedGrad returns the gradient after Rescale and Clip, in float32 or float64. It is a copy if that changes it.

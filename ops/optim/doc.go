@@ -18,4 +18,7 @@
 //
 // Half-float weights have their state, and their arithmetic, in float32. The formulas and the schedules give the same
 // bits on every processor.
+//
+// Weights and gradients may each be on the host or on a device, with the same bits. The arithmetic and the state are
+// always on the host, so a step copies a device's gradient out, and its weights out and back.
 package optim

@@ -51,6 +51,9 @@ func newOptimizer(rule stepper.Algorithm, cfg Config) (*Optimizer, error) {
 // and weights and state stay good and unchanged. The op spreads large weights over the workers.
 //
 // grad has the shape of weights. Both are float64, or each is float32 or a half float.
+//
+// If a device fails the op before it has changed anything, as by running out of memory, weights and state stay good
+// too. The op is then refused, and the engine's WaitAll returns the cause.
 func (o *Optimizer) Step(ctx context.Context, p ops.Pusher, key string, weights, grad *tensor.Tensor) {
 	stepper.Of(o).Step(ctx, p, key, weights, grad)
 }
@@ -80,8 +83,8 @@ func (o *Optimizer) SetLearningRate(rate float64) error {
 
 // State returns the tensors that the optimizer keeps for key, making them if need be to fit weights: an int64 count of
 // steps, then m if there is momentum, then v for Adam and AdamW, or the state of a [Rule]. Under MasterWeights,
-// half-float weights have one more, which is what their rounding has dropped. All start as zeros.
-// Ops may read them to save them, and overwrite them to restore.
+// half-float weights have one more, which is what their rounding has dropped. All start as zeros, and are on
+// the host wherever weights is. Ops may read them to save them, and overwrite them to restore.
 func (o *Optimizer) State(key string, weights *tensor.Tensor) ([]*tensor.Tensor, error) {
 	k, err := stepper.Of(o).Key(key, weights)
 	if err != nil {

@@ -10,7 +10,8 @@ import (
 )
 
 // UpdateRows is [Optimizer.Update] of only some rows of weights, whatever [Config.Lazy] says. The other rows and their
-// moments stand still, and cost no time. It is one step of key, even with no rows, and may alternate with Update.
+// moments stand still, cost no time, and are not copied from a device. It is one step of key, even with no rows, and may
+// alternate with Update.
 //
 // rows are ascending and distinct, and grad has one row for each. With width the elements in a row of grad, row r is
 // the elements of weights from r*width up to (r+1)*width. So weights has rows of that width, or is a flat vector.

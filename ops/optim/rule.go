@@ -25,7 +25,8 @@ type Rule struct {
 	Apply func(ctx context.Context, s RuleStep) error
 }
 
-// RuleStep is one step of one key. Its tensors are lent for the call.
+// RuleStep is one step of one key. Its tensors are lent for the call. All are on the host: weights and gradients on a
+// device are copied whole.
 //
 // In a step of only some rows, by [Optimizer.UpdateRows] or under [Config.Lazy], Weights, Grad and the moments are
 // vectors that hold those rows one after another, and are empty if there are none. Weights and State are then copies,
