@@ -34,20 +34,24 @@ func (c *Checkpoint) clone() *Checkpoint {
 }
 
 // Save writes c into dir, which it makes if need be, and returns the file's path. Nothing may be pending on c's tensors.
-// Other goroutines and processes may save into dir meanwhile.
+// Other goroutines and processes may save into dir meanwhile. A tensor on a device is written in pieces, with no whole copy.
 //
 // The file gets its name only when it is whole and on the disk, so a crash or a full disk leaves the earlier ones as they
 // were. Then, if keep is positive, Save finds keep-1 whole checkpoints before c, and removes the older ones. It never
 // removes a file that it does not understand. If only the removing fails, it returns both the path and an error.
 func Save(dir string, c *Checkpoint, keep int) (path string, err error) {
 	s := &saving{sharedFolder: sharedFolder{dir: dir}, keep: keep}
-	return s.run(s.collect(c, nil))
+	if err = s.collect(c, nil); err == nil {
+		err = s.onDevice.prepare()
+	}
+	return s.run(err)
 }
 
 // Load reads a checkpoint, with its shards if it has any. It also reads a safetensors file from another tool, or the
 // model.safetensors.index.json of several, as iteration 0. An error names the file.
 //
-// It takes as much memory as the files are large. A named pipe is read to its end first, and so takes twice that.
+// The tensors are on the host. They take as much memory as the files are large. A named pipe is read to its end first,
+// and so takes twice that.
 func Load(path string) (*Checkpoint, error) {
 	var r *format.Reader
 	info, err := os.Stat(path)
@@ -76,13 +80,13 @@ func readAll(r *format.Reader) (*Checkpoint, error) {
 	for name, layout := range r.Layouts() {
 		t := tensor.Zeros(layout.DType, layout.Shape...)
 		c.Tensors[name] = t
-		requests = append(requests, format.Request{Name: name, Into: t.Buffer().Bytes()})
+		requests = append(requests, format.Request{Name: name, Into: tensor.BufferOf(t.Buffer().Bytes())})
 	}
 	plan, err := r.Plan(requests)
 	if err != nil {
 		return nil, err
 	}
-	if err := plan.Read(); err != nil {
+	if err := plan.Read(context.Background()); err != nil {
 		return nil, err
 	}
 	return c, nil

@@ -6,5 +6,6 @@
 //   - [Save], [Load], [Latest] and [Rewind] do the same without an engine, and block.
 //
 // A checkpoint is a safetensors file that a crash at any moment cannot damage, and in which any damage is found.
+// The tensors may be on the host or on devices, and give the same file.
 // docs/checkpoints.md in the repository states the rules in full.
 package modelstore

@@ -3,12 +3,13 @@ package modelstore
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
-	"unsafe"
 
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/internal/stepper"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/format"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/safetensors"
@@ -22,7 +23,7 @@ const maxListedMisfits = 100
 type fitting struct {
 	reader   *format.Reader
 	requests []format.Request
-	zeros    [][]byte // state that the file lacks, and for which zeros are right
+	zeros    []tensor.Buffer // state that the file lacks, and for which zeros are right
 	misfits  []string
 }
 
@@ -30,15 +31,16 @@ type fitting struct {
 type target struct {
 	format.Request
 	missing bool
+	start   uintptr // in its staging.Space
 }
 
-func (t target) start() uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(t.Into))) }
-func (t target) end() uintptr   { return t.start() + uintptr(len(t.Into)) }
+func (t target) end() uintptr { return t.start + uintptr(t.Into.Len()) }
 
-// fit fails only if it cannot read the file. What does not fit is for [fitting.mismatch] to report.
+// fit takes tensors that have been prepared. It fails only if it cannot read the file. What does not fit is for
+// [fitting.mismatch] to report.
 func fit(r *format.Reader, tensors map[string]*tensor.Tensor, rowRanges map[string]rowRange) (*fitting, error) {
 	f := &fitting{reader: r, requests: make([]format.Request, 0, len(tensors))}
-	targets := make([]target, 0, len(tensors))
+	targets := map[staging.Space][]target{{}: make([]target, 0, len(tensors))}
 	for name, t := range tensors {
 		b, sharded := rowRanges[name]
 		if !sharded {
@@ -47,9 +49,11 @@ func fit(r *format.Reader, tensors map[string]*tensor.Tensor, rowRanges map[stri
 		stored, present := r.Layout(name)
 		switch {
 		case !present && stepper.IsOptional(name):
-			f.zeros = append(f.zeros, t.Buffer().Bytes())
+			f.zeros = append(f.zeros, t.Buffer())
 		case !present || stored.Equal(b.Global):
-			targets = append(targets, target{format.Request{Name: name, Offset: b.Offset, Into: t.Buffer().Bytes()}, !present})
+			request := format.Request{Name: name, Offset: b.Offset, Into: staging.As(tensor.U8, t.Buffer())}
+			space, start := staging.Position(t.Buffer())
+			targets[space] = append(targets[space], target{request, !present, start})
 		case sharded:
 			f.misfit("%q is %v in the file, and the ranks' rows make %v", name, stored, b.Global)
 		default:
@@ -57,7 +61,12 @@ func fit(r *format.Reader, tensors map[string]*tensor.Tensor, rowRanges map[stri
 		}
 	}
 	f.findStrayState(tensors)
-	return f, f.addTargets(targets)
+	for _, inOneSpace := range targets {
+		if err := f.addTargets(inOneSpace); err != nil {
+			return nil, err
+		}
+	}
+	return f, nil
 }
 
 func (f *fitting) misfit(what string, args ...any) {
@@ -81,30 +90,30 @@ func (f *fitting) findStrayState(tensors map[string]*tensor.Tensor) {
 // same values under both names, or only one of the names, which is how other tools save tied weights.
 func (f *fitting) addTargets(targets []target) error {
 	slices.SortFunc(targets, func(a, b target) int {
-		if a.start() != b.start() {
-			return cmp.Compare(a.start(), b.start())
+		if a.start != b.start {
+			return cmp.Compare(a.start, b.start)
 		}
 		return cmp.Or(cmp.Compare(b.end(), a.end()), missingLast(a, b), cmp.Compare(a.Name, b.Name))
 	})
 	var farthest target // of those so far that the file has
 	for _, t := range targets {
 		shared := 0
-		if t.start() < farthest.end() {
-			shared = int(min(t.end(), farthest.end()) - t.start())
+		if t.start < farthest.end() {
+			shared = int(min(t.end(), farthest.end()) - t.start)
 		}
 		if t.missing {
-			if shared == 0 || shared < len(t.Into) {
+			if shared == 0 || shared < t.Into.Len() {
 				f.misfit("%q is missing", t.Name)
 			}
 			continue
 		}
 		if shared > 0 {
-			other := format.Request{Name: farthest.Name, Offset: farthest.Offset + int(t.start()-farthest.start())}
+			other := format.Request{Name: farthest.Name, Offset: farthest.Offset + int(t.start-farthest.start)}
 			if err := f.compare(t.Request, other, shared); err != nil {
 				return err
 			}
 		}
-		f.requests = append(f.requests, format.Request{Name: t.Name, Offset: t.Offset + shared, Into: t.Into[shared:]})
+		f.requests = append(f.requests, format.Request{Name: t.Name, Offset: t.Offset + shared, Into: t.Into.Slice(shared, t.Into.Len())})
 		if t.end() > farthest.end() {
 			farthest = t
 		}
@@ -128,15 +137,15 @@ func (f *fitting) compare(a, b format.Request, n int) error {
 	const pieceBytes = 4 << 20
 	roomA, roomB := make([]byte, min(n, pieceBytes)), make([]byte, min(n, pieceBytes))
 	for ; n > 0; n -= pieceBytes {
-		a.Into, b.Into = roomA[:min(n, pieceBytes)], roomB[:min(n, pieceBytes)]
+		a.Into, b.Into = tensor.BufferOf(roomA[:min(n, pieceBytes)]), tensor.BufferOf(roomB[:min(n, pieceBytes)])
 		plan, err := f.reader.Plan([]format.Request{a, b})
 		if err == nil {
-			err = plan.Read()
+			err = plan.Read(context.Background())
 		}
 		if err != nil {
 			return err
 		}
-		if !bytes.Equal(a.Into, b.Into) {
+		if !bytes.Equal(a.Into.Bytes(), b.Into.Bytes()) {
 			f.misfit("%q and %q share their memory, and differ in the file", b.Name, a.Name)
 			return nil
 		}

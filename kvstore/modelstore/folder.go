@@ -41,9 +41,9 @@ const defaultStallTimeout = 30 * time.Minute
 // in the order in which they were made, and one that fails does not hold up the next.
 type Folder struct {
 	opQueue
-	engine  *engine.Engine
-	keep    int
-	staging *staging
+	engine *engine.Engine
+	keep   int
+	copies *copyPool
 
 	latestSave atomic.Pointer[Saved]
 }
@@ -72,7 +72,7 @@ func NewFolder(ctx context.Context, e *engine.Engine, dir string, cfg FolderConf
 	}
 	return &Folder{
 		opQueue: opQueue{sharedFolder: sharedFolder{dir, r}, pusher: e, sharded: sharded, order: vars.New("checkpoints in " + dir)},
-		engine:  e, keep: cfg.Keep, staging: newStaging(cmp.Or(cfg.MemoryCopies, 2)),
+		engine:  e, keep: cfg.Keep, copies: newCopyPool(cmp.Or(cfg.MemoryCopies, 2)),
 	}, nil
 }
 
@@ -113,7 +113,7 @@ func (f *Folder) Close(ctx context.Context) error {
 	f.pushMu.Unlock()
 	if !wasClosed {
 		f.whenIdle(func() {
-			f.staging.free()
+			f.copies.free()
 			_ = f.ranks.leave(errClosed) // All calls have their outcomes by now, so a failure here loses nothing.
 		})
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/directory"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/format"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/safetensors"
@@ -26,7 +27,7 @@ type loading struct {
 	path   string
 	reader *format.Reader
 	plan   *format.Plan
-	zeros  [][]byte
+	zeros  []tensor.Buffer
 }
 
 // findRows is a round. It finds this rank's rows in the sharded tensors.
@@ -86,6 +87,10 @@ func (l *loading) check(ctx context.Context, path string, r *format.Reader, open
 
 // prepare plans this rank's reading, and tries it out.
 func (l *loading) prepare(ctx context.Context, path string) error {
+	// A device's failure is no damage of the file, so no earlier checkpoint is tried for it.
+	if err := deviceTensorsOf(l.tensors).prepare(); err != nil {
+		return err
+	}
 	if err := l.reader.VerifyFormat1(); err != nil {
 		return asDamage(err)
 	}
@@ -108,12 +113,16 @@ func (l *loading) prepare(ctx context.Context, path string) error {
 }
 
 // apply overwrites the tensors.
-func (l *loading) apply() error {
-	for _, memory := range l.zeros {
-		clear(memory)
+func (l *loading) apply(ctx context.Context) error {
+	err := staging.Fill(ctx, l.zeros, func(_, _ int, piece []byte) error {
+		clear(piece)
+		return nil
+	})
+	if err == nil {
+		err = l.plan.Read(ctx)
 	}
-	if err := l.plan.Read(); err != nil {
-		return fmt.Errorf("the tensors are partly overwritten, because a file that had been checked failed: %w", err)
+	if err != nil {
+		return fmt.Errorf("the tensors are partly overwritten, because a file that had been checked failed, or a device did: %w", err)
 	}
 	l.result.path, l.result.iteration, l.result.metadata = l.path, l.reader.Iteration, l.reader.Metadata
 	return nil

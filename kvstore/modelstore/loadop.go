@@ -51,6 +51,9 @@ func (l *Loaded) copyFrom(other *Loaded) {
 // A load that succeeds heals them. But as with [vars.Overwrite], a slice heals nothing: if its variable has failed, so
 // does the load, until Engine.Clear, unless the map has the whole tensor too.
 //
+// Tensors on a device are written in pieces. A device that is lost or has no room for them fails the result in the same
+// way. One that faults while they are being written fails the tensors too.
+//
 // For the tensors of horovod.State, a rate, a loss scale or master weights that the file lacks become zeros.
 func LoadInto(ctx context.Context, p ops.Pusher, path string, tensors map[string]*tensor.Tensor, after ...vars.Ref) *Loaded {
 	// Each replay gets a queue of its own, as each call does, so that it does not wait for the one before.
@@ -174,7 +177,7 @@ func (q *opQueue) pushLoad(ctx context.Context, call loadCall, recorded *Loaded)
 	// Once the ranks have agreed to load, the end of one's context must not leave it with the old values.
 	q.pushLocked(ctxkey.Uncancellable(ctx), ops.Op{
 		Name:  "load " + call.subject,
-		Async: func(_ context.Context, done callback.Done) { callback.Go(done, l.apply) },
+		Async: func(ctx context.Context, done callback.Done) { callback.Go(done, func() error { return l.apply(ctx) }) },
 		OnComplete: func(error) {
 			l.close()
 			if isWanted {

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/kvstore/internal/pieces"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/directory"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/format"
@@ -86,5 +87,5 @@ func (c *openCheckpoint) Read(name string, firstElement int, into tensor.Buffer)
 		return fmt.Errorf("%w: the tensor %q is %v in %s, and so cannot give %d elements of %v from element %d on",
 			collective.ErrMismatch, name, layout, c.path, into.Len(), into.DType(), firstElement)
 	}
-	return c.data.Read(format.Request{Name: name, Offset: firstElement * layout.DType.Size(), Into: into.Bytes()})
+	return c.data.Read(format.Request{Name: name, Offset: firstElement * layout.DType.Size(), Into: staging.As(tensor.U8, into)})
 }

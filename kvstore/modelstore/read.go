@@ -35,7 +35,9 @@ func (s *Store) iterationsLocked() (kept []int) {
 	return kept
 }
 
-// Read waits for the calls so far, and lends an iteration's model to read, which must not change or keep it.
+// Read waits for the calls so far, and lends an iteration's model to read, which must not change or keep it. That
+// copy is on the host.
+//
 // Training goes on meanwhile, until a Snapshot needs that model's memory: that one waits for read to return.
 func (s *Store) Read(ctx context.Context, iteration int, read func(model map[string]*tensor.Tensor) error) error {
 	if err := recording.Forbid(ctx, "Store.Read"); err != nil {

@@ -28,6 +28,7 @@ type saving struct {
 	// replicated is the other tensors. Rank 0 writes them, and the other ranks only show that they hold the same.
 	replicated   []*safetensors.Tensor
 	fingerprints map[string]fingerprint // of replicated, on those ranks
+	onDevice     deviceTensors          // among rows and replicated, until they have been copied
 
 	// Only rank 0 has these.
 	draft  *directory.Draft // until it is published
@@ -47,13 +48,14 @@ func (s *saving) collect(c *Checkpoint, sharded shardedNames) error {
 		if err := safetensors.CheckName(name); err != nil {
 			return fmt.Errorf("the tensor %q: %w", name, err)
 		}
-		taken := &safetensors.Tensor{Name: name, Layout: safetensors.LayoutOf(t), Data: t.Buffer().Bytes()}
+		taken := &safetensors.Tensor{Name: name, Layout: safetensors.LayoutOf(t), Data: t.Buffer()}
 		if sharded.splits(s.ranks, name, t) {
 			s.rows = append(s.rows, taken)
 		} else {
 			s.replicated = append(s.replicated, taken)
 		}
 	}
+	s.onDevice = deviceTensorsOf(c.Tensors)
 	return nil
 }
 
@@ -130,7 +132,7 @@ func (s *saving) makeDraft(sharded []format.ShardedTensor) (shardFolder string, 
 func (s *saving) writeShard(shardFolder string) (format.Shard, error) {
 	shard := format.Shard{Name: fmt.Sprintf("rank-%05d.safetensors", s.ranks.rank()), Runs: make([]format.Run, len(s.rows))}
 	for i, t := range s.rows {
-		shard.Runs[i] = format.Run{Name: t.Name, Bytes: len(t.Data)}
+		shard.Runs[i] = format.Run{Name: t.Name, Bytes: t.Bytes()}
 	}
 	err := directory.WriteShard(s.dir, shardFolder, shard.Name, func(to io.WriterAt) (err error) {
 		shard.HeaderSum, err = format.Write(to, format.Contents{Iteration: s.iteration, Tensors: s.rows})

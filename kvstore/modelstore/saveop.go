@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/varflow/varflow/internal/ctxkey"
-	"github.com/varflow/varflow/internal/fanout"
 	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/safetensors"
 	"github.com/varflow/varflow/ops"
@@ -30,6 +29,8 @@ func (s *Saved) Path() string { return s.path }
 //
 // Nothing is saved if a tensor has failed, or a variable of step, or if ctx ends before the copy. A skipped update
 // leaves the weights good, so to save only a step that succeeded, give its outcome as step.
+//
+// The copy is in host memory, wherever the tensors are. If a device fails to give it, nothing is saved either.
 //
 // With a Group, the ranks must hold the same bits in each tensor that is not sharded, and any but rank 0 may leave it
 // out. The metadata is rank 0's.
@@ -59,7 +60,7 @@ func (f *Folder) pushSave(ctx context.Context, c *Checkpoint, step []vars.Ref, r
 	f.pushMu.Lock()
 	defer f.pushMu.Unlock()
 	invalid = cmp.Or(invalid, f.checkOpen())
-	slot := f.staging.nextSlot()
+	slot := f.copies.nextSlot()
 	access := []vars.Access{vars.Overwrite(result), vars.Overwrite(slot)}
 	if invalid == nil {
 		for _, t := range c.Tensors {
@@ -70,9 +71,9 @@ func (f *Folder) pushSave(ctx context.Context, c *Checkpoint, step []vars.Ref, r
 		access = append(access, vars.Read(v))
 	}
 	var buffer []byte
-	f.pushLocked(ctx, ops.Op{Name: "copy " + name, Invalid: invalid, Run: func(ctx context.Context) error {
-		buffer = s.detach(ctx, f.staging)
-		return nil
+	f.pushLocked(ctx, ops.Op{Name: "copy " + name, Invalid: invalid, Run: func(ctx context.Context) (err error) {
+		buffer, err = s.detach(ctx, f.copies)
+		return err
 	}}, access...)
 
 	access = []vars.Access{vars.Overwrite(slot)}
@@ -89,7 +90,7 @@ func (f *Folder) pushSave(ctx context.Context, c *Checkpoint, step []vars.Ref, r
 			return err
 		},
 		ended: func() {
-			f.staging.giveBack(buffer)
+			f.copies.giveBack(buffer)
 			if isWanted {
 				recorded.path = result.path
 			}
@@ -100,20 +101,25 @@ func (f *Folder) pushSave(ctx context.Context, c *Checkpoint, step []vars.Ref, r
 }
 
 // detach makes the save independent of the live tensors. It copies those that this rank writes into a buffer, which it
-// returns, and takes the fingerprints of the others.
-func (s *saving) detach(ctx context.Context, room *staging) []byte {
+// returns, and takes the fingerprints of the others. The buffer is to be given back even after a failure.
+func (s *saving) detach(ctx context.Context, room *copyPool) ([]byte, error) {
+	if err := s.onDevice.prepare(); err != nil {
+		return nil, err
+	}
+	s.onDevice = nil
 	if s.ranks.rank() != 0 {
-		prints := make([]fingerprint, len(s.replicated))
-		fanout.Do(ctx, "hash for a checkpoint", len(prints), func(i int) { prints[i] = fingerprintOf(s.replicated[i]) })
-		s.fingerprints = make(map[string]fingerprint, len(prints))
+		hashes, err := hashEach(ctx, len(s.replicated), func(i int) tensor.Buffer { return s.replicated[i].Data })
+		if err != nil {
+			return nil, err
+		}
+		s.fingerprints = make(map[string]fingerprint, len(hashes))
 		for i, t := range s.replicated {
-			s.fingerprints[t.Name] = prints[i]
+			s.fingerprints[t.Name] = fingerprint{t.Layout, hashes[i]}
 		}
 	}
 	written, bytes := s.written()
 	buffer, _ := room.take(bytes)
-	copyInto(ctx, buffer, written)
-	return buffer
+	return buffer, copyInto(ctx, buffer, written)
 }
 
 // written returns the tensors that this rank writes, and their size.
@@ -123,7 +129,7 @@ func (s *saving) written() (tensors []*safetensors.Tensor, bytes int) {
 		tensors = slices.Concat(s.rows, s.replicated)
 	}
 	for _, t := range tensors {
-		bytes += len(t.Data)
+		bytes += t.Bytes()
 	}
 	return tensors, bytes
 }
@@ -136,6 +142,6 @@ func (f *Folder) Reserve(tensors map[string]*tensor.Tensor) error {
 		return fmt.Errorf("modelstore: Reserve: %w", err)
 	}
 	_, bytes := s.written()
-	f.staging.reserve(bytes)
+	f.copies.reserve(bytes)
 	return nil
 }

@@ -2,15 +2,16 @@ package modelstore
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 
-	"github.com/zeebo/xxh3"
-
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/kvstore/internal/pieces"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/format"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/safetensors"
+	"github.com/varflow/varflow/tensor"
 )
 
 // pieceSaving is a [saving] with another first round. There a rank does not know beforehand what it will write, since
@@ -52,7 +53,7 @@ func (s *pieceSaving) divide(fault error) (shardFolder string, err error) {
 	for i, start := range assigned.Starts {
 		if start != notInShard {
 			p := s.pieces[i]
-			s.rows = append(s.rows, &safetensors.Tensor{Name: p.Name, Layout: layoutInShard(p, start), Data: p.Data.Bytes()})
+			s.rows = append(s.rows, &safetensors.Tensor{Name: p.Name, Layout: layoutInShard(p, start), Data: p.Data})
 		}
 	}
 	return assigned.ShardFolder, nil
@@ -63,6 +64,7 @@ func (s *pieceSaving) offerPieces() ([]pieceOffer, error) {
 		return nil, err
 	}
 	offers := make([]pieceOffer, len(s.pieces))
+	var replicas []int // the pieces that are compared with other ranks'
 	for i, p := range s.pieces {
 		if err := checkPiece(p); err != nil {
 			return nil, fmt.Errorf("the tensor %q: %w", p.Name, err)
@@ -71,10 +73,14 @@ func (s *pieceSaving) offerPieces() ([]pieceOffer, error) {
 			Name: p.Name, Layout: safetensors.Layout{DType: p.Data.DType(), Shape: p.Shape}, Joining: p.Joining, Elements: p.Data.Len(),
 		}
 		if p.Joining == pieces.Replicated && s.ranks.size() > 1 {
-			offers[i].Hash = xxh3.Hash(p.Data.Bytes())
+			replicas = append(replicas, i)
 		}
 	}
-	return offers, nil
+	hashes, err := hashEach(context.Background(), len(replicas), func(i int) tensor.Buffer { return s.pieces[replicas[i]].Data })
+	for i, piece := range replicas {
+		offers[piece].Hash = hashes[i]
+	}
+	return offers, err
 }
 
 // checkPiece returns an error for a piece that cannot be saved, whatever the other ranks give.
@@ -86,6 +92,9 @@ func checkPiece(p pieces.Piece) error {
 		return errors.New("its data has no dtype, which even an empty piece needs")
 	}
 	if err := safetensors.CheckName(p.Name); err != nil {
+		return err
+	}
+	if err := staging.Prepare(p.Data); err != nil {
 		return err
 	}
 	return safetensors.Layout{DType: p.Data.DType(), Shape: p.Shape}.CheckSize()
@@ -112,7 +121,7 @@ func (s *pieceSaving) assign(offers [][]pieceOffer) ([]assignment, error) {
 		case len(t.runs) == 0: // An empty tensor is no reason for any rank to write a shard.
 			s.replicated = append(s.replicated, &safetensors.Tensor{Name: t.Name, Layout: whole})
 		case len(offers) == 1, t.Joining == pieces.Replicated && t.firstRank == 0:
-			data := s.pieces[t.runs[0].piece].Data.Bytes()
+			data := s.pieces[t.runs[0].piece].Data
 			s.replicated = append(s.replicated, &safetensors.Tensor{Name: t.Name, Layout: whole, Data: data})
 		default:
 			sharded = append(sharded, format.ShardedTensor{Name: t.Name, FileLayout: inFile})

@@ -55,10 +55,6 @@ type fingerprint struct {
 	Hash   uint64
 }
 
-func fingerprintOf(t *safetensors.Tensor) fingerprint {
-	return fingerprint{t.Layout, xxh3.Hash(t.Data)}
-}
-
 func (s *saving) offer() offer {
 	o := offer{Rows: map[string]safetensors.Layout{}, Replicas: s.fingerprints}
 	for _, t := range s.rows {
@@ -68,13 +64,14 @@ func (s *saving) offer() offer {
 }
 
 // checkReplicas fails if saving rank 0's tensors would lose what another rank holds, as when a name is missing from Sharded.
+// own is rank 0's copy, and so is on the host.
 func checkReplicas(own []*safetensors.Tensor, offers []offer) error {
 	if !slices.ContainsFunc(offers, func(o offer) bool { return len(o.Replicas) > 0 }) {
 		return nil
 	}
 	saved := map[string]fingerprint{}
 	for _, t := range own {
-		saved[t.Name] = fingerprintOf(t)
+		saved[t.Name] = fingerprint{t.Layout, xxh3.Hash(t.Data.Bytes())}
 	}
 	for rank, o := range offers {
 		for _, name := range slices.Sorted(maps.Keys(o.Replicas)) {

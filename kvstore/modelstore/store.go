@@ -14,6 +14,7 @@ import (
 	"github.com/varflow/varflow/internal/dep"
 	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/internal/sentinel"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
@@ -37,12 +38,17 @@ type Config struct {
 }
 
 // Store keeps copies of one model, by iteration. Its methods are safe for concurrent use, and take effect in the order
-// in which they are called.
+// in which they are called. The copies are in host memory wherever the model is, so they outlast the loss of a device.
 type Store struct {
 	engine  *engine.Engine
 	model   map[string]*tensor.Tensor
 	covered coverage  // of model
 	order   *vars.Var // every op overwrites it, so that they run in order and no failure holds up the next
+
+	onDevice deviceTensors // of model
+	// spare has room for those. A copy from a device may fail halfway, so it goes here, and is swapped into a slot when it
+	// is whole. order guards it.
+	spare []*tensor.Tensor
 
 	mu    sync.Mutex
 	slots []*slot
@@ -75,7 +81,10 @@ func New(ctx context.Context, e *engine.Engine, model map[string]*tensor.Tensor,
 		}
 		s.slots = append(s.slots, next)
 	}
-	s.covered = coverageOf(model)
+	s.covered, s.onDevice = coverageOf(model), deviceTensorsOf(model)
+	for _, live := range s.onDevice {
+		s.spare = append(s.spare, tensor.Zeros(live.tensor.DType(), live.tensor.Shape()...))
+	}
 	ops.AtReplay(ctx, s.dropAll) // If ctx is recording, each replay starts anew. If not, the store is empty already.
 	s.Snapshot(ctx, cfg.First)
 	return s, nil
@@ -96,7 +105,7 @@ func (s *Store) dropAll(ctx context.Context) {
 // ModelBytes returns the size of one model.
 func (s *Store) ModelBytes() (bytes int) {
 	for _, t := range s.model {
-		bytes += len(t.Buffer().Bytes())
+		bytes += staging.Size(t.Buffer())
 	}
 	return bytes
 }
@@ -111,7 +120,11 @@ func (s *Store) Snapshot(ctx context.Context, iteration int, step ...vars.Ref) {
 	for _, v := range step {
 		access = append(access, vars.Read(v))
 	}
-	s.engine.Push(ctx, ops.Op{Name: fmt.Sprint("snapshot of iteration ", iteration), Async: func(_ context.Context, done callback.Done) {
+	s.engine.Push(ctx, ops.Op{Name: fmt.Sprint("snapshot of iteration ", iteration), Async: func(ctx context.Context, done callback.Done) {
+		if err := s.download(ctx); err != nil {
+			done(err)
+			return
+		}
 		victim, busy, err := s.evict(iteration, done)
 		if err != nil {
 			done(err)
@@ -119,6 +132,18 @@ func (s *Store) Snapshot(ctx context.Context, iteration int, step ...vars.Ref) {
 			s.fill(victim, iteration, done)
 		}
 	}}, access...)
+}
+
+// download copies the model's device tensors into spare.
+func (s *Store) download(ctx context.Context) error {
+	if err := s.onDevice.prepare(); err != nil {
+		return err
+	}
+	var copies staging.Batch
+	for i, live := range s.onDevice {
+		copies.Copy(s.spare[i].Buffer(), live.tensor.Buffer())
+	}
+	return copies.Flush(ctx)
 }
 
 // evict empties the slot for an iteration. If that is being read, its last reader fills it.
@@ -139,18 +164,20 @@ func (s *Store) evict(iteration int, done callback.Done) (victim *slot, busy boo
 
 func byIteration(a, b *slot) int { return cmp.Compare(a.iteration, b.iteration) }
 
+// fill comes after download.
 func (s *Store) fill(victim *slot, iteration int, done callback.Done) {
-	copyModel(victim.tensors, s.model)
+	for i, live := range s.onDevice {
+		victim.tensors[live.name], s.spare[i] = s.spare[i], victim.tensors[live.name]
+	}
+	for name, live := range s.model {
+		if !live.OnDevice() {
+			copy(victim.tensors[name].Buffer().Bytes(), live.Buffer().Bytes())
+		}
+	}
 	s.mu.Lock()
 	victim.iteration = iteration
 	s.mu.Unlock()
 	done(nil)
-}
-
-func copyModel(dst, src map[string]*tensor.Tensor) {
-	for name, t := range dst {
-		copy(t.Buffer().Bytes(), src[name].Buffer().Bytes())
-	}
 }
 
 // Restore pushes an op that overwrites the model with a stored one, and so heals it. If the iteration is not kept,
@@ -158,28 +185,40 @@ func copyModel(dst, src map[string]*tensor.Tensor) {
 //
 // The later iterations stay. To train on from there, use [Store.Rewind].
 func (s *Store) Restore(ctx context.Context, iteration int) {
-	s.engine.Push(ctx, ops.Op{Name: fmt.Sprint("restore iteration ", iteration), Run: func(context.Context) error {
-		return s.restore(iteration)
+	s.engine.Push(ctx, ops.Op{Name: fmt.Sprint("restore iteration ", iteration), Run: func(ctx context.Context) error {
+		_, err := s.restore(ctx, iteration)
+		return err
 	}}, append(s.covered.overwrite(), vars.Overwrite(s.order))...)
 }
 
-// restore changes nothing if it fails.
-func (s *Store) restore(iteration int) error {
+// restore tells whether it has begun to overwrite the model. Only a device can fail after that.
+func (s *Store) restore(ctx context.Context, iteration int) (begun bool, err error) {
 	found, err := s.pin(iteration)
 	if err != nil {
-		return err
+		return false, err
 	}
 	defer s.unpin(found)
-	copyModel(s.model, found.tensors)
-	return nil
+	if err := s.onDevice.prepare(); err != nil {
+		return false, err
+	}
+	// Tied weights overlap, but are given the same bytes, so the order of the copies does not matter.
+	var copies staging.Batch
+	for name, live := range s.model {
+		copies.Copy(live.Buffer(), found.tensors[name].Buffer())
+	}
+	return true, copies.Flush(ctx)
 }
 
 // Rewind is [Store.Restore] that also drops the later iterations, so that their numbers can be stored again. If the
 // iteration is not kept, nothing changes and the model does not fail, as with [Folder.Rewind]. [Store.Wait] has the error.
+// If a device faults during the copy, the model fails, and no iteration is dropped.
 func (s *Store) Rewind(ctx context.Context, iteration int) {
-	s.engine.Push(ctx, ops.Op{Name: fmt.Sprint("rewind to iteration ", iteration), Run: func(context.Context) error {
-		if err := s.restore(iteration); err != nil {
+	s.engine.Push(ctx, ops.Op{Name: fmt.Sprint("rewind to iteration ", iteration), Run: func(ctx context.Context) error {
+		switch begun, err := s.restore(ctx, iteration); {
+		case !begun:
 			return dep.Refusal{Cause: err} // A plain error would fail the model's tensors.
+		case err != nil:
+			return err
 		}
 		s.mu.Lock()
 		defer s.mu.Unlock()

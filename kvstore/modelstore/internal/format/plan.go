@@ -8,6 +8,9 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/tensor"
 )
 
 const (
@@ -15,6 +18,8 @@ const (
 	stripeBytes = 32 * blockBytes
 	// maxReaders bounds the goroutines of one plan. So many fill the bandwidth of the memory.
 	maxReaders = 16
+	// maxDeviceReaders takes its place if a device is written to, since each reader then holds page-locked memory.
+	maxDeviceReaders = 4
 )
 
 // Request asks for some bytes of a tensor, which must have them.
@@ -22,32 +27,35 @@ type Request struct {
 	Name string
 	// Offset counts from the start of the whole tensor.
 	Offset int
-	Into   []byte
+	// Into is of dtype U8, and on the host or on a device.
+	Into tensor.Buffer
 }
 
 // Plan is the reading of some bytes of a checkpoint, in whole blocks, on several goroutines.
 type Plan struct {
-	files   []*file
-	stripes []stripe
+	files    []*file
+	stripes  []stripe
+	toDevice bool // as some stripe says
 }
 
 // stripe is the spans that lie in one stripe of a file, in order.
 type stripe struct {
-	file  *file
-	spans []span
+	file     *file
+	spans    []span
+	toDevice bool // the memory of some span is on a device
 }
 
 // span is some bytes of a file's data. Those that are only to be checked have no into.
 type span struct {
 	offset, bytes int64
-	into          []byte
+	into          tensor.Buffer
 }
 
 // cut returns the first n bytes of s, and the rest.
 func (s span) cut(n int64) (first, rest span) {
 	first, rest = span{offset: s.offset, bytes: n}, span{offset: s.offset + n, bytes: s.bytes - n}
-	if s.into != nil {
-		first.into, rest.into = s.into[:n], s.into[n:]
+	if s.into.Len() > 0 {
+		first.into, rest.into = s.into.Slice(0, int(n)), s.into.Slice(int(n), int(s.bytes))
 	}
 	return first, rest
 }
@@ -58,10 +66,10 @@ func (s span) within(size int64) (first, rest span) { return s.cut(min(s.bytes, 
 // eachSpan calls do for each span that a request has in a file, in order. It opens the shards that have any.
 func (r *Reader) eachSpan(w Request, do func(*file, span) error) error {
 	if e, ok := r.mainEntries()[w.Name]; ok {
-		return do(r.main.file, span{offset: e.Offset + int64(w.Offset), bytes: int64(len(w.Into)), into: w.Into})
+		return do(r.main.file, span{offset: e.Offset + int64(w.Offset), bytes: int64(w.Into.Len()), into: w.Into})
 	}
 	for _, p := range r.elsewhere[w.Name].parts {
-		start, end := max(p.start, w.Offset), min(p.end, w.Offset+len(w.Into))
+		start, end := max(p.start, w.Offset), min(p.end, w.Offset+w.Into.Len())
 		if start >= end {
 			continue
 		}
@@ -69,8 +77,8 @@ func (r *Reader) eachSpan(w Request, do func(*file, span) error) error {
 		if err != nil {
 			return err
 		}
-		into := w.Into[start-w.Offset : end-w.Offset]
-		if err := do(f, span{offset: f.entries[w.Name].Offset + int64(start-p.start), bytes: int64(len(into)), into: into}); err != nil {
+		into := w.Into.Slice(start-w.Offset, end-w.Offset)
+		if err := do(f, span{offset: f.entries[w.Name].Offset + int64(start-p.start), bytes: int64(into.Len()), into: into}); err != nil {
 			return err
 		}
 	}
@@ -151,6 +159,9 @@ func (p *Plan) add(f *file, spans []span) {
 			}
 			last := &p.stripes[len(p.stripes)-1]
 			last.spans = append(last.spans, s)
+			if s.into.OnDevice() {
+				p.toDevice, last.toDevice = true, true
+			}
 		}
 	}
 }
@@ -159,19 +170,24 @@ func (p *Plan) add(f *file, spans []span) {
 func (p *Plan) Verify(ctx context.Context) error { return p.run(ctx, false) }
 
 // Read fills the memory that was asked for. It checks the blocks too, but if it fails, it has changed some.
-func (p *Plan) Read() error { return p.run(context.Background(), true) }
+// ctx only says where a device's work is traced.
+func (p *Plan) Read(ctx context.Context) error { return p.run(context.WithoutCancel(ctx), true) }
 
 func (p *Plan) run(ctx context.Context, deliver bool) error {
 	readers, ctx := errgroup.WithContext(ctx)
 	var taken atomic.Int64
-	for range min(runtime.GOMAXPROCS(0), maxReaders, len(p.stripes)) {
+	count := min(runtime.GOMAXPROCS(0), maxReaders, len(p.stripes))
+	if deliver && p.toDevice {
+		count = min(count, maxDeviceReaders)
+	}
+	for range count {
 		readers.Go(func() error {
 			scratch := make([]byte, blockBytes)
 			for i := taken.Add(1) - 1; i < int64(len(p.stripes)); i = taken.Add(1) - 1 {
 				if err := context.Cause(ctx); err != nil {
 					return err
 				}
-				if err := p.stripes[i].read(scratch, deliver); err != nil {
+				if err := p.stripes[i].read(ctx, scratch, deliver); err != nil {
 					return err
 				}
 			}
@@ -185,25 +201,58 @@ func (p *Plan) run(ctx context.Context, deliver bool) error {
 	return err
 }
 
-// read reads each block that the spans touch once. One that is wanted whole goes straight to its place.
-func (s stripe) read(scratch []byte, deliver bool) (err error) {
-	inScratch := int64(-1) // the number of that block
-	for _, rest := range s.spans {
-		for rest.bytes > 0 && err == nil {
-			var piece span
-			piece, rest = rest.within(blockBytes)
-			block := piece.offset / blockBytes
-			if deliver && piece.bytes == blockBytes {
-				err = s.file.readBlock(block, piece.into)
-				continue
-			}
-			if block != inScratch {
-				inScratch = block
-				err = s.file.readBlock(block, scratch)
-			}
-			if deliver && err == nil {
-				copy(piece.into, scratch[piece.offset%blockBytes:])
-			}
+// read reads each block that the spans touch once.
+func (s stripe) read(ctx context.Context, scratch []byte, deliver bool) error {
+	if deliver && s.toDevice {
+		return s.readToDevice(ctx, scratch)
+	}
+	blocks := blockReader{file: s.file, scratch: scratch, inScratch: -1}
+	for _, one := range s.spans {
+		if !deliver {
+			one.into = tensor.Buffer{}
+		}
+		if err := blocks.read(one); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readToDevice reads straight into the page-locked memory that the device copies from.
+func (s stripe) readToDevice(ctx context.Context, scratch []byte) error {
+	blocks := blockReader{file: s.file, scratch: scratch, inScratch: -1}
+	buffers := make([]tensor.Buffer, len(s.spans))
+	for i, one := range s.spans {
+		buffers[i] = one.into
+	}
+	return staging.Fill(ctx, buffers, func(i, offset int, piece []byte) error {
+		return blocks.read(span{offset: s.spans[i].offset + int64(offset), bytes: int64(len(piece)), into: tensor.BufferOf(piece)})
+	})
+}
+
+// blockReader reads spans of host memory. It keeps the last block of which only a part was wanted, for the next span.
+type blockReader struct {
+	file      *file
+	scratch   []byte
+	inScratch int64 // the number of that block, or -1
+}
+
+// read checks the blocks of a span, and fills its memory if it has any. A block that is wanted whole goes straight there.
+func (r *blockReader) read(rest span) (err error) {
+	for rest.bytes > 0 && err == nil {
+		var piece span
+		piece, rest = rest.within(blockBytes)
+		block := piece.offset / blockBytes
+		if piece.into.Len() == blockBytes {
+			err = r.file.readBlock(block, piece.into.Bytes())
+			continue
+		}
+		if block != r.inScratch {
+			r.inScratch = block
+			err = r.file.readBlock(block, r.scratch)
+		}
+		if err == nil {
+			copy(piece.into.Bytes(), r.scratch[piece.offset%blockBytes:])
 		}
 	}
 	return err

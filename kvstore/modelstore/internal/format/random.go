@@ -1,6 +1,7 @@
 package format
 
 import (
+	"context"
 	"sync"
 
 	"github.com/zeebo/xxh3"
@@ -43,19 +44,20 @@ func NewRandomReader(r *Reader) *RandomReader {
 
 // Read fills the memory that is asked for. It checks the data too, but if it fails, it may have changed some.
 func (r *RandomReader) Read(request Request) error {
-	if len(request.Into) > stripeBytes { // Only then has a plan work for several goroutines.
+	// Only a large request gives a plan work for several goroutines, and only a plan writes to a device.
+	if request.Into.Len() > stripeBytes || request.Into.OnDevice() {
 		plan, err := r.reader.Plan([]Request{request})
 		if err != nil {
 			return err
 		}
-		return plan.Read()
+		return plan.Read(context.Background())
 	}
 	return r.reader.eachSpan(request, r.readSpan)
 }
 
 func (r *RandomReader) readSpan(f *file, rest span) (err error) {
 	if !f.hasBlockSums() {
-		if err := f.readData(rest.offset, rest.into); err != nil {
+		if err := f.readData(rest.offset, rest.into.Bytes()); err != nil {
 			return err
 		}
 		return f.checkUnchanged()
@@ -64,7 +66,7 @@ func (r *RandomReader) readSpan(f *file, rest span) (err error) {
 		var s span
 		s, rest = rest.within(blockBytes)
 		if s.bytes == blockBytes {
-			err = f.readBlock(s.offset/blockBytes, s.into)
+			err = f.readBlock(s.offset/blockBytes, s.into.Bytes())
 		} else {
 			err = r.readInBlock(f, s)
 		}
@@ -84,7 +86,7 @@ func (r *RandomReader) readInBlock(f *file, s span) (err error) {
 		err = r.readAndRemember(id, block)
 	}
 	if err == nil {
-		copy(s.into, block[start:])
+		copy(s.into.Bytes(), block[start:])
 	}
 	return err
 }

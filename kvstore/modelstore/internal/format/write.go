@@ -2,6 +2,7 @@ package format
 
 import (
 	"cmp"
+	"context"
 	"encoding/binary"
 	"encoding/hex"
 	"io"
@@ -12,7 +13,9 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/safetensors"
+	"github.com/varflow/varflow/tensor"
 )
 
 // Contents is what goes into one file. Its names and metadata must have been checked.
@@ -38,10 +41,12 @@ func Write(to io.WriterAt, c Contents) (sum string, err error) {
 		return "", err
 	}
 	w := &blockWriter{to: io.NewOffsetWriter(to, safetensors.DataStart(header)), block: make([]byte, 0, blockBytes)}
-	for _, t := range tensors {
-		if err := w.write(t.Data); err != nil {
-			return "", err
-		}
+	data := make([]tensor.Buffer, len(tensors))
+	for i, t := range tensors {
+		data[i] = t.Data
+	}
+	if err := staging.Scan(context.Background(), data, func(_, _ int, piece []byte) error { return w.write(piece) }); err != nil {
+		return "", err
 	}
 	if err := w.flush(); err != nil {
 		return "", err
@@ -57,7 +62,7 @@ func Write(to io.WriterAt, c Contents) (sum string, err error) {
 func blankHeader(c Contents, tensors []*safetensors.Tensor) (header []byte, blockSumsAt int, err error) {
 	var dataBytes int64
 	for _, t := range tensors {
-		dataBytes += int64(len(t.Data))
+		dataBytes += int64(t.Bytes())
 	}
 	fields := []safetensors.Field{
 		{Key: versionKey, Value: strconv.Itoa(version)},

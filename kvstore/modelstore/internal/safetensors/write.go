@@ -7,6 +7,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/go-faster/jx"
+
+	"github.com/varflow/varflow/tensor"
 )
 
 // Field is one entry of the metadata.
@@ -24,7 +26,7 @@ func CheckName(name string) error {
 type Tensor struct {
 	Name string
 	Layout
-	Data []byte
+	Data tensor.Buffer // of any dtype, and on the host or on a device
 }
 
 // EncodeHeader returns the JSON of a header that has the metadata and then the tensors, in the order given, which is that
@@ -51,8 +53,8 @@ func EncodeHeader(metadata []Field, tensors []*Tensor) ([]byte, error) {
 			return nil, fmt.Errorf("tensor %q: %w", t.Name, err)
 		}
 		e.FieldStart(t.Name)
-		encodeEntry(&e, inFile, offset, offset+int64(len(t.Data)))
-		offset += int64(len(t.Data))
+		encodeEntry(&e, inFile, offset, offset+int64(t.Bytes()))
+		offset += int64(t.Bytes())
 	}
 	e.ObjEnd()
 
