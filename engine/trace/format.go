@@ -39,6 +39,8 @@ const (
 	// The records of these categories hold all that a Trace does. The others are only for viewers.
 	opCategory   = "op"
 	spanCategory = "span"
+	// A reader from before there were devices leaves these out and misreads nothing, so they needed no new version.
+	deviceCategory = "device"
 )
 
 type args struct {
@@ -59,6 +61,7 @@ type args struct {
 	Phase string `json:"phase,omitempty"`
 	Fused int    `json:"fused,omitempty"`
 	Last  *int   `json:"lastRank,omitempty"`
+	Queue string `json:"queue,omitempty"`
 }
 
 type micros float64

@@ -6,16 +6,15 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/varflow/varflow/engine"
 )
 
-// WriteJSON writes the trace in Chrome's format, for Perfetto: a track for each worker, a span for each async op until
-// its callback, and an arrow for each dependency. An op that did not succeed has its outcome in its name, and its cause
-// among its arguments.
+// WriteJSON writes the trace in Chrome's format, for Perfetto: a track for each worker and for each queue of a device, a
+// span for each async op until its callback, and an arrow for each dependency. An op that did not succeed has its outcome
+// in its name, and its cause among its arguments.
 func (t *Trace) WriteJSON(w io.Writer) error { return Merge(w, t) }
 
 // Merge writes the traces of several ranks as one timeline. It aligns them by their hosts' clocks.
@@ -74,15 +73,15 @@ var colors = map[engine.Outcome]string{engine.Failed: "terrible", engine.Refused
 func (e *encoder) trace(t *Trace) {
 	e.process = t.Rank + firstProcess
 	e.write(record{Phase: "M", Name: "process_name", Args: args{Name: fmt.Sprintf("rank %d", t.Rank)}})
-	names, tracks := t.tracks()
-	for i, name := range names {
+	tracks := t.tracks()
+	for i, name := range tracks.names {
 		e.write(record{Phase: "M", Name: "thread_name", Thread: i + 1, Args: args{Name: name}})
 	}
 
 	for i := range t.Events {
 		ev := &t.Events[i]
 		slice := record{
-			Phase: "X", Name: label(ev), Category: opCategory, Thread: tracks[i] + 1, Color: colors[ev.Outcome],
+			Phase: "X", Name: label(ev), Category: opCategory, Thread: tracks.ofEvent[i] + 1, Color: colors[ev.Outcome],
 			Time: e.at(ev.Started), Duration: microsOf(max(ev.Returned.Sub(ev.Started), 1)),
 			Args: args{
 				Op: ev.ID, After: ev.After, Pool: ev.Pool, Worker: ev.Worker, StandIn: ev.StandIn, Priority: ev.Priority,
@@ -96,19 +95,34 @@ func (e *encoder) trace(t *Trace) {
 			e.async(record{Name: slice.Name, Category: "async", Thread: slice.Thread, Time: slice.Time, Color: slice.Color}, ev.Ended)
 		}
 		for j := range t.predecessors(i) {
-			arrow := record{Phase: "s", Name: "after", Category: "dependency", ID: e.written, Thread: tracks[j] + 1, Time: e.at(t.Events[j].Started)}
+			arrow := record{
+				Phase: "s", Name: "after", Category: "dependency", ID: e.written,
+				Thread: tracks.ofEvent[j] + 1, Time: e.at(t.Events[j].Started),
+			}
 			e.write(arrow)
 			arrow.Phase, arrow.Binding, arrow.Thread, arrow.Time = "f", "e", slice.Thread, slice.Time
 			e.write(arrow)
 		}
 	}
-	for _, s := range t.Spans {
-		r := record{Name: s.Name + ": " + s.Phase, Category: spanCategory, Time: e.at(s.Start)}
-		if r.Args = (args{Phase: s.Phase, Fused: s.Fused, Ended: e.at(s.End)}); s.Phase == PhaseWait {
-			r.Args.Last = &s.Last
-		}
-		e.async(r, s.End)
+	for i := range t.Spans {
+		e.span(&t.Spans[i], tracks.ofSpan[i])
 	}
+}
+
+// span writes a span. Only one that has a queue uses track.
+func (e *encoder) span(s *Span, track int) {
+	r := record{Time: e.at(s.Start), Args: args{Phase: s.Phase, Fused: s.Fused, Ended: e.at(s.End), Queue: s.Queue}}
+	if s.Phase == PhaseWait {
+		r.Args.Last = &s.Last
+	}
+	if s.Queue == "" {
+		r.Name, r.Category = s.Name+": "+s.Phase, spanCategory
+		e.async(r, s.End)
+		return
+	}
+	r.Phase, r.Name, r.Category = "X", s.Name, deviceCategory
+	r.Thread, r.Duration = track+1, microsOf(max(s.End.Sub(s.Start), 1))
+	e.write(r)
 }
 
 // cause is the whole error at its origin, and one line of it along a chain of skips.
@@ -118,25 +132,4 @@ func cause(ev *engine.Event) string {
 		text, _, _ = strings.Cut(text, "\n")
 	}
 	return text
-}
-
-// tracks returns the names of the timeline's tracks, and the track of each op. The slices of one track must not overlap,
-// so callers and stand-ins get as many as they need.
-func (t *Trace) tracks() (names []string, tracks []int) {
-	tracks = make([]int, len(t.Events))
-	places, ops := t.byPlace()
-	for _, p := range places {
-		slices.SortStableFunc(ops[p], func(a, b int) int { return t.Events[a].Started.Compare(t.Events[b].Started) })
-		first := len(names)
-		var busyUntil []time.Time
-		for _, i := range ops[p] {
-			ev := &t.Events[i]
-			lane := slices.IndexFunc(busyUntil, func(until time.Time) bool { return !until.After(ev.Started) })
-			if lane < 0 {
-				lane, busyUntil, names = len(busyUntil), append(busyUntil, ev.Returned), append(names, p.String())
-			}
-			busyUntil[lane], tracks[i] = ev.Returned, first+lane
-		}
-	}
-	return names, tracks
 }

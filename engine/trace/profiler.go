@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/internal/devicework"
 )
 
 // Config sets a profiler up. The zero value is a good default.
@@ -18,8 +19,8 @@ type Config struct {
 
 const defaultMaxBytes = 64 << 20
 
-// Profiler records the ops that are pushed while it runs, each when it ends. It costs the engine nothing while it is
-// stopped or paused. Its methods are safe for concurrent use.
+// Profiler records the ops that are pushed while it runs, each when it ends, and their work on devices. It costs the
+// engine nothing while it is stopped or paused. Its methods are safe for concurrent use.
 type Profiler struct {
 	engine *engine.Engine
 
@@ -51,7 +52,8 @@ func (p *Profiler) Start() {
 	p.observe(true)
 }
 
-// Stop ends the recording, and keeps it. Ops that were pushed before are still added as they end.
+// Stop ends the recording, and keeps it. Ops that were pushed before are still added as they end, with their work on
+// devices.
 func (p *Profiler) Stop() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -75,10 +77,21 @@ func (p *Profiler) Resume() {
 
 func (p *Profiler) observe(on bool) {
 	if on && p.detach == nil {
-		p.detach = p.engine.Observe(p.recording.add)
+		p.detach = p.attach(p.recording)
 	} else if !on && p.detach != nil {
 		p.detach()
 		p.detach = nil
+	}
+}
+
+// attach has the engine's ops, and their work on devices, go to r.
+func (p *Profiler) attach(r *recording) (detach func()) {
+	// The log is added first and removed last, so that every op that is observed has it.
+	removeLog := devicework.LogsOf(p.engine).Add(r.addDeviceWork)
+	stopObserving := p.engine.Observe(r.add)
+	return func() {
+		stopObserving()
+		removeLog()
 	}
 }
 

@@ -129,10 +129,17 @@ func (d *decoder) add(index int, r *record) {
 		}
 		p.events = append(p.events, ev)
 	case r.Category == spanCategory && r.Phase == "b":
-		p.spans = append(p.spans, Span{
-			Name: strings.TrimSuffix(r.Name, ": "+r.Args.Phase), Phase: r.Args.Phase,
-			Start: sinceZero(r.Time), End: sinceZero(r.Args.Ended), Fused: r.Args.Fused, Last: *cmp.Or(r.Args.Last, new(int)),
-		})
+		p.spans = append(p.spans, r.span(strings.TrimSuffix(r.Name, ": "+r.Args.Phase)))
+	case r.Category == deviceCategory:
+		p.spans = append(p.spans, r.span(r.Name))
+	}
+}
+
+func (r *record) span(name string) Span {
+	a := &r.Args
+	return Span{
+		Name: name, Phase: a.Phase, Start: sinceZero(r.Time), End: sinceZero(a.Ended),
+		Fused: a.Fused, Last: *cmp.Or(a.Last, new(int)), Queue: a.Queue,
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/internal/cpu"
+	"github.com/varflow/varflow/internal/devicework"
 )
 
 // recording collects events. Each worker adds to a shard of its own, up to the number of shards.
@@ -71,6 +72,10 @@ func (r *recording) addSpan(s Span) {
 		defer r.mu.Unlock()
 		r.spans = append(r.spans, s)
 	}
+}
+
+func (r *recording) addDeviceWork(s devicework.Span) {
+	r.addSpan(Span{Name: s.Name, Start: s.Start, End: s.End, Queue: s.Queue})
 }
 
 func (r *recording) trace() *Trace {

@@ -17,8 +17,9 @@ import (
 // summaryRows bounds each table of a summary.
 const summaryRows = 20
 
-// Summary describes the trace in text: the time of the ops by name, how busy each worker was, and the critical path.
-// An async op's time runs until its callback, and keeps its worker busy only until it returns.
+// Summary describes the trace in text: the time of the ops by name, how busy each worker and each queue of a device
+// was, and the critical path. An async op's time runs until its callback, and keeps its worker busy only until it
+// returns.
 func (t *Trace) Summary() string {
 	from, to := t.span()
 	wall := to.Sub(from)
@@ -27,14 +28,23 @@ func (t *Trace) Summary() string {
 	if t.Dropped > 0 {
 		fmt.Fprintf(&text, ", and %d more that did not fit", t.Dropped)
 	}
-	if text.WriteString("\n"); len(t.Events) == 0 {
-		return text.String()
-	}
+	text.WriteString("\n")
 
 	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(w)
-	writeByName(w, t.Events)
+	if len(t.Events) > 0 {
+		fmt.Fprintln(w)
+		writeByName(w, t.Events)
+		t.writeWorkers(w, wall)
+	}
+	t.writeQueues(w, wall)
+	if len(t.Events) > 0 {
+		t.writeCriticalPath(w, wall)
+	}
+	_ = w.Flush() // a Builder cannot fail
+	return text.String()
+}
 
+func (t *Trace) writeWorkers(w io.Writer, wall time.Duration) {
 	fmt.Fprint(w, "\nworker\tops\tbusy\tuse\n")
 	places, ops := t.byPlace()
 	for _, p := range places {
@@ -44,7 +54,9 @@ func (t *Trace) Summary() string {
 		}
 		fmt.Fprintf(w, "%s\t%d\t%v\t%s\n", printable.Name(p.String()), len(ops[p]), round(busy), percent(busy, wall))
 	}
+}
 
+func (t *Trace) writeCriticalPath(w io.Writer, wall time.Duration) {
 	path := t.CriticalPath()
 	var length time.Duration
 	for i := range path {
@@ -52,8 +64,6 @@ func (t *Trace) Summary() string {
 	}
 	fmt.Fprintf(w, "\ncritical path: %d ops, %v, %s of the time\n", len(path), round(length), percent(length, wall))
 	writeByName(w, path)
-	_ = w.Flush() // a Builder cannot fail
-	return text.String()
 }
 
 // CriticalPath returns the chain of dependent ops that took the longest in all. No number of workers could have run the

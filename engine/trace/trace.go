@@ -16,7 +16,7 @@ import (
 type Trace struct {
 	// Events is in push order.
 	Events []engine.Event
-	// Spans is what libraries have added, in the order of their starts.
+	// Spans is what libraries and devices have added, in the order of their starts.
 	Spans []Span
 	// Dropped counts the ops and spans that did not fit.
 	Dropped int
@@ -24,7 +24,7 @@ type Trace struct {
 	Rank int
 }
 
-// Span is a stretch of work that is not an op, such as one phase of a collective.
+// Span is a stretch of work that is not an op, such as one phase of a collective, or a kernel on a device.
 type Span struct {
 	Name, Phase string
 	Start, End  time.Time
@@ -32,6 +32,9 @@ type Span struct {
 	Fused int
 	// Last is the rank that came last, if Phase is [PhaseWait].
 	Last int
+	// Queue, if set, says that this is work on a device, and names its queue, as in "opencl:0 compute". The times are the
+	// host's: from when the work was started, or the queue's earlier work had ended, until it was seen to end.
+	Queue string
 }
 
 // PhaseWait is the phase in which a collective waits for the other ranks.
