@@ -34,9 +34,12 @@ func (m *allReduceMode) roles(int) roles {
 
 func (*allReduceMode) agreesOnPushes() bool { return true }
 
-func (*allReduceMode) routeOf(p *pushCall) route {
-	if p.indices != nil {
+func (m *allReduceMode) routeOf(p *pushCall) route {
+	switch {
+	case p.indices != nil:
 		return byRowsOfWorkers
+	case m.canStayOnDevice(p):
+		return byDevices
 	}
 	return byAllReduce
 }
@@ -60,6 +63,8 @@ func (m *allReduceMode) deliverPush(p *pushCall, a agreement) {
 	switch {
 	case route(a.choice) == byRowsOfWorkers:
 		m.transferThenSend(a, p, func(ctx context.Context, g *collective.Group) error { return m.addRows(ctx, g, p) })
+	case route(a.choice) == byDevices:
+		m.deliverByDevices(p, a)
 	case p.entry.bytes <= maxFusedBytes:
 		m.fuse(p, a)
 	default:

@@ -11,8 +11,10 @@ import (
 	"github.com/varflow/varflow/internal/fault"
 	"github.com/varflow/varflow/internal/leanop"
 	"github.com/varflow/varflow/internal/room"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/kvstore/internal/mesh"
 	"github.com/varflow/varflow/ops"
+	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )
 
@@ -29,6 +31,10 @@ type call struct {
 	invalid error
 	// keepOnFailure says that it pulls into tensors that are to outlive its failure.
 	keepOnFailure bool
+	// readsDevice says that its prepare waits for a device, and so runs on the copy queue.
+	readsDevice bool
+	// hasUploaded says that it has begun to write tensors of which some are on a device.
+	hasUploaded bool
 	// requests has one for each share of the key, once they are made.
 	requests []mesh.Outgoing
 
@@ -114,20 +120,52 @@ func (c *call) submitOp(ctx context.Context, a action, name string, onWorker boo
 		c.op.Invalid = c.invalid
 	}
 	access = append(access, vars.Read(c.core.open))
-	if onWorker {
+	if onWorker && !c.readsDevice {
 		leanop.Push(ctx, c.core.engine, &c.op, access)
 	} else if started := leanop.Start(ctx, c.core.engine, &c.op, access); started != nil {
 		c.started = started
+		if c.readsDevice && c.invalid == nil {
+			c.prepareOnCopyQueue()
+			return
+		}
 		c.offer(c.prepareUnless(c.invalid))
 	}
 }
 
 // takeTurn is the body of the op.
 func (c *call) takeTurn(ctx context.Context, done callback.Done) {
-	// If this panics, opFailed offers the panic.
-	offer := c.prepareUnless(cmp.Or(c.invalid, fault.OfInput(ops.InputErr(ctx))))
+	obstacle := cmp.Or(c.invalid, fault.OfInput(ops.InputErr(ctx)))
+	if c.readsDevice && obstacle == nil {
+		c.done = done
+		c.prepareOnCopyQueue()
+		return
+	}
+	offer := c.prepareUnless(obstacle) // If this panics, opFailed offers the panic.
 	c.done = done
 	c.offer(offer)
+}
+
+// prepareOnCopyQueue offers a device's failure as the call's fault, so that it has the effect of a failed input.
+func (c *call) prepareOnCopyQueue() {
+	var offer agree.Offer
+	c.core.copies.add(c.priority, func() (err error) {
+		offer, err = c.action.prepare()
+		return err
+	}, func(err error) {
+		offer.Fault = err
+		c.offer(offer)
+	})
+}
+
+// uploadAndEnd ends a call that has all its answers on the host, by having write fill outs, of which some are on a device.
+func (c *call) uploadAndEnd(outs []*tensor.Tensor, write func(ctx context.Context) error) {
+	c.core.copies.add(c.priority, func() error {
+		if err := staging.PrepareTensors(outs...); err != nil {
+			return err
+		}
+		c.hasUploaded = true
+		return write(c.core.copyContext)
+	}, c.end)
 }
 
 // prepareUnless returns an offer with data, or with a fault.
@@ -176,14 +214,14 @@ func (c *call) end(err error) {
 	}
 }
 
-// hasWritten tells whether some answer has gone to its memory.
+// hasWritten tells whether some answer has gone to its tensors.
 func (c *call) hasWritten() bool {
 	for i := range c.requests {
 		if c.requests[i].Touched {
 			return true
 		}
 	}
-	return false
+	return c.hasUploaded
 }
 
 // maxInlineBytes is the most data that is worked on by a goroutine that other calls are waiting for.

@@ -21,7 +21,9 @@ type entry struct {
 	oneShare [1]share // the memory of shares, for most keys
 	isPlaced atomic.Bool
 
-	stage    tensor.Buffer // for a sum that is not one of the caller's tensors; guarded by the key's roundVar
+	// stage is host memory for a sum that is not one of the caller's tensors, and for a value on its way from or to a device.
+	// A push has it alone, since it overwrites the key's roundVar. So has a pull, which reads that and overwrites pullVar.
+	stage    tensor.Buffer
 	residual residual
 }
 

@@ -60,6 +60,9 @@ type origin struct {
 	reads []vars.Access
 	name  string // for FromCheckpoint: the value's name there
 
+	// onDevice says that the value, the state or the residuals are on a device.
+	onDevice bool
+
 	state     *savedState     // only in a Restore
 	residuals *savedResiduals // nil if none were saved
 }
@@ -71,7 +74,7 @@ func (c *core) originOf(value *tensor.Tensor) origin {
 		from.reads = []vars.Access{vars.Read(value)}
 	}
 	if c.rank == 0 && value != nil {
-		from.value = value.Buffer()
+		from.value, from.onDevice = value.Buffer(), value.OnDevice()
 	}
 	return from
 }
@@ -107,6 +110,7 @@ func (s *Store) initFrom(ctx context.Context, name string, from origin) {
 	i := &initCall{origin: from, chosenServer: s.chooseServerLocked(k.latest)}
 	i.begin(s, k)
 	i.call.invalid = cmp.Or(i.call.invalid, from.invalid)
+	i.readsDevice = from.onDevice
 	i.needAgreement(k, verbInit)
 	access := append(slices.Clip(from.reads), vars.Overwrite(&k.initVar), vars.Overwrite(&k.roundVar))
 	computes := from.residuals != nil
@@ -115,10 +119,26 @@ func (s *Store) initFrom(ctx context.Context, name string, from origin) {
 
 func (i *initCall) prepare() (agree.Offer, error) {
 	offer := agree.Offer{Signature: i.signature(), Bytes: i.entry.bytes, Choice: i.chosenServer}
+	if err := i.download(); err != nil {
+		return offer, err
+	}
 	if i.residuals == nil || !i.core.compresses(i.entry) {
 		return offer, nil
 	}
 	return offer, i.entry.residual.restore(i.residuals, i.entry.Len(), i.core.rank, i.core.workers)
+}
+
+// download gives the call host copies of what it sends from a device. They last only as long as the call, and the value
+// does not use the stage, since a table that then gets only rows would keep that for nothing.
+func (i *initCall) download() (err error) {
+	if !i.onDevice {
+		return nil
+	}
+	ctx := i.core.copyContext
+	if i.value, err = toHost(ctx, i.value); err != nil || i.state == nil || !i.core.isFirstWorker() {
+		return err
+	}
+	return i.state.download(ctx)
 }
 
 func (i *initCall) proceed(a agreement) {

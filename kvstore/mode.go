@@ -28,6 +28,8 @@ const (
 	byRowsOfWorkers route = iota
 	// byAllReduce has the workers sum whole values.
 	byAllReduce
+	// byDevices is byAllReduce in which some worker's value is still on its device.
+	byDevices
 	// byServers sends each push to the servers.
 	byServers
 )

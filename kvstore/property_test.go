@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -21,7 +22,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/device"
 	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/internal/mockdevice"
 	"github.com/varflow/varflow/internal/ranktest"
 	"github.com/varflow/varflow/internal/testsize"
 	"github.com/varflow/varflow/kvstore"
@@ -37,20 +40,31 @@ var (
 )
 
 func TestRandomProgramsMatchAnOracle(t *testing.T) {
-	checkPrograms(t, testsize.Choose(45, 90), programs([]string{"a", "b", "c"}, unsplitShapes, 32))
+	checkPrograms(t, testsize.Choose(45, 90), onHost, programs([]string{"a", "b", "c"}, unsplitShapes, 32))
 }
 
 func TestRandomProgramsWithASplitKeyMatchAnOracle(t *testing.T) {
-	checkPrograms(t, testsize.Choose(2, 4), programs([]string{"a"}, splitShapes, 8))
+	checkPrograms(t, testsize.Choose(2, 4), onHost, programs([]string{"a"}, splitShapes, 8))
 }
 
+func TestRandomProgramsOnDevicesMatchAnOracle(t *testing.T) {
+	checkPrograms(t, testsize.Choose(20, 90), onDevices, programs([]string{"a", "b", "c"}, unsplitShapes, 32))
+}
+
+func TestRandomProgramsOnDevicesWithASplitKeyMatchAnOracle(t *testing.T) {
+	checkPrograms(t, testsize.Choose(1, 4), onDevices, programs([]string{"a"}, splitShapes, 8))
+}
+
+// With onDevices, each worker has two devices, and each of its tensors is on one of those or on the host.
+const onHost, onDevices = false, true
+
 // checkPrograms names each subtest for its seed, and logs the program of one that fails.
-func checkPrograms(t *testing.T, count int, programs *rapid.Generator[program]) {
+func checkPrograms(t *testing.T, count int, withDevices bool, programs *rapid.Generator[program]) {
 	for n := range count * *seedFactor {
 		t.Run(fmt.Sprint(*firstSeed+n), func(t *testing.T) {
 			p := programs.Example(*firstSeed + n)
 			o := oracle{updater: p.Updater, keys: map[string]oracleKey{}}
-			run := &programRun{updater: p.Updater, dir: ranktest.MemoryDir(t)}
+			run := &programRun{updater: p.Updater, withDevices: withDevices, dir: ranktest.MemoryDir(t)}
 			for i, j := range p.Jobs {
 				run.job, run.iteration, run.wants = j, i, o.predict(j)
 				if !t.Run(fmt.Sprint("job", i), run.runJob) {
@@ -77,9 +91,10 @@ func (p program) describe(lastJob int) string {
 
 // programRun is what the ranks of a program share.
 type programRun struct {
-	updater  updaterKind
-	dir      string
-	snapshot map[string]*tensor.Tensor // the latest
+	updater     updaterKind
+	withDevices bool
+	dir         string
+	snapshot    map[string]*tensor.Tensor // the latest
 
 	job       jobPlan
 	iteration int // the job's index
@@ -131,6 +146,10 @@ func (r *programRun) runRank(ctx context.Context, t *testing.T, g *collective.Gr
 		w := &workerRun{programRun: r, t: t, e: e, store: s, restored: restored, reused: map[string]*tensor.Tensor{}}
 		if g != nil {
 			w.rank = g.Rank()
+		}
+		if r.withDevices {
+			w.devices = []*mockdevice.Device{mockdevice.Open(t), mockdevice.Open(t)}
+			w.random = rand.New(rand.NewPCG(uint64(len(r.job.Steps)), uint64(w.rank)))
 		}
 		w.runSteps(ctx)
 	}
@@ -198,6 +217,16 @@ type workerRun struct {
 	restored map[string]*tensor.Tensor
 	reused   map[string]*tensor.Tensor // by key and shape
 	checks   []func()                  // of the calls since the last wait
+	devices  []*mockdevice.Device
+	random   *rand.Rand // chooses among them and the host
+}
+
+// place returns a host tensor, or a copy of it on one of the worker's devices.
+func (w *workerRun) place(x *tensor.Tensor) *tensor.Tensor {
+	if !w.withDevices || w.random.IntN(3) == 0 {
+		return x
+	}
+	return w.devices[w.random.IntN(len(w.devices))].Upload(x)
 }
 
 func (w *workerRun) runSteps(ctx context.Context) {
@@ -260,7 +289,11 @@ func (w *workerRun) block(ctx context.Context, step int, want expectation, where
 			w.checkSnapshot(want.snapshot, where)
 		}
 	case restoreStep:
-		err = w.store.Restore(ctx, w.restored)
+		placed := map[string]*tensor.Tensor{}
+		for _, name := range slices.Sorted(maps.Keys(w.restored)) {
+			placed[name] = w.place(w.restored[name])
+		}
+		err = w.store.Restore(ctx, placed)
 	case saveStep:
 		_, err = w.store.Save(ctx, kvstore.CheckpointInfo{Iteration: w.iteration}, 1)
 	case loadStep:
@@ -307,21 +340,20 @@ func (w *workerRun) call(ctx context.Context, s plannedStep, c plannedCall, want
 	case c.Kind == callPush:
 		store.Push(callCtx, s.Key, ins...)
 	case c.Kind == callPushRows:
-		store.PushRows(callCtx, s.Key, ins[0], c.indices())
+		store.PushRows(callCtx, s.Key, ins[0], w.place(c.indices()))
 	case c.Kind == callPushPull, c.Kind == callInPlace:
 		store.PushPull(callCtx, s.Key, outs[0], ins[0])
 	case c.Kind == callPull:
 		store.Pull(callCtx, s.Key, outs...)
 	case c.Kind == callPullRows:
-		store.PullRows(callCtx, s.Key, outs[0], c.indices())
+		store.PullRows(callCtx, s.Key, outs[0], w.place(c.indices()))
 	case c.Kind == callLookUpRows:
-		store.LookUpRows(callCtx, s.Key, outs[0], c.indices())
+		store.LookUpRows(callCtx, s.Key, outs[0], w.place(c.indices()))
 	}
 	after := w.observe(ctx, outs)
 	for _, in := range ins { // This shows if the store has kept a caller's memory.
-		w.e.Push(ctx, ops.Op{Name: "scribble", Run: func(context.Context) error {
-			copy(tensor.Data[float32](in), tensor.Data[float32](filled(scribble, in.Len())))
-			return nil
+		w.e.Push(ctx, ops.Op{Name: "scribble", Run: func(ctx context.Context) error {
+			return device.CopyBuffer(ctx, in.Buffer(), filled(scribble, in.Len()).Buffer())
 		}}, vars.Overwrite(in))
 	}
 
@@ -368,9 +400,9 @@ func (w *workerRun) inputs(ctx context.Context, s plannedStep, c plannedCall, sh
 		return nil
 	}
 	for i := range c.Tensors {
-		in := tensor.New[float32](shape...)
-		w.e.Push(ctx, ops.Op{Name: "fill", Run: func(context.Context) error {
-			copy(tensor.Data[float32](in), c.data(i, in.Len()))
+		in := w.place(tensor.New[float32](shape...))
+		w.e.Push(ctx, ops.Op{Name: "fill", Run: func(ctx context.Context) error {
+			assert.NoError(w.t, device.CopyBuffer(ctx, in.Buffer(), tensor.BufferOf(c.data(i, in.Len()))))
 			if c.Fault == failedInput && i == c.Tensors-1 {
 				return errBoom
 			}
@@ -389,7 +421,7 @@ func (w *workerRun) outputs(s plannedStep, c plannedCall, shape []int) (outs []*
 		return nil
 	}
 	for range c.Tensors {
-		outs = append(outs, filled(scribble, shape...))
+		outs = append(outs, w.place(filled(scribble, shape...)))
 	}
 	if name := fmt.Sprint(s.Key, shape); c.Reuses {
 		outs[0] = cmp.Or(w.reused[name], outs[0])
@@ -408,7 +440,7 @@ func (w *workerRun) observe(ctx context.Context, tensors []*tensor.Tensor) (all 
 	for _, x := range tensors {
 		seen := new(observation)
 		w.e.Push(ctx, ops.Op{Name: "observe", Always: true, Run: func(ctx context.Context) error {
-			seen.data, seen.err = slices.Clone(tensor.Data[float32](x)), ops.InputErr(ctx)
+			seen.data, seen.err = tensor.Data[float32](mockdevice.Download(w.t, x)), ops.InputErr(ctx)
 			return nil
 		}}, vars.Read(x))
 		all = append(all, seen)

@@ -8,6 +8,8 @@ import (
 	"github.com/varflow/varflow/internal/agree"
 	"github.com/varflow/varflow/internal/dep"
 	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/kvstore/internal/mesh"
 	"github.com/varflow/varflow/kvstore/internal/protocol"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
@@ -23,7 +25,7 @@ func (s *Store) Pull(ctx context.Context, key string, outs ...*tensor.Tensor) {
 	ctx = s.awaitCapacity(ctx)
 	k := s.lockKey(key)
 	defer k.callMu.Unlock()
-	s.pullLocked(ctx, k, kept)
+	s.pullLocked(ctx, k, &pullCall{outs: kept})
 }
 
 // pullCall fetches all of a key.
@@ -31,14 +33,16 @@ type pullCall struct {
 	call
 	clock int // the worker's pushes to the key before it
 	outs  []*tensor.Tensor
+	// isInStage says that the push just before it has left the value in the stage, so that it needs no request.
+	isInStage bool
 }
 
-func (s *Store) pullLocked(ctx context.Context, k lockedKey, outs []*tensor.Tensor) {
-	p := &pullCall{clock: k.latest.clock, outs: outs}
+func (s *Store) pullLocked(ctx context.Context, k lockedKey, p *pullCall) {
+	p.clock = k.latest.clock
 	p.begin(s, k)
-	p.invalid = cmp.Or(p.invalid, p.entry.checkFits(outs...))
+	p.invalid = cmp.Or(p.invalid, p.entry.checkFits(p.outs...))
 	p.keepOnFailure = s.keepOnFailure
-	p.submitOp(ctx, p, k.callNameLocked(verbPull), prepareAtOnce, s.pullAccesses(k, outs...))
+	p.submitOp(ctx, p, k.callNameLocked(verbPull), prepareAtOnce, s.pullAccesses(k, p.outs...))
 }
 
 // pullAccesses returns those of an op that pulls into outs.
@@ -63,16 +67,43 @@ func (s *Store) pullAccess(out *tensor.Tensor) vars.Access {
 func (p *pullCall) prepare() (agree.Offer, error) { return agree.Offer{}, nil }
 
 func (p *pullCall) proceed(agreement) {
-	if len(p.outs) == 0 {
+	switch {
+	case len(p.outs) == 0:
 		p.end(nil)
+	case p.isInStage:
+		p.uploadStage(nil)
+	case staging.AnyOnDevice(p.outs...):
+		// These are not the call's own requests, since their answers do not go to outs, and so do not count as written.
+		p.core.send(p.requestsInto(p.entry.stageBuffer()), p.uploadStage)
+	default:
+		p.requests = p.requestsInto(p.outs[0].Buffer())
+		p.core.send(p.requests, p.copyToOthers)
+	}
+}
+
+func (p *pullCall) requestsInto(value tensor.Buffer) []mesh.Outgoing {
+	ask := &protocol.Pull{Key: p.entry.key.name, Clock: p.clock}
+	requests := p.entry.newRequests(p.priority)
+	for i, sh := range p.entry.shares {
+		requests[i].Ask, requests[i].Answer = ask, sh.Of(value).Bytes()
+	}
+	return requests
+}
+
+// uploadStage ends a pull whose answers have gone to the stage.
+func (p *pullCall) uploadStage(err error) {
+	if err != nil {
+		p.end(err)
 		return
 	}
-	ask := &protocol.Pull{Key: p.entry.key.name, Clock: p.clock}
-	p.requests = p.entry.newRequests(p.priority)
-	for i, sh := range p.entry.shares {
-		p.requests[i].Ask, p.requests[i].Answer = ask, sh.Of(p.outs[0].Buffer()).Bytes()
-	}
-	p.core.send(p.requests, p.copyToOthers)
+	p.uploadAndEnd(p.outs, func(ctx context.Context) error {
+		for _, out := range p.outs {
+			if err := staging.Copy(ctx, out.Buffer(), p.entry.stage); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
 // copyToOthers ends a pull whose answers have gone to the first of its tensors.

@@ -11,6 +11,7 @@ import (
 	"github.com/varflow/varflow/internal/agree"
 	"github.com/varflow/varflow/internal/kernel"
 	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/kvstore/internal/layout"
 	"github.com/varflow/varflow/kvstore/internal/mesh"
 	"github.com/varflow/varflow/kvstore/internal/protocol"
@@ -46,11 +47,13 @@ type pushCall struct {
 	// values are the tensors to sum. With indices, it is one tensor of the rows at those.
 	values  []*tensor.Tensor
 	indices *tensor.Tensor
-	// dst, if it is not nil, takes the value that the round leaves.
-	dst *tensor.Tensor
+	// pulls says that the servers answer with the value that the round leaves. That goes to dst, which is on the host, or
+	// to the stage if dst is nil.
+	pulls bool
+	dst   *tensor.Tensor
 
 	// prepare sets these.
-	sum  tensor.Buffer
+	sum  tensor.Buffer // on the host, unless the push has offered the route byDevices
 	rows layout.Selection
 	asks []protocol.Push // of the requests
 
@@ -91,7 +94,7 @@ func (p *pushCall) reset() {
 
 func (p *pushCall) endAndReuse(err error) {
 	p.end(err)
-	if err == nil {
+	if err == nil && !p.readsDevice { // A spare push would keep a dropped tensor from going back to its device's pool.
 		sparePushCalls.Put(p)
 	}
 }
@@ -125,6 +128,7 @@ func (p *pushCall) start(ctx context.Context, k lockedKey, others ...vars.Access
 	if p.dst != nil {
 		verb = verbPushPull
 	}
+	p.readsDevice = staging.AnyOnDevice(p.values...) || staging.AnyOnDevice(p.indices)
 	computes := len(p.values) > 1 || p.indices != nil || p.core.compresses(e)
 	p.submitOp(ctx, p, k.callNameLocked(verb), computes, access)
 }
@@ -136,29 +140,48 @@ func (p *pushCall) prepare() (agree.Offer, error) {
 		p.requests, p.asks = make([]mesh.Outgoing, len(e.shares)), make([]protocol.Push, len(e.shares))
 	}
 	for i, sh := range e.shares {
-		p.asks[i] = protocol.Push{Key: e.key.name, Clock: p.clock, Pulls: p.dst != nil}
+		p.asks[i] = protocol.Push{Key: e.key.name, Clock: p.clock, Pulls: p.pulls}
 		p.requests[i].Server, p.requests[i].Priority, p.requests[i].Ask = sh.server, p.priority, &p.asks[i]
-		if p.dst != nil {
-			p.requests[i].Answer = sh.Of(p.dst.Buffer()).Bytes()
+		if p.pulls {
+			p.requests[i].Answer = sh.Of(p.answer()).Bytes()
 		}
 	}
 	offer := agree.Offer{Bytes: e.bytes, Choice: int(p.core.mode.routeOf(p))}
-	if p.indices != nil {
+	switch {
+	case p.indices != nil:
 		return offer, p.packRows()
+	case route(offer.Choice) == byDevices:
+		p.sum = p.values[0].Buffer()
+		return offer, staging.Prepare(p.sum)
 	}
 	return offer, p.addValues()
 }
 
+// answer returns the memory for the value that the round leaves, if the push pulls.
+func (p *pushCall) answer() tensor.Buffer {
+	if p.dst == nil {
+		return p.entry.stageBuffer()
+	}
+	return p.dst.Buffer()
+}
+
 func (p *pushCall) addValues() error {
 	e := p.entry
-	p.sum = p.values[0].Buffer()
-	if len(p.values) > 1 {
+	switch {
+	case p.readsDevice:
+		p.sum = e.stageBuffer()
+		if err := downloadSum(p.core.copyContext, p.sum, p.values); err != nil {
+			return err
+		}
+	case len(p.values) > 1:
 		addends := make([][]byte, len(p.values))
 		for i, value := range p.values {
 			addends[i] = value.Buffer().Bytes()
 		}
 		p.sum = e.stageBuffer()
 		kernel.Reduce(e.DType, kernel.Sum, [][]byte{p.sum.Bytes()}, addends)
+	default:
+		p.sum = p.values[0].Buffer()
 	}
 	if p.core.compresses(e) {
 		return e.residual.checkFinite(tensor.Elements[float32](p.sum))
@@ -167,6 +190,27 @@ func (p *pushCall) addValues() error {
 		p.requests[i].Body = sh.Of(p.sum).Bytes()
 	}
 	return nil
+}
+
+// downloadSum adds values that may be anywhere, a piece of each at a time, so that only their sum is ever whole on the host.
+func downloadSum(ctx context.Context, sum tensor.Buffer, values []*tensor.Tensor) error {
+	if err := staging.PrepareTensors(values...); err != nil {
+		return err
+	}
+	operands, addends := make([]staging.Operand, len(values)), make([][]byte, len(values))
+	for i, value := range values {
+		operands[i] = staging.In(value.Buffer())
+	}
+	// The values share the bytes of a round. Pieces of whole blocks keep each element at its place in the kernel's vectors.
+	const blockElements = 8 << 10
+	length := max(staging.PieceLength(sum.DType())/len(values)/blockElements, 1) * blockElements
+	return staging.Pieces(ctx, sum.Len(), length, operands, func(from, to int, pieces []tensor.Buffer) error {
+		for i, piece := range pieces {
+			addends[i] = piece.Bytes()
+		}
+		kernel.Reduce(sum.DType(), kernel.Sum, [][]byte{sum.Slice(from, to).Bytes()}, addends)
+		return nil
+	})
 }
 
 func (p *pushCall) proceed(a agreement) { p.core.mode.deliverPush(p, a) }

@@ -4,15 +4,16 @@ import (
 	"context"
 
 	"github.com/varflow/varflow/internal/dep"
-	"github.com/varflow/varflow/internal/kernel"
 	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )
 
 // PushPull is Push of src and then Pull into dst, which may be src. It is one op, and one request to each server of the key,
-// unless dst could hold the push back or fail it, as when other ops have yet to read it.
+// unless dst could hold the push back or fail it, as when other ops have yet to read it. A dst on a device is written by
+// an op of its own.
 func (s *Store) PushPull(ctx context.Context, key string, dst, src *tensor.Tensor) {
 	if recording.Of(ctx) != nil && ops.AtReplay(ctx, func(ctx context.Context) { s.PushPull(ctx, key, dst, src) }) {
 		return
@@ -21,13 +22,20 @@ func (s *Store) PushPull(ctx context.Context, key string, dst, src *tensor.Tenso
 	k := s.lockKey(key)
 	defer k.callMu.Unlock()
 	p := s.newPush(k, src)
-	if !s.canPullWithPush(k, dst, src) {
+	switch {
+	case staging.AnyOnDevice(dst):
+		// A device may fail dst, which must not fail the round. So the push takes the answer, and another op uploads it.
+		inOneRequest := s.cfg.MaxStaleness == 0
+		p.pulls = inOneRequest
 		p.start(ctx, k)
-		s.pullLocked(ctx, k, []*tensor.Tensor{dst})
-		return
+		s.pullLocked(ctx, k, &pullCall{outs: []*tensor.Tensor{dst}, isInStage: inOneRequest})
+	case s.canPullWithPush(k, dst, src):
+		p.pulls, p.dst, p.keepOnFailure = true, dst, s.keepOnFailure
+		p.start(ctx, k, s.pullAccess(dst))
+	default:
+		p.start(ctx, k)
+		s.pullLocked(ctx, k, &pullCall{outs: []*tensor.Tensor{dst}})
 	}
-	p.dst, p.keepOnFailure = dst, s.keepOnFailure
-	p.start(ctx, k, s.pullAccess(dst))
 }
 
 // canPullWithPush tells whether one op has the outcome that a push and a pull would have. The other workers wait for the
@@ -38,7 +46,7 @@ func (s *Store) canPullWithPush(k lockedKey, dst, src *tensor.Tensor) bool {
 		return false // The pull fails at once, with an error of its own.
 	case s.cfg.MaxStaleness > 0:
 		return false // A pull that is held back must not hold src.
-	case kernel.Shifted(dst.Buffer().Bytes(), src.Buffer().Bytes()):
+	case staging.Shifted(dst.Buffer(), src.Buffer()):
 		return false // One server's answer would overwrite what another has yet to read.
 	case s.keepOnFailure && k.latest.IsSplit():
 		return false // One server might answer, and another fail the round.

@@ -9,6 +9,8 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/internal/stepper"
 	"github.com/varflow/varflow/kvstore/internal/layout"
 	"github.com/varflow/varflow/kvstore/internal/saved"
 	"github.com/varflow/varflow/tensor"
@@ -25,7 +27,11 @@ func (s *Store) Restore(ctx context.Context, snapshot map[string]*tensor.Tensor)
 		return err
 	}
 	defer s.excludeArchiveCalls(ctx)()
-	if err := s.restore(ctx, snapshotArchive{s.core, snapshot}, s.awaitSavedState(ctx, snapshot)); err != nil {
+	unreadable := s.awaitSavedState(ctx, snapshot)
+	if unreadable == nil {
+		snapshot, unreadable = s.withRateOnHost(snapshot)
+	}
+	if err := s.restore(ctx, snapshotArchive{s.core, snapshot}, unreadable); err != nil {
 		return fmt.Errorf("kvstore: Restore: %w", err)
 	}
 	return nil
@@ -41,6 +47,19 @@ func (s *Store) awaitSavedState(ctx context.Context, tensors snapshot) error {
 		}
 	}
 	return s.engine.Wait(ctx, pending...)
+}
+
+// withRateOnHost copies a rate that is on a device before anything is restored. A fault in that copy then fails all workers,
+// where it would otherwise leave one of them with another rate.
+func (s *Store) withRateOnHost(tensors snapshot) (snapshot, error) {
+	rate := tensors[stepper.RateName]
+	if !staging.AnyOnDevice(rate) {
+		return tensors, nil
+	}
+	onHost := tensor.Zeros(rate.DType(), rate.Shape()...)
+	tensors = maps.Clone(tensors)
+	tensors[stepper.RateName] = onHost
+	return tensors, staging.Copy(s.copyContext, onHost.Buffer(), rate.Buffer())
 }
 
 // archive is a snapshot or a checkpoint.
@@ -104,19 +123,20 @@ func (a snapshotArchive) layout(name string) (layout.Layout, bool) {
 func (a snapshotArchive) has(name string) bool { return a.tensors[name] != nil }
 
 func (a snapshotArchive) read(name string, firstElement int, into tensor.Buffer) error {
-	copy(into.Bytes(), a.tensors[name].Buffer().Slice(firstElement, firstElement+into.Len()).Bytes())
-	return nil
+	return staging.Copy(a.core.copyContext, into, a.tensors[name].Buffer().Slice(firstElement, firstElement+into.Len()))
 }
 
 func (a snapshotArchive) origin(name string) origin {
 	o := a.core.originOf(a.tensors[name])
 	o.state = new(savedState)
+	o.onDevice = o.onDevice || staging.AnyOnDevice(a.tensors[saved.ResidualName(name)])
 	names, hasRemainder := saved.StateNames(name, a.has)
 	for i, name := range names {
 		t := a.tensors[name]
 		kind, err := saved.KindOf(layout.Of(t), hasRemainder && i == len(names)-1, o.layout.Len())
 		o.invalid = cmp.Or(o.invalid, err)
 		*o.state = append(*o.state, savedTensor{kind, t.Buffer()})
+		o.onDevice = o.onDevice || t.OnDevice()
 	}
 	return o
 }
@@ -127,6 +147,18 @@ type savedState []savedTensor
 type savedTensor struct {
 	kind saved.Kind
 	data tensor.Buffer
+}
+
+// download puts host copies in the place of the tensors that are on a device.
+func (s *savedState) download(ctx context.Context) error {
+	for i, t := range *s {
+		onHost, err := toHost(ctx, t.data)
+		if err != nil {
+			return err
+		}
+		(*s)[i].data = onHost
+	}
+	return nil
 }
 
 // encode returns the body of a SetState for a share.

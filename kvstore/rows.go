@@ -7,6 +7,7 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/internal/agree"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/kvstore/internal/layout"
 	"github.com/varflow/varflow/kvstore/internal/protocol"
 	"github.com/varflow/varflow/kvstore/internal/summation"
@@ -32,11 +33,15 @@ func (s *Store) PushRows(ctx context.Context, key string, src, indices *tensor.T
 
 // packRows makes the bodies of a push of rows.
 func (p *pushCall) packRows() (err error) {
-	if p.rows, err = p.entry.selectRows(p.indices); err != nil {
+	if p.rows, err = p.selectRows(p.indices); err != nil {
+		return err
+	}
+	src, err := toHost(p.core.copyContext, p.values[0].Buffer())
+	if err != nil {
 		return err
 	}
 	for i, sh := range p.entry.shares {
-		body, rows := p.rows.Pack(sh.Share, p.values[0].Buffer())
+		body, rows := p.rows.Pack(sh.Share, src)
 		p.requests[i].Body, p.asks[i].Encoding = body, summation.Encoding{Sparse: true, Rows: rows}
 	}
 	return nil
@@ -78,12 +83,13 @@ func (s *Store) pullRows(ctx context.Context, key string, p *pullRowsCall) {
 	} else {
 		p.invalid = cmp.Or(p.invalid, p.entry.checkFits(p.dst), p.entry.checkIndices(p.indices))
 	}
+	p.readsDevice = staging.AnyOnDevice(p.indices)
 	access := append(s.pullAccesses(k, p.dst), vars.Read(p.indices))
 	p.submitOp(ctx, p, k.callNameLocked(verbPull), prepareOnWorker, access)
 }
 
 func (p *pullRowsCall) prepare() (_ agree.Offer, err error) {
-	p.rows, err = p.entry.selectRows(p.indices)
+	p.rows, err = p.selectRows(p.indices)
 	return agree.Offer{}, err
 }
 
@@ -99,20 +105,22 @@ func (p *pullRowsCall) proceed(agreement) {
 		requests[i].Ask, requests[i].Body, requests[i].Answer = ask, indexes[i].Numbers(), answers[i].Bytes()
 	}
 	p.core.send(requests, func(err error) {
-		if err != nil {
+		switch {
+		case err != nil:
 			p.end(err)
-			return
+		case p.dst.OnDevice():
+			p.uploadAndEnd([]*tensor.Tensor{p.dst}, func(ctx context.Context) error { return p.upload(ctx, indexes, answers) })
+		default:
+			withoutBlocking(staging.Size(p.dst.Buffer()), func() {
+				p.write(p.dst.Buffer(), indexes, answers)
+				p.end(nil)
+			})
 		}
-		withoutBlocking(len(p.dst.Buffer().Bytes()), func() {
-			p.write(indexes, answers)
-			p.end(nil)
-		})
 	})
 }
 
-// write takes the rows that were asked of each server, and its answer.
-func (p *pullRowsCall) write(indexes []layout.Index, answers []tensor.Buffer) {
-	dst := p.dst.Buffer()
+// write takes the rows that were asked of each server, and its answer. dst is on the host.
+func (p *pullRowsCall) write(dst tensor.Buffer, indexes []layout.Index, answers []tensor.Buffer) {
 	if !p.looksUp {
 		clear(dst.Bytes())
 	}
@@ -123,6 +131,29 @@ func (p *pullRowsCall) write(indexes []layout.Index, answers []tensor.Buffer) {
 			index.Spread(dst, answers[i])
 		}
 	}
+}
+
+// upload is write for a tensor on a device. Only the rows that were asked for go there.
+func (p *pullRowsCall) upload(ctx context.Context, indexes []layout.Index, answers []tensor.Buffer) error {
+	dst := p.dst.Buffer()
+	if p.looksUp {
+		// The rows are put in order on the host, since one long copy costs a device less than one for each row.
+		rows := tensor.NewBuffer(dst.DType(), dst.Len())
+		p.write(rows, indexes, answers)
+		return staging.Copy(ctx, dst, rows)
+	}
+	if err := staging.Clear(ctx, dst); err != nil {
+		return err
+	}
+	var batch staging.Batch
+	for i, index := range indexes {
+		share, from := index.Share.Of(dst), 0
+		for run := range index.JoinedRuns() {
+			batch.Copy(run.Of(share), answers[i].Slice(from, from+run.Len()))
+			from += run.Len()
+		}
+	}
+	return batch.Flush(ctx)
 }
 
 func (e *entry) checkIndices(indices *tensor.Tensor) error {
@@ -146,10 +177,14 @@ func (e *entry) checkRows(rows, indices *tensor.Tensor) error {
 	return nil
 }
 
-func (e *entry) selectRows(indices *tensor.Tensor) (layout.Selection, error) {
-	rows, err := layout.Select(indices.Buffer(), e.Shape[0])
+func (c *call) selectRows(indices *tensor.Tensor) (layout.Selection, error) {
+	numbers, err := toHost(c.core.copyContext, indices.Buffer())
 	if err != nil {
-		return nil, fmt.Errorf("key %q %w", e.key.name, err)
+		return nil, err
+	}
+	rows, err := layout.Select(numbers, c.entry.Shape[0])
+	if err != nil {
+		return nil, fmt.Errorf("key %q %w", c.entry.key.name, err)
 	}
 	return rows, nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/internal/agree"
+	"github.com/varflow/varflow/internal/devicework"
 	"github.com/varflow/varflow/internal/hvdenv"
 	"github.com/varflow/varflow/kvstore/internal/mesh"
 	"github.com/varflow/varflow/kvstore/internal/pieces"
@@ -46,6 +47,7 @@ func (c *core) start(ctx context.Context) error {
 		return err
 	}
 
+	c.copyContext = devicework.WithEngine(context.Background(), c.engine)
 	c.mode = newMode(c)
 	c.roles = c.mode.roles(ranks)
 	c.loads = make([]int, len(c.roles.servers))

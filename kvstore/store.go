@@ -24,6 +24,8 @@ var (
 )
 
 // Store holds tensors by key. Its methods are safe for concurrent use. It never aliases a caller's tensor.
+//
+// Any tensor of a call may be on a device. The values that the store holds, and that its updater gets, are in host memory.
 type Store struct {
 	*core
 	priority      int
@@ -47,6 +49,10 @@ type core struct {
 	server      *server.Server
 	mesh        *mesh.Mesh
 	negotiation *negotiation // nil with one worker, and on a dedicated server
+
+	copies copyQueue
+	// copyContext has the store's copies appear in the engine's traces. It never ends.
+	copyContext context.Context
 
 	archiveCall chan struct{} // holds a token during a Snapshot, Restore, Save or LoadLatest
 

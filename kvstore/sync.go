@@ -21,7 +21,7 @@ func (syncMode) noteUnsentPush(*pushCall) {}
 func (m syncMode) routeOf(p *pushCall) route {
 	c := m.core
 	sharesTheKey := c.cfg.Servers == 0 && c.workers > 1 && p.entry.IsSplit()
-	if sharesTheKey && c.cfg.Updater == nil && p.dst != nil && !c.compresses(p.entry) {
+	if sharesTheKey && c.cfg.Updater == nil && p.pulls && !c.compresses(p.entry) {
 		return byAllReduce
 	}
 	return byServers
@@ -34,7 +34,7 @@ func (m syncMode) deliverPush(p *pushCall, a agreement) {
 	}
 	a.transfers.add(func(ctx context.Context, g *collective.Group) error {
 		ctx = context.WithValue(ctx, ctxkey.RankOrder{}, true)
-		return g.AllReduce(ctx, p.dst.Buffer(), p.sum, collective.Sum)
+		return g.AllReduce(ctx, p.answer(), p.sum, collective.Sum)
 	}, func(err error) {
 		if err == nil {
 			p.storeSum(a.serial)
@@ -46,7 +46,7 @@ func (m syncMode) deliverPush(p *pushCall, a agreement) {
 	})
 }
 
-// storeSum gives this rank's server its share of dst. The other servers get a request too, so that the call ends only
+// storeSum gives this rank's server its share of the answer. The other servers get a request too, so that the call ends only
 // when all have their shares, and a later pull finds them.
 func (p *pushCall) storeSum(serial int) {
 	e := p.entry
@@ -55,7 +55,7 @@ func (p *pushCall) storeSum(serial int) {
 	for i, sh := range e.shares {
 		requests[i].Ask = ask
 		if sh.server == p.core.rank {
-			requests[i].Body = sh.Of(p.dst.Buffer()).Bytes()
+			requests[i].Body = sh.Of(p.answer()).Bytes()
 		}
 	}
 	p.core.send(requests, p.end)

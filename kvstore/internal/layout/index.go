@@ -86,6 +86,21 @@ func (x Index) Runs(within Span) iter.Seq[Span] {
 // AllRuns yields the places of each row.
 func (x Index) AllRuns() iter.Seq[Span] { return x.Runs(Span{0, x.Share.Len()}) }
 
+// JoinedRuns is AllRuns in which consecutive rows make one run.
+func (x Index) JoinedRuns() iter.Seq[Span] {
+	return func(yield func(Span) bool) {
+		for first, last := 0, 0; first < len(x.Rows); first = last + 1 {
+			last = first
+			for last+1 < len(x.Rows) && x.Rows[last+1] == x.Rows[last]+1 {
+				last++
+			}
+			if !yield(Span{x.places(first).From, x.places(last).To}) {
+				return
+			}
+		}
+	}
+}
+
 func (x Index) places(i int) Span { return x.Share.Places(int(x.Rows[i])) }
 
 // start returns where the i-th row begins among the packed values.

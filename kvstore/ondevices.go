@@ -1,0 +1,106 @@
+package kvstore
+
+import (
+	"context"
+	"slices"
+
+	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/device"
+	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/kvstore/internal/summation"
+	"github.com/varflow/varflow/tensor"
+)
+
+// This file has the route byDevices of AllReduce mode, on which a back end such as NCCL adds the pushes where they are.
+//
+// It is the one route on which a worker copies from a device after the workers have agreed. So they end it by telling each
+// other whether their copies have succeeded, and a fault on one keeps the round from all their servers. The copies are not
+// left to the group, in which such a fault would be an abort.
+
+// canStayOnDevice tells whether a push is one tensor, too large to be fused, that the back end takes as it is.
+func (m *allReduceMode) canStayOnDevice(p *pushCall) bool {
+	if !p.readsDevice || len(p.values) > 1 || p.entry.bytes <= maxFusedBytes {
+		return false
+	}
+	taker, ok := m.core.groups.workers.Backend().(backend.MemoryTaker)
+	return ok && taker.TakesMemoryOf(device.Of(p.values[0].Buffer()))
+}
+
+func (m *allReduceMode) deliverByDevices(p *pushCall, a agreement) {
+	var fault error
+	a.transfers.add(func(ctx context.Context, g *collective.Group) error {
+		own, err := p.addIntoStage(ctx, g)
+		if err == nil {
+			fault, err = firstFault(ctx, g, own)
+		}
+		return err
+	}, func(err error) {
+		if err == nil {
+			err = fault
+		}
+		sendUnless(err, p)
+	})
+}
+
+// addIntoStage makes the sum of all workers' pushes the body of p. fault is the failure of this worker's copy, after which
+// it still takes its part, and err is that of the group.
+func (p *pushCall) addIntoStage(ctx context.Context, g *collective.Group) (fault, err error) {
+	sum := p.entry.stageBuffer()
+	mine := p.sum
+	if !mine.OnDevice() {
+		mine = p.wholeValue(sum)
+	}
+	p.replaceBody(summation.Encoding{}, sum.Bytes())
+
+	// A push must not change its tensor, so the device needs room for the sum. It is taken only now, for one key at a time.
+	var deviceSum tensor.Buffer
+	allAreReady := []uint8{0}
+	if mine.OnDevice() {
+		deviceSum = staging.NewBeside(mine, mine.DType(), mine.Len())
+		defer staging.Release(deviceSum)
+		if staging.Prepare(deviceSum) == nil {
+			allAreReady[0] = 1
+		}
+	}
+	if err := g.AllReduce(ctx, tensor.BufferOf(allAreReady), tensor.BufferOf(allAreReady), collective.Min); err != nil {
+		return nil, err
+	}
+	if allAreReady[0] == 1 {
+		if err := g.AllReduce(ctx, deviceSum, mine, collective.Sum); err != nil {
+			return nil, err
+		}
+		return staging.Copy(p.core.copyContext, sum, deviceSum), nil
+	}
+	if mine.OnDevice() {
+		fault = staging.Copy(p.core.copyContext, sum, mine)
+		mine = sum
+	}
+	return fault, g.AllReduce(ctx, sum, mine, collective.Sum)
+}
+
+// firstFault returns, on all workers, the fault of the first that has one. err is the failure of the group.
+func firstFault(ctx context.Context, g *collective.Group, own error) (fault, err error) {
+	var encoded []byte
+	if own != nil {
+		encoded = backend.EncodeError(own)
+	}
+	sizes := make([]int32, g.Size())
+	if err := g.AllGather(ctx, tensor.BufferOf(sizes), tensor.BufferOf([]int32{int32(len(encoded))})); err != nil {
+		return nil, err
+	}
+	rank := slices.IndexFunc(sizes, func(size int32) bool { return size > 0 })
+	if rank < 0 {
+		return nil, nil
+	}
+	if rank != g.Rank() {
+		encoded = make([]byte, min(sizes[rank], backend.MaxErrorBytes))
+	}
+	if err := g.Broadcast(ctx, tensor.BufferOf(encoded), rank); err != nil {
+		return nil, err
+	}
+	if rank != g.Rank() {
+		own = backend.DecodeError(encoded)
+	}
+	return &collective.RankError{Rank: rank, Err: own}, nil
+}
