@@ -82,7 +82,7 @@ func TestHeavyDependenciesStayWhereTheyAreNeeded(t *testing.T) {
 		}
 		if row > 0 {
 			assert.NotRegexp(t, `cobra|progressbar|gonum.org/v1/plot|gomlx`, all, pkg)
-			assert.Equal(t, entry == "collective/mpi", strings.Contains(all, "purego"), pkg)
+			assert.Equal(t, entry == "collective/mpi" || entry == "device/opencl", strings.Contains(all, "purego"), pkg)
 		}
 	}
 }

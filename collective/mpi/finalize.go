@@ -7,6 +7,8 @@ import (
 	"os"
 	"strings"
 	"time"
+
+	"github.com/varflow/varflow/internal/signals"
 )
 
 // settleTime lets every rank leave the last barrier before any begins to finalize.
@@ -31,7 +33,7 @@ func (p *process) finish() {
 		}
 	}()
 	// The signals stay under watch even after the time-out, since a call that was only slow may still take them.
-	result <- p.libc.keepingSignals(func() error {
+	result <- signals.Keep(func() error {
 		if err := p.finalizeTogether(); err != nil {
 			return err
 		}

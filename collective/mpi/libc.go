@@ -15,14 +15,12 @@ import (
 
 // libc is the functions of the C library with which the process is prepared for MPI, and put right after it.
 type libc struct {
-	sigaction, sigaltstack, sigmask, setenv, dladdr uintptr
-	thisThread, signalThread                        uintptr
+	setenv, dladdr, thisThread, signalThread uintptr
 }
 
 var loadLibc = sync.OnceValues(func() (*libc, error) {
 	c := &libc{}
 	for name, address := range map[string]*uintptr{
-		"sigaction": &c.sigaction, "sigaltstack": &c.sigaltstack, "pthread_sigmask": &c.sigmask,
 		"setenv": &c.setenv, "dladdr": &c.dladdr, "pthread_self": &c.thisThread, "pthread_kill": &c.signalThread,
 	} {
 		var err error

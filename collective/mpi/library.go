@@ -14,6 +14,7 @@ import (
 	"github.com/ebitengine/purego"
 
 	"github.com/varflow/varflow/internal/mpiinfo"
+	"github.com/varflow/varflow/internal/signals"
 )
 
 // library is a loaded MPI.
@@ -51,7 +52,7 @@ var load = sync.OnceValues(func() (*library, error) {
 	var reasons []string
 	for _, path := range candidates(os.Getenv, ancestorPrograms()) {
 		var file uintptr
-		err := c.keepingSignals(func() (err error) {
+		err := signals.Keep(func() (err error) {
 			// Open MPI's own plugins find its symbols only if they are global.
 			file, err = purego.Dlopen(path, purego.RTLD_NOW|purego.RTLD_GLOBAL)
 			return err

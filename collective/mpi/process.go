@@ -15,6 +15,7 @@ import (
 
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/internal/mpiinfo"
+	"github.com/varflow/varflow/internal/signals"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -61,7 +62,7 @@ func open(ctx context.Context, job backend.Job) (backend.Backend, error) {
 	ready := make(chan error, 1)
 	go func() {
 		runtime.LockOSThread() // the thread that starts MPI must finalize it
-		err := p.libc.keepingSignals(func() (err error) {
+		err := signals.Keep(func() (err error) {
 			world, err = p.start(job)
 			return err
 		})

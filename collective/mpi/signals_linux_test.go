@@ -9,13 +9,12 @@ import (
 	"syscall"
 	"testing"
 	"time"
-	"unsafe"
 
-	"github.com/ebitengine/purego"
 	"github.com/stretchr/testify/require"
 
 	"github.com/varflow/varflow/internal/mpitest"
 	"github.com/varflow/varflow/internal/ranktest"
+	"github.com/varflow/varflow/internal/signals"
 )
 
 func TestTheProgramKeepsItsSignals(t *testing.T) {
@@ -29,30 +28,31 @@ func TestTheProgramKeepsItsSignals(t *testing.T) {
 
 // checkSignals asks for one signal before the start and for others after it, and ignores one.
 func checkSignals() error {
-	c, err := loadLibc()
-	if err != nil {
-		return err
-	}
 	received := make(chan os.Signal, 1)
 	signal.Notify(received, syscall.SIGUSR1)
 	signal.Ignore(syscall.SIGTTOU)
-	before := c.saveActions()
+	before, err := signals.Save()
+	if err != nil {
+		return err
+	}
 	if _, err := load(); err != nil {
 		return err
 	}
-	if err := sameActions("load", before, c.saveActions()); err != nil {
+	if err := sameActions("load", before); err != nil {
 		return err
 	}
 	g, err := join()
 	if err != nil {
 		return err
 	}
-	if err := sameActions("start", before, c.saveActions()); err != nil {
+	if err := sameActions("start", before); err != nil {
 		return err
 	}
 
 	signal.Notify(received, syscall.SIGUSR2, syscall.SIGHUP, syscall.SIGTSTP)
-	before = c.saveActions()
+	if before, err = signals.Save(); err != nil {
+		return err
+	}
 	for _, s := range []syscall.Signal{syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGHUP, syscall.SIGTSTP} {
 		if err := signalEveryThread(s, received); err != nil {
 			return err
@@ -61,20 +61,16 @@ func checkSignals() error {
 	if err := g.Close(); err != nil {
 		return err
 	}
-	if err := sameActions("finalize", before, c.saveActions()); err != nil {
+	if err := sameActions("finalize", before); err != nil {
 		return err
 	}
 	fmt.Println("all signals kept")
 	return signalEveryThread(syscall.SIGUSR1, received)
 }
 
-func sameActions(step string, before, after *savedActions) error {
-	for number := range before.bySignal {
-		was, is := &before.bySignal[number], &after.bySignal[number]
-		const restorer = 0x4000000 // The C library adds this flag to whatever it installs.
-		if was.handler != is.handler || was.flags()|restorer != is.flags()|restorer {
-			return fmt.Errorf("the %s has changed signal %d", step, number)
-		}
+func sameActions(step string, before *signals.Actions) error {
+	if changed := before.Changed(); len(changed) > 0 {
+		return fmt.Errorf("the %s has changed the signals %d", step, changed)
 	}
 	return nil
 }
@@ -117,22 +113,4 @@ func takesSignal(thread int, s syscall.Signal) bool {
 	field, _, _ := strings.Cut(rest, "\n")
 	blocked, err := strconv.ParseUint(field, 16, 64)
 	return err == nil && blocked&(1<<(s-1)) == 0
-}
-
-func TestWhatTheProgramDoesToSignalsDuringAStartIsKept(t *testing.T) {
-	c, err := loadLibc()
-	require.NoError(t, err)
-	received := make(chan os.Signal, 1)
-	defer signal.Reset(syscall.SIGTTIN, syscall.SIGWINCH)
-	saved := c.saveActions()
-	signal.Notify(received, syscall.SIGTTIN)
-	signal.Ignore(syscall.SIGWINCH)
-	wanted := c.saveActions()
-	saved.restore()
-
-	// A library then ignores the first signal, and resets the second.
-	purego.SyscallN(c.sigaction, uintptr(syscall.SIGTTIN), uintptr(unsafe.Pointer(&signalAction{handler: ignoreSignal})), 0)
-	purego.SyscallN(c.sigaction, uintptr(syscall.SIGWINCH), uintptr(unsafe.Pointer(&signalAction{})), 0)
-	saved.restore()
-	require.NoError(t, sameActions("start", wanted, c.saveActions()))
 }
