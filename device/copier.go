@@ -15,6 +15,10 @@ func (d stagingDevice) NewBuffer(dtype tensor.DType, n int) tensor.Buffer {
 	return (&allocation{device: d.Device}).buffer(dtype, n)
 }
 
+func (d stagingDevice) Lose(cause error) {
+	_ = d.failure(fmt.Errorf("%w: %w", ErrLost, cause)) // The device keeps the error.
+}
+
 func (d stagingDevice) OpenCopier() (staging.Copier, error) {
 	if err := d.enter(); err != nil {
 		return nil, err

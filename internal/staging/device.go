@@ -28,6 +28,8 @@ type Device interface {
 	NewBuffer(dtype tensor.DType, n int) tensor.Buffer
 	// OpenCopier returns a queue that only the caller uses. The device stays open until that is closed.
 	OpenCopier() (Copier, error)
+	// Lose makes the device's pending and later work fail, with an error that wraps cause and device.ErrLost.
+	Lose(cause error)
 }
 
 // Copier is a queue of copies, which run in order. Their buffers are on its device, and their slices are page-locked.
