@@ -46,10 +46,12 @@ func (g *Group) announce(h *header, payload []byte) []byte {
 
 func (g *Group) judge() error {
 	if g.allShareMemory && g.headersAreEqual() {
+		g.anyOnDevice = locationOf(g.headers) != inHostMemory
 		return nil
 	}
 	first := g.header(0)
 	differs, allShareMemory := 0, true
+	g.anyOnDevice = false
 	for r := range g.size {
 		h := g.header(r)
 		if h.kind == kindSend {
@@ -62,6 +64,7 @@ func (g *Group) judge() error {
 			differs = r
 		}
 		allShareMemory = allShareMemory && h.sharesMemory
+		g.anyOnDevice = g.anyOnDevice || h.location != inHostMemory
 	}
 	if differs != 0 {
 		return mismatch("rank 0 called %v, and rank %d %v", first, differs, g.header(differs))

@@ -15,33 +15,41 @@ import (
 // AllToAll sends the r-th part of src to rank r, and fills the r-th part of dst from rank r. The counts give the
 // lengths of the parts in elements, and nil means equal ones. If dst overlaps src, src is copied first.
 func (g *Group) AllToAll(ctx context.Context, dst, src tensor.Buffer, dstCounts, srcCounts []int) error {
-	return g.do(ctx, "Group.AllToAll", func() error {
-		h := new(header)
-		h.describe(kindAllToAll, dst, src, Sum)
-		dstCounts, dstOK := orEqual(dstCounts, g.dstCounts, h.dst)
-		srcCounts, srcOK := orEqual(srcCounts, g.srcCounts, h.src)
-		if !dstOK || !srcOK {
-			h.fault = cmp.Or(h.fault, faultCounts)
-		}
-		if h.fault != 0 {
-			return g.agree(ctx, h, nil)
-		}
-		dstParts, srcParts := g.dstParts.set(dstCounts, h.dtype), g.srcParts.set(srcCounts, h.dtype)
-		if err := g.agreeOnCounts(ctx, h, dstCounts, srcCounts, func(r int) []byte { return srcParts.of(src.Bytes(), r) }); err != nil {
+	return g.do(ctx, "Group.AllToAll", func() error { return g.allToAll(ctx, dst, src, dstCounts, srcCounts) })
+}
+
+func (g *Group) allToAll(ctx context.Context, dst, src tensor.Buffer, dstCounts, srcCounts []int) error {
+	h := new(header)
+	h.describe(kindAllToAll, dst, src, Sum)
+	dstCounts, dstOK := orEqual(dstCounts, g.dstCounts, h.dst)
+	srcCounts, srcOK := orEqual(srcCounts, g.srcCounts, h.src)
+	if !dstOK || !srcOK {
+		h.fault = cmp.Or(h.fault, faultCounts)
+	}
+	if h.fault != 0 {
+		return g.agree(ctx, h, nil)
+	}
+	if dst.OnDevice() || src.OnDevice() {
+		return g.callFromDevice(ctx, &deviceCall{header: *h, dst: dst, src: src, dstCounts: dstCounts, srcCounts: srcCounts})
+	}
+	dstParts, srcParts := g.dstParts.set(dstCounts, h.dtype), g.srcParts.set(srcCounts, h.dtype)
+	if err := g.agreeOnCounts(ctx, h, dstCounts, srcCounts, func(r int) []byte { return srcParts.of(src.Bytes(), r) }); err != nil {
+		return err
+	}
+	if g.anyOnDevice {
+		return g.finishWithDevices(ctx, &deviceCall{header: *h, dst: dst, src: src, dstCounts: dstCounts, srcCounts: srcCounts})
+	}
+
+	if kernel.Overlap(dst.Bytes(), src.Bytes()) {
+		src = clone(src)
+	}
+	if b, ok := g.onHost.(backend.AllToAller); ok && g.size > 1 {
+		err := b.AllToAll(ctx, nativeBuffer(dst), nativeBuffer(src), nativeCounts(dstCounts, h.dtype), nativeCounts(srcCounts, h.dtype))
+		if native(err) {
 			return err
 		}
-
-		if kernel.Overlap(dst.Bytes(), src.Bytes()) {
-			src = clone(src)
-		}
-		if b, ok := g.backend.(backend.AllToAller); ok && g.size > 1 {
-			err := b.AllToAll(ctx, nativeBuffer(dst), nativeBuffer(src), nativeCounts(dstCounts, h.dtype), nativeCounts(srcCounts, h.dtype))
-			if native(err) {
-				return err
-			}
-		}
-		return g.finishAllToAll(ctx, dst.Bytes(), src.Bytes(), dstParts, srcParts)
-	})
+	}
+	return g.finishAllToAll(ctx, dst.Bytes(), src.Bytes(), dstParts, srcParts)
 }
 
 // balanceBytes is the start of the payload of AllToAll. In a direct group, a short part follows.

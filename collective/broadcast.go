@@ -10,36 +10,47 @@ import (
 
 // Broadcast copies the root's buf to every other rank's.
 func (g *Group) Broadcast(ctx context.Context, buf tensor.Buffer, root int) error {
-	return g.do(ctx, "Group.Broadcast", func() error {
-		h := &header{kind: kindBroadcast, dtype: buf.DType(), root: root, src: buf.Len()}
-		if root < 0 || root >= g.size {
-			h.fault = faultRoot
-		}
-		data := buf.Bytes()
-		var payload []byte
-		if g.rank == root {
-			payload = data
-		}
-		if err := g.agree(ctx, h, payload); err != nil || g.size == 1 || len(data) == 0 {
+	return g.do(ctx, "Group.Broadcast", func() error { return g.broadcast(ctx, buf, root) })
+}
+
+func (g *Group) broadcast(ctx context.Context, buf tensor.Buffer, root int) error {
+	h := &header{kind: kindBroadcast, dtype: buf.DType(), root: root, src: buf.Len()}
+	if root < 0 || root >= g.size {
+		h.fault = faultRoot
+	}
+	if buf.OnDevice() {
+		return g.callFromDevice(ctx, &deviceCall{header: *h, dst: buf, src: buf})
+	}
+	data := buf.Bytes()
+	var payload []byte
+	if g.rank == root {
+		payload = data
+	}
+	if err := g.agree(ctx, h, payload); err != nil {
+		return err
+	}
+	if g.anyOnDevice {
+		return g.finishWithDevices(ctx, &deviceCall{header: *h, dst: buf, src: buf})
+	}
+	if g.size == 1 || len(data) == 0 {
+		return nil
+	}
+	if b, ok := g.onHost.(backend.Broadcaster); ok {
+		if err := b.Broadcast(ctx, nativeBuffer(buf), root); native(err) {
 			return err
 		}
-		if b, ok := g.backend.(backend.Broadcaster); ok {
-			if err := b.Broadcast(ctx, nativeBuffer(buf), root); native(err) {
-				return err
-			}
-		}
-		switch {
-		case len(data) > g.payloadBytes() && len(data) <= g.flatBytes():
-			return g.broadcastFlat(ctx, data, root)
-		case len(data) > smallBytes:
-			return g.broadcastLarge(ctx, data, root)
-		case len(data) > g.payloadBytes():
-			return g.broadcastSmall(ctx, data, root)
-		case g.rank != root:
-			copy(data, g.payload(root))
-		}
-		return nil
-	})
+	}
+	switch {
+	case len(data) > g.payloadBytes() && len(data) <= g.flatBytes():
+		return g.broadcastFlat(ctx, data, root)
+	case len(data) > smallBytes:
+		return g.broadcastLarge(ctx, data, root)
+	case len(data) > g.payloadBytes():
+		return g.broadcastSmall(ctx, data, root)
+	case g.rank != root:
+		copy(data, g.payload(root))
+	}
+	return nil
 }
 
 // flatBytes is the most that the ranks get sooner straight from the root than through each other.

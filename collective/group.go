@@ -15,6 +15,8 @@ import (
 // Group is one rank's handle on a set of ranks. It runs one collective at a time, and a call that overlaps another
 // fails. Once a call has returned, no rank writes to its buffers, or uses what is in them.
 //
+// A buffer may be on a device, and ranks may differ in where theirs are.
+//
 // If the context of a call ends, the group is aborted, since the other ranks could not go on without this one.
 type Group struct {
 	backend     backend.Backend

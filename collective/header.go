@@ -18,6 +18,7 @@ type header struct {
 	fault fault
 	// sharesMemory says that the rank's back end is local or shm itself, and so a shortExchanger.
 	sharesMemory bool
+	location     location
 	root         int
 	// The lengths of the buffers in elements.
 	src, dst int
@@ -30,11 +31,16 @@ const (
 	baseBlockBytes   = headerBytes + basePayloadBytes
 )
 
-// sharesMemoryBit is in the byte of the kind.
-const sharesMemoryBit = 0x80
+// The first byte of a header holds the kind, the location and sharesMemory.
+const (
+	kindBits        = 0x1f
+	locationBits    = 0x60
+	locationShift   = 5
+	sharesMemoryBit = 0x80
+)
 
 func (h *header) put(b []byte) {
-	first := byte(h.kind)
+	first := byte(h.kind) | byte(h.location)<<locationShift
 	if h.sharesMemory {
 		first |= sharesMemoryBit
 	}
@@ -57,12 +63,14 @@ func seal(b []byte) uint64 { return uint64(wire.Checksum(b[:16])) }
 
 func parseHeader(b []byte) header {
 	return header{
-		kind: kind(b[0] &^ sharesMemoryBit), sharesMemory: b[0]&sharesMemoryBit != 0,
+		kind: kind(b[0] & kindBits), location: locationOf(b), sharesMemory: b[0]&sharesMemoryBit != 0,
 		dtype: tensor.DType(b[1]), op: ReduceOp(b[2]), fault: faultOf(b),
 		root: int(int32(binary.LittleEndian.Uint32(b[4:]))),
 		src:  int(binary.LittleEndian.Uint64(b[8:])), dst: int(binary.LittleEndian.Uint64(b[16:])),
 	}
 }
+
+func locationOf(b []byte) location { return location(b[0] & locationBits >> locationShift) }
 
 func faultOf(b []byte) fault { return fault(b[3]) }
 
@@ -98,6 +106,18 @@ var kindNames = map[kind]string{
 	kindReduceScatter: "ReduceScatter", kindAllToAll: "AllToAll", kindSplit: "Split", kindDuplicate: "Duplicate",
 	kindSend: "Send",
 }
+
+// location says where the buffers of a rank's call are.
+type location uint8
+
+const (
+	inHostMemory location = iota
+	// onOtherDevice is that of buffers of which some are on a device, and which the back end does not take as they are.
+	onOtherDevice
+	onBackendsDevice
+	// unusable is that of device buffers that are out of memory, freed, or on a device that is lost or closed.
+	unusable
+)
 
 // fault is a mistake that a rank finds in its own arguments. It travels, so that the call fails on all ranks.
 type fault uint8
@@ -140,7 +160,7 @@ func (h *header) describe(k kind, dst, src tensor.Buffer, op ReduceOp) {
 
 // common returns h without the fields in which ranks may differ.
 func (h header) common() header {
-	h.sharesMemory = false
+	h.sharesMemory, h.location = false, inHostMemory
 	switch h.kind {
 	case kindAllGather:
 		h.src = 0

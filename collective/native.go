@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -16,7 +17,7 @@ func nativeBuffer(b tensor.Buffer) tensor.Buffer {
 	if b.DType() == 0 || b.DType().HasArithmetic() {
 		return b
 	}
-	return tensor.BufferOfBytes(tensor.U8, b.Bytes())
+	return staging.As(tensor.U8, b)
 }
 
 // nativeCounts turns counts of elements of dtype into those that go with [nativeBuffer].

@@ -21,34 +21,42 @@ const (
 // AllReduce combines the ranks' src element by element, and leaves the result in every rank's dst, which may be src.
 // It fails with [ErrMismatch] if the dtype has no arithmetic.
 func (g *Group) AllReduce(ctx context.Context, dst, src tensor.Buffer, op ReduceOp) error {
-	return g.do(ctx, "Group.AllReduce", func() error {
-		if kernel.Shifted(dst.Bytes(), src.Bytes()) {
-			src = clone(src)
-		}
-		h := new(header)
-		h.describe(kindAllReduce, dst, src, op)
-		size := len(src.Bytes())
-		if err := g.agree(ctx, h, src.Bytes()); err != nil || size == 0 {
+	return g.do(ctx, "Group.AllReduce", func() error { return g.allReduce(ctx, dst, src, op) })
+}
+
+func (g *Group) allReduce(ctx context.Context, dst, src tensor.Buffer, op ReduceOp) error {
+	h := new(header)
+	h.describe(kindAllReduce, dst, src, op)
+	if dst.OnDevice() || src.OnDevice() {
+		return g.callFromDevice(ctx, &deviceCall{header: *h, dst: dst, src: src})
+	}
+	if kernel.Shifted(dst.Bytes(), src.Bytes()) {
+		src = clone(src)
+	}
+	size := len(src.Bytes())
+	if err := g.agree(ctx, h, src.Bytes()); err != nil {
+		return err
+	}
+	if g.anyOnDevice {
+		return g.finishWithDevices(ctx, &deviceCall{header: *h, dst: dst, src: src})
+	}
+	if g.size == 1 || size == 0 {
+		copy(dst.Bytes(), src.Bytes())
+		return nil
+	}
+	if g.direct && size <= g.payloadBytes() {
+		return g.reduceSmall(ctx, h, dst.Bytes(), src.Bytes(), 0)
+	}
+	if b, ok := g.onHost.(backend.AllReducer); ok && mayUseNative(ctx, b) {
+		if err := b.AllReduce(ctx, dst, src, op); native(err) {
 			return err
 		}
-		if g.size == 1 {
-			copy(dst.Bytes(), src.Bytes())
-			return nil
-		}
-		if g.direct && size <= g.payloadBytes() {
-			return g.reduceSmall(ctx, h, dst.Bytes(), src.Bytes(), 0)
-		}
-		if b, ok := g.backend.(backend.AllReducer); ok && mayUseNative(ctx, b) {
-			if err := b.AllReduce(ctx, dst, src, op); native(err) {
-				return err
-			}
-		}
-		if size <= g.payloadBytes() || size*g.size <= smallBytes {
-			return g.reduceSmall(ctx, h, dst.Bytes(), src.Bytes(), 0)
-		}
-		p := g.srcParts.set(evenCounts(g.srcCounts, h.src, g.size), h.dtype)
-		return g.allReduceLarge(ctx, h, dst.Bytes(), src.Bytes(), p)
-	})
+	}
+	if size <= g.payloadBytes() || size*g.size <= smallBytes {
+		return g.reduceSmall(ctx, h, dst.Bytes(), src.Bytes(), 0)
+	}
+	p := g.srcParts.set(evenCounts(g.srcCounts, h.src, g.size), h.dtype)
+	return g.allReduceLarge(ctx, h, dst.Bytes(), src.Bytes(), p)
 }
 
 // mayUseNative is false if the caller needs a sum in rank order, and the back end is not one of ours that promises it.
@@ -61,33 +69,41 @@ func mayUseNative(ctx context.Context, b backend.AllReducer) bool {
 // The length of dst is that of this rank's part. Parts may differ and be empty, and add up to the length of src.
 // In place, dst is this rank's part of src.
 func (g *Group) ReduceScatter(ctx context.Context, dst, src tensor.Buffer, op ReduceOp) error {
-	return g.do(ctx, "Group.ReduceScatter", func() error {
-		h := new(header)
-		h.describe(kindReduceScatter, dst, src, op)
-		if err := g.agree(ctx, h, src.Bytes()); err != nil {
+	return g.do(ctx, "Group.ReduceScatter", func() error { return g.reduceScatter(ctx, dst, src, op) })
+}
+
+func (g *Group) reduceScatter(ctx context.Context, dst, src tensor.Buffer, op ReduceOp) error {
+	h := new(header)
+	h.describe(kindReduceScatter, dst, src, op)
+	if dst.OnDevice() || src.OnDevice() {
+		return g.callFromDevice(ctx, &deviceCall{header: *h, dst: dst, src: src})
+	}
+	if err := g.agree(ctx, h, src.Bytes()); err != nil {
+		return err
+	}
+	if g.anyOnDevice {
+		return g.finishWithDevices(ctx, &deviceCall{header: *h, dst: dst, src: src})
+	}
+	counts, err := g.counts(func(h header) int { return h.dst }, h.src)
+	if err != nil || h.src == 0 {
+		return err
+	}
+	p := g.srcParts.set(counts, h.dtype)
+	b, hasNative := g.onHost.(backend.ReduceScatterer)
+	out := dst
+	if kernel.Overlap(dst.Bytes(), src.Bytes()) && (hasNative || !kernel.Same(dst.Bytes(), p.of(src.Bytes(), g.rank))) {
+		out = tensor.NewBuffer(h.dtype, h.dst)
+		defer copy(dst.Bytes(), out.Bytes())
+	}
+	if hasNative && g.size > 1 {
+		if err := b.ReduceScatter(ctx, out, src, nativeCounts(counts, h.dtype), op); native(err) {
 			return err
 		}
-		counts, err := g.counts(func(h header) int { return h.dst }, h.src)
-		if err != nil || h.src == 0 {
-			return err
-		}
-		p := g.srcParts.set(counts, h.dtype)
-		b, hasNative := g.backend.(backend.ReduceScatterer)
-		out := dst
-		if kernel.Overlap(dst.Bytes(), src.Bytes()) && (hasNative || !kernel.Same(dst.Bytes(), p.of(src.Bytes(), g.rank))) {
-			out = tensor.NewBuffer(h.dtype, h.dst)
-			defer copy(dst.Bytes(), out.Bytes())
-		}
-		if hasNative && g.size > 1 {
-			if err := b.ReduceScatter(ctx, out, src, nativeCounts(counts, h.dtype), op); native(err) {
-				return err
-			}
-		}
-		if size := len(src.Bytes()); size <= g.payloadBytes() || size*g.size <= smallBytes {
-			return g.reduceSmall(ctx, h, out.Bytes(), src.Bytes(), p[g.rank])
-		}
-		return g.reduceScatterLarge(ctx, h, out.Bytes(), src.Bytes(), p)
-	})
+	}
+	if size := len(src.Bytes()); size <= g.payloadBytes() || size*g.size <= smallBytes {
+		return g.reduceSmall(ctx, h, out.Bytes(), src.Bytes(), p[g.rank])
+	}
+	return g.reduceScatterLarge(ctx, h, out.Bytes(), src.Bytes(), p)
 }
 
 // reduceSmall gives every rank all the data, and reduces the bytes from offset on into dst.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/internal/wire"
 	"github.com/varflow/varflow/tensor"
 )
@@ -27,9 +28,15 @@ func (g *Group) Send(ctx context.Context, buf tensor.Buffer, to int) error {
 		return err
 	}
 	return g.onLane(ctx, to, 0, func(e *envelope) error {
+		if err := staging.Prepare(buf); err != nil {
+			return refusal{err}
+		}
 		h := header{kind: kindSend, dtype: buf.DType(), src: buf.Len()}
 		h.putSealed(e.header[:])
 		e.messages = append(e.messages, backend.Message{Peer: to, Data: e.header[:baseBlockBytes]})
+		if buf.OnDevice() {
+			return g.sendFromDevice(ctx, e, buf, to)
+		}
 		if data := buf.Bytes(); len(data) <= basePayloadBytes {
 			copy(e.payload(), data)
 		} else {
@@ -80,9 +87,14 @@ func (g *Group) recvFunc(ctx context.Context, from int, place func(dtype tensor.
 			err = fmt.Errorf("%w: rank %d sent %d %v, and rank %d expects %d %v",
 				ErrMismatch, from, h.src, h.dtype, g.rank, buf.Len(), buf.DType())
 		}
+		if err == nil {
+			err = staging.Prepare(buf)
+		}
 		switch {
 		case err != nil:
 			return cmp.Or(g.drop(ctx, from, size), error(refusal{err}))
+		case buf.OnDevice():
+			return g.recvToDevice(ctx, e, buf, from)
 		case size <= basePayloadBytes:
 			copy(buf.Bytes(), e.payload())
 			return nil

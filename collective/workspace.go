@@ -12,6 +12,9 @@ type workspace struct {
 	short          shortExchanger
 	transposer     transposer
 	allShareMemory bool // every rank has set sharesMemory in a header
+	// onHost is the back end, unless its native collectives refuse host memory.
+	onHost      backend.Backend
+	anyOnDevice bool // some rank has device buffers in the call that has been agreed on
 
 	headers    []byte // a block for each rank, which holds its header and payload
 	blockBytes int
@@ -34,6 +37,9 @@ func newWorkspace(b backend.Backend) workspace {
 	w.operands = make([][]byte, b.Size())
 	w.short, _ = b.(shortExchanger)
 	w.transposer, _ = b.(transposer)
+	if taker, ok := b.(backend.MemoryTaker); !ok || taker.TakesMemoryOf(nil) {
+		w.onHost = b
+	}
 	return w
 }
 
