@@ -25,11 +25,13 @@ import (
 // Results are compared through pointers, interfaces, slices, maps and unexported fields, and may have cycles:
 //
 //   - All NaNs are the same, and -0 is not 0.
-//   - A tensor is its dtype, shape and data. Runs may use the same tensors and slices.
+//   - A tensor is its dtype, shape and data, on the host or on a device, which must still be open. Runs may use the same
+//     tensors and slices. A device tensor that has been freed, or is Empty and has never been used, has no data.
 //   - An error is its text and its fields, without any stack. The failures of ops that a wait has joined may come in any
 //     order, as they do when independent ops push them. Keep an error that joins over 100 out of the result in that case,
 //     since it lists only the first.
-//   - Variables, engines, groups, sessions, stores, contexts, loggers, locks, functions and channels count only as nil or not.
+//   - Variables, engines, groups, sessions, stores, devices, their queues and handles, contexts, loggers, locks, functions
+//     and channels count only as nil or not.
 //   - A struct to which the results of all runs point, such as a model that each run resets, is compared as each run left
 //     it. A field of it that differs even between two runs in push order, such as an allocator's count, is left out, and
 //     the test's log names it. So reset all that should be compared.
@@ -102,8 +104,8 @@ func runProgram[T any](t testing.TB, schedule engine.Schedule, seed uint64, prog
 	if result == nil {
 		return programOutcome{}, errors.New("the program has returned nil: want a function that gives its result")
 	}
-	outcome.result = snapshot.Take(result())
-	return outcome, nil
+	outcome.result, err = snapshot.Take(result())
+	return outcome, err
 }
 
 // failureLog has the text of every failure of a run.

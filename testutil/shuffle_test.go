@@ -12,7 +12,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/varflow/varflow/device"
 	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/internal/mockdevice"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/testutil"
@@ -192,4 +194,25 @@ func TestShuffleLooksIntoNoContextButIntoWhatEmbedsOne(t *testing.T) {
 	}
 	require.Empty(t, run(true))
 	require.Regexp(t, `(?s)does not declare.*result\[2\].output`, run(false))
+}
+
+func TestShuffleComparesDeviceTensors(t *testing.T) {
+	d := mockdevice.Open(t)
+	run := func(declared bool) string {
+		return shuffled(t, func(ctx context.Context, e *engine.Engine) func() []any {
+			a, b, result := tensor.New[float32](1), tensor.New[float32](2), d.Empty(tensor.F32, 2)
+			pushCopy(ctx, e, a, b, declared)
+			device.Copy(ctx, e, result, b)
+			return func() []any { return []any{d.Device, result} }
+		})
+	}
+	require.Empty(t, run(true))
+	require.Regexp(t, `(?s)does not declare.*result\[1\]\[1\]`, run(false))
+
+	// Results that cannot be read would otherwise all look the same.
+	kept := d.Zeros(tensor.F32, 2)
+	require.NoError(t, d.Close())
+	require.Regexp(t, "cannot be read.*device closed", shuffled(t, func(context.Context, *engine.Engine) func() *tensor.Tensor {
+		return func() *tensor.Tensor { return kept }
+	}))
 }

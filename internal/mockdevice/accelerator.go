@@ -33,6 +33,7 @@ type Accelerator struct {
 	streams    int
 	counts     Counts
 	nextFault  error
+	untilFault int // the work that is to succeed before nextFault
 	lost       error
 }
 
@@ -60,7 +61,14 @@ func (a *Accelerator) Counts() Counts {
 func (a *Accelerator) FailNext(cause error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.nextFault = cause
+	a.nextFault, a.untilFault = cause, 0
+}
+
+// FailAfter is [Accelerator.FailNext] for the work that comes after so many more copies or kernels have succeeded.
+func (a *Accelerator) FailAfter(successes int, cause error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.nextFault, a.untilFault = cause, successes
 }
 
 // Lose makes all work from now on fail, with an error that wraps cause and device.ErrLost.
@@ -74,6 +82,10 @@ func (a *Accelerator) Lose(cause error) {
 func (a *Accelerator) fault() error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if a.untilFault > 0 {
+		a.untilFault--
+		return a.lost
+	}
 	err := cmp.Or(a.lost, a.nextFault)
 	a.nextFault = nil
 	return err

@@ -24,6 +24,14 @@ import (
 	"github.com/varflow/varflow/vars"
 )
 
+func mustTake(result any) *Value {
+	taken, err := Take(result)
+	if err != nil {
+		panic(err)
+	}
+	return taken
+}
+
 type layer struct {
 	Name    string
 	weights *tensor.Tensor
@@ -142,7 +150,7 @@ func TestANumberIsComparedWhereverItIs(t *testing.T) {
 	otherNaN, minusZero := math.Float64frombits(0xfffc000000000000), math.Copysign(0, -1)
 	for _, h := range holders {
 		t.Run(h.name, func(t *testing.T) {
-			compare := func(a, b float64) *Difference { return Compare(Take(h.holding(a)), Take(h.holding(b))) }
+			compare := func(a, b float64) *Difference { return Compare(mustTake(h.holding(a)), mustTake(h.holding(b))) }
 			for _, n := range []float64{0, minusZero, 1.5, math.Inf(1), math.NaN()} {
 				assert.Nil(t, compare(n, n), n)
 			}
@@ -176,17 +184,17 @@ func TestOtherDifferences(t *testing.T) {
 		{time.Unix(0, 0).UTC(), time.Unix(0, 1).UTC(), Difference{"", "1970-01-01T00:00:00Z", "1970-01-01T00:00:00.000000001Z"}},
 		{(func())(nil), func() {}, Difference{"", "nil", "a func()"}},
 	} {
-		assert.Equal(t, &c.want, Compare(Take(c.a), Take(c.b)))
-		assert.Nil(t, Compare(Take(c.b), Take(c.b)), c.want)
+		assert.Equal(t, &c.want, Compare(mustTake(c.a), mustTake(c.b)))
+		assert.Nil(t, Compare(mustTake(c.b), mustTake(c.b)), c.want)
 	}
 }
 
 func TestEveryDTypeIsCompared(t *testing.T) {
 	for dtype := tensor.F16; dtype.Size() > 0; dtype++ {
 		x := tensor.Zeros(dtype, 3)
-		before := Take(x)
+		before := mustTake(x)
 		x.Buffer().Slice(2, 3).Bytes()[0] = 1
-		d := Compare(before, Take(x))
+		d := Compare(before, mustTake(x))
 		require.NotNil(t, d, dtype)
 		assert.Equal(t, "[2]", d.Path, dtype)
 	}
@@ -198,7 +206,7 @@ func TestKeysThatAreNaNsArePairedByTheirValues(t *testing.T) {
 		for _, value := range values {
 			m[math.NaN()] = value
 		}
-		return Take(m)
+		return mustTake(m)
 	}
 	one, two, otherOne, otherTwo := &ring{n: 1}, &ring{n: 2}, &ring{n: 1}, &ring{n: 2}
 	for range 20 { // The order of a map varies.
@@ -210,7 +218,7 @@ func TestKeysThatAreNaNsArePairedByTheirValues(t *testing.T) {
 func TestThePanicCountsAndItsStackDoesNot(t *testing.T) {
 	of := func(value, after string) *Value {
 		err := elsewhere(func() error { return panics.Try(func() { panic(value) }).AsError() })
-		return Take(errors.Join(fmt.Errorf("wrapped: %w", err), errors.New(after)))
+		return mustTake(errors.Join(fmt.Errorf("wrapped: %w", err), errors.New(after)))
 	}
 	for range 4 {
 		assert.Nil(t, Compare(of("a", "b"), of("a", "b")))
@@ -225,13 +233,13 @@ func TestWhatTwoRunsShare(t *testing.T) {
 		from *allocator
 		data []int
 	}{&allocator{}, []int{1}}
-	before := Take(result)
+	before := mustTake(result)
 	result.from.calls++
-	assert.Equal(t, &Difference{".from.calls", "0", "1"}, Compare(before, Take(result)))
-	assert.Equal(t, []string{"snapshot.allocator.calls"}, LeaveOutCarriedState(before, Take(result)))
-	assert.Nil(t, Compare(before, Take(result)))
+	assert.Equal(t, &Difference{".from.calls", "0", "1"}, Compare(before, mustTake(result)))
+	assert.Equal(t, []string{"snapshot.allocator.calls"}, LeaveOutCarriedState(before, mustTake(result)))
+	assert.Nil(t, Compare(before, mustTake(result)))
 	result.data[0] = 2
-	assert.Equal(t, &Difference{".data[0]", "1", "2"}, Compare(before, Take(result)))
+	assert.Equal(t, &Difference{".data[0]", "1", "2"}, Compare(before, mustTake(result)))
 }
 
 func TestCarriedStateIsLeftOutWhereverASharedStructHasIt(t *testing.T) {
@@ -246,7 +254,7 @@ func TestCarriedStateIsLeftOutWhereverASharedStructHasIt(t *testing.T) {
 	take := func() *Value {
 		c.hits[0]++
 		*c.used = c.used.Add(time.Second)
-		return Take([]*cache{c})
+		return mustTake([]*cache{c})
 	}
 	first := take()
 	assert.Equal(t, []string{"*time.Time", "snapshot.cache.all", "snapshot.cache.hits"}, LeaveOutCarriedState(first, take()))
@@ -260,6 +268,6 @@ func TestPlainValuesDifferAsForDeepEqual(t *testing.T) {
 	values := rapid.MapOfN(number, rapid.SliceOfN(rapid.Ptr(rapid.SliceOfN(number, 0, 1), true), 0, 1), 0, 2)
 	rapid.Check(t, func(t *rapid.T) {
 		a, b := values.Draw(t, "a"), values.Draw(t, "b")
-		require.Equal(t, reflect.DeepEqual(a, b), Compare(Take(a), Take(b)) == nil)
+		require.Equal(t, reflect.DeepEqual(a, b), Compare(mustTake(a), mustTake(b)) == nil)
 	})
 }

@@ -16,22 +16,25 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/device"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/horovod"
 	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/kvstore"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )
 
-// Take copies result, and all that it refers to. Nothing may change them meanwhile.
-func Take(result any) *Value {
-	c := copier{copies: map[reference]*Value{}}
-	root := c.copy(reflect.ValueOf(&result).Elem())
+// Take copies result, and all that it refers to. Nothing may change them meanwhile. It fails if a device cannot give a
+// tensor's data, as when it has been closed.
+func Take(result any) (root *Value, err error) {
+	c := copier{copies: map[reference]*Value{}, unreadable: &err}
+	root = c.copy(reflect.ValueOf(&result).Elem())
 	for _, held := range root.parts {
 		held.value.identity = nil // No field of the result itself is left out, even if every run has the same one.
 	}
-	return root
+	return root, err
 }
 
 // copier takes one snapshot. Each reflect.Value that it handles is addressable, and so can be read even if it comes from
@@ -39,6 +42,8 @@ func Take(result any) *Value {
 type copier struct {
 	// copies makes a cycle end, and what is shared be copied once.
 	copies map[reference]*Value
+	// unreadable gets the first failure to read from a device.
+	unreadable *error
 	// inError says that the value is part of an error, where it may hold a stack.
 	inError bool
 	// errorText is the text of the innermost such error, of which a field may hold a copy, and sortedText is its ErrorText.
@@ -93,6 +98,10 @@ func (c copier) contents(v reflect.Value) Value {
 		return c.ofMap(v)
 	case reflect.String:
 		return c.ofText(v.String())
+	case reflect.Uintptr:
+		if v.Type() == reflect.TypeFor[device.Handle]() && !v.IsZero() {
+			return Value{text: "a device.Handle"} // It is an address, which depends on what was allocated before.
+		}
 	case reflect.Func, reflect.Chan, reflect.UnsafePointer:
 		// Each run makes its own, and there is no looking inside.
 		if v.IsNil() {
@@ -157,9 +166,9 @@ func (c copier) ofStruct(v reflect.Value) Value {
 	copied := Value{text: "a " + v.Type().String()}
 	switch s := v.Addr().Interface().(type) {
 	case *tensor.Tensor:
-		return ofBuffer(s.Buffer(), s.Shape())
+		return c.ofBuffer(s.Buffer(), s.Shape())
 	case *tensor.Buffer:
-		return ofBuffer(*s, []int{len(s.Bytes()) / max(s.DType().Size(), 1)})
+		return c.ofBuffer(*s, []int{s.Len()})
 	case *time.Time:
 		return Value{text: s.Format(time.RFC3339Nano)}
 	case *sync.Map:
@@ -172,7 +181,8 @@ func (c copier) ofStruct(v reflect.Value) Value {
 		copied.parts = []part{{step: ".Value", value: c.copy(reflect.ValueOf(&s.Value).Elem())}}
 		return copied
 	case *vars.Var, *dep.Var, *engine.Engine, *collective.Group, *horovod.Session, *kvstore.Store, *zap.Logger, *testing.T, *testing.B,
-		*sync.Mutex, *sync.RWMutex, *sync.WaitGroup, *sync.Cond, *sync.Pool:
+		*sync.Mutex, *sync.RWMutex, *sync.WaitGroup, *sync.Cond, *sync.Pool,
+		*device.Device, *device.Queue, device.Accelerator, device.Stream, staging.Memory:
 		// These have run the program, and are no part of what it has computed.
 		return copied
 	}

@@ -1,12 +1,14 @@
 package snapshot
 
 import (
+	"context"
 	"fmt"
 	"reflect"
 	"regexp"
 	"strconv"
 	"unsafe"
 
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -68,16 +70,22 @@ var elementTypes = map[tensor.DType]reflect.Type{
 	tensor.U16: reflect.TypeFor[uint16](), tensor.U32: reflect.TypeFor[uint32](), tensor.U64: reflect.TypeFor[uint64](),
 }
 
-// ofBuffer copies the data of a buffer or a tensor.
-func ofBuffer(b tensor.Buffer, shape []int) Value {
+// ofBuffer copies the data of a buffer or a tensor, from the host or from a device.
+func (c copier) ofBuffer(b tensor.Buffer, shape []int) Value {
+	text := fmt.Sprint(b.DType(), " ", shape)
+	if !staging.HasValue(b) {
+		return Value{text: text + " with no value"} // What such memory happens to hold would differ from run to run.
+	}
 	element, ok := elementTypes[b.DType()]
 	if !ok {
 		element = reflect.TypeFor[byte]()
 	}
-	n := len(b.Bytes()) / int(element.Size())
+	n := staging.Size(b) / int(element.Size())
 	numbers := reflect.MakeSlice(reflect.SliceOf(element), n, n)
-	copy(bytesOf(numbers), b.Bytes())
-	return Value{text: fmt.Sprint(b.DType(), " ", shape), numbers: numbers, shape: shape}
+	if err := staging.Copy(context.Background(), tensor.BufferOf(bytesOf(numbers)), b); err != nil && *c.unreadable == nil {
+		*c.unreadable = fmt.Errorf("a tensor %s in the result cannot be read: %w", text, err)
+	}
+	return Value{text: text, numbers: numbers, shape: shape}
 }
 
 // bytesOf returns the memory of a slice of scalars.
