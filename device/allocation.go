@@ -124,6 +124,8 @@ func (a *allocation) Position() (block, address uintptr) {
 	return uintptr(at.Handle), uintptr(at.Offset)
 }
 
+func (a *allocation) Pooled() bool { return !a.wrapped }
+
 func (a *allocation) HasValue() bool {
 	return !a.freed.Load() && (a.startsAsZeros || a.size == 0 || a.handle.Load() != 0)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"runtime"
 
+	"github.com/varflow/varflow/internal/kernel"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -49,6 +50,20 @@ func Clear(ctx context.Context, b tensor.Buffer) error {
 		clear(b.Bytes())
 		return nil
 	}
+	return repeat(ctx, "clear", b, func(seed []byte) { clear(seed) })
+}
+
+// Set is kernel.Fill: it overwrites every element of b with value.
+func Set(ctx context.Context, b tensor.Buffer, value float64) error {
+	if !b.OnDevice() {
+		kernel.Fill(b, value)
+		return nil
+	}
+	return repeat(ctx, "fill", b, func(seed []byte) { kernel.Fill(tensor.BufferOfBytes(b.DType(), seed), value) })
+}
+
+// repeat overwrites a device buffer with copies of the whole elements that fill writes. name is for a trace.
+func repeat(ctx context.Context, name string, b tensor.Buffer, fill func(seed []byte)) error {
 	if b.Len() == 0 {
 		return nil
 	}
@@ -58,26 +73,26 @@ func Clear(ctx context.Context, b tensor.Buffer) error {
 	}
 	defer copier.Close()
 	bytes := As(tensor.U8, b)
-	zeros, err := copier.TakePageLocked(min(bytes.Len(), seedBytes))
+	seed, err := copier.TakePageLocked(min(bytes.Len(), seedBytes))
 	if err != nil {
 		return err
 	}
-	defer copier.ReturnPageLocked(zeros)
+	defer copier.ReturnPageLocked(seed)
 
-	// Only the first zeros come from the host. The device then doubles them.
-	cleared := min(bytes.Len(), seedBytes)
-	clear(zeros[:cleared])
-	err = copier.Upload(bytes.Slice(0, cleared), zeros[:cleared])
-	for err == nil && cleared < bytes.Len() {
-		n := min(cleared, bytes.Len()-cleared)
-		err = copier.Copy(bytes.Slice(cleared, cleared+n), bytes.Slice(0, n))
-		cleared += n
+	// Only the first elements come from the host. The device then doubles them.
+	written := min(bytes.Len(), seedBytes)
+	fill(seed[:written])
+	err = copier.Upload(bytes.Slice(0, written), seed[:written])
+	for err == nil && written < bytes.Len() {
+		n := min(written, bytes.Len()-written)
+		err = copier.Copy(bytes.Slice(written, written+n), bytes.Slice(0, n))
+		written += n
 	}
 	defer runtime.KeepAlive(b) // The memory of a buffer that the collector finds may be given to another.
-	return finish(ctx, copier, "clear", err)
+	return finish(ctx, copier, name, err)
 }
 
-// seedBytes is the most that Clear uploads.
+// seedBytes is the most that Clear and Set upload.
 const seedBytes = 256 << 10
 
 // finish waits for the copies so far, even if one could not be started. That one's error comes first.

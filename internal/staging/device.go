@@ -18,6 +18,8 @@ type Memory interface {
 	Distance(other Memory) (bytes int, ok bool)
 	// Position tells where the memory begins, once it is prepared. block is 0 on a device whose handles are pointers.
 	Position() (block, address uintptr)
+	// Pooled tells whether the memory is the pool's, and not a runtime's own.
+	Pooled() bool
 	// HasValue implements the function [HasValue].
 	HasValue() bool
 }

@@ -3,12 +3,12 @@
 //
 //	to                                        use
 //	make sure that memory can be used         Prepare, before anything is agreed with other ranks or is changed
-//	copy, convert or clear a buffer           Copy, Convert, Clear
+//	copy, convert, clear or set a buffer      Copy, Convert, Clear, Set
 //	do so for many small ones, with few waits Batch
 //	run host code on the data                 Pieces, or Rounds if the operands are not cut alike
 //	read or write many buffers as a stream    Scan, Fill
 //	have a small buffer whole on the host     ToHost
-//	compare or reinterpret memory             Overlap, Same, Shifted, Position, As, Size
+//	compare or reinterpret memory             Overlap, Same, Shifted, Position, FixedPosition, As, Size
 //
 // Data passes between the host and a device through page-locked memory, a piece at a time, and the copies of one piece
 // overlap the work on its neighbours. A call has at most three rounds in flight, which bounds that memory. Calls do not

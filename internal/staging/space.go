@@ -11,6 +11,7 @@ import (
 type Space struct {
 	device Device
 	block  uintptr
+	pooled Memory // only for FixedPosition
 }
 
 // Position returns where a prepared buffer begins. Sorting by it finds the overlaps among many buffers, for which
@@ -21,7 +22,16 @@ func Position(b tensor.Buffer) (space Space, address uintptr) {
 		return Space{}, uintptr(unsafe.Pointer(unsafe.SliceData(b.Bytes())))
 	}
 	block, address := memory.Position()
-	return Space{memory.Device(), block}, address + uintptr(offset)
+	return Space{device: memory.Device(), block: block}, address + uintptr(offset)
+}
+
+// FixedPosition is [Position] for a buffer that need not be prepared, and does not change when it is. Memory of a device's
+// pool has no address until then, so each such tensor is a space of its own, with its views.
+func FixedPosition(b tensor.Buffer) (space Space, address uintptr) {
+	if memory, offset := memoryOf(b); memory != nil && memory.Pooled() {
+		return Space{pooled: memory}, uintptr(offset)
+	}
+	return Position(b)
 }
 
 // HasValue is false for device memory that has been freed, or that began with no particular value and has never been used.

@@ -10,6 +10,7 @@ import (
 	"gonum.org/v1/gonum/blas/blas64"
 
 	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
@@ -31,9 +32,15 @@ func Scale(ctx context.Context, p ops.Pusher, dst *tensor.Tensor, alpha float64)
 
 // Fill pushes an op that overwrites every element of dst with value. An integer dtype must be able to hold it exactly,
 // and Bool holds 0 and 1. For C64 it is the real part. The floats of 8 bits or fewer take only 0, and F8E8M0, which has no
-// zero, takes nothing.
+// zero, takes nothing. dst may be on a device.
 func Fill(ctx context.Context, p ops.Pusher, dst *tensor.Tensor, value float64) {
-	push(ctx, p, "fill", checkValue(dst, value), func(context.Context) { kernel.Fill(dst.Buffer(), value) }, vars.Overwrite(dst))
+	run := func(ctx context.Context) error {
+		if err := staging.PrepareTensors(dst); err != nil {
+			return err
+		}
+		return staging.Set(ctx, dst.Buffer(), value)
+	}
+	p.Push(ctx, ops.Op{Name: "fill", Run: run, Invalid: checkValue(dst, value)}, vars.Overwrite(dst))
 }
 
 func checkValue(t *tensor.Tensor, value float64) error {
@@ -68,10 +75,16 @@ func checkInteger(dtype tensor.DType, value, low, limit float64) error {
 	return nil
 }
 
-// Copy pushes an op that overwrites dst with src, which has the same dtype and shape.
+// Copy pushes an op that overwrites dst with src, which has the same dtype and shape. Each may be on the host or on any
+// device. The op holds its worker until the device has done its part, where device.Copy holds none.
 func Copy(ctx context.Context, p ops.Pusher, dst, src *tensor.Tensor) {
-	push(ctx, p, "copy", checkAlike(dst, src), func(context.Context) { copy(dst.Buffer().Bytes(), src.Buffer().Bytes()) },
-		vars.Read(src), vars.Overwrite(dst))
+	run := func(ctx context.Context) error {
+		if err := staging.PrepareTensors(dst, src); err != nil {
+			return err
+		}
+		return staging.Copy(ctx, dst.Buffer(), src.Buffer())
+	}
+	p.Push(ctx, ops.Op{Name: "copy", Run: run, Invalid: checkAlike(dst, src)}, vars.Read(src), vars.Overwrite(dst))
 }
 
 func axpy(dst tensor.Buffer, alpha float64, x tensor.Buffer) {

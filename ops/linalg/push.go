@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
@@ -27,7 +28,7 @@ var (
 	errOverlap = errors.New("the destination overlaps an operand")
 )
 
-// checkFloats accepts tensors that are all float32 or all float64.
+// checkFloats accepts tensors on the host that are all float32 or all float64.
 func checkFloats(tensors ...*tensor.Tensor) error {
 	if slices.Contains(tensors, nil) {
 		return errNil
@@ -37,7 +38,7 @@ func checkFloats(tensors ...*tensor.Tensor) error {
 			return fmt.Errorf("want all float32 or all float64, have %v", tensors)
 		}
 	}
-	return nil
+	return staging.NeedHost(tensors...)
 }
 
 func checkAlike(dst, src *tensor.Tensor) error {

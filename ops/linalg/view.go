@@ -7,11 +7,12 @@ import (
 	"gonum.org/v1/gonum/blas/blas64"
 	"gonum.org/v1/gonum/mat"
 
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/tensor"
 )
 
 // Dense views a 2-D float64 tensor as a gonum matrix, without a copy. It may be used when tensor.Data may.
-// It panics on any other tensor, and, as gonum does, on an empty one.
+// It panics on any other tensor, on one that is on a device, and, as gonum does, on an empty one.
 func Dense(t *tensor.Tensor) *mat.Dense {
 	height, width := dimensions(t)
 	return mat.NewDense(height, width, tensor.Data[float64](t))
@@ -43,6 +44,9 @@ func wrap[T float32 | float64](data []T, height, width, stride int) *tensor.Tens
 }
 
 func dimensions(t *tensor.Tensor) (height, width int) {
+	if err := staging.NeedHost(t); err != nil {
+		panic("linalg: " + err.Error())
+	}
 	shape := t.Shape()
 	if len(shape) != 2 {
 		panic(fmt.Sprintf("linalg: %v is not a matrix", t))
