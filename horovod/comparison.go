@@ -12,6 +12,7 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/internal/agree"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/internal/stepper"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
@@ -23,7 +24,7 @@ import (
 // The settings that never change go in its signature, which the session compares. Those that do change go in its data,
 // each beside its negative, so that a maximum gives both ends of the range. The data also has a flag for each slot,
 // which is set if the rank has used it. And it reads the weights and their state, so that a rank on which any of them
-// has failed, and could not be stepped, fails the update on all.
+// has failed, and could not be stepped, fails the update on all. So does one whose device has no room for them.
 type comparison struct {
 	data []int64 // a pair for each setting that changes, and then the flags
 	own  [settingCount]float64
@@ -59,7 +60,7 @@ func (o *Optimizer) fixedSettings() []string {
 	return append(o.local.Describe(),
 		fmt.Sprint("ClipNorm ", o.cfg.ClipNorm), fmt.Sprint("SkipUnused ", o.cfg.SkipUnused), scaling,
 		hash(fmt.Sprint(len(o.slots), " names of stepped parameters"), func(s *slot) string { return s.name }),
-		hash("dtypes and shapes of weights", func(s *slot) string { return s.value.String() }),
+		hash("dtypes and shapes of weights", func(s *slot) string { return fmt.Sprintf("%v%v", s.value.DType(), s.value.Shape()) }),
 		hash("ForKey settings", func(s *slot) string { return fmt.Sprint(s.settings) }))
 }
 
@@ -107,6 +108,11 @@ func (c *comparison) push(ctx context.Context, o *Optimizer, gradients []gradien
 
 // fill puts in this rank's settings, at the comparison's turn.
 func (c *comparison) fill(o *Optimizer, keys []*stepper.Key, rate float64) error {
+	for _, s := range o.slots {
+		if err := staging.PrepareTensors(s.value); err != nil {
+			return fmt.Errorf("the weights of %q: %w", s.name, err)
+		}
+	}
 	c.own[settingRate] = rate
 	c.own[settingLossScale] = o.scale.Value()
 	for _, k := range keys {

@@ -6,8 +6,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/varflow/varflow/internal/fanout"
-	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
@@ -26,6 +25,8 @@ type gradient struct {
 	failedOp   string  // the op that found err
 	overflowed bool    // under loss scaling: the combined gradient is not finite
 	norm       float64 // of the combined gradient
+	// missed is a device's fault that keeps this rank from a step that the others may take. See [update].
+	missed error
 }
 
 // push pushes an op that runs even if ctx has ended.
@@ -55,15 +56,7 @@ func (g *gradient) pushAddition(ctx context.Context, grad *tensor.Tensor) {
 	}
 	g.push(ctx, g.slot.opNames.accumulate, func(opCtx context.Context) error {
 		g.cancelled = cmp.Or(g.cancelled, context.Cause(ctx))
-		fanout.Ranges(opCtx, "part of accumulate", grad.Len(), func(_, from, to int) {
-			sum, addend := g.slot.sum.Buffer().Slice(from, to), grad.Buffer().Slice(from, to)
-			if first {
-				kernel.Convert(sum, addend, 1)
-			} else {
-				kernel.Accumulate(sum, addend)
-			}
-		})
-		return nil
+		return accumulate(opCtx, g.slot.sum.Buffer(), grad.Buffer(), first)
 	}, vars.Read(grad), write(g.slot.sum))
 }
 
@@ -72,9 +65,8 @@ func (g *gradient) pushAddition(ctx context.Context, grad *tensor.Tensor) {
 func (g *gradient) pushReduction(ctx context.Context) {
 	s, scale := g.slot, g.optimizer.scale
 	if !g.used {
-		g.push(ctx, "zero "+s.name, func(context.Context) error {
-			clear(s.sum.Buffer().Bytes())
-			return nil
+		g.push(ctx, "zero "+s.name, func(ctx context.Context) error {
+			return staging.Clear(ctx, s.sum.Buffer())
 		}, vars.Overwrite(vars.Of(s.sum)))
 	}
 
@@ -82,6 +74,10 @@ func (g *gradient) pushReduction(ctx context.Context) {
 	r.extraAccess = []vars.Access{vars.Overwrite(s.checked), vars.Read(scale)}
 	r.atTurn = func(opCtx context.Context) error {
 		if err := cmp.Or(g.cancelled, context.Cause(ctx)); err != nil {
+			return err
+		}
+		// The result goes to these only after the ranks have decided, which is too late to find that they have no room.
+		if err := staging.PrepareTensors(s.resultCopies(&g.optimizer.cfg)...); err != nil {
 			return err
 		}
 		if scale.canShrink() {
@@ -103,7 +99,10 @@ func (g *gradient) pushReduction(ctx context.Context) {
 
 // checkOwn finds what would spoil the combined gradient while it is still known to be this rank's doing.
 func (g *gradient) checkOwn(ctx context.Context) error {
-	top := largestOf(ctx, g.slot.sum.Buffer())
+	top, err := largestOf(ctx, g.slot.sum.Buffer())
+	if err != nil {
+		return err
+	}
 	if !isFinite(top) {
 		return fmt.Errorf("the gradient is %w", ErrNotFinite)
 	}
@@ -122,7 +121,11 @@ func (g *gradient) checkCombined(ctx context.Context) {
 	if g.err != nil {
 		return
 	}
-	g.norm = normOf(ctx, g.slot.sum.Buffer())
+	if g.norm, g.err = normOf(ctx, g.slot.sum.Buffer()); g.err != nil {
+		g.failedOp = g.slot.opNames.check
+		g.noteOwnFault(g.err)
+		return
+	}
 	if isFinite(g.norm) {
 		return
 	}
@@ -137,15 +140,20 @@ func (g *gradient) checkCombined(ctx context.Context) {
 	}
 }
 
+// noteOwnFault takes a fault that fails the update on this rank, and that came too late for the others to hear of it.
+func (g *gradient) noteOwnFault(err error) {
+	// A commit tells the others, who then do not step either.
+	if o := g.optimizer; o.cfg.Commit == nil && o.session.Size() > 1 {
+		g.missed = err
+	}
+}
+
 // pushFinish pushes an op that multiplies the sum by the factor that the judge will have set. With one pass it leaves the
 // result in the Grads, or, by being skipped, the update's error. ctx cannot end.
 func (g *gradient) pushFinish(ctx context.Context, factor *float64) {
 	s := g.slot
 	access := append(make([]vars.Access, 0, 4), vars.Read(g.optimizer.outcome), vars.Overwrite(vars.Of(s.sum)))
-	var copies []*tensor.Tensor
-	if g.optimizer.cfg.Passes == 1 && !s.inPlace() {
-		copies = s.grads
-	}
+	copies := s.resultCopies(&g.optimizer.cfg)
 	for _, grad := range copies {
 		access = append(access, vars.Overwrite(vars.Of(grad)))
 	}
@@ -153,15 +161,7 @@ func (g *gradient) pushFinish(ctx context.Context, factor *float64) {
 		if *factor == 1 && copies == nil {
 			return nil
 		}
-		fanout.Ranges(ctx, "part of finish", s.sum.Len(), func(_, from, to int) {
-			sum := s.sum.Buffer().Slice(from, to)
-			if *factor != 1 {
-				kernel.Convert(sum, sum, *factor)
-			}
-			for _, grad := range copies {
-				kernel.Convert(grad.Buffer().Slice(from, to), sum, 1)
-			}
-		})
-		return nil
+		g.missed = scaleAndCopy(ctx, s.sum, *factor, copies)
+		return g.missed
 	}}, access...)
 }

@@ -6,30 +6,57 @@ import (
 
 	"github.com/varflow/varflow/internal/fanout"
 	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/tensor"
 )
 
-// These measures take float32 or float64, and give the same bits on every processor and any number of workers.
+// These measures take float32 or float64, and give the same bits on every processor, on any number of workers and
+// wherever the data lives.
 
 func isFinite(x float64) bool { return !math.IsNaN(x) && !math.IsInf(x, 0) }
 
-// measureRanges measures each range of b, on as many workers as b is worth, and then the results together.
-func measureRanges(ctx context.Context, b tensor.Buffer, measure func(tensor.Buffer) float64) float64 {
-	if b.Len() <= fanout.RangeLength {
-		return measure(b)
+// measureRanges measures each range of b, on as many workers as b is worth, and then the results together. Only a device
+// can fail it.
+func measureRanges(ctx context.Context, b tensor.Buffer, measure func(tensor.Buffer) float64) (float64, error) {
+	if b.Len() <= fanout.RangeLength && !b.OnDevice() {
+		return measure(b), nil
 	}
 	results := make([]float64, fanout.RangeCount(b.Len()))
+	var err error
+	if b.OnDevice() {
+		err = measureStaged(ctx, results, b, measure)
+	} else {
+		measureEach(ctx, results, b, measure)
+	}
+	if len(results) == 1 {
+		return results[0], err
+	}
+	return measure(tensor.BufferOf(results)), err
+}
+
+// measureEach puts the measure of each range of a host buffer in results.
+func measureEach(ctx context.Context, results []float64, b tensor.Buffer, measure func(tensor.Buffer) float64) {
 	fanout.Ranges(ctx, "part of check", b.Len(), func(i, from, to int) { results[i] = measure(b.Slice(from, to)) })
-	return measure(tensor.BufferOf(results))
+}
+
+// measureStaged is measureEach for a device buffer. A piece is whole ranges, since the bits depend on where those end.
+func measureStaged(ctx context.Context, results []float64, b tensor.Buffer, measure func(tensor.Buffer) float64) error {
+	length := fanout.RangeCount(staging.PieceLength(b.DType())) * fanout.RangeLength
+	return staging.Pieces(ctx, b.Len(), length, []staging.Operand{staging.In(b)}, func(from, _ int, host []tensor.Buffer) error {
+		measureEach(ctx, results[from/fanout.RangeLength:], host[0], measure)
+		return nil
+	})
 }
 
 // largestOf returns the greatest absolute value in b, or NaN if b has one.
-func largestOf(ctx context.Context, b tensor.Buffer) float64 {
+func largestOf(ctx context.Context, b tensor.Buffer) (float64, error) {
 	return measureRanges(ctx, b, kernel.Largest)
 }
 
 // normOf returns the Euclidean norm of b. It is not finite if an element is not.
-func normOf(ctx context.Context, b tensor.Buffer) float64 { return measureRanges(ctx, b, normOfRange) }
+func normOf(ctx context.Context, b tensor.Buffer) (float64, error) {
+	return measureRanges(ctx, b, normOfRange)
+}
 
 func normOfRange(b tensor.Buffer) float64 {
 	squares := kernel.SumSquares(b)

@@ -66,7 +66,9 @@ func (c *OptimizerConfig) check() error {
 //
 // If any gradient has failed on any rank, or is not finite, no weight and no state changes on any rank, and all learn
 // why. Such a step leaves nothing behind that fails the next. A rank that is lost during a step is the exception: it
-// can leave some of the others with that step, and some without, unless the job is elastic.
+// can leave some of the others with that step, and some without, unless the job is elastic. So is a device's fault
+// after the gradients have been combined. That fails its rank's weights, and so every later update on all ranks, until
+// weights and state have been broadcast or restored.
 type Optimizer struct {
 	session  *Session
 	local    *stepper.Optimizer

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"unsafe"
 
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/internal/stepper"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
@@ -16,6 +16,8 @@ import (
 // Grad has the shape of Value. Both are float64, or each is float32 or a half float. A parameter with no Grad is frozen:
 // it may have any dtype, and is broadcast and saved, and never stepped. Parameters with the same Value are tied: they take
 // one step, on the sum of their different Grads, under the name that sorts first.
+//
+// Value and Grad may each be on the host or on any device, and ranks may differ in that.
 type Parameter struct {
 	Name        string
 	Value, Grad *tensor.Tensor
@@ -29,6 +31,7 @@ func byName(params []Parameter) []Parameter {
 
 // region is a tensor's memory and variable. Two tensors with the same region are one, whatever their shapes.
 type region struct {
+	space      staging.Space
 	start, end uintptr
 	dtype      tensor.DType
 	variable   *vars.Var
@@ -37,12 +40,11 @@ type region struct {
 }
 
 func regionOf(t *tensor.Tensor) region {
-	bytes := t.Buffer().Bytes()
-	if len(bytes) == 0 {
+	if t.Len() == 0 {
 		return region{empty: t}
 	}
-	start := uintptr(unsafe.Pointer(&bytes[0]))
-	return region{start: start, end: start + uintptr(len(bytes)), dtype: t.DType(), variable: vars.Of(t)}
+	space, start := staging.FixedPosition(t.Buffer())
+	return region{space: space, start: start, end: start + uintptr(staging.Size(t.Buffer())), dtype: t.DType(), variable: vars.Of(t)}
 }
 
 // tiedGroups gathers the parameters that have one Value. The groups, and the parameters in each, are sorted by name.
@@ -98,9 +100,9 @@ func checkOverlaps(params []Parameter) error {
 	}
 	slices.SortStableFunc(uses, func(a, b use) int { return cmp.Compare(a.start, b.start) })
 
-	var furthest use // of the uses so far, the one that ends last
+	endingLast := map[staging.Space]use{} // of the uses so far
 	for _, u := range uses {
-		problem := ""
+		furthest, problem := endingLast[u.space], ""
 		switch {
 		case u.start >= furthest.end:
 		case u.isGrad != furthest.isGrad:
@@ -114,7 +116,7 @@ func checkOverlaps(params []Parameter) error {
 			return fmt.Errorf("parameters %q and %q: %s", furthest.name, u.name, problem)
 		}
 		if u.end > furthest.end {
-			furthest = u
+			endingLast[u.space] = u
 		}
 	}
 	return nil

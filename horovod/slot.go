@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/internal/stepper"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
@@ -18,6 +19,7 @@ type slot struct {
 	priority int              // of its first parameter in the order of a forward pass
 	grads    []*tensor.Tensor // more than one only for tied parameters
 	// sum is what is all-reduced, in place. If it can be, it is the Grad itself. Otherwise the passes are added into it.
+	// It lives where the first Grad does, so that a back end that takes that device's memory needs no copy.
 	sum *tensor.Tensor
 	// checked orders the ops that tell an update about this gradient before the op that judges the update.
 	checked *vars.Var
@@ -29,6 +31,17 @@ type slot struct {
 }
 
 func (s *slot) inPlace() bool { return s.sum == s.grads[0] }
+
+// onDevice tells whether a device has a part in the slot's updates.
+func (s *slot) onDevice() bool { return s.value.OnDevice() || staging.AnyOnDevice(s.grads...) }
+
+// resultCopies returns the Grads that get a copy of the combined gradient.
+func (s *slot) resultCopies(cfg *OptimizerConfig) []*tensor.Tensor {
+	if cfg.Passes > 1 || s.inPlace() {
+		return nil
+	}
+	return s.grads
+}
 
 // newSlots returns a slot for each tensor of weights that is not frozen, sorted by name.
 func newSlots(local *stepper.Optimizer, params []Parameter, cfg *OptimizerConfig) ([]*slot, error) {
@@ -130,7 +143,8 @@ func (s *slot) plan(cfg *OptimizerConfig, sharedGrad bool) {
 	half := kernel.IsHalf(dtype)
 	s.sum = s.grads[0]
 	if cfg.Passes > 1 || half || len(s.grads) > 1 || sharedGrad {
-		s.sum = tensor.Zeros(kernel.Wide(dtype), s.value.Shape()...)
+		sum := staging.NewBeside(s.grads[0].Buffer(), kernel.Wide(dtype), s.value.Len())
+		s.sum = tensor.On(new(vars.Var), sum).Reshape(s.value.Shape()...)
 	}
 
 	s.reduction = inPlaceAllReduce("grad "+s.name, s.sum, cfg.ReduceOp, append([]Option{Priority(s.priority)}, cfg.Options...)...)

@@ -2,10 +2,12 @@ package horovod
 
 import (
 	"context"
+	"fmt"
 	"math"
 
 	"github.com/varflow/varflow/internal/ctxkey"
 	"github.com/varflow/varflow/internal/replicated"
+	"github.com/varflow/varflow/internal/stepper"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
@@ -24,6 +26,11 @@ import (
 // The ops before the judge do not fail. They leave their errors here, and the judge fails once, with all of them. So an
 // update is one failure to the engine, however many gradients its cause has hit. The ops after the judge read the
 // outcome, and are skipped if it has failed. With OptimizerConfig.Commit they wait for the commit too.
+//
+// A device is the exception to both. If it fails an accumulation, the sum holds that error, as a Grad holds that of a
+// backward pass, and every rank hears of it. All device memory is taken before that point too. But a fault after a
+// gradient has been combined is known only to its own rank, which then misses a step that the others take. So that slot's
+// step runs after all, only to fail the weights, and the next comparison tells every rank.
 //
 // Steps may be pushed ahead of their running, so each update gets a new struct, whose fields its ops share in that order.
 type update struct {
@@ -173,11 +180,17 @@ type gate struct {
 
 func (g gate) Push(ctx context.Context, op ops.Op, access ...vars.Access) {
 	u, step := g.update, op.Run
+	own := &u.gradients[g.slot]
+	op.Always = own.slot.onDevice()
 	op.Run = func(ctx context.Context) error {
-		if u.overflowed || !u.comparison.usedByAnyRank(g.slot) {
+		if own.missed != nil && !u.overflowed {
+			return fmt.Errorf("this rank has missed a step that the others may have taken: %w", own.missed)
+		}
+		if ops.InputErr(ctx) != nil || u.overflowed || !u.comparison.usedByAnyRank(g.slot) {
 			return nil
 		}
-		return step(ctx)
+		// A step that has changed nothing must fail the weights too, since they are now behind those of the others.
+		return stepper.Cause(step(ctx))
 	}
 	g.pusher.Push(ctx, op, append(access, vars.Read(u.optimizer.outcome))...)
 }
