@@ -65,11 +65,15 @@ func (m *Monitor) Watch(ranks []int, open Factory) Factory {
 
 // SwapThrough returns a Job.Swap for all ranks of b, so that one back end can start another.
 func SwapThrough(b Backend) func(ctx context.Context, mine []byte) ([][]byte, error) {
-	everyone := make([]int, b.Size())
-	for rank := range everyone {
-		everyone[rank] = rank
+	return swapAmong(b, everyone(b.Size()))
+}
+
+func everyone(size int) []int {
+	ranks := make([]int, size)
+	for rank := range ranks {
+		ranks[rank] = rank
 	}
-	return swapAmong(b, everyone)
+	return ranks
 }
 
 // swapAmong returns a Job.Swap for some ranks of b, among which b's own must be.
