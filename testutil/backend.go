@@ -37,8 +37,8 @@ type Plugin struct {
 	// in Open, and not in the test before the call.
 	Processes bool
 
-	// Options has the seed, the watchdog's time, and what the plugin cannot do. VARFLOW_TEST_SEED replaces the seed, and
-	// go test -short sets Short.
+	// Options has the seed, the watchdog's time, the ranks' devices, and what the plugin cannot do. VARFLOW_TEST_SEED
+	// replaces the seed, and go test -short sets Short.
 	conformance.Options
 }
 

@@ -15,7 +15,8 @@ import (
 )
 
 // BenchmarkBackend times all-reduces of float32 on the plugin, as sub-benchmarks such as "ranks=2/bytes=1024". A wrong sum
-// fails it. For other collectives and dtypes, use package testutil/timing.
+// fails it. With OpenDevice the buffers are on each rank's device. For other collectives and dtypes, use package
+// testutil/timing.
 //
 // The ranks are goroutines, or with Processes new processes that open the plugin once for each of Sizes. If the test binary
 // has been started by a launcher, its processes are the ranks, and rank 0 reports. A process can join that job once, so
@@ -74,7 +75,7 @@ func benchmarkGoroutines(b *testing.B, p *Plugin, size int) {
 			if err != nil {
 				return err
 			}
-			defer func() { err = errors.Join(err, r.g.CloseWithError(err)) }()
+			defer func() { err = errors.Join(err, r.close(err)) }()
 			if err := r.prepare(ctx, bytes); err != nil {
 				return err
 			}

@@ -78,7 +78,7 @@ func serveTimedRuns(ctx context.Context, self *child, p *Plugin) {
 		case request.Run != nil:
 			result, err = rank.play(ctx, *request.Run)
 		default:
-			err = rank.g.Close()
+			err = rank.close(nil)
 			awaitGoroutines(goroutines)
 		}
 		exitOnError(err)

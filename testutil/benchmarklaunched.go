@@ -16,7 +16,10 @@ func benchmarkLaunched(b *testing.B, p *Plugin) {
 	if err != nil {
 		b.Fatal(err)
 	}
-	rank := &timedRank{g: g}
+	rank, err := newTimedRank(p, g)
+	if err != nil {
+		b.Fatal(err)
+	}
 	if g.Rank() == 0 {
 		err = leadTimedRuns(ctx, b, rank)
 	} else {
@@ -24,7 +27,7 @@ func benchmarkLaunched(b *testing.B, p *Plugin) {
 		// A benchmark with no sub-benchmark would be timed itself, and so be called again.
 		b.Run("follower", (*testing.B).SkipNow)
 	}
-	if err = errors.Join(err, g.CloseWithError(err)); err != nil {
+	if err = errors.Join(err, rank.close(err)); err != nil {
 		b.Error(err)
 	}
 }

@@ -3,6 +3,7 @@ package testutil
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"slices"
@@ -10,13 +11,16 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/device"
 	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/tensor"
 )
 
 // timedRank is one rank's part in BenchmarkBackend.
 type timedRank struct {
 	g        *collective.Group
+	device   *device.Device // nil if the buffers are on the host
 	src, dst tensor.Buffer
 }
 
@@ -28,25 +32,68 @@ func openTimedRank(ctx context.Context, p *Plugin, job backend.Job) (*timedRank,
 	if err != nil {
 		return nil, fmt.Errorf("opening the plugin: %w", err)
 	}
-	return &timedRank{g: collective.New(end)}, nil
+	return newTimedRank(p, collective.New(end))
+}
+
+// newTimedRank takes g over, also if it fails.
+func newTimedRank(p *Plugin, g *collective.Group) (*timedRank, error) {
+	if p.OpenDevice == nil {
+		return &timedRank{g: g}, nil
+	}
+	d, err := p.OpenDevice(g.Rank())
+	if err != nil {
+		err = fmt.Errorf("opening the device: %w", err)
+		return nil, errors.Join(err, g.CloseWithError(err))
+	}
+	return &timedRank{g: g, device: d}, nil
+}
+
+// close tells the other ranks the cause, which may be nil.
+func (r *timedRank) close(cause error) error {
+	err := r.g.CloseWithError(cause)
+	if r.device != nil {
+		err = errors.Join(err, r.device.Close())
+	}
+	return err
+}
+
+func (r *timedRank) newBuffer(n int) tensor.Buffer {
+	if r.device == nil {
+		return tensor.NewBuffer(tensor.F32, n)
+	}
+	return r.device.Zeros(tensor.F32, n).Buffer()
 }
 
 // prepare makes the buffers and checks one call, unless it has done so for that size. It returns when all ranks are ready.
 func (r *timedRank) prepare(ctx context.Context, bytes int) error {
-	if len(r.src.Bytes()) != bytes {
-		n := bytes / tensor.F32.Size()
-		r.src, r.dst = tensor.NewBuffer(tensor.F32, n), tensor.NewBuffer(tensor.F32, n)
-		kernel.Fill(r.src, 1)
-		if err := r.repeat(ctx, 1); err != nil {
+	if n := bytes / tensor.F32.Size(); r.src.Len() != n {
+		r.src, r.dst = r.newBuffer(n), r.newBuffer(n)
+		if err := r.checkOneCall(ctx); err != nil {
 			return err
-		}
-		for i, sum := range tensor.Elements[float32](r.dst) {
-			if sum != float32(r.g.Size()) {
-				return fmt.Errorf("a wrong sum: element %d of %d is %v, and %d ranks have each given 1", i, n, sum, r.g.Size())
-			}
 		}
 	}
 	return r.g.Barrier(ctx)
+}
+
+func (r *timedRank) checkOneCall(ctx context.Context) error {
+	ones := tensor.NewBuffer(tensor.F32, r.src.Len())
+	kernel.Fill(ones, 1)
+	if err := staging.Copy(ctx, r.src, ones); err != nil {
+		return err
+	}
+	if err := r.repeat(ctx, 1); err != nil {
+		return err
+	}
+	sums, err := staging.ToHost(ctx, r.dst)
+	if err != nil {
+		return err
+	}
+	for i, sum := range tensor.Elements[float32](sums) {
+		if sum != float32(r.g.Size()) {
+			return fmt.Errorf("a wrong sum: element %d of %d is %v, and %d ranks have each given 1", i, sums.Len(), sum, r.g.Size())
+		}
+	}
+	return nil
 }
 
 func (r *timedRank) repeat(ctx context.Context, calls int) error {

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"unsafe"
 
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -79,6 +80,8 @@ var (
 // guardLength is the number of guard bytes on each side of a buffer, which is more than the widest vector store has.
 const guardLength = 128
 
+const lineBytes = 64
+
 // buffer is memory that is lent to one call, with what it has to hold afterwards.
 type buffer struct {
 	name string
@@ -88,12 +91,13 @@ type buffer struct {
 	want          []span
 	// rule is broken if data is not want. With ruleSource, that also goes for a call that has failed.
 	rule string
+	// onDevice is what a call is given in place of backing, which then mirrors it. It is zero for a buffer on the host.
+	onDevice tensor.Buffer
 }
 
 // newBuffer returns a buffer that holds content. variant chooses its address: half of all buffers start a cache line, and
 // the others are aligned only as dtype demands.
 func newBuffer(name string, dtype tensor.DType, variant int, content ...span) *buffer {
-	const lineBytes = 64
 	size := totalSize(content)
 	backing := make([]byte, size+2*guardLength+2*lineBytes)
 	start := guardLength + int(-uintptr(unsafe.Pointer(&backing[0]))%lineBytes)
@@ -115,7 +119,15 @@ func newDestination(name string, dtype tensor.DType, variant int, rule string, w
 	return b
 }
 
-func (b *buffer) tensor() tensor.Buffer { return tensor.BufferOfBytes(b.dtype, b.data) }
+// tensor returns what a call is given.
+func (b *buffer) tensor() tensor.Buffer {
+	if b.onDevice.OnDevice() {
+		return b.deviceView()
+	}
+	return b.hostTensor()
+}
+
+func (b *buffer) hostTensor() tensor.Buffer { return tensor.BufferOfBytes(b.dtype, b.data) }
 
 func (b *buffer) surroundings() (before, after []byte) {
 	start := cap(b.backing) - cap(b.data)
@@ -207,6 +219,7 @@ func (c *check) requireGuards(b *buffer) {
 func (c *check) retire(buffers []*buffer) {
 	for _, b := range buffers {
 		fill(b.data, scribble(len(b.data)))
+		c.store(b)
 	}
 	c.requireRetiredUntouched()
 	c.retired = buffers
@@ -214,10 +227,12 @@ func (c *check) retire(buffers []*buffer) {
 
 func (c *check) requireRetiredUntouched() {
 	for _, b := range c.retired {
+		c.fetch(b)
 		if wrong := difference(b.data, tensor.U8, scribble(len(b.data))); wrong != "" {
 			c.require(false, ruleLate, "%s of a call that has returned has changed: %s", b.name, wrong)
 		}
 		c.requireGuards(b)
+		staging.Release(b.onDevice)
 	}
 	c.retired = nil
 }

@@ -79,12 +79,18 @@ func (c *check) callKinds() []callKind {
 			return err
 		}}
 	}})
-	for _, k := range c.nativeKinds() {
-		for _, n := range []int{50, 1 << 20 / c.size} {
+	for i, k := range c.nativeKinds() {
+		for j, n := range []int{50, 1 << 20 / c.size} {
 			callKinds = append(callKinds, callKind{needsAbsent: true, collective: true, prepare: func(c *check, absent int) call {
-				return c.collective(k, shape{dtype: tensor.F32, n: n, parts: raggedParts, root: absent, inPlace: absent == 0, native: true})
+				return c.collective(k, shape{dtype: tensor.F32, n: n, parts: c.usualParts(i + j), root: absent, inPlace: absent == 0, native: true})
 			}})
 		}
+	}
+	if c.device() != nil {
+		// This one is staged, unless the back end takes the device's memory.
+		callKinds = append(callKinds, callKind{needsAbsent: true, collective: true, prepare: func(c *check, _ int) call {
+			return c.collective(allReduce, shape{dtype: tensor.F32, n: 1 << 20 / c.size})
+		}})
 	}
 	if broadcast.has(c.b) {
 		callKinds = append(callKinds, callKind{collective: true, prepare: func(c *check, absent int) call {

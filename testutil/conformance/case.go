@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/varflow/varflow/device"
 	"github.com/varflow/varflow/testutil/internal/blame"
 )
 
@@ -18,6 +19,11 @@ type Options struct {
 	Timeout time.Duration
 	// Short leaves out the cases that take seconds, and trims the others.
 	Short bool
+
+	// OpenDevice, if set, opens a device for a rank of the job, which closes it at the end of each case. The buffers of the
+	// collectives then live there, but for those of native ones that do not take that memory. Whether they do must be the same
+	// on all ranks.
+	OpenDevice func(rank int) (*device.Device, error)
 
 	// What the back end declares that it cannot do. The cases that need it are skipped.
 
@@ -110,6 +116,8 @@ const (
 	callsFactory
 	// kills cases call Options.Kill.
 	kills
+	// needsDevice cases need Options.OpenDevice.
+	needsDevice
 
 	// These need what a field of Options can deny.
 	needsSurvival
@@ -131,6 +139,8 @@ func (c Case) Skip(size int, opts Options) string {
 		return "the back end cannot survive a lost rank"
 	case c.has(kills) && opts.Kill == nil:
 		return "it needs ranks that are processes of their own, to kill one"
+	case c.has(needsDevice) && opts.OpenDevice == nil:
+		return "it needs a device for each rank"
 	case c.has(needsRankOrder) && opts.CannotKeepRankOrder:
 		return "the back end cannot keep rank order"
 	case c.has(needsAuthentication) && opts.CannotAuthenticate:

@@ -53,8 +53,12 @@ func Cases() []Case {
 		{Name: "numbers/integers", run: checkEdges(integerTypes), minSize: 2, sizes: threeAndPair, traits: bulky},
 		{Name: "numbers/halves", run: checkHalves, minSize: 2, sizes: fiveAndPair, traits: bulky},
 
-		{Name: "stack/horovod", run: checkHorovod},
-		{Name: "stack/kvstore", run: checkKVStore},
+		{Name: "stack/horovod", run: withAllAlike(checkHorovod)},
+		{Name: "stack/kvstore", run: withAllAlike(checkKVStore)},
+
+		{Name: "devices/mixed", run: checkResidences, sizes: []int{3, 2, 1}, traits: needsDevice | bulky},
+		{Name: "devices/horovod", run: withRankOnHost(checkHorovod), minSize: 2, sizes: threeAndPair, traits: needsDevice},
+		{Name: "devices/kvstore", run: withRankOnHost(checkKVStore), minSize: 2, sizes: threeAndPair, traits: needsDevice},
 
 		{Name: "contexts/life", run: checkLife, minSize: 2, sizes: three, traits: opensItself},
 		{Name: "contexts/cancel", run: checkCancelledCalls, minSize: 2, sizes: three, traits: needsSurvival | bulky},

@@ -28,6 +28,8 @@ type shape struct {
 	root   int
 	// inPlace is this rank's own choice.
 	inPlace bool
+	// onHost is this rank's own choice too.
+	onHost onHost
 	// native calls the back end's own collective, and not that of a collective.Group, which first has the ranks agree.
 	native bool
 }
@@ -132,6 +134,9 @@ func (c *check) describe(s shape, format string, args ...any) {
 	if s.native {
 		what = "the native " + what
 	}
+	if d := c.deviceFor(s, s.onHost.src && s.onHost.dst); d != nil {
+		what += fmt.Sprintf(", on %v", d)
+	}
 	c.doing("%s", what)
 }
 
@@ -156,30 +161,30 @@ func (c *check) counts(s shape) (counts []int, before, total int) {
 // callOf calls the back end's own collective or the group's, as the shape says.
 func callOf[Native any](c *check, s shape, native func(context.Context, Native) error, shared func(context.Context) error, buffers ...*buffer) call {
 	if !s.native {
-		return call{shared, buffers}
+		return c.fetching(shared, buffers...)
 	}
-	return call{buffers: buffers, run: func(ctx context.Context) error {
+	return c.fetching(func(ctx context.Context) error {
 		b, ok := c.b.(Native)
-		if !ok {
+		if !ok || !takesMemoryOf(c.b, c.nativeDevice()) {
 			return errDeclined
 		}
 		if err := native(ctx, b); !errors.Is(err, errors.ErrUnsupported) {
 			return err
 		}
 		return errDeclined
-	}}
+	}, buffers...)
 }
 
 func (c *check) prepareAllReduce(s shape) call {
 	input, result := s.values.input(c.rank, c.place(), s.n), s.values.result(s.op, c.place(), s.n)
-	src := newBuffer("src", s.dtype, c.variant(0), input)
+	src := c.asSrc(s, newBuffer("src", s.dtype, c.variant(0), input))
 	dst, buffers := src, []*buffer{src}
 	if s.inPlace {
 		c.describe(s, "AllReduce of %d %v in place", s.n, s.dtype)
 		src.want, src.rule = []span{result}, ruleResult
 	} else {
 		c.describe(s, "AllReduce of %d %v", s.n, s.dtype)
-		dst = newDestination("dst", s.dtype, c.variant(1), ruleResult, result)
+		dst = c.asDst(s, newDestination("dst", s.dtype, c.variant(1), ruleResult, result))
 		buffers = append(buffers, dst)
 	}
 	return callOf(c, s,
@@ -193,8 +198,8 @@ func (c *check) prepareAllReduce(s shape) call {
 func (c *check) prepareReduceScatter(s shape) call {
 	counts, before, total := c.counts(s)
 	c.describe(s, "ReduceScatter into parts of %v %v", counts, s.dtype)
-	src := newBuffer("src", s.dtype, c.variant(0), s.values.input(c.rank, c.place(), total))
-	dst := newDestination("dst", s.dtype, c.variant(1), ruleResult, s.values.result(s.op, c.place()+before, counts[c.rank]))
+	src := c.asSrc(s, newBuffer("src", s.dtype, c.variant(0), s.values.input(c.rank, c.place(), total)))
+	dst := c.asDst(s, newDestination("dst", s.dtype, c.variant(1), ruleResult, s.values.result(s.op, c.place()+before, counts[c.rank])))
 	return callOf(c, s,
 		func(ctx context.Context, b backend.ReduceScatterer) error {
 			return b.ReduceScatter(ctx, dst.tensor(), src.tensor(), counts, s.op)
@@ -218,9 +223,9 @@ func (c *check) prepareBroadcast(s shape) call {
 	data := c.part(s, s.root, s.root, s.n)
 	var buf *buffer
 	if c.rank == s.root {
-		buf = newBuffer("the root's buf", s.dtype, c.variant(0), data)
+		buf = c.asSrc(s, newBuffer("the root's buf", s.dtype, c.variant(0), data))
 	} else {
-		buf = newDestination("buf", s.dtype, c.variant(0), ruleResult, data)
+		buf = c.asDst(s, newDestination("buf", s.dtype, c.variant(0), ruleResult, data))
 	}
 	return callOf(c, s,
 		func(ctx context.Context, b backend.Broadcaster) error { return b.Broadcast(ctx, buf.tensor(), s.root) },
@@ -235,11 +240,12 @@ func (c *check) prepareAllGather(s shape) call {
 	for rank, n := range counts {
 		parts = append(parts, c.part(s, rank, rank, n))
 	}
-	src := newBuffer("src", s.dtype, c.variant(0), parts[c.rank])
-	dst := newDestination("dst", s.dtype, c.variant(1), ruleResult, parts...)
+	src := c.asSrc(s, newBuffer("src", s.dtype, c.variant(0), parts[c.rank]))
+	dst := c.asDst(s, newDestination("dst", s.dtype, c.variant(1), ruleResult, parts...))
 	return callOf(c, s,
 		func(ctx context.Context, b backend.AllGatherer) error {
 			copy(dst.data[before*s.dtype.Size():], src.data)
+			c.store(dst)
 			return b.AllGather(ctx, dst.tensor(), counts)
 		},
 		func(ctx context.Context) error { return c.shared.AllGather(ctx, dst.tensor(), src.tensor()) },
@@ -255,8 +261,8 @@ func (c *check) prepareAllToAll(s shape) call {
 		dstCounts, dstParts = append(dstCounts, in), append(dstParts, c.part(s, peer, c.rank, in))
 	}
 	c.describe(s, "AllToAll that sends %v and receives %v %v", srcCounts, dstCounts, s.dtype)
-	src := newBuffer("src", s.dtype, c.variant(0), srcParts...)
-	dst := newDestination("dst", s.dtype, c.variant(1), ruleResult, dstParts...)
+	src := c.asSrc(s, newBuffer("src", s.dtype, c.variant(0), srcParts...))
+	dst := c.asDst(s, newDestination("dst", s.dtype, c.variant(1), ruleResult, dstParts...))
 	return callOf(c, s,
 		func(ctx context.Context, b backend.AllToAller) error {
 			return b.AllToAll(ctx, dst.tensor(), src.tensor(), dstCounts, srcCounts)

@@ -26,6 +26,11 @@ func (c *check) eachShape(native bool, fn func(shape)) {
 	for _, parts := range []partition{unevenParts, oneLongPart} {
 		fn(shape{dtype: tensor.F32, n: c.trimmed(400_003, 100_003), parts: parts})
 	}
+	if c.usualParts(0) == equalParts {
+		for _, n := range []int{1, c.trimmed(100_003, 5003)} {
+			fn(shape{dtype: tensor.F32, n: n, parts: equalParts})
+		}
+	}
 }
 
 func checkAllReduce(c *check) {
@@ -72,13 +77,13 @@ func checkSendRecv(c *check) {
 	c.eachShape(false, func(s shape) {
 		c.doing("Send and Recv of %d %v round a ring, and then Barrier", s.n, s.dtype)
 		c.collectives++
-		src := newBuffer("src", s.dtype, c.variant(0), c.part(s, c.rank, c.next(), s.n))
-		dst := newDestination("dst", s.dtype, c.variant(1), ruleResult, c.part(s, c.previous(), c.rank, s.n))
+		src := c.asSrc(s, newBuffer("src", s.dtype, c.variant(0), c.part(s, c.rank, c.next(), s.n)))
+		dst := c.asDst(s, newDestination("dst", s.dtype, c.variant(1), ruleResult, c.part(s, c.previous(), c.rank, s.n)))
 		send := func(ctx context.Context) error { return c.shared.Send(ctx, src.tensor(), c.next()) }
 		recv := func(ctx context.Context) error { return c.shared.Recv(ctx, dst.tensor(), c.previous()) }
 		c.together(
-			func(c *check) { c.mustCall(call{send, []*buffer{src}}) },
-			func(c *check) { c.mustCall(call{recv, []*buffer{dst}}) })
+			func(c *check) { c.mustCall(c.fetching(send, src)) },
+			func(c *check) { c.mustCall(c.fetching(recv, dst)) })
 		c.requireNoError(c.shared.Barrier(c.ctx))
 	})
 }
@@ -89,9 +94,9 @@ func (c *check) tour() {
 		c.doing("exchanging messages with every peer")
 		c.mustExchange(c.withAll(16, 3000)...)
 	}
-	for _, n := range []int{3, 1001} {
+	for turn, n := range []int{3, 1001} {
 		for _, k := range kinds {
-			s := shape{dtype: tensor.F32, n: n, parts: raggedParts, op: backend.Average, root: c.collectives % c.size}
+			s := shape{dtype: tensor.F32, n: n, parts: c.usualParts(turn), op: backend.Average, root: c.collectives % c.size}
 			c.mustCall(c.collective(k, s))
 		}
 	}
@@ -103,9 +108,9 @@ func checkStraggler(c *check) {
 	c.skipUnlessNative(kinds)
 	for _, k := range c.nativeKinds() {
 		for _, n := range []int{50, 200_000} {
-			for _, straggler := range []int{0, c.size - 1} {
+			for turn, straggler := range []int{0, c.size - 1} {
 				c.barrier() // A native collective may rely on the ranks' having met since the last one.
-				next := c.collective(k, shape{dtype: tensor.F32, n: n, parts: raggedParts, inPlace: straggler == 0, native: true})
+				next := c.collective(k, shape{dtype: tensor.F32, n: n, parts: c.usualParts(turn), inPlace: straggler == 0, native: true})
 				if c.rank == straggler {
 					time.Sleep(settleTime)
 				}

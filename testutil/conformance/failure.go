@@ -75,7 +75,7 @@ func checkClose(c *check) {
 
 func checkKill(c *check) {
 	c.doing("all-reducing 4 MiB while rank %d is killed", killedRank)
-	buf := tensor.NewBuffer(tensor.F32, 1<<20)
+	buf := newOn(c.device(), tensor.F32, 1<<20)
 	err := c.shared.Barrier(c.ctx)
 	for first := true; err == nil; first = false {
 		if err = c.shared.AllReduce(c.ctx, buf, buf, collective.Sum); first && c.rank == killedRank {

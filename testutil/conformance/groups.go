@@ -9,6 +9,7 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/device"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/testutil/internal/blame"
 )
@@ -31,6 +32,7 @@ type member struct {
 	factory   backend.Factory
 	job       backend.Job
 	control   *control
+	device    atomic.Pointer[device.Device] // is atomic because a case that has hung is left running
 
 	mu     sync.Mutex
 	opened []*group

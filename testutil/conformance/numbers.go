@@ -27,11 +27,11 @@ func (c *check) reduceAtLengths(values *dataset, op backend.ReduceOp, reduce fun
 			continue
 		}
 		for i := range c.trimmed(40, 4) {
-			s.n = 1 + i%20
+			s.n, s.parts = 1+i%20, c.usualParts(i+i/20)
 			reduce(k, s)
 		}
-		for _, s.n = range []int{127, values.period(), c.trimmed(70_001, 9001)} {
-			s.inPlace = !s.inPlace
+		for turn, n := range []int{127, values.period(), c.trimmed(70_001, 9001)} {
+			s.n, s.parts, s.inPlace = n, c.usualParts(turn), !s.inPlace
 			reduce(k, s)
 		}
 		if op == backend.Sum && !c.Short && c.size <= 3 { // Rings and pipelines often start at some MiB.
@@ -49,7 +49,7 @@ func (c *check) reduceExactly(rule string) func(kind, shape) {
 		dst.rule = rule
 		c.mustCall(call{buffers: next.buffers, run: func(ctx context.Context) error {
 			err := next.run(ctx)
-			unifyNaNs(dst.tensor())
+			unifyNaNs(dst.hostTensor())
 			return err
 		}})
 	}

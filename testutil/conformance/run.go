@@ -102,6 +102,7 @@ func (c Case) runRank(ctx context.Context, m *member, opts Options) error {
 
 	running := newCheck()
 	err := running.watch(func() {
+		running.openDevice()
 		if !c.has(opensItself) {
 			running.open(ctx, running.swap)
 		}
@@ -115,6 +116,7 @@ func (c Case) runRank(ctx context.Context, m *member, opts Options) error {
 	}
 	closeErr := closing.watch(func() {
 		closing.doing("closing")
+		defer closing.closeDevice()
 		closing.closeAllBut(0)
 	})
 	err = cmp.Or(err, closeErr)

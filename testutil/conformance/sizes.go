@@ -108,7 +108,7 @@ func checkLongCollectives(c *check) {
 	c.skipUnlessNative(kinds)
 	for _, k := range c.nativeKinds() {
 		for i, total := range []int{16 << 20, 72<<20 + 24} {
-			s := shape{dtype: []tensor.DType{tensor.I8, tensor.F32}[i], parts: raggedParts, op: backend.Average, root: i, inPlace: i == 0}
+			s := shape{dtype: []tensor.DType{tensor.I8, tensor.F32}[i], parts: c.usualParts(i + 1), op: backend.Average, root: i, inPlace: i == 0}
 			s.n = total / s.dtype.Size()
 			c.mustCall(c.collective(k, s.spreadOver(k, c.size)))
 		}

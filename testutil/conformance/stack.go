@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/device"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/horovod"
 	"github.com/varflow/varflow/kvstore"
@@ -16,13 +17,15 @@ import (
 const ruleCrossing = "a failure on one rank reaches all, and the next step works"
 
 // steps runs three steps of an exchange of gradients on an engine. In the second, the last rank's gradient has failed.
-func (c *check) steps(e *engine.Engine, exchange func(grad *tensor.Tensor)) {
+// This rank's are on d, or on the host if that is nil.
+func (c *check) steps(e *engine.Engine, d *device.Device, exchange func(grad *tensor.Tensor)) {
 	const n = 5000
 	values := c.ordinaryValues(tensor.F32)
 	for step := range 3 {
 		c.doing("step %d of 3, on %d float32", step+1, n)
-		grad := tensor.On(vars.New("grad"), tensor.NewBuffer(tensor.F32, n))
-		fill(grad.Buffer().Bytes(), values.input(c.rank, step, n))
+		grad, mirror := tensor.On(vars.New("grad"), newOn(d, tensor.F32, n)), tensor.NewBuffer(tensor.F32, n)
+		fill(mirror.Bytes(), values.input(c.rank, step, n))
+		c.copyBuffer(grad.Buffer(), mirror)
 		if step == 1 && c.rank == c.size-1 {
 			e.Push(c.ctx, ops.Op{Name: "load", Invalid: errOnPurpose}, vars.Write(grad))
 		}
@@ -31,7 +34,8 @@ func (c *check) steps(e *engine.Engine, exchange func(grad *tensor.Tensor)) {
 			c.require(err != nil && strings.Contains(err.Error(), errOnPurpose.Error()), ruleCrossing, "got: %v", err)
 		} else {
 			c.requireNoError(err)
-			c.requireBytes(grad.Buffer().Bytes(), tensor.F32, values.result(collective.Sum, step, n), ruleResult)
+			c.copyBuffer(mirror, grad.Buffer())
+			c.requireBytes(mirror.Bytes(), tensor.F32, values.result(collective.Sum, step, n), ruleResult)
 		}
 	}
 }
@@ -42,23 +46,23 @@ func (c *check) engine() *engine.Engine {
 	return e
 }
 
-func checkHorovod(c *check) {
+func checkHorovod(c *check, d *device.Device) {
 	e := c.engine()
 	defer e.Close(c.ctx)
 	s, err := horovod.New(c.ctx, e, c.shared, horovod.Config{})
 	c.requireNoError(err)
 	defer s.Close(c.ctx)
-	c.steps(e, func(grad *tensor.Tensor) { s.AllReduce(c.ctx, "grad", grad, grad, collective.Sum) })
+	c.steps(e, d, func(grad *tensor.Tensor) { s.AllReduce(c.ctx, "grad", grad, grad, collective.Sum) })
 }
 
-func checkKVStore(c *check) {
+func checkKVStore(c *check, d *device.Device) {
 	e := c.engine()
 	defer e.Close(c.ctx)
 	s, err := kvstore.New(c.ctx, e, kvstore.Config{Group: c.shared})
 	c.requireNoError(err)
 	defer s.Close(c.ctx)
 	var first sync.Once
-	c.steps(e, func(grad *tensor.Tensor) {
+	c.steps(e, d, func(grad *tensor.Tensor) {
 		first.Do(func() { s.Init(c.ctx, "grad", grad) })
 		s.PushPull(c.ctx, "grad", grad, grad)
 	})
