@@ -42,7 +42,7 @@ var (
 	blockingCalls = []any{
 		(*callback.Future).Wait,
 
-		collective.Init, collective.RunLocal, (*collective.Group).AllGather, (*collective.Group).AllReduce,
+		collective.Init, collective.OpenBuiltIn, collective.RunLocal, (*collective.Group).AllGather, (*collective.Group).AllReduce,
 		(*collective.Group).AllToAll, (*collective.Group).Barrier, (*collective.Group).Broadcast, (*collective.Group).Duplicate,
 		(*collective.Group).Recv, (*collective.Group).RecvFunc, (*collective.Group).ReduceScatter, (*collective.Group).Send,
 		(*collective.Group).Split,
