@@ -40,11 +40,11 @@ var (
 )
 
 func TestRandomProgramsMatchAnOracle(t *testing.T) {
-	checkPrograms(t, testsize.Choose(45, 90), onHost, programs([]string{"a", "b", "c"}, unsplitShapes, 32))
+	checkPrograms(t, testsize.Choose(45, 90), hostOnly, programs([]string{"a", "b", "c"}, unsplitShapes, 32))
 }
 
 func TestRandomProgramsWithASplitKeyMatchAnOracle(t *testing.T) {
-	checkPrograms(t, testsize.Choose(2, 4), onHost, programs([]string{"a"}, splitShapes, 8))
+	checkPrograms(t, testsize.Choose(2, 4), hostOnly, programs([]string{"a"}, splitShapes, 8))
 }
 
 func TestRandomProgramsOnDevicesMatchAnOracle(t *testing.T) {
@@ -56,7 +56,7 @@ func TestRandomProgramsOnDevicesWithASplitKeyMatchAnOracle(t *testing.T) {
 }
 
 // With onDevices, each worker has two devices, and each of its tensors is on one of those or on the host.
-const onHost, onDevices = false, true
+const hostOnly, onDevices = false, true
 
 // checkPrograms names each subtest for its seed, and logs the program of one that fails.
 func checkPrograms(t *testing.T, count int, withDevices bool, programs *rapid.Generator[program]) {

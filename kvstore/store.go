@@ -90,7 +90,7 @@ func (s *Store) WithPriority(priority int) *Store {
 // WithKeepOnFailure returns the same store, whose pulls leave their tensors as they were if their round has failed. So weights
 // that are pulled stay good through a step that fails. The pull's op fails all the same, and a scope or WaitAll reports it.
 //
-// A pull that fails when it has written some of a tensor, as when a server dies, does fail the tensor.
+// A pull that fails when it has written some of a tensor, as when a server dies or a device faults, does fail the tensor.
 func (s *Store) WithKeepOnFailure() *Store {
 	with := *s
 	with.keepOnFailure = true

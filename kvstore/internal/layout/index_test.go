@@ -44,6 +44,11 @@ func TestRunsAreThePlacesOfTheRows(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		index, places := drawIndex(t)
 		require.Equal(t, places, expand(slices.Collect(index.AllRuns())...))
+		joined := slices.Collect(index.JoinedRuns())
+		require.Equal(t, places, expand(joined...))
+		for i := 1; i < len(joined); i++ {
+			require.Less(t, joined[i-1].To, joined[i].From, "runs that could be one")
+		}
 
 		from := rapid.IntRange(0, index.Share.Len()).Draw(t, "withinFrom")
 		to := rapid.IntRange(from, index.Share.Len()).Draw(t, "withinTo")
