@@ -2,6 +2,7 @@ package horovod
 
 import (
 	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -11,7 +12,9 @@ func (x *executor) adasum(t *task) error {
 	for i, l := range t.layouts {
 		mine, theirs := tensor.NewBuffer(kernel.Wide(l.dtype), l.len()), tensor.NewBuffer(kernel.Wide(l.dtype), l.len())
 		if t.srcs != nil {
-			kernel.Convert(mine, t.source(i), t.prescale)
+			if err := staging.Convert(x.ctx, mine, t.source(i), t.prescale); err != nil {
+				return err
+			}
 		}
 		for distance := 1; distance < x.size && x.rank%distance == 0; distance *= 2 {
 			var err error
@@ -30,7 +33,9 @@ func (x *executor) adasum(t *task) error {
 			return err
 		}
 		if t.dsts != nil {
-			kernel.Convert(t.destination(i), mine, t.postscale)
+			if err := staging.Convert(x.ctx, t.destination(i), mine, t.postscale); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

@@ -132,7 +132,7 @@ func (c *call) push(ctx context.Context) {
 	switch {
 	case c.onComplete != nil: // which must hear of a success too
 		s.engine.Push(ctx, c.op, access...)
-	case c.atTurn != nil: // which may take long, and so needs a worker
+	case c.atTurn != nil || c.hasDeviceTensors(): // whose turn may take long, and so needs a worker
 		leanop.Push(ctx, s.engine, &c.op, access)
 	default:
 		if started := leanop.Start(ctx, s.engine, &c.op, access); started != nil {

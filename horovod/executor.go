@@ -2,13 +2,17 @@ package horovod
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
 
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/device"
 	"github.com/varflow/varflow/internal/agree"
 	"github.com/varflow/varflow/internal/guard"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -27,7 +31,8 @@ type executor struct {
 	// The memory of the batch under way, which serves the next one too.
 	tasks   []task
 	planner planner
-	fusion  []byte
+	fusion  fusionMemory
+	copies  staging.Batch
 }
 
 // task is a use on which all ranks have agreed. On a rank that has joined, its request has an address and a signature, and
@@ -80,21 +85,38 @@ func (x *executor) run() {
 		})
 		x.finish(batch, err)
 	}
+	x.fusion.release()
 }
 
-// carryOut ends each call as soon as its last piece has been transferred, and stops at the first transfer that fails.
+// carryOut ends each call as soon as its last piece has been transferred, and stops at the first transfer that breaks
+// the session.
 func (x *executor) carryOut(batch agree.Batch[call]) error {
 	err := x.takeTasks(batch.Uses)
 	packs := x.planner.plan(x.tasks)
-	for i := 0; i < len(packs) && err == nil; i++ {
-		if err = x.transfer(&packs[i]); err == nil {
-			packs[i].endTasks()
+	for len(packs) > 0 && err == nil {
+		n := x.countStreamed(packs)
+		failure := x.transfer(packs[:n])
+		if failure != nil && !foundNoRoom(failure) {
+			return failure
 		}
+		for i := range n {
+			packs[i].endTasks(failure)
+		}
+		packs = packs[n:]
 	}
 	if err == nil && batch.Join != nil {
 		err = x.findNewest(batch.Join)
 	}
 	return err
+}
+
+// foundNoRoom tells whether the group has refused a call, on all ranks alike, because one is out of device memory. The session
+// then goes on. A call's own tensors have their memory before it is offered, so this is only for what its transfer needs
+// beside them, such as an Output. Such a call has a pack to itself.
+func foundNoRoom(err error) bool {
+	_, ofRank := err.(*collective.RankError) //nolint:errorlint // as the group has returned it
+	blame := backend.BlameOf(err)
+	return ofRank && !blame.Aborted && !blame.Lost && errors.Is(err, device.ErrOutOfMemory)
 }
 
 // takeTasks makes a task of each use, but ends those that cannot do without the ranks that have joined.
@@ -138,11 +160,18 @@ func (x *executor) finish(batch agree.Batch[call], err error) {
 	x.negotiator.Finish(batch, err)
 }
 
-func (x *executor) transfer(p *pack) error {
+// transfer takes one pack, or as many as countStreamed has said.
+func (x *executor) transfer(packs []pack) error {
+	p := &packs[0]
 	piece := &p.pieces[0]
 	// The first piece of a tensor that is cut has a pack to itself.
 	if len(p.pieces) == 1 && piece.from == 0 && piece.n > 0 && !p.kind.shared() {
-		piece.task.putInPlaceIfShifted(piece.tensor)
+		if err := x.putInPlaceIfShifted(piece.task, piece.tensor); err != nil {
+			return err
+		}
+	}
+	if len(packs) > 1 {
+		return x.transferStreamed(packs)
 	}
 	if p.fused {
 		return x.transferFused(p)

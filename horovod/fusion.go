@@ -1,7 +1,7 @@
 package horovod
 
 import (
-	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -10,14 +10,10 @@ import (
 // An all-reduce or a broadcast lays them end to end. A reduce-scatter or a gather of shares lays them out rank by rank:
 // rank 0's share of each piece, then rank 1's, and so on. Each rank's shares so make one part of the buffer.
 func (x *executor) transferFused(p *pack) error {
-	if x.fusion == nil {
-		// The second half takes this rank's part of a reduce-scatter, for which a back end may need memory of its own.
-		x.fusion = tensor.NewBuffer(tensor.U8, 2*packBytes).Bytes()
-	}
-	buf := tensor.BufferOfBytes(p.dtype, x.fusion).Slice(0, p.n)
-	switch p.kind {
+	memory := staging.As(p.dtype, x.fusion.memoryOn(x.deviceForFusing(p)))
+	switch buf := memory.Slice(0, p.n); p.kind {
 	case kindReduceScatter:
-		return x.reduceScatterFused(p, buf)
+		return x.reduceScatterFused(p, buf, memory.Slice(memory.Len()/2, memory.Len()))
 	case kindAllGatherInto:
 		return x.gatherSharesFused(p, buf)
 	default:
@@ -25,26 +21,29 @@ func (x *executor) transferFused(p *pack) error {
 	}
 }
 
-// inPhases packs, transfers and unpacks, and tells the timeline of each.
+// inPhases packs, transfers and unpacks, and tells the timeline of each. pack and unpack add to the executor's copies.
 func (x *executor) inPhases(p *pack, pack func(), transfer func() error, unpack func()) error {
 	start := x.timeline.now()
 	pack()
+	if err := x.copies.Flush(x.ctx); err != nil {
+		return err
+	}
 	start = x.timeline.phase(p, phasePack, start)
 	if err := transfer(); err != nil {
 		return err
 	}
 	start = x.timeline.phase(p, phaseTransfer, start)
 	unpack()
+	err := x.copies.Flush(x.ctx)
 	x.timeline.phase(p, phaseUnpack, start)
-	return nil
+	return err
 }
 
 func (x *executor) communicateFused(p *pack, buf tensor.Buffer) error {
 	each := func(move func(piece *piece, place tensor.Buffer)) {
-		at := 0
+		places := cursor{buffer: buf}
 		for i := range p.pieces {
-			move(&p.pieces[i], buf.Slice(at, at+p.pieces[i].n))
-			at += p.pieces[i].n
+			move(&p.pieces[i], places.next(p.pieces[i].n))
 		}
 	}
 	var src tensor.Buffer // stays zero if this rank supplies no data
@@ -52,7 +51,7 @@ func (x *executor) communicateFused(p *pack, buf tensor.Buffer) error {
 		func() {
 			each(func(piece *piece, place tensor.Buffer) {
 				if piece.task.srcs != nil {
-					kernel.Convert(place, piece.source(), piece.task.prescale)
+					x.copies.Convert(place, piece.source(), piece.task.prescale)
 					src = buf
 				}
 			})
@@ -61,29 +60,32 @@ func (x *executor) communicateFused(p *pack, buf tensor.Buffer) error {
 		func() {
 			each(func(piece *piece, place tensor.Buffer) {
 				if piece.task.dsts != nil {
-					kernel.Convert(piece.destination(), place, piece.task.postscale)
+					x.copies.Convert(piece.destination(), place, piece.task.postscale)
 				}
 			})
 		})
 }
 
-func (x *executor) reduceScatterFused(p *pack, buf tensor.Buffer) error {
+// reduceScatterFused has this rank's part arrive in spare, since a back end may need memory of its own for that.
+func (x *executor) reduceScatterFused(p *pack, buf, spare tensor.Buffer) error {
 	from, to := x.ownPart(p)
-	own := tensor.BufferOfBytes(p.dtype, x.fusion[packBytes:]).Slice(0, to-from)
+	own := spare.Slice(0, to-from)
 	return x.inPhases(p,
 		func() {
-			rest := buf.Bytes()
+			places := cursor{buffer: buf}
 			for rank := range x.size {
 				for _, piece := range p.pieces {
-					rest = rest[copy(rest, x.shareIn(piece.task.source(0), piece.task, rank)):]
+					share := x.shareIn(piece.task.source(0), piece.task, rank)
+					x.copies.Copy(places.next(share.Len()), share)
 				}
 			}
 		},
 		func() error { return x.group.ReduceScatter(x.ctx, own, buf, p.op) },
 		func() {
-			rest := own.Bytes()
+			places := cursor{buffer: own}
 			for _, piece := range p.pieces {
-				rest = rest[copy(piece.task.destination(0).Bytes(), rest):]
+				share := piece.task.destination(0)
+				x.copies.Copy(share, places.next(share.Len()))
 			}
 		})
 }
@@ -92,20 +94,33 @@ func (x *executor) gatherSharesFused(p *pack, buf tensor.Buffer) error {
 	own := buf.Slice(x.ownPart(p))
 	return x.inPhases(p,
 		func() {
-			rest := own.Bytes()
+			places := cursor{buffer: own}
 			for _, piece := range p.pieces {
-				rest = rest[copy(rest, piece.task.source(0).Bytes()):]
+				share := piece.task.source(0)
+				x.copies.Copy(places.next(share.Len()), share)
 			}
 		},
 		func() error { return x.group.AllGather(x.ctx, buf, own) },
 		func() {
-			rest := buf.Bytes()
+			places := cursor{buffer: buf}
 			for rank := range x.size {
 				for _, piece := range p.pieces {
-					rest = rest[copy(x.shareIn(piece.task.destination(0), piece.task, rank), rest):]
+					share := x.shareIn(piece.task.destination(0), piece.task, rank)
+					x.copies.Copy(share, places.next(share.Len()))
 				}
 			}
 		})
+}
+
+// cursor hands out a buffer from its start, one stretch after another.
+type cursor struct {
+	buffer tensor.Buffer
+	at     int
+}
+
+func (c *cursor) next(n int) tensor.Buffer {
+	c.at += n
+	return c.buffer.Slice(c.at-n, c.at)
 }
 
 // ownPart returns where this rank's shares lie in a pack, in elements.
@@ -119,6 +134,6 @@ func (x *executor) ownPart(p *pack) (from, to int) {
 }
 
 // shareIn returns a rank's share of a task's whole tensor.
-func (x *executor) shareIn(whole tensor.Buffer, t *task, rank int) []byte {
-	return whole.Slice(t.layouts[0].share(rank, x.size)).Bytes()
+func (x *executor) shareIn(whole tensor.Buffer, t *task, rank int) tensor.Buffer {
+	return whole.Slice(t.layouts[0].share(rank, x.size))
 }

@@ -56,12 +56,12 @@ func (p *pack) add(next piece) {
 }
 
 // endTasks ends those that the pack has completed.
-func (p *pack) endTasks() {
+func (p *pack) endTasks(outcome error) {
 	for i := range p.pieces {
 		t := p.pieces[i].task
 		t.piecesLeft--
 		if t.piecesLeft == 0 {
-			t.end(nil)
+			t.end(outcome)
 		}
 	}
 }

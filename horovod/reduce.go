@@ -5,6 +5,7 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -16,13 +17,14 @@ const chunkBytes = 16 << 20
 
 // putInPlaceIfShifted moves a source that overlaps its destination at an offset there. Otherwise, in a tensor that is cut, the
 // result of one part could overwrite the source of the next.
-func (t *task) putInPlaceIfShifted(i int) {
-	dst, src := t.destination(i).Bytes(), t.source(i).Bytes()
-	if kernel.Shifted(dst, src) {
-		copy(dst, src)
-		t.srcs = slices.Clone(t.srcs) // it may be a template's
-		t.srcs[i] = t.dsts[i]
+func (x *executor) putInPlaceIfShifted(t *task, i int) error {
+	dst, src := t.destination(i), t.source(i)
+	if !staging.Shifted(dst, src) {
+		return nil
 	}
+	t.srcs = slices.Clone(t.srcs) // it may be a template's
+	t.srcs[i] = t.dsts[i]
+	return staging.Copy(x.ctx, dst, src)
 }
 
 // transferAlone moves a piece that does not go through the fusion buffer.
@@ -31,10 +33,10 @@ func (x *executor) transferAlone(key fusionKey, p *piece) error {
 	if err := x.communicateInChunks(key, p.n, dst, p.source()); err != nil {
 		return err
 	}
-	if dst.DType() != 0 && p.task.postscale != 1 {
-		kernel.Convert(dst, dst, p.task.postscale)
+	if dst.DType() == 0 || p.task.postscale == 1 {
+		return nil
 	}
-	return nil
+	return staging.Convert(x.ctx, dst, dst, p.task.postscale)
 }
 
 // communicateInChunks is communicate for any number of elements. dst is the zero Buffer if this rank takes no result.
@@ -62,13 +64,15 @@ func (x *executor) communicate(key fusionKey, dst, src tensor.Buffer) error {
 	if key.kind == kindAllReduce {
 		return x.reduce(key.op, key.active, dst, src)
 	}
-	if !kernel.Same(dst.Bytes(), src.Bytes()) {
-		copy(dst.Bytes(), src.Bytes())
+	if src.DType() != 0 && !staging.Same(dst, src) {
+		if err := staging.Copy(x.ctx, dst, src); err != nil {
+			return err
+		}
 	}
 	return x.group.Broadcast(x.ctx, dst, key.root)
 }
 
-// reduce is an all-reduce over the active ranks. The others pass the zero Buffer as src.
+// reduce is an all-reduce over the active ranks. The others pass the zero Buffer as src, and have dst on the host.
 func (x *executor) reduce(op collective.ReduceOp, active int, dst, src tensor.Buffer) error {
 	partial := op == collective.Average && active < x.size
 	if d := dst.DType(); partial && d != tensor.F32 && d != tensor.F64 {
@@ -81,21 +85,28 @@ func (x *executor) reduce(op collective.ReduceOp, active int, dst, src tensor.Bu
 	if !partial {
 		return x.group.AllReduce(x.ctx, dst, src, op)
 	}
-	defer kernel.Divide(dst, active)
-	return x.group.AllReduce(x.ctx, dst, src, collective.Sum)
+	if err := x.group.AllReduce(x.ctx, dst, src, collective.Sum); err != nil {
+		return err
+	}
+	sums := []staging.Operand{staging.InOut(dst)}
+	return staging.Pieces(x.ctx, dst.Len(), staging.PieceLength(dst.DType()), sums, func(_, _ int, host []tensor.Buffer) error {
+		kernel.Divide(host[0], active)
+		return nil
+	})
 }
 
 // averageExactly gives every rank the active ranks' values, since in these dtypes their sum would round or overflow.
 func (x *executor) averageExactly(active int, dst, src tensor.Buffer) error {
 	chunk := max(packBytes/active/dst.DType().Size(), 1)
 	all := tensor.NewBuffer(dst.DType(), active*min(chunk, dst.Len()))
-	for from := 0; from < dst.Len(); from += chunk {
-		out := dst.Slice(from, min(from+chunk, dst.Len()))
+	operands := []staging.Operand{staging.Out(dst), staging.In(src)}
+	return staging.Pieces(x.ctx, dst.Len(), chunk, operands, func(_, _ int, host []tensor.Buffer) error {
+		out, own := host[0], host[1]
 		values := all.Slice(0, active*out.Len())
-		if err := x.group.AllGather(x.ctx, values, kernel.SliceIfAny(src, from, from+out.Len())); err != nil {
+		if err := x.group.AllGather(x.ctx, values, own); err != nil {
 			return err
 		}
 		kernel.Reduce(dst.DType(), kernel.Average, [][]byte{out.Bytes()}, slices.Collect(slices.Chunk(values.Bytes(), len(out.Bytes()))))
-	}
-	return nil
+		return nil
+	})
 }

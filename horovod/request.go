@@ -9,6 +9,7 @@ import (
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/internal/fault"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
@@ -128,10 +129,20 @@ func (r *request) appendAccesses(access []vars.Access) []vars.Access {
 
 // faultAt returns the error to contribute in place of data, if there is one, when the op has its turn.
 func (r *request) faultAt(ctx context.Context) error {
-	if err := cmp.Or(r.invalid, fault.OfInput(ops.InputErr(ctx))); err != nil || r.atTurn == nil {
+	if err := cmp.Or(r.invalid, fault.OfInput(ops.InputErr(ctx))); err != nil {
+		return err
+	}
+	if err := staging.PrepareTensors(r.srcs...); err != nil {
+		return err
+	}
+	if err := staging.PrepareTensors(r.dsts...); err != nil || r.atTurn == nil {
 		return err
 	}
 	return r.atTurn(ctx)
+}
+
+func (r *request) hasDeviceTensors() bool {
+	return staging.AnyOnDevice(r.srcs...) || staging.AnyOnDevice(r.dsts...)
 }
 
 // invalidate makes the call a wrong one, which fails on all ranks. The first reason counts.

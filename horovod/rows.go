@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/internal/wire"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
@@ -15,8 +16,7 @@ import (
 // AllGather pushes an op that joins the ranks' src along the first dimension, in which they may differ.
 func (s *Session) AllGather(ctx context.Context, name string, dst *Output, src *tensor.Tensor, opts ...Option) {
 	r := s.beginRequest(ctx, name, kindAllGather, opts)
-	r.output = dst
-	r.setSrc(src)
+	r.setOutput(dst, src)
 	r.setLayouts(src)
 	r.rows(src)
 	s.push(ctx, r)
@@ -26,8 +26,8 @@ func (s *Session) AllGather(ctx context.Context, name string, dst *Output, src *
 // rank order. nil counts are equal ones.
 func (s *Session) AllToAll(ctx context.Context, name string, dst *Output, src *tensor.Tensor, counts []int, opts ...Option) {
 	r := s.beginRequest(ctx, name, kindAllToAll, opts)
-	r.output, r.counts = dst, slices.Clone(counts)
-	r.setSrc(src)
+	r.setOutput(dst, src)
+	r.counts = slices.Clone(counts)
 	r.setLayouts(src)
 	rows, _ := r.rows(src)
 	if counts == nil {
@@ -53,13 +53,25 @@ func (s *Session) Barrier(ctx context.Context, name string, v ...vars.Ref) {
 	s.push(ctx, r)
 }
 
+func (r *request) setOutput(dst *Output, src *tensor.Tensor) {
+	r.output = dst
+	r.setSrc(src)
+	if dst != nil && staging.AnyOnDevice(src) {
+		dst.freeWithMemory()
+	}
+}
+
+// fillOutput has write take the rows that the ranks send. A rank that has joined has no output, and drops them.
+func (t *task) fillOutput(counts []int, write func(dst tensor.Buffer) error) error {
+	return cmp.Or(t.output, new(Output)).fill(t.layouts[0], counts, t.source(0), write)
+}
+
 func (x *executor) allGather(t *task) error {
-	l, src := t.layouts[0], t.source(0)
 	counts, err := x.gatherCounts(t.sourceRows())
 	if err != nil {
 		return err
 	}
-	return x.group.AllGather(x.ctx, cmp.Or(t.output, new(Output)).resize(l, counts, src), src)
+	return t.fillOutput(counts, func(dst tensor.Buffer) error { return x.group.AllGather(x.ctx, dst, t.source(0)) })
 }
 
 func (x *executor) allToAll(t *task) error {
@@ -71,7 +83,7 @@ func (x *executor) allToAll(t *task) error {
 	if err != nil {
 		return err
 	}
-	return x.swapRows(cmp.Or(t.output, new(Output)).resize(l, counts, src), src, counts, sent, l.rowLen())
+	return t.fillOutput(counts, func(dst tensor.Buffer) error { return x.swapRows(dst, src, counts, sent, l.rowLen()) })
 }
 
 // gatherCounts returns every rank's n.

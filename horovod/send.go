@@ -3,6 +3,7 @@ package horovod
 import (
 	"context"
 
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -28,14 +29,14 @@ func (s *Session) Recv(ctx context.Context, name string, dst *tensor.Tensor, fro
 	s.push(ctx, r)
 }
 
-// dataInPair returns the memory that the negotiator sends or fills, and nil for a call among all ranks.
-func (r *request) dataInPair() []byte {
+// dataInPair returns the memory that the negotiator sends or fills, and the zero Buffer for a call among all ranks.
+func (r *request) dataInPair() tensor.Buffer {
 	switch r.role {
 	case sender:
-		return r.srcs[0].Buffer().Bytes()
+		return staging.As(tensor.U8, r.srcs[0].Buffer())
 	case receiver:
-		return r.dsts[0].Buffer().Bytes()
+		return staging.As(tensor.U8, r.dsts[0].Buffer())
 	default:
-		return nil
+		return tensor.Buffer{}
 	}
 }

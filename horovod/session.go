@@ -9,6 +9,7 @@ import (
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/internal/agree"
+	"github.com/varflow/varflow/internal/devicework"
 	"github.com/varflow/varflow/internal/recording"
 )
 
@@ -49,6 +50,7 @@ func New(ctx context.Context, e *engine.Engine, g *collective.Group, cfg Config)
 		Limits:     agree.Limits{Warning: cfg.StallWarning, Timeout: cfg.StallTimeout},
 		BatchBytes: cfg.FusionThreshold,
 		Logger:     s.cfg.Logger,
+		Context:    devicework.WithEngine(context.Background(), e),
 		Closed:     ErrClosed,
 		Left:       errLeft,
 		End:        s.endOutsideBatch,

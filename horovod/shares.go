@@ -6,6 +6,7 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/internal/share"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -69,6 +70,5 @@ func (x *executor) reduceScatter(t *task) error {
 	if err := x.communicateInChunks(key, l.len(), all, t.source(0)); err != nil {
 		return err
 	}
-	copy(t.destination(0).Bytes(), x.shareIn(all, t, x.rank))
-	return nil
+	return staging.Copy(x.ctx, t.destination(0), x.shareIn(all, t, x.rank))
 }

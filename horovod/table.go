@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/internal/wire"
 	"github.com/varflow/varflow/tensor"
 )
@@ -69,11 +69,15 @@ func (x *executor) route(table, indices *tensor.Tensor) (*route, error) {
 	for r, n := range blocks {
 		starts[r+1] = starts[r] + n
 	}
+	onHost, err := staging.ToHost(x.ctx, indices.Buffer())
+	if err != nil {
+		return nil, err
+	}
 	r := &route{to: make([]int, len(blocks))}
 	if indices.DType() == tensor.I32 {
-		r.slots = converted[int](tensor.Data[int32](indices), 1)
+		r.slots = converted[int](tensor.Elements[int32](onHost), 1)
 	} else {
-		r.slots = converted[int](tensor.Data[int64](indices), 1)
+		r.slots = converted[int](tensor.Elements[int64](onHost), 1)
 	}
 
 	named := slices.DeleteFunc(slices.Clone(r.slots), func(i int) bool { return i < 0 || i >= starts[len(blocks)] })
@@ -113,41 +117,6 @@ func (x *executor) route(table, indices *tensor.Tensor) (*route, error) {
 	return r, nil
 }
 
-// matrix is a buffer seen as rows.
-type matrix struct {
-	tensor.Buffer
-	rowLen int
-}
-
-func (m matrix) blank(rows int) matrix {
-	return matrix{tensor.NewBuffer(m.DType(), rows*m.rowLen), m.rowLen}
-}
-
-func (m matrix) row(i int) []byte { return m.Slice(i*m.rowLen, (i+1)*m.rowLen).Bytes() }
-
-// pick overwrites each row of m with the row of src that picks names, or with zeros.
-func (m matrix) pick(src matrix, picks []int) {
-	for i, j := range picks {
-		if j < 0 {
-			clear(m.row(i))
-		} else {
-			copy(m.row(i), src.row(j))
-		}
-	}
-}
-
-// spread overwrites m with the sums of the rows of src, each in the row that places names.
-func (m matrix) spread(src matrix, places []int) {
-	clear(m.Bytes())
-	operands := make([][]byte, 2)
-	for i, j := range places {
-		if j >= 0 {
-			operands[0], operands[1] = m.row(j), src.row(i)
-			kernel.Reduce(m.DType(), kernel.Sum, operands[:1], operands)
-		}
-	}
-}
-
 func (x *executor) gather(t *task) error {
 	r, err := x.route(t.srcs[0], t.srcs[1])
 	if err != nil {
@@ -155,10 +124,13 @@ func (x *executor) gather(t *task) error {
 	}
 	table := matrix{t.source(0), t.layouts[0].rowLen()}
 	out, in := table.blank(len(r.served)), table.blank(r.named)
-	out.pick(table, r.served)
-	err = x.swapRows(in.Buffer, out.Buffer, r.to, r.from, table.rowLen)
-	matrix{t.destination(0), table.rowLen}.pick(in, r.slots)
-	return err
+	if err := out.pick(x.ctx, table, r.served); err != nil {
+		return err
+	}
+	if err := x.swapRows(in.Buffer, out.Buffer, r.to, r.from, table.rowLen); err != nil {
+		return err
+	}
+	return matrix{t.destination(0), table.rowLen}.pick(x.ctx, in, r.slots)
 }
 
 func (x *executor) scatter(t *task) error {
@@ -166,16 +138,15 @@ func (x *executor) scatter(t *task) error {
 	if err != nil {
 		return err
 	}
-	l := t.layouts[0]
-	src, table := matrix{t.source(0), l.rowLen()}, matrix{t.destination(0), l.rowLen()}
-	if dtype := kernel.Wide(l.dtype); dtype != l.dtype {
-		src.Buffer, table.Buffer = tensor.NewBuffer(dtype, src.Len()), tensor.NewBuffer(dtype, table.Len())
-		kernel.Convert(src.Buffer, t.source(0), 1)
-		defer kernel.Convert(t.destination(0), table.Buffer, 1)
+	rowLen := t.layouts[0].rowLen()
+	src, err := matrix{t.source(0), rowLen}.wideOnHost(x.ctx)
+	if err != nil {
+		return err
 	}
 	out, in := src.blank(r.named), src.blank(len(r.served))
-	out.spread(src, r.slots)
-	err = x.swapRows(in.Buffer, out.Buffer, r.from, r.to, src.rowLen)
-	table.spread(in, r.served)
-	return err
+	out.add(src, r.slots)
+	if err := x.swapRows(in.Buffer, out.Buffer, r.from, r.to, rowLen); err != nil {
+		return err
+	}
+	return matrix{t.destination(0), rowLen}.spread(x.ctx, in, r.served)
 }

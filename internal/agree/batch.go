@@ -45,7 +45,7 @@ func (q *batchQueue[T]) transferNames() (names []string) {
 // Transfers returns the group on which batches are to be carried out, and the context for its calls. That never ends,
 // since the other ranks have begun the same transfers, and it lets the negotiator watch their progress.
 func (n *Negotiator[T]) Transfers() (context.Context, *collective.Group) {
-	return progress.With(uncancelled, &n.all.meter), n.data
+	return progress.With(n.cfg.Context, &n.all.meter), n.data
 }
 
 // NextBatch waits for the next batch. It returns false once there will be none. A batch that was decided before a failure

@@ -1,5 +1,7 @@
 package agree
 
+import "github.com/varflow/varflow/tensor"
+
 // Call is one rank's request for one use of a name.
 type Call[T any] struct {
 	// Value is the caller's. In a call whose memory is reused, it is what an earlier call of the same name left there.
@@ -23,9 +25,9 @@ type callState struct {
 	verdict error // if it has failed before its turn
 
 	// In a pair.
-	sends    bool   // as against receiving
-	transfer int    // its number, once it is decided
-	data     []byte // what is left to move
+	sends    bool          // as against receiving
+	transfer int           // its number, once it is decided
+	data     tensor.Buffer // what is left to move
 }
 
 // AllowReuse says that nothing will touch the call once it has ended, so its memory may serve a later call of its name.

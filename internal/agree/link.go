@@ -22,6 +22,9 @@ import (
 //
 // A link ends when its group is closed or aborted, or its peer is lost.
 type Link struct {
+	// Context is that of the payloads' transfers, and must never end. It may be replaced before the link is used.
+	Context context.Context
+
 	group *collective.Group
 	peer  int
 	wake  chan struct{}
@@ -31,8 +34,8 @@ type Link struct {
 type Frame struct {
 	// Head holds the owner's messages. A frame with an empty head is not sent.
 	Head []byte
-	// Payloads follow the head, which must tell the receiver of them.
-	Payloads [][]byte
+	// Payloads follow the head, which must tell the receiver of them. They may be on a device.
+	Payloads []tensor.Buffer
 }
 
 const (
@@ -51,7 +54,7 @@ var uncancelled = context.Background()
 
 // NewLink returns the link to a peer. It must be the only user of Send and Recv with that peer on g.
 func NewLink(g *collective.Group, peer int) *Link {
-	return &Link{group: g, peer: peer, wake: make(chan struct{}, 1)}
+	return &Link{Context: uncancelled, group: g, peer: peer, wake: make(chan struct{}, 1)}
 }
 
 // Wake has the writer ask for a frame. It never blocks.
@@ -89,7 +92,7 @@ func (l *Link) send(f *Frame) error {
 		}
 	}
 	for _, payload := range f.Payloads {
-		if err := l.sendBytes(payload); err != nil {
+		if err := l.group.Send(l.Context, payload, l.peer); err != nil {
 			return err
 		}
 	}
@@ -128,9 +131,9 @@ func (l *Link) Read(handle func(head []byte) error) error {
 	}
 }
 
-// ReadPayload fills into with the next payload of the frame being handled, which must have that length.
-func (l *Link) ReadPayload(into []byte) error {
-	return l.group.Recv(uncancelled, tensor.BufferOf(into), l.peer)
+// ReadPayload fills into with the next payload of the frame being handled, which must have that dtype and length.
+func (l *Link) ReadPayload(into tensor.Buffer) error {
+	return l.group.Recv(l.Context, into, l.peer)
 }
 
 func (l *Link) damaged() error {

@@ -75,6 +75,8 @@ type Config[T any] struct {
 	// kept names is lifted. It is for a user that has state for each such name anyway.
 	Recurs func(name string) bool
 	Logger *zap.Logger
+	// Context, if set, has the values for all transfers, such as where a device's work is traced. It must never end.
+	Context context.Context
 
 	// Closed is the error of what is asked of this rank after Close, and Left is the reason that the other ranks hear.
 	Closed, Left error
@@ -94,6 +96,9 @@ const protocol = 4
 func Open[T any](ctx context.Context, g *collective.Group, cfg Config[T]) (*Negotiator[T], error) {
 	if err := checkProtocol(ctx, g); err != nil {
 		return nil, err
+	}
+	if cfg.Context == nil {
+		cfg.Context = uncancelled
 	}
 	var groups [3]*collective.Group
 	for i := range groups {

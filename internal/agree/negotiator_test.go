@@ -117,7 +117,7 @@ func TestALinkCarriesHeadsOfAnyLength(t *testing.T) {
 			l.Wake()
 			l.Write(func(f *Frame) bool {
 				f.Head = append(f.Head, bytes.Repeat([]byte{byte(frames)}, lengths[frames])...)
-				f.Payloads = append(f.Payloads, []byte{7, byte(frames)})
+				f.Payloads = append(f.Payloads, tensor.BufferOf([]byte{7, byte(frames)}))
 				frames++
 				l.Wake()
 				return frames == len(lengths)
@@ -127,7 +127,7 @@ func TestALinkCarriesHeadsOfAnyLength(t *testing.T) {
 		assert.Equal(t, errDone, l.Read(func(head []byte) error {
 			assert.True(t, bytes.Equal(bytes.Repeat([]byte{byte(frames)}, lengths[frames]), head))
 			payload := make([]byte, 2)
-			assert.NoError(t, l.ReadPayload(payload))
+			assert.NoError(t, l.ReadPayload(tensor.BufferOf(payload)))
 			assert.Equal(t, []byte{7, byte(frames)}, payload)
 			if frames++; frames == len(lengths) {
 				return errDone

@@ -5,6 +5,7 @@ import (
 
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/internal/rankreport"
+	"github.com/varflow/varflow/tensor"
 )
 
 // Offer is what a call brings to its use.
@@ -19,8 +20,8 @@ type Offer struct {
 	Choice int
 	// Rooted says that this is the rank whose data the others need.
 	Rooted bool
-	// Data is for a pair: the bytes to send, or the room for those to receive.
-	Data []byte
+	// Data is for a pair: the bytes to send, or the room for those to receive. It is of uint8, and may be on a device.
+	Data tensor.Buffer
 }
 
 var errJoined = errors.New("this rank has joined, and makes no calls until all have")

@@ -6,6 +6,7 @@ import (
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/internal/wire"
+	"github.com/varflow/varflow/tensor"
 )
 
 // pair is what a team of two has beyond a machine: its transfers, which travel on its link.
@@ -33,7 +34,7 @@ const pieceBytes = 1 << 20
 
 // expectedPiece follows the frame that is being read.
 type expectedPiece[T any] struct {
-	into []byte
+	into tensor.Buffer
 	last *Call[T] // the receive that it completes, if any
 }
 
@@ -107,7 +108,7 @@ func (n *Negotiator[T]) acceptInPairLocked(t *team[T], decisions []Decision[T]) 
 		case d.Call == nil:
 		case err != nil:
 			n.endLocked(d.Call, err)
-		case len(d.Call.data) == 0:
+		case d.Call.data.Len() == 0:
 			n.tellAgreed(d)
 			n.endLocked(d.Call, nil)
 		default:
@@ -136,12 +137,11 @@ func (t *team[T]) startTransfer(c *Call[T], priority int) {
 func (p *pair[T]) addPieces(end *linkEnd, f *Frame) {
 	for room := pieceBytes; room > 0 && !p.unsent.empty(); {
 		c := p.unsent.peek()
-		next := c.data[:min(room, len(c.data))]
-		c.data = c.data[len(next):]
-		room -= len(next)
-		end.encoder.addPiece(piece{transfer: c.transfer, bytes: len(next)})
+		next := c.takeData(min(room, c.data.Len()))
+		room -= next.Len()
+		end.encoder.addPiece(piece{transfer: c.transfer, bytes: next.Len()})
 		f.Payloads = append(f.Payloads, next)
-		if len(c.data) == 0 {
+		if c.data.Len() == 0 {
 			p.unsent.drop()
 			p.inFrame = append(p.inFrame, c)
 		}
@@ -149,6 +149,13 @@ func (p *pair[T]) addPieces(end *linkEnd, f *Frame) {
 	if !p.unsent.empty() {
 		end.Wake()
 	}
+}
+
+// takeData returns the next bytes that a call has to move.
+func (c *Call[T]) takeData(size int) tensor.Buffer {
+	next := c.data.Slice(0, size)
+	c.data = c.data.Slice(size, c.data.Len())
+	return next
 }
 
 // piecesSent ends the sends that a frame has completed.
@@ -185,12 +192,11 @@ func (n *Negotiator[T]) failSendsLocked(t *team[T]) {
 // expect finds the memory for a piece that a frame announces.
 func (p *pair[T]) expect(next piece) error {
 	c := p.receives[next.transfer]
-	if c == nil || next.bytes > len(c.data) {
+	if c == nil || next.bytes > c.data.Len() {
 		return fmt.Errorf("rank %d sent %d bytes that no receive expects: %w", p.peer, next.bytes, wire.ErrMalformed)
 	}
-	e := expectedPiece[T]{into: c.data[:next.bytes]}
-	c.data = c.data[next.bytes:]
-	if len(c.data) == 0 {
+	e := expectedPiece[T]{into: c.takeData(next.bytes)}
+	if c.data.Len() == 0 {
 		e.last = c
 	}
 	p.expected = append(p.expected, e)

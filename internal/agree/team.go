@@ -48,6 +48,7 @@ func (n *Negotiator[T]) startTeam(p place, g *collective.Group, writers *sync.Wa
 	for neighbour, rank := range p.neighbours {
 		if rank != nobody {
 			end := &linkEnd{Link: NewLink(g, rank), encoder: encoder{maxEntries: t.names.maxSlots}}
+			end.Context = n.cfg.Context
 			t.ends[neighbour] = end
 			writers.Go(func() { n.write(t, end) })
 			n.goroutines.Go(func() { n.read(t, neighbour) })

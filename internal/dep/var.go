@@ -44,7 +44,7 @@ func NewVar(name string) *Var { return &Var{name: name} }
 // SetName is for a variable that has not been used.
 func (v *Var) SetName(name string) { v.name = name }
 
-// SetRelease gives a variable that has not been used the function with which a Free gives back the memory that it guards.
+// SetRelease gives a variable the function with which a later Free gives back the memory that it guards.
 func (v *Var) SetRelease(release func()) { v.release = &release }
 
 // Release returns the function of SetRelease, or nil.

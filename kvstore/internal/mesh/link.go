@@ -8,6 +8,7 @@ import (
 	"github.com/varflow/varflow/internal/agree"
 	"github.com/varflow/varflow/internal/runq"
 	"github.com/varflow/varflow/kvstore/internal/protocol"
+	"github.com/varflow/varflow/tensor"
 )
 
 // link is the connection to one other rank, both as a worker and as a server. This file has its sending side.
@@ -182,7 +183,7 @@ func (l *link) fillLocked(f *agree.Frame) (ending *stream) {
 	} else {
 		f.Head = l.coder.Append(f.Head, &protocol.BodyPiece{Piece: piece})
 	}
-	f.Payloads, s.data = append(f.Payloads, s.data[:piece.Size]), s.data[piece.Size:]
+	f.Payloads, s.data = append(f.Payloads, tensor.BufferOf(s.data[:piece.Size])), s.data[piece.Size:]
 	if len(s.data) > 0 {
 		return nil
 	}

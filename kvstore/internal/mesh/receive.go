@@ -86,7 +86,7 @@ func (l *link) receiveBodyPiece(m *protocol.BodyPiece) error {
 	if f == nil || m.Size > len(f.into) {
 		return l.malformed("a piece")
 	}
-	if err := l.frames.ReadPayload(f.into[:m.Size]); err != nil {
+	if err := l.frames.ReadPayload(tensor.BufferOf(f.into[:m.Size])); err != nil {
 		return err
 	}
 	f.into = f.into[m.Size:]
@@ -142,7 +142,7 @@ func (l *link) receiveAnswerPiece(m *protocol.AnswerPiece) error {
 	if c == nil || m.Size > len(c.unanswered) {
 		return l.malformed("a piece")
 	}
-	if err := l.frames.ReadPayload(c.unanswered[:m.Size]); err != nil {
+	if err := l.frames.ReadPayload(tensor.BufferOf(c.unanswered[:m.Size])); err != nil {
 		return err
 	}
 	c.unanswered = c.unanswered[m.Size:]
