@@ -16,8 +16,10 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/device"
 	"github.com/varflow/varflow/horovod"
 	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/mockdevice"
 	"github.com/varflow/varflow/internal/testsize"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/ops/linalg"
@@ -214,20 +216,30 @@ type trainer struct {
 	local     *optim.Optimizer
 	optimizer *horovod.Optimizer
 	results   []*result
+	devices   []*mockdevice.Device // none for a rank on the host
+}
+
+// place returns t, or a copy of it on one of the rank's devices.
+func (tr *trainer) place(t *tensor.Tensor) *tensor.Tensor {
+	if len(tr.devices) == 0 || tr.random.IntN(4) == 0 {
+		return t
+	}
+	return pick(tr.random, tr.devices...).Upload(t)
 }
 
 // start makes a new model and optimizer, whose weights are not yet the right ones.
 func (tr *trainer) start() {
-	bucket := tensor.Zeros(tr.grads, len(tr.gradNames())*weightsInTensor)
+	bucket := tr.place(tensor.Zeros(tr.grads, len(tr.gradNames())*weightsInTensor))
 	tr.params, tr.grad = nil, map[string]*tensor.Tensor{}
 	for i, name := range tr.gradNames() {
-		tr.grad[name] = tensor.Zeros(tr.grads, weightsInTensor)
+		tr.grad[name] = tr.place(tensor.Zeros(tr.grads, weightsInTensor))
 		if tr.bucket {
 			tr.grad[name] = bucket.Slice(i*weightsInTensor, (i+1)*weightsInTensor)
 		}
 	}
 	for _, name := range trainedNames {
-		tr.params = append(tr.params, horovod.Parameter{Name: name, Value: tr.newWeights(float64(1 + tr.Rank())), Grad: tr.grad[name]})
+		value := tr.place(tr.newWeights(float64(1 + tr.Rank())))
+		tr.params = append(tr.params, horovod.Parameter{Name: name, Value: value, Grad: tr.grad[name]})
 	}
 	switch a := tr.params[0]; tr.tie {
 	case tiedWithOneGrad:
@@ -236,7 +248,7 @@ func (tr *trainer) start() {
 		tr.params = append(tr.params, horovod.Parameter{Name: "tied", Value: a.Value, Grad: tr.grad["tied"]})
 	}
 	if tr.frozen {
-		tr.params = append(tr.params, horovod.Parameter{Name: "frozen", Value: tr.newWeights(float64(1 + tr.Rank()))})
+		tr.params = append(tr.params, horovod.Parameter{Name: "frozen", Value: tr.place(tr.newWeights(float64(1 + tr.Rank())))})
 	}
 	tr.random.Shuffle(len(tr.params), func(i, j int) { tr.params[i], tr.params[j] = tr.params[j], tr.params[i] })
 
@@ -252,13 +264,14 @@ func (tr *trainer) backward(ctx context.Context, p pass) {
 	for _, name := range slices.Sorted(maps.Keys(p.grads)) {
 		grad, delay := tr.grad[name], time.Duration(tr.random.IntN(3))*time.Second
 		write := pick(tr.random, vars.Overwrite, vars.Write)
-		tr.e.Push(ctx, ops.Op{Name: "backward", Async: func(_ context.Context, done callback.Done) {
+		tr.e.Push(ctx, ops.Op{Name: "backward", Async: func(ctx context.Context, done callback.Done) {
 			values := slices.Clone(p.grads[name])
 			for i := range values {
 				values[i] *= scale.Value()
 			}
-			setValues(grad, values)
-			var err error
+			host := tensor.Zeros(tr.grads, weightsInTensor)
+			setValues(host, values)
+			err := device.CopyBuffer(ctx, grad.Buffer(), host.Buffer())
 			if p.failing == name {
 				err = errBoom
 			}
@@ -321,8 +334,17 @@ func (tr *trainer) train(ctx context.Context, t *testing.T, e epoch) int {
 }
 
 func TestRandomTrainingMatchesASerialOracle(t *testing.T) {
+	matchOracle(t, testsize.Choose[uint64](40, 120), 0)
+}
+
+func TestRandomTrainingOnDevicesMatchesASerialOracle(t *testing.T) {
+	matchOracle(t, testsize.Choose[uint64](25, 120), 2)
+}
+
+// matchOracle gives each rank up to maxDevices devices, over which it spreads most of its tensors.
+func matchOracle(t *testing.T, runs uint64, maxDevices int) {
 	seen := map[string]int{}
-	for seed := range testsize.Choose[uint64](40, 120) {
+	for seed := range runs {
 		r := randomRun(rand.New(rand.NewPCG(seed, 0)))
 		want := solve(r)
 		for _, results := range want.results {
@@ -333,6 +355,9 @@ func TestRandomTrainingMatchesASerialOracle(t *testing.T) {
 
 		cluster(t, r.ranks, horovod.Config{StallWarning: -1}, func(ctx context.Context, t *testing.T, self rank) {
 			tr := &trainer{run: r, rank: self, random: rand.New(rand.NewPCG(seed, uint64(1+self.Rank())))}
+			for range (int(seed) + self.Rank()) % (maxDevices + 1) {
+				tr.devices = append(tr.devices, mockdevice.Open(t))
+			}
 			tr.start()
 			tr.BroadcastParameters(ctx, tr.params, 0)
 			for i, e := range r.epochs {
@@ -350,7 +375,7 @@ func TestRandomTrainingMatchesASerialOracle(t *testing.T) {
 			state := must(horovod.State(tr.local, tr.params))
 			assert.ElementsMatch(t, slices.Collect(maps.Keys(want.state)), slices.Collect(maps.Keys(state)), "seed %d", seed)
 			for name, expected := range want.state {
-				assert.Equal(t, expected.Buffer(), state[name].Buffer(), "seed %d, rank %d: %s", seed, self.Rank(), name)
+				assert.Equal(t, expected.Buffer(), mockdevice.Download(t, state[name]).Buffer(), "seed %d, rank %d: %s", seed, self.Rank(), name)
 			}
 			assert.Empty(t, self.logs.FilterMessageSnippet("drift").All(), "seed %d", seed)
 		})

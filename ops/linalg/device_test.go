@@ -16,7 +16,9 @@ import (
 	"github.com/varflow/varflow/tensor"
 )
 
-func bytesOf(t *testing.T, x *tensor.Tensor) []byte { return mockdevice.Download(t, x).Buffer().Bytes() }
+func bytesOf(t *testing.T, x *tensor.Tensor) []byte {
+	return mockdevice.Download(t, x).Buffer().Bytes()
+}
 
 func TestFillOnADeviceGivesTheHostsBitsAndKeepsToItsView(t *testing.T) {
 	ctx, e := start(t)
