@@ -66,7 +66,12 @@ func count(shape []int) int {
 
 // Data returns t's elements, and panics if T is not of its dtype or if t is on a device.
 // Use them inside an op that declares t, in Engine.Do, or when nothing is pending on t.
-func Data[T Element](t *Tensor) []T { return Elements[T](t.buffer) }
+func Data[T Element](t *Tensor) []T {
+	if t.OnDevice() {
+		panic("tensor: the host cannot use the data of " + t.String() + ": copy it with device.Copy")
+	}
+	return Elements[T](t.buffer)
+}
 
 // Buffer returns t's memory, which may be used when [Data] may.
 func (t *Tensor) Buffer() Buffer { return t.buffer }

@@ -147,7 +147,7 @@ func (a *Accelerator) FreePageLocked(memory []byte) {
 func (a *Accelerator) Close() error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if len(a.blocks)+len(a.pageLocked)+a.streams > 0 {
+	if len(a.blocks) > 0 || len(a.pageLocked) > 0 || a.streams != 0 {
 		return fmt.Errorf("%d blocks, %d page-locked ones and %d streams are left", len(a.blocks), len(a.pageLocked), a.streams)
 	}
 	return nil
