@@ -18,34 +18,35 @@ type accelerator struct {
 	id      DeviceID
 	info    device.Info
 
-	maxBufferBytes uint64
+	maxBufferBytes, localBytes uint64
 	// subBufferAlignment divides the offsets, in bytes, at which a sub-buffer may begin.
 	subBufferAlignment int
 
 	// queue is for the commands that place, map and unmap memory. They must not wait for the work of any stream.
 	queue CommandQueue
 
-	mappedMu sync.Mutex
+	mu       sync.Mutex
 	mapped   map[*byte]uintptr // the buffer of each block of page-locked memory
+	programs map[*Program]struct{}
+	failed   []Event
 
 	// closeMu is held to read by the calls that no device keeps from overlapping Close.
-	closeMu    sync.RWMutex
-	closed     bool
-	programsMu sync.Mutex
-	programs   map[*Program]struct{}
+	closeMu sync.RWMutex
+	closed  bool
 }
 
 // newAccelerator takes a reference of its own to the context.
 func newAccelerator(l *library, context Context, id DeviceID) (device.Accelerator, error) {
 	info, infoErr := l.describe(id)
 	maxBufferBytes, maxErr := query[uint64](&l.getDeviceInfo, uintptr(id), clDeviceMaxMemAllocSize)
+	localBytes, localErr := query[uint64](&l.getDeviceInfo, uintptr(id), clDeviceLocalMemSize)
 	alignmentBits, alignmentErr := query[uint32](&l.getDeviceInfo, uintptr(id), clDeviceMemBaseAddrAlign)
-	if err := errors.Join(infoErr, maxErr, alignmentErr); err != nil {
+	if err := errors.Join(infoErr, maxErr, localErr, alignmentErr); err != nil {
 		return nil, err
 	}
 	a := &accelerator{
 		cl: l, context: context, id: id, info: info,
-		maxBufferBytes: maxBufferBytes, subBufferAlignment: max(int(alignmentBits/8), 1),
+		maxBufferBytes: maxBufferBytes, localBytes: localBytes, subBufferAlignment: max(int(alignmentBits/8), 1),
 		mapped: map[*byte]uintptr{}, programs: map[*Program]struct{}{},
 	}
 	var err error
@@ -93,7 +94,7 @@ func (a *accelerator) Alloc(size int) (device.Handle, error) {
 	err = a.cl.migrate.call(uintptr(a.queue), 1, uintptr(unsafe.Pointer(&buffer)), clMigrateMemObjectContentUndefined,
 		0, 0, uintptr(unsafe.Pointer(&placed)))
 	if err == nil {
-		err = a.cl.await(command{a.cl.migrate.name, placed})
+		err = a.await(command{a.cl.migrate.name, placed})
 	}
 	if err != nil {
 		a.cl.releaseBuffer.drop(buffer)
@@ -137,23 +138,23 @@ func (a *accelerator) AllocPageLocked(size int) ([]byte, error) {
 		return nil, a.allocationFailure(err)
 	}
 	first := *(**byte)(unsafe.Pointer(&address))
-	a.mappedMu.Lock()
-	defer a.mappedMu.Unlock()
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	a.mapped[first] = buffer
 	return unsafe.Slice(first, size), nil
 }
 
 func (a *accelerator) FreePageLocked(memory []byte) {
 	first := unsafe.SliceData(memory)
-	a.mappedMu.Lock()
+	a.mu.Lock()
 	buffer := a.mapped[first]
 	delete(a.mapped, first)
-	a.mappedMu.Unlock()
+	a.mu.Unlock()
 
 	// Only a lost device fails to unmap, and the buffer is released all the same.
 	var unmapped Event
 	if a.cl.unmap.call(uintptr(a.queue), buffer, uintptr(unsafe.Pointer(first)), 0, 0, uintptr(unsafe.Pointer(&unmapped))) == nil {
-		_ = a.cl.await(command{a.cl.unmap.name, unmapped})
+		_ = a.await(command{a.cl.unmap.name, unmapped})
 	}
 	a.cl.releaseBuffer.drop(buffer)
 }
@@ -185,7 +186,7 @@ func (a *accelerator) fault(err error) error {
 	var marker Event
 	probeErr := a.cl.marker.call(uintptr(a.queue), 0, 0, uintptr(unsafe.Pointer(&marker)))
 	if probeErr == nil {
-		probeErr = a.cl.await(command{a.cl.marker.name, marker})
+		probeErr = a.await(command{a.cl.marker.name, marker})
 	}
 	if probeErr != nil {
 		return fmt.Errorf("%w: %w", device.ErrLost, err)
@@ -203,6 +204,9 @@ func (a *accelerator) Close() error {
 	for p := range a.programs {
 		p.release()
 	}
-	a.programs = nil
+	for _, e := range a.failed {
+		a.cl.releaseEvent.drop(uintptr(e))
+	}
+	a.programs, a.failed = nil, nil
 	return errors.Join(a.cl.releaseQueue.call(uintptr(a.queue)), a.cl.releaseContext.call(uintptr(a.context)))
 }

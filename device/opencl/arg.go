@@ -99,12 +99,25 @@ func (k *Kernel) resolve(values []value, args []Arg) ([]value, error) {
 	if len(values) != len(k.parameters) {
 		return values, fmt.Errorf("it has %d parameters, and the arguments are for %d", len(k.parameters), len(values))
 	}
+	return values, k.check(values)
+}
+
+func (k *Kernel) check(values []value) error {
+	var localBytes uint64
 	for i, v := range values {
 		if p := &k.parameters[i]; !p.takes(v) {
-			return values, fmt.Errorf("%s cannot take %s", p, v)
+			return fmt.Errorf("%s cannot take %s", p, v)
+		}
+		if v.space != localSpace {
+			continue
+		}
+		// OpenCL should refuse this, but pocl ends the process.
+		localBytes += uint64(v.size)
+		if limit := k.program.accelerator.localBytes; localBytes > limit {
+			return fmt.Errorf("the arguments take %d bytes of local memory, and the device has %d", localBytes, limit)
 		}
 	}
-	return values, nil
+	return nil
 }
 
 func (k *Kernel) appendValues(values []value, arg Arg) ([]value, error) {

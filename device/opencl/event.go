@@ -17,13 +17,14 @@ type command struct {
 }
 
 // await waits until a command has ended, and releases it.
-func (l *library) await(c command) error {
-	defer l.releaseEvent.drop(uintptr(c.event))
-	event := new(c.event)
-	waitErr := l.waitForEvents.call(1, uintptr(unsafe.Pointer(event)))
+func (a *accelerator) await(c command) error {
+	l := a.cl
+	waitErr := l.waitForEvents.call(1, uintptr(unsafe.Pointer(new(c.event))))
 	if waitErr == nil {
+		l.releaseEvent.drop(uintptr(c.event))
 		return nil
 	}
+	a.keepFailed(c.event)
 	code, err := query[status](&l.getEventInfo, uintptr(c.event), clEventCommandExecutionStatus)
 	if err != nil || code >= clSuccess {
 		return fmt.Errorf("%s: %w", c.name, waitErr)
@@ -33,6 +34,14 @@ func (l *library) await(c command) error {
 		return fmt.Errorf("%s has failed on the device, with the status -1: %w", c.name, waitErr)
 	}
 	return fmt.Errorf("%s has failed on the device: %w", c.name, code)
+}
+
+// keepFailed leaves the release of a failed command's event to Close. pocl wakes those who wait for such an event while it
+// still uses that, and holds no reference of its own, so an earlier release may crash it.
+func (a *accelerator) keepFailed(e Event) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.failed = append(a.failed, e)
 }
 
 // event implements device.Event. It is the commands between two calls of Record.
@@ -60,7 +69,7 @@ func (e *event) wait() error {
 	var first error
 	// The last is the only one that usually blocks, so the thread is woken once.
 	for _, c := range slices.Backward(e.commands) {
-		if err := e.accelerator.cl.await(c); err != nil {
+		if err := e.accelerator.await(c); err != nil {
 			first = err
 		}
 	}

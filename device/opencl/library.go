@@ -18,6 +18,7 @@ const (
 	clDeviceMaxMemAllocSize            = 0x1010
 	clDeviceMemBaseAddrAlign           = 0x1019
 	clDeviceGlobalMemSize              = 0x101F
+	clDeviceLocalMemSize               = 0x1023
 	clDeviceName                       = 0x102B
 	clContextPlatform                  = 0x1084
 	clQueueContext                     = 0x1090
@@ -38,7 +39,8 @@ const (
 	clKernelArgAddressPrivate          = 0x119E
 	clEventCommandExecutionStatus      = 0x11D3
 	clBufferCreateTypeRegion           = 0x1220
-	clFalse, clTrue                    = 0, 1
+	clFalse                            = 0
+	clTrue                             = 1
 )
 
 // library is a loaded OpenCL.

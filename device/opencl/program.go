@@ -65,8 +65,8 @@ func (p *Program) build(source, options string) error {
 		return err
 	}
 	p.handle = handle
-	a.programsMu.Lock()
-	defer a.programsMu.Unlock()
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	a.programs[p] = struct{}{}
 	return nil
 }
@@ -99,8 +99,8 @@ func (p *Program) Close() {
 	// An accelerator that is closed has released its programs.
 	_ = a.whileOpen(func() error {
 		p.release()
-		a.programsMu.Lock()
-		defer a.programsMu.Unlock()
+		a.mu.Lock()
+		defer a.mu.Unlock()
 		delete(a.programs, p)
 		return nil
 	})

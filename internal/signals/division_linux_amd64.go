@@ -9,8 +9,8 @@ import (
 )
 
 // An x86 traps when an integer is divided by zero. OpenCL says that a kernel goes on with some value, so an implementation
-// on the CPU handles SIGFPE by skipping the instruction. Go must panic instead. Either handler alone would crash on the
-// other's threads, so the one in division_linux_amd64.s passes the signal to that of the thread.
+// on the CPU handles SIGFPE by skipping the instruction. Go's handler would end the process instead, and the library's is
+// not fit to run on a goroutine's stack. So the one in division_linux_amd64.s passes the signal to that of the thread.
 
 var (
 	// routeDivisionFault is the address of that handler.
