@@ -25,6 +25,7 @@ import (
 	"github.com/varflow/varflow/device"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/internal/mockdevice"
+	"github.com/varflow/varflow/internal/race"
 	"github.com/varflow/varflow/internal/ranktest"
 	"github.com/varflow/varflow/internal/testsize"
 	"github.com/varflow/varflow/kvstore"
@@ -52,6 +53,9 @@ func TestRandomProgramsOnDevicesMatchAnOracle(t *testing.T) {
 }
 
 func TestRandomProgramsOnDevicesWithASplitKeyMatchAnOracle(t *testing.T) {
+	if race.Enabled && !testsize.Full() {
+		t.Skip("it takes seconds under the race detector, which sees split keys on devices in shorter tests")
+	}
 	checkPrograms(t, testsize.Choose(1, 4), onDevices, programs([]string{"a"}, splitShapes, 8))
 }
 
