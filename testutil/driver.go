@@ -18,7 +18,7 @@ type DriverSuite struct {
 	Hold func(a device.Accelerator, s device.Stream) (release func())
 
 	// Fault adds work to a stream that fails on the device, and leaves the device usable. The work should not end until
-	// strike is called, but it may.
+	// strike is called, but it may. No call of the stream overlaps strike.
 	Fault func(a device.Accelerator, s device.Stream) (strike func())
 	// LastingFault is Fault for a failure after which the device runs nothing more. It is called once, by the last case, so
 	// the fault may last until the process exits.

@@ -27,31 +27,67 @@ func newFailingRig(t *testing.T, code int32, names ...string) (*rig, *atomic.Boo
 	return newRigOn(t, d), flag
 }
 
-func TestAnOpBehindAFaultRunsOrSaysWhyNot(t *testing.T) {
+// pushAndLaunch returns once the launch function has been called, so that the next op is behind this one.
+func (r *rig) pushAndLaunch(launch func(device.Stream) error) (wait func() error) {
+	launched := make(chan struct{})
+	defer func() { <-launched }()
+	return r.push(func(s device.Stream) error {
+		defer close(launched)
+		return launch(s)
+	})
+}
+
+func TestAnOpBehindAFailedCommandRunsOrSaysWhyNot(t *testing.T) {
 	r := newRig(t)
 	add, x := r.kernel("add"), upload[float32](r, 0)
 	launch := func(s device.Stream) error { return add.Launch(s, singly(1), opencl.Tensor(x), one) }
 	var want float32
-	// The fault races with the launch and the wait of the second op.
-	for range 300 {
-		ends := make(chan func(int32), 1)
-		faulty := r.push(func(s device.Stream) error {
-			ends <- hold(s)
+	for range 100 {
+		var end func(int32)
+		faulty := r.pushAndLaunch(func(s device.Stream) error {
+			end = hold(s)
 			return nil
 		})
-		end := <-ends
-		behind := r.push(launch)
-		end(outOfResources)
+		behind := r.pushAndLaunch(launch)
+		// pocl may crash if a command fails while another is being enqueued. An op has the stream to itself.
+		after := r.push(func(s device.Stream) error {
+			end(outOfResources)
+			return launch(s)
+		})
 		require.ErrorContains(t, faulty(), "the barrier has failed on the device")
 		if err := behind(); err != nil {
 			require.ErrorContains(t, err, "queued behind work that has failed")
 		} else {
 			want++
 		}
-		require.NoError(t, r.push(launch)())
+		require.NoError(t, after())
 		want++
 		require.Equal(t, []float32{want}, download[float32](r, x))
 	}
+}
+
+func TestATrackedEventThatFailsFailsOnlyItsOp(t *testing.T) {
+	r := newRig(t)
+	context, _, err := opencl.ContextOf(r.Device)
+	require.NoError(t, err)
+	add, x := r.kernel("add"), upload[float32](r, 0)
+	const rounds = 100
+	for round := range rounds {
+		input := create("clCreateUserEvent", uintptr(context))
+		failsFirst := round%2 == 0
+		if failsFirst {
+			setStatus(input, outOfResources)
+		}
+		faulty := r.pushAndLaunch(func(s device.Stream) error { return opencl.Track(s, "the runtime's work", opencl.Event(input)) })
+		behind := r.push(func(s device.Stream) error { return add.Launch(s, singly(1), opencl.Tensor(x), one) })
+		if !failsFirst {
+			setStatus(input, outOfResources)
+		}
+		cl("clReleaseEvent", input)
+		require.ErrorContains(t, faulty(), "the runtime's work has failed on the device: CL_OUT_OF_RESOURCES")
+		require.NoError(t, behind())
+	}
+	assert.Equal(t, []float32{rounds}, download[float32](r, x))
 }
 
 func TestALackOfRoomIsOutOfMemoryWhicheverWayItIsReported(t *testing.T) {

@@ -94,6 +94,8 @@ func QueueOf(s device.Stream) (CommandQueue, error) {
 // Track makes a command part of the op whose launch function calls it: the op waits for it, and fails if it does. OpenCL
 // reports a command's failure only through its event, so that of one that is not tracked may be missed.
 //
+// The event may be any of the device's context, so an op that only tracks one is how other ops wait for a runtime's work.
+//
 // The name is for errors. The caller keeps its reference to the event, and may release it at once.
 func Track(s device.Stream, name string, e Event) error {
 	own, err := streamOf(s)

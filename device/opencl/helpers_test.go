@@ -115,6 +115,10 @@ func create(name string, args ...uintptr) uintptr {
 	return object
 }
 
+func setStatus(userEvent uintptr, status int32) {
+	cl("clSetUserEventStatus", userEvent, uintptr(status))
+}
+
 // hold enqueues a command as a library would, which holds up the stream. It ends when end is called, with that status.
 func hold(s device.Stream) (end func(status int32)) {
 	queue, err := opencl.QueueOf(s)
@@ -132,7 +136,7 @@ func hold(s device.Stream) (end func(status int32)) {
 		panic(err)
 	}
 	return func(status int32) {
-		cl("clSetUserEventStatus", input, uintptr(status))
+		setStatus(input, status)
 		cl("clReleaseEvent", input)
 	}
 }

@@ -1,6 +1,7 @@
 package driverkit
 
 import (
+	"context"
 	"errors"
 	"strings"
 
@@ -65,11 +66,22 @@ func faultBeforeRecord(r *run) {
 	r.works(s, "a block, on the stream that had a fault", b, 2)
 }
 
+// strikeOn calls strike from an op of the queue, so that it overlaps no call of the queue's stream. That op may fail in any
+// way, and is refused if the fault has come by itself and has lost the device.
+func (s *stack) strikeOn(q *device.Queue, strike func()) {
+	v := new(vars.Var)
+	s.engine.Push(s.ctx, q.Op("strike", func(context.Context, device.Stream) error {
+		s.catch(strike)
+		return nil
+	}), vars.Overwrite(v))
+	_ = s.engine.Wait(s.ctx, v)
+}
+
 func faultyOp(r *run) {
 	s := r.stack()
 	q, x, dst, src := s.queue(), new(vars.Var), s.filled(1, 100), s.filled(2, 100)
 	strike := s.pushHook(q, s.Fault, x)
-	strike()
+	s.strikeOn(q, strike)
 	s.faulted("the op", s.engine.Wait(s.ctx, x))
 	s.must("the device, after a fault that does not last", s.device.Err())
 	s.pushCopy(q, dst, src)
@@ -85,7 +97,7 @@ func lastingFault(r *run) {
 	strike := s.pushHook(q, s.LastingFault, x)
 	s.pushCopy(q, pending, src)
 	settle()
-	strike()
+	s.strikeOn(q, strike)
 	s.lostBy("the op", s.engine.Wait(s.ctx, x))
 	s.lostBy("an op that was pending", s.engine.Wait(s.ctx, pending))
 	s.lostBy("the device's Err", s.device.Err())
