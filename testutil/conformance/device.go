@@ -130,6 +130,15 @@ func (c *check) usualParts(turn int) partition {
 	return raggedParts
 }
 
+// freshAndUsed is fresh for a step that is to strike a library's call, and not the opening that comes with its first.
+func (c *check) freshAndUsed() *check {
+	k := c.fresh()
+	if implements[backend.MemoryTaker](k.b) {
+		k.mustCall(k.collective(allReduce, shape{dtype: tensor.F32, n: 1, native: true}))
+	}
+	return k
+}
+
 // residence is a way in which the ranks' buffers are spread over the host and their devices.
 type residence struct {
 	what string

@@ -182,7 +182,11 @@ func checkMidway(c *check) {
 			victim, how := random.IntN(c.size), interruptions[round%len(interruptions)]
 			delay := time.Duration(random.Int64N(int64(100 * time.Microsecond << (round / len(interruptions) * 2))))
 			c.doing("rank %d %s after %v", victim, how.what, delay)
-			calls := c.prepareCalls(victim, c.fresh)
+			newGroup := c.fresh
+			if round%2 == 1 {
+				newGroup = c.freshAndUsed
+			}
+			calls := c.prepareCalls(victim, newGroup)
 			c.barrier()
 			c.promptly(c.runAll(calls, func(p preparedCall) {
 				ctx, cancel := context.WithCancel(c.ctx)
