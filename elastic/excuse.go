@@ -19,6 +19,8 @@ func (v *View) excuses(failure error) bool {
 		v.logAfterSeal("an op has failed after its view had ended", failure)
 	case errors.Is(failure, errSessionLeft):
 		v.unmatched.CompareAndSwap(nil, &failure)
+	case isDeviceLoss(failure):
+		return v.excusesDeviceLoss(failure)
 	default:
 		return errors.Is(failure, ErrRegrouped)
 	}

@@ -26,6 +26,9 @@ func (v *View) finish() {
 	v.process.finalSaveErr = nil // That of an earlier view is moot.
 	if v.rank == 0 {
 		v.process.finalSaveErr = v.process.saveState()
+		if v.process.finalSaveErr != nil && v.leaveIfDeviceIsLost(nil) {
+			return
+		}
 	}
 	if v.prepare(protocol.Last, nil) && v.tallyLastVote(step) {
 		v.seal(seal{reason: protocol.Completed, cause: ErrFinished, knownToAll: true})
@@ -43,7 +46,7 @@ func (v *View) tallyLastVote(step int) bool {
 func (v *View) compareFinalStates(step int) bool {
 	hash, err := v.process.state.hash(v.process.ctx, v.process.engine)
 	if err != nil {
-		v.process.fail(fmt.Errorf("elastic: State: %w", err))
+		v.process.failForState(err)
 		return false
 	}
 	return v.compare(step, hash, 0, nil)

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/device"
 	"github.com/varflow/varflow/elastic"
 	"github.com/varflow/varflow/horovod"
 	"github.com/varflow/varflow/ops"
@@ -26,12 +27,19 @@ type learner struct {
 	params []horovod.Parameter
 }
 
-func newLearner(t *testing.T, r *rank) *learner {
+func newLearner(t *testing.T, r *rank) *learner { return newLearnerOn(t, r, onHost, onHost) }
+
+// placement moves a tensor to where a test wants it.
+type placement func(*tensor.Tensor) *tensor.Tensor
+
+func onHost(t *tensor.Tensor) *tensor.Tensor { return t }
+
+func newLearnerOn(t *testing.T, r *rank, weights, grads placement) *learner {
 	adam, err := optim.NewAdamW(optim.Config{LearningRate: 0.01, WeightDecay: 0.1, Schedule: optim.Cosine(40), MasterWeights: true})
 	require.NoError(t, err)
 	l := &learner{rank: r, adam: adam, params: []horovod.Parameter{
-		{Name: "w", Value: tensor.Wrap([]float32{1, 2, 3}), Grad: tensor.New[float32](3)},
-		{Name: "half", Value: tensor.New[tensor.BFloat16](3), Grad: tensor.New[float32](3)},
+		{Name: "w", Value: weights(tensor.Wrap([]float32{1, 2, 3})), Grad: grads(tensor.New[float32](3))},
+		{Name: "half", Value: weights(tensor.New[tensor.BFloat16](3)), Grad: grads(tensor.New[float32](3))},
 	}}
 	r.cfg.State, err = horovod.State(adam, l.params)
 	require.NoError(t, err)
@@ -66,18 +74,21 @@ func (l *learner) train(ctx context.Context, v *elastic.View) error {
 func (l *learner) backward(ctx context.Context, v *elastic.View, step, pass int, scale *horovod.LossScale) {
 	for _, p := range l.params {
 		l.engine.Push(ctx, ops.Op{Name: "backward", Run: func(ctx context.Context) error {
-			for i := range 3 {
-				tensor.Data[float32](p.Grad)[i] = float32(shareOf((step+i)%5, v.Rank(), v.Size())) * float32(scale.Value())
+			grad := make([]float32, 3)
+			for i := range grad {
+				grad[i] = float32(shareOf((step+i)%5, v.Rank(), v.Size())) * float32(scale.Value())
 			}
 			switch {
 			case step == failingStep && v.Rank() == 1 && pass == 0 && p.Name == "w":
 				return errBadBatch
 			case step == overflowedStep && v.Rank() == 0:
-				tensor.Data[float32](p.Grad)[0] = float32(math.Inf(1))
+				grad[0] = float32(math.Inf(1))
 			case l.load != nil:
-				return l.load(ctx, v, step)
+				if err := l.load(ctx, v, step); err != nil {
+					return err
+				}
 			}
-			return nil
+			return device.CopyBuffer(ctx, p.Grad.Buffer(), tensor.BufferOf(grad))
 		}}, vars.Read(scale), vars.Overwrite(p.Grad))
 	}
 }

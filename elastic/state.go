@@ -11,6 +11,7 @@ import (
 
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )
@@ -19,6 +20,10 @@ import (
 type state struct {
 	tensors map[string]*tensor.Tensor
 	names   []string // sorted
+	// pieces is all the data, cut and ordered alike on all ranks, wherever their tensors live.
+	pieces []tensor.Buffer
+	// onDevice names the tensors that are on one.
+	onDevice []string
 
 	variables  []*stateVariable
 	byVariable map[*dep.Var]*stateVariable
@@ -42,17 +47,25 @@ func newState(tensors map[string]*tensor.Tensor) (*state, error) {
 			s.byVariable[v] = &stateVariable{Var: v, name: name}
 			s.variables = append(s.variables, s.byVariable[v])
 		}
+		data := staging.As(tensor.U8, tensors[name].Buffer())
+		for from := 0; from < data.Len(); from += pieceBytes {
+			s.pieces = append(s.pieces, data.Slice(from, min(from+pieceBytes, data.Len())))
+		}
+		if data.OnDevice() {
+			s.onDevice = append(s.onDevice, name)
+		}
 	}
 	return s, nil
 }
 
-// describe returns a short text that is equal for states that fit each other.
+// describe returns a short text that is equal for states that fit each other, wherever they live.
 func (s *state) describe() string {
 	names, layouts, bytes := sha256.New(), sha256.New(), 0
 	for _, name := range s.names {
 		fmt.Fprintf(names, "%q", name)
-		fmt.Fprint(layouts, s.tensors[name])
-		bytes += len(s.tensors[name].Buffer().Bytes())
+		t := s.tensors[name]
+		fmt.Fprintf(layouts, "%v%v", t.DType(), t.Shape())
+		bytes += staging.Size(t.Buffer())
 	}
 	return fmt.Sprintf("%d tensors of %d bytes (names %x, dtypes and shapes %x)", len(s.names), bytes, names.Sum(nil)[:6], layouts.Sum(nil)[:6])
 }
@@ -66,28 +79,48 @@ func (s *state) accesses(kind func(vars.Ref) vars.Access) []vars.Access {
 	return accesses
 }
 
-// pieceBytes is small enough for a piece to be hashed while it is still in the cache from being sent or received.
+// pieceBytes is small enough for a piece to be hashed while it is still in the cache from being sent or received. It is no more
+// than staging.PieceBytes, so a piece on a device is not cut again.
 const pieceBytes = 1 << 20
 
-// pieces yields all the data, in an order that is the same on all ranks. It is for an op that declares the state.
-func (s *state) pieces(yield func([]byte) bool) {
-	for _, name := range s.names {
-		for piece := range slices.Chunk(s.tensors[name].Buffer().Bytes(), pieceBytes) {
-			if !yield(piece) {
-				return
-			}
+// prepare fails if one of the tensors is on a device that is lost or closed, or that has no room for it. It waits for no op.
+func (s *state) prepare() error {
+	for _, name := range s.onDevice {
+		if err := staging.PrepareTensors(s.tensors[name]); err != nil {
+			return fmt.Errorf("tensor %q: %w", name, err)
 		}
 	}
+	return nil
 }
 
-// hash fails if one of the tensors has.
+// walk is staging.Scan, which reads buffers, or staging.Fill, which overwrites them.
+type walk func(ctx context.Context, buffers []tensor.Buffer, visit staging.Visit) error
+
+// visit shows each of the pieces to do in host memory, until that fails. It is for an op that declares the state. Any failure
+// but do's is a copyError.
+func (s *state) visit(ctx context.Context, through walk, do func(piece []byte) error) error {
+	if err := s.prepare(); err != nil {
+		return copyError{err}
+	}
+	var own error
+	err := through(ctx, s.pieces, func(_, _ int, piece []byte) error {
+		own = do(piece)
+		return own
+	})
+	if err != nil && own == nil {
+		return copyError{err}
+	}
+	return own
+}
+
+// hash fails if one of the tensors has, or cannot be read.
 func (s *state) hash(ctx context.Context, e *engine.Engine) (uint64, error) {
 	hasher := xxh3.New()
-	err := e.Do(ctx, func(context.Context) error {
-		for piece := range s.pieces {
+	err := e.Do(ctx, func(ctx context.Context) error {
+		return s.visit(ctx, staging.Scan, func(piece []byte) error {
 			_, _ = hasher.Write(piece) // It cannot fail.
-		}
-		return nil
+			return nil
+		})
 	}, s.accesses(vars.Read)...)
 	return hasher.Sum64(), err
 }

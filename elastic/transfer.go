@@ -13,6 +13,7 @@ import (
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/elastic/internal/protocol"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )
@@ -38,6 +39,9 @@ const (
 // shareState returns true if this rank holds the state, and may train. Otherwise the view is sealed.
 func (v *View) shareState() bool {
 	own, step, restoreErr := v.ownOffer()
+	if v.leaveIfDeviceIsLost(nil) || v.isSealed.Load() {
+		return false
+	}
 	var offers, steps []int64
 	gathered := v.awaitOthers(v.stallLimit(nil), func() (err error) {
 		offers, steps, err = v.gatherPairs(int64(own), int64(step))
@@ -84,6 +88,7 @@ func (v *View) ownOffer() (_ offer, step int, err error) {
 	if v.rank == 0 && p.checkpoints != nil {
 		step, found, err := p.checkpoints.restore()
 		if err != nil {
+			p.failIfLoadHasFaulted(err)
 			return failedRestore, 0, err
 		}
 		if found {
@@ -92,7 +97,10 @@ func (v *View) ownOffer() (_ offer, step int, err error) {
 		}
 	}
 	// A transfer that has broken off has changed nothing, if all processes began alike.
-	if hash, err := p.state.hash(p.ctx, p.engine); err == nil && hash == p.initialHash {
+	switch hash, err := p.state.hash(p.ctx, p.engine); {
+	case isCopyError(err):
+		p.failForState(err)
+	case err == nil && hash == p.initialHash:
 		return initialState, 0, nil
 	}
 	return nothing, 0, nil
@@ -163,29 +171,29 @@ func (v *View) transfer(donor int, newcomers []int) (hash uint64, err error) {
 	if group != nil && group != v.group {
 		defer func() { _ = group.CloseWithError(err) }() // The view's own group tells of any failure.
 	}
-	access := vars.Read
+	access, through := vars.Read, staging.Scan
 	if isNewcomer {
-		access = vars.Overwrite
+		access, through = vars.Overwrite, staging.Fill
 	}
 
 	// An error of the group does not fail the op, since a newcomer's tensors need none to say that it holds nothing.
 	var groupErr error
 	hasher := xxh3.New()
-	engineErr := p.engine.Do(p.ctx, func(context.Context) error {
-		for piece := range p.state.pieces {
+	engineErr := p.engine.Do(p.ctx, func(ctx context.Context) error {
+		err := p.state.visit(ctx, through, func(piece []byte) error {
 			if group != nil {
 				groupErr = group.Broadcast(v.ctx, tensor.BufferOf(piece), root)
 			}
-			if groupErr != nil {
-				break
-			}
 			_, _ = hasher.Write(piece) // It cannot fail.
+			return groupErr
+		})
+		if groupErr != nil {
+			return nil
 		}
-		return nil
+		return err
 	}, p.state.accesses(access)...)
 	if engineErr != nil {
-		p.dropState()
-		p.fail(fmt.Errorf("elastic: State: %w", engineErr))
+		p.failForState(engineErr)
 		return 0, engineErr
 	}
 	return hasher.Sum64(), groupErr

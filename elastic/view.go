@@ -57,6 +57,8 @@ type View struct {
 	lateErrors atomic.Int64
 	// unmatched is the failure of a call that has lacked a rank whose train had returned. A commit or finish reports it.
 	unmatched atomic.Pointer[error]
+	// ownDeviceLoss is the first failure of an op that has met a lost device on this rank.
+	ownDeviceLoss atomic.Pointer[error]
 
 	// These are guarded by process.mu. The first two do not change once isSealed is set.
 	sealed    seal

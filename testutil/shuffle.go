@@ -30,7 +30,7 @@ import (
 //   - An error is its text and its fields, without any stack. The failures of ops that a wait has joined may come in any
 //     order, as they do when independent ops push them. Keep an error that joins over 100 out of the result in that case,
 //     since it lists only the first.
-//   - Variables, engines, groups, sessions, stores, devices, their queues and handles, contexts, loggers, locks, functions
+//   - Variables, engines, groups, sessions, stores, devices, their queues and kernels, contexts, loggers, locks, functions
 //     and channels count only as nil or not.
 //   - A struct to which the results of all runs point, such as a model that each run resets, is compared as each run left
 //     it. A field of it that differs even between two runs in push order, such as an allocator's count, is left out, and

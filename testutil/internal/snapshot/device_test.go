@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varflow/varflow/device"
+	"github.com/varflow/varflow/device/opencl"
 	"github.com/varflow/varflow/internal/mockdevice"
 	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/tensor"
@@ -36,6 +37,7 @@ func TestDevicesCountOnlyAsNilOrNot(t *testing.T) {
 		driver  device.Accelerator
 		queue   *device.Queue
 		address device.Address
+		event   opencl.Event
 	}
 	run := func(name string, elements int) *Value {
 		d := mockdevice.Open(t)
@@ -43,7 +45,7 @@ func TestDevicesCountOnlyAsNilOrNot(t *testing.T) {
 		require.NoError(t, err)
 		address, err := d.Locate(d.Zeros(tensor.F32, elements).Buffer())
 		require.NoError(t, err)
-		return mustTake(result{d.Device, d.Mock, queue, address})
+		return mustTake(result{d.Device, d.Mock, queue, address, opencl.Event(elements)})
 	}
 	assert.Nil(t, Compare(run("one", 1), run("another", 1000)))
 	assert.NotNil(t, Compare(run("one", 1), mustTake(result{})))

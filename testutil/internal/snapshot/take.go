@@ -85,6 +85,9 @@ func (c copier) copyOf(v reflect.Value) *Value {
 }
 
 func (c copier) contents(v reflect.Value) Value {
+	if isOfDriver(v.Type()) {
+		return Value{text: "a " + v.Type().String()}
+	}
 	switch v.Kind() {
 	case reflect.Interface:
 		return c.ofInterface(v)
@@ -110,6 +113,13 @@ func (c copier) contents(v reflect.Value) Value {
 		return Value{text: "a " + v.Type().String()}
 	}
 	return Value{text: scalarText(v)}
+}
+
+// isOfDriver tells whether t is of a package below device, such as a kernel of OpenCL, whose handles differ from run to run.
+// To name those types would link their drivers into every test.
+func isOfDriver(t reflect.Type) bool {
+	isHandleOrHoldsOne := t.Kind() == reflect.Uintptr || t.Kind() == reflect.Struct
+	return isHandleOrHoldsOne && strings.HasPrefix(t.PkgPath(), reflect.TypeFor[device.Device]().PkgPath()+"/")
 }
 
 func (c copier) ofText(text string) Value {
