@@ -22,7 +22,7 @@ import (
 type Config struct {
 	// State is what all ranks hold alike, such as the result of horovod.State. The job starts from rank 0's, or from a
 	// checkpoint. Any process may become rank 0, so each should initialize its own. While Run is under way, only the ops
-	// of a [View.Commit] may write it.
+	// of a [View.Commit] may write it. Its tensors may be on the host or on devices, and differently in each process.
 	State map[string]*tensor.Tensor
 
 	// Rendezvous (VARFLOW_RENDEZVOUS) is the URL at which the job's processes find each other: a folder, or one of a
