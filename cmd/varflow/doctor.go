@@ -25,14 +25,18 @@ import (
 
 func newDoctor() *cobra.Command {
 	var check bool
+	var driver string
 	cmd := &cobra.Command{
 		Use:     "doctor",
-		Short:   "Say which back ends and which MPI load, which launcher is found, and which kernels run",
+		Short:   "Say which back ends, MPI and devices load, which launcher is found, and which kernels run",
 		Example: "  varflow doctor\n  srun -n 8 varflow doctor --check",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if check {
 				return checkJob(cmd.Context(), cmd.OutOrStdout())
+			}
+			if driver != "" {
+				return listDevices(cmd.OutOrStdout(), driver)
 			}
 			w := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
 			fmt.Fprintf(w, "machine\t%s/%s, %d cores\n", runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
@@ -51,10 +55,13 @@ func newDoctor() *cobra.Command {
 				fmt.Fprintf(w, "MPI library\t%s\n", library.Path)
 				fmt.Fprintf(w, "MPI version\t%s, with the %s ABI\n", library.Version, library.ABI)
 			}
+			describeDevices(cmd.Context(), w)
 			return errors.Join(w.Flush(), placeErr)
 		},
 	}
 	cmd.Flags().BoolVar(&check, "check", false, "under a launcher, run the conformance cases on the job's back end")
+	cmd.Flags().StringVar(&driver, listDevicesFlag, "", "only list the devices of this driver")
+	cobra.CheckErr(cmd.Flags().MarkHidden(listDevicesFlag))
 	return cmd
 }
 
