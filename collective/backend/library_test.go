@@ -235,7 +235,13 @@ func TestALibraryKeepsWhatItsHostBackEndHas(t *testing.T) {
 	assert.Implements(t, (*interface {
 		ExchangeShort(ctx context.Context, sends, recvs []backend.Message) error
 	})(nil), overLocal)
-	assert.PanicsWithValue(t, "backend: a Library needs TakesMemoryOf and Open", func() { backend.Library{}.Over(overLocal, backend.Job{}) })
+}
+
+func TestALibraryNeedsItsFunctions(t *testing.T) {
+	const want = "backend: a Library needs TakesMemoryOf and Open"
+	assert.PanicsWithError(t, want, func() { backend.Library{}.Over(loner{}, backend.Job{}) })
+	_, err := backend.Library{}.Factory(local.Open)(t.Context(), backend.Job{})
+	assert.EqualError(t, err, want)
 }
 
 // startAndWait makes a call of a good communicator, and blocks until it has ended.

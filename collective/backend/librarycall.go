@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/tensor"
 )
 
 // A call of a library takes these steps.
@@ -39,11 +40,11 @@ func (b *libraryBackend) offer(ctx context.Context, call Call) error {
 		b.owners[placeOf(d)] = owner
 		err = b.open(ctx, owner)
 	}
-	if err == nil {
-		err = b.runLocked(ctx, owner, call)
-	}
 	if err != nil {
-		return b.failLocked(ctx, call, err)
+		return b.failLocked(ctx, placeOf(d), err)
+	}
+	if err := b.runLocked(ctx, owner, call); err != nil {
+		return b.failLocked(ctx, placeOf(d), err, call.Dst, call.Src)
 	}
 	return nil
 }
@@ -112,13 +113,14 @@ func (b *libraryBackend) supervise(ctx context.Context, owner *communicatorOwner
 	return b.tree.awaitAll(ctx, work)
 }
 
-// failLocked ends the group and its communicator, and returns the call's error.
-func (b *libraryBackend) failLocked(ctx context.Context, call Call, err error) error {
+// failLocked ends the group and its communicator, and returns the call's error. lent are the buffers that the library has
+// been given.
+func (b *libraryBackend) failLocked(ctx context.Context, p place, err error, lent ...tensor.Buffer) error {
 	b.tellOthers(ctx, err)
 	b.hostCopies = hostCopies{}
-	if stuck := b.takeOwnerLocked(placeOf(call.device())).abort(b.library.AbortTimeout); stuck != nil {
+	if stuck := b.takeOwnerLocked(p).abort(b.library.AbortTimeout); stuck != nil {
 		// The library may yet write to the buffers, whoever has their memory by then. No op can trust the device any more.
-		staging.Lose(stuck, call.Dst, call.Src)
+		staging.Lose(stuck, lent...)
 		err = fmt.Errorf("%w; %v", err, stuck) //nolint:errorlint // the blame is for the first
 	}
 	if errors.Is(err, errors.ErrUnsupported) {

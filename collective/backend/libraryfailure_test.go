@@ -285,6 +285,29 @@ func TestALibraryThatDoesNotStopLosesItsDevice(t *testing.T) {
 	}
 }
 
+func TestAnOpenThatDoesNotStopSparesTheDevice(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var nccl mocknccl.Plugin
+		release, library := make(chan struct{}), nccl.Library()
+		library.Open = func(ctx context.Context, job backend.Job, d *device.Device) (backend.Communicator, error) {
+			defer func() { <-release }()
+			return nccl.Library().Open(ctx, job, d)
+		}
+		ranks := newRanks(t, 2, library, backend.Job{})
+		cancels, wait := startSums(t, ranks)
+		settle()
+		cancels[1](errOnPurpose)
+		errs := wait()
+		assertAllBlame(t, errs, abortedBy(1), errOnPurpose.Error())
+		assert.ErrorContains(t, errs[0], "the library's Open has not returned in 10s")
+		assert.NoError(t, ranks[0].device.Err(), "it has been given no buffer")
+
+		close(release)
+		settle()
+		assert.EqualValues(t, 2, nccl.Aborts.Load(), "a communicator that comes too late is aborted")
+	})
+}
+
 func TestALibraryThatDoesNotStopNeverWritesToAHostBufferLate(t *testing.T) {
 	for name, hang := range hangs {
 		for _, timeout := range []time.Duration{time.Second, -1} {

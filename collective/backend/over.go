@@ -19,8 +19,8 @@ import (
 //
 // It panics if the library lacks TakesMemoryOf or Open.
 func (l Library) Over(host Backend, job Job) Backend {
-	if l.TakesMemoryOf == nil || l.Open == nil {
-		panic("backend: a Library needs TakesMemoryOf and Open")
+	if err := l.check(); err != nil {
+		panic(err)
 	}
 	l.AbortTimeout = cmp.Or(l.AbortTimeout, DefaultAbortTimeout)
 	job.Rank, job.Size, job.Swap = host.Rank(), host.Size(), nil
@@ -32,12 +32,22 @@ func (l Library) Over(host Backend, job Job) Backend {
 // collective.OpenBuiltIn is the usual openHost.
 func (l Library) Factory(openHost Factory) Factory {
 	return func(ctx context.Context, job Job) (Backend, error) {
+		if err := l.check(); err != nil {
+			return nil, err
+		}
 		host, err := openHost(ctx, job)
 		if err != nil {
 			return nil, err
 		}
 		return l.Over(host, job), nil
 	}
+}
+
+func (l Library) check() error {
+	if l.TakesMemoryOf == nil || l.Open == nil {
+		return errors.New("backend: a Library needs TakesMemoryOf and Open")
+	}
+	return nil
 }
 
 // libraryBackend is a library over its host back end, from which it has Rank, Size, Exchange and Abort. Abort needs nothing
