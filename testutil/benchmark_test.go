@@ -14,10 +14,12 @@ import (
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/collective/tcp"
 	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/mocknccl"
 	"github.com/varflow/varflow/internal/race"
 	"github.com/varflow/varflow/internal/ranktest"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/testutil"
+	"github.com/varflow/varflow/testutil/conformance"
 )
 
 // BenchmarkScenario is a user's benchmark, which the tests of this file run in a new process.
@@ -40,12 +42,16 @@ var benchmarkScenarios = map[string][]testutil.Plugin{
 	"processors":              {{Open: withSum(fussySum), Processes: true}},
 	"one rank fails to open":  {{Open: openOnlyRankZero, Processes: true}},
 	"allocations":             {{Open: withSum(wastefulSum), Processes: true}},
+	"library":                 {{Open: libraryOnly, Options: conformance.Options{OpenDevice: mocknccl.OpenDevice}}},
 	"several calls": {
 		{Open: tcp.Open},
 		{Open: refusing("a"), Processes: true},
 		{Open: refusing("b"), Processes: true},
 	},
 }
+
+// libraryOnly opens the mock library over a host back end whose sums are wrong, so it passes only on device memory.
+var libraryOnly = new(mocknccl.Plugin).Library().Factory(withSum(func() float32 { return 0 }))
 
 var openedBefore atomic.Bool
 
@@ -107,7 +113,7 @@ func runBenchmark(t *testing.T, scenario, ranks string, args ...string) (output 
 }
 
 func TestABenchmarkHasARowForEachSizeAndCount(t *testing.T) {
-	for _, scenario := range []string{"goroutines", "once"} {
+	for _, scenario := range []string{"goroutines", "once", "library"} {
 		output, passed := runBenchmark(t, scenario, "[23]", "-test.count=2")
 		assert.True(t, passed, output)
 		assert.Equal(t, 8, strings.Count(output, "ns/op"), output)

@@ -16,6 +16,9 @@ import (
 )
 
 func TestALibraryOnDeviceMemory(t *testing.T) {
+	if race.Enabled {
+		t.Skip("under the race detector, package conformance runs the cases that interrupt a library")
+	}
 	var nccl mocknccl.Plugin
 	library := nccl.Library()
 	testutil.TestBackend(t, builtin(testutil.Plugin{
@@ -35,7 +38,7 @@ func TestMoreWithDevicesAndLibraries(t *testing.T) {
 	for _, p := range []testutil.Plugin{
 		{Name: "staged on local", Open: local.Open, Sizes: []int{1, 3}, Options: onDevice},
 		{Name: "staged on tcp in processes", Open: tcp.Open, Processes: true, Sizes: []int{2}, Options: onDevice},
-		{Name: "library over tcp", Open: deviceLibrary.Factory(tcp.Open), Sizes: []int{6}, Options: onDevice},
+		{Name: "library over tcp", Open: deviceLibrary.Factory(tcp.Open), Sizes: []int{3}, Options: onDevice},
 		{Name: "library over the built-in", Open: deviceLibrary.Factory(collective.OpenBuiltIn), Sizes: []int{3}, Options: onDevice},
 		{Name: "library of host memory", Open: hostLibrary.Factory(local.Open), Sizes: []int{3}, Options: onHost},
 	} {

@@ -25,7 +25,8 @@ type Library struct {
 
 	// Open returns this rank's communicator for the memory of d, which is nil for the host. All ranks of a group call it
 	// together, at the first call that they all take, and trade an id through job.Swap. So a group that only ever carries
-	// other data opens none, and a split opens its own. It should return soon after ctx ends.
+	// other data opens none, and a split opens its own. It should return soon after ctx ends, which bounds the opening
+	// and not the communicator's life.
 	//
 	// A group has at most one communicator for a device, and one for the host. Data on a rank's second device is staged.
 	Open func(ctx context.Context, job Job, d *device.Device) (Communicator, error)
@@ -50,8 +51,8 @@ const DefaultAbortTimeout = 10 * time.Second
 // Its methods are called one after the other, though not from one goroutine. The last is either Abort or Close. An error or
 // a panic of Start or Err fails the call on all ranks, and ends the group.
 type Communicator interface {
-	// Start begins a call that all ranks take. If it blocks, it returns when ctx ends. It need not notice that another rank
-	// has failed or is gone.
+	// Start begins a call that all ranks take. It need not notice that another rank has failed or is gone. If it blocks, it
+	// returns when ctx ends, which that does at any failure, and also after a call that has succeeded.
 	//
 	// It calls done when the result is there and no rank touches this one's buffers any more, or else with the failure. That
 	// may be before Start returns, and from any goroutine or C thread. Only the first call of done counts. After a fault,

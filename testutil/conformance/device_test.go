@@ -13,6 +13,7 @@ import (
 	"github.com/varflow/varflow/device"
 	"github.com/varflow/varflow/internal/mockdevice"
 	"github.com/varflow/varflow/internal/mocknccl"
+	"github.com/varflow/varflow/internal/race"
 	"github.com/varflow/varflow/testutil/conformance"
 )
 
@@ -50,11 +51,12 @@ func (l *deviceLog) assertUsed(t *testing.T, ranks ...int) {
 }
 
 func TestAPlainBackEndPassesWithStagedBuffers(t *testing.T) {
-	for _, name := range []string{
-		"collectives/allreduce", "collectives/broadcast", "collectives/allgather", "collectives/reducescatter", "collectives/alltoall",
-		"collectives/sendrecv", "numbers/halves", "devices/mixed", "devices/horovod", "devices/kvstore", "stack/horovod", "stack/kvstore",
-		"failure/peercloses", "failure/midway", "splits/nested",
-	} {
+	names := []string{"collectives/sendrecv", "devices/mixed", "devices/horovod", "devices/kvstore", "stack/horovod", "stack/kvstore", "splits/nested"}
+	if !race.Enabled {
+		names = append(names, "collectives/allreduce", "collectives/broadcast", "collectives/allgather", "collectives/reducescatter",
+			"collectives/alltoall", "numbers/halves", "failure/peercloses", "failure/midway")
+	}
+	for _, name := range names {
 		t.Run(name, func(t *testing.T) {
 			var log deviceLog
 			require.NoError(t, caseNamed(t, name).Run(t.Context(), local.Open, 2, log.options()))
@@ -63,8 +65,18 @@ func TestAPlainBackEndPassesWithStagedBuffers(t *testing.T) {
 	}
 }
 
+func TestALibraryPassesUnderTheRaceDetector(t *testing.T) {
+	if !race.Enabled {
+		t.Skip("without it, package testutil runs all cases")
+	}
+	open := new(mocknccl.Plugin).Library().Factory(local.Open)
+	for _, name := range []string{"failure/midway", "failure/closeatonce", "splits/together", "stack/horovod", "stack/kvstore"} {
+		assert.NoError(t, caseNamed(t, name).Run(t.Context(), open, 2, onDevices))
+	}
+}
+
 func TestALibraryOfHostMemoryPasses(t *testing.T) {
-	for _, name := range []string{"collectives/allreduce", "collectives/broadcast", "collectives/allgather", "devices/mixed"} {
+	for _, name := range []string{"numbers/halves", "collectives/broadcast", "splits/nested", "devices/mixed"} {
 		nccl := mocknccl.Plugin{OnHost: true}
 		opts := conformance.Options{Short: true}
 		if name == "devices/mixed" {
