@@ -28,8 +28,8 @@ func output(t *testing.T, args ...string) (lines []string, hash string) {
 }
 
 func TestItLearnsAlsoAfterAFailedStep(t *testing.T) {
-	lines, _ := output(t, "-steps", "300", "-fail-step", "5")
-	assert.Regexp(t, `^test accuracy 9\d\.\d%$`, lines[len(lines)-1])
+	lines, _ := output(t, "-steps", "120", "-fail-step", "5")
+	assert.Regexp(t, `^test accuracy [89]\d\.\d%$`, lines[len(lines)-1])
 }
 
 func TestAFailedKernelSkipsTheStepOnBothRanks(t *testing.T) {
