@@ -19,7 +19,7 @@ import (
 // BenchmarkKernel times a kernel as an op, from the push to the end of the wait, against a bare launch and clFinish. The two
 // take turns in short runs, so that both see the same machine. It reports the median of each, and their ratio.
 func BenchmarkKernel(b *testing.B) {
-	for _, n := range []int{1, 1 << 16, 1 << 20} {
+	for _, n := range []int{1, 1 << 16, 1 << 20, 1 << 22} {
 		b.Run(fmt.Sprintf("elements=%d", n), func(b *testing.B) {
 			r := newRig(b)
 			x := r.Zeros(tensor.F32, n)
