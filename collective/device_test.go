@@ -41,7 +41,9 @@ func drawCall(ctx context.Context, g *collective.Group, common *rand.Rand, kind,
 		c.dtype = tensor.C64
 	}
 	op, root := allOps[common.IntN(len(allOps))], common.IntN(g.Size())
-	drawLength := func() int { return min(common.IntN(4), 1) * (partBytes/2 + common.IntN(partBytes/2+1)) / c.dtype.Size() }
+	drawLength := func() int {
+		return min(common.IntN(4), 1) * (partBytes/2 + common.IntN(partBytes/2+1)) / c.dtype.Size()
+	}
 	var own, total int
 	for r := range g.Size() {
 		n := drawLength()
