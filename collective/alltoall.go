@@ -45,7 +45,7 @@ func (g *Group) allToAll(ctx context.Context, dst, src tensor.Buffer, dstCounts,
 	}
 	if b, ok := g.onHost.(backend.AllToAller); ok && g.size > 1 {
 		err := b.AllToAll(ctx, nativeBuffer(dst), nativeBuffer(src), nativeCounts(dstCounts, h.dtype), nativeCounts(srcCounts, h.dtype))
-		if native(err) {
+		if handled(err) {
 			return err
 		}
 	}

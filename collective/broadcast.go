@@ -36,7 +36,7 @@ func (g *Group) broadcast(ctx context.Context, buf tensor.Buffer, root int) erro
 		return nil
 	}
 	if b, ok := g.onHost.(backend.Broadcaster); ok {
-		if err := b.Broadcast(ctx, nativeBuffer(buf), root); native(err) {
+		if err := b.Broadcast(ctx, nativeBuffer(buf), root); handled(err) {
 			return err
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 
@@ -37,6 +38,9 @@ type randomCall struct {
 
 func drawCall(ctx context.Context, g *collective.Group, common *rand.Rand, kind, partBytes int) randomCall {
 	c := randomCall{dtype: dtypes[common.IntN(len(dtypes))]}
+	if kind < 2 && g.BackendName() == "mpi" {
+		c.dtype = tensor.I32 // The order in which it adds floats depends on the length.
+	}
 	if kind >= 2 && common.IntN(4) == 0 {
 		c.dtype = tensor.C64
 	}
@@ -115,9 +119,6 @@ func compareWithHost(t *testing.T, c randomCall, own *rand.Rand, devices []*mock
 
 func TestDeviceBuffersGetTheBitsOfHostOnes(t *testing.T) {
 	everywhere(t, []int{1, 3}, func(ctx context.Context, t *testing.T, g *collective.Group) {
-		if g.BackendName() == "mpi" {
-			return // Its own reductions add in an order that depends on the length.
-		}
 		devices := []*mockdevice.Device{mockdevice.Open(t), mockdevice.Open(t)}
 		common, own := rand.New(rand.NewPCG(1, 2)), rand.New(rand.NewPCG(3, uint64(g.Rank())))
 		for i := range 60 {
@@ -144,12 +145,12 @@ func TestStagingIsBounded(t *testing.T) {
 		assert.NoError(t, g.AllReduce(ctx, b, b, collective.Sum))
 		counts := d.Mock.Counts()
 		assert.Equal(t, staging.Size(b), counts.Downloaded, "each byte comes to the host once")
-		assert.LessOrEqual(t, d.Stats().PeakPageLocked, int64(3*staging.PieceBytes))
+		assert.LessOrEqual(t, d.Stats().PeakPageLocked, int64(2*staging.PieceBytes))
 
 		assert.NoError(t, g.AllGather(ctx, b, half))
 		assert.NoError(t, g.ReduceScatter(ctx, half, b, collective.Sum))
 		assert.NoError(t, g.AllToAll(ctx, half, b.Slice(0, half.Len()), nil, nil))
-		assert.LessOrEqual(t, d.Stats().PeakPageLocked, int64(6*staging.PieceBytes))
+		assert.LessOrEqual(t, d.Stats().PeakPageLocked, int64(4*staging.PieceBytes))
 	})
 }
 
@@ -248,6 +249,7 @@ type deviceSummer struct {
 	backend.Backend
 	device *device.Device
 	calls  int
+	during func() // if set, is called in each all-reduce
 }
 
 func (s *deviceSummer) TakesMemoryOf(d *device.Device) bool { return d == s.device }
@@ -257,6 +259,9 @@ func (s *deviceSummer) AllReduce(_ context.Context, dst, src tensor.Buffer, _ ba
 		return errBoom
 	}
 	s.calls++
+	if s.during != nil {
+		s.during()
+	}
 	return nil
 }
 
@@ -283,5 +288,22 @@ func TestABackendIsGivenOnlyTheMemoryThatItTakes(t *testing.T) {
 			assert.NoError(t, g.AllReduce(ctx, c.dst[g.Rank()], c.src[g.Rank()], collective.Sum), c.name)
 			assert.Equal(t, c.calls, ends[g.Rank()].(*deviceSummer).calls, c.name)
 		}
+	})
+}
+
+func TestADeviceStaysOpenWhileABackendHasItsMemory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d, ends, closed := mockdevice.Open(t), local.New(2), make(chan error, 1)
+		ends[1] = &deviceSummer{Backend: ends[1], device: mockdevice.Open(t).Device}
+		ends[0] = &deviceSummer{Backend: ends[0], device: d.Device, during: func() {
+			go func() { closed <- d.Close() }()
+			synctest.Wait()
+			assert.Empty(t, closed)
+		}}
+		runEnds(t, ends, func(ctx context.Context, g *collective.Group) {
+			b := ends[g.Rank()].(*deviceSummer).device.Zeros(tensor.F32, 1).Buffer()
+			assert.NoError(t, g.AllReduce(ctx, b, b, collective.Sum))
+		})
+		assert.NoError(t, <-closed)
 	})
 }

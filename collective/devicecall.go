@@ -27,18 +27,18 @@ type deviceCall struct {
 	dst, src tensor.Buffer
 	// The lengths of the parts of dst and src, if the kind of call has any.
 	dstCounts, srcCounts []int
-	// spare is the zero Buffer, unless the call cannot work on a dst and a src that overlap. It then takes the result first.
-	spare tensor.Buffer
+	// scratch is the zero Buffer, unless the call cannot work on a dst and a src that overlap. It then takes the result first.
+	scratch tensor.Buffer
 	// whyUnusable goes with the location unusable.
 	whyUnusable error
 }
 
 // callFromDevice is the whole of a collective on a rank that has device buffers.
 func (g *Group) callFromDevice(ctx context.Context, c *deviceCall) error {
-	g.makeSpare(c)
-	defer staging.Release(c.spare)
+	g.makeScratch(c)
+	defer staging.Release(c.scratch)
 	c.location = g.locate(c.dst, c.src)
-	if c.whyUnusable = staging.Prepare(c.dst, c.src, c.spare); c.whyUnusable != nil {
+	if c.whyUnusable = staging.Prepare(c.dst, c.src, c.scratch); c.whyUnusable != nil {
 		c.location = unusable
 	}
 
@@ -54,9 +54,9 @@ func (g *Group) callFromDevice(ctx context.Context, c *deviceCall) error {
 	return g.finishWithDevices(ctx, c)
 }
 
-func (g *Group) makeSpare(c *deviceCall) {
+func (g *Group) makeScratch(c *deviceCall) {
 	if (c.kind == kindReduceScatter || c.kind == kindAllToAll) && g.size > 1 && staging.Overlap(c.dst, c.src) {
-		c.spare = staging.NewBeside(c.dst, c.dst.DType(), c.dst.Len())
+		c.scratch = staging.NewBeside(c.dst, c.dst.DType(), c.dst.Len())
 	}
 }
 
@@ -90,11 +90,11 @@ func (g *Group) finishWithDevices(ctx context.Context, c *deviceCall) error {
 		return staging.Copy(ctx, c.dst, c.src)
 	}
 	if c.location == inHostMemory {
-		g.makeSpare(c) // This rank has not known until now that it may need one.
+		g.makeScratch(c) // This rank has not known until now that it may need one.
 	}
 	result := c.dst
-	if c.spare.DType() != 0 {
-		c.dst = c.spare
+	if c.scratch.DType() != 0 {
+		c.dst = c.scratch
 	}
 	if err := g.putInPlace(ctx, c); err != nil {
 		return err
@@ -104,13 +104,13 @@ func (g *Group) finishWithDevices(ctx context.Context, c *deviceCall) error {
 	if allOnBackendsDevice {
 		err = g.callNative(ctx, c)
 	}
-	if !native(err) {
+	if !handled(err) {
 		err = g.callStaged(ctx, c)
 	}
-	if err != nil || c.spare.DType() == 0 {
+	if err != nil || c.scratch.DType() == 0 {
 		return err
 	}
-	return staging.Copy(ctx, result, c.spare)
+	return staging.Copy(ctx, result, c.scratch)
 }
 
 // refuseFor returns, on all ranks, why a rank cannot use its buffers. Only that rank's cause counts.
@@ -171,6 +171,11 @@ func (g *Group) callNative(ctx context.Context, c *deviceCall) error {
 	if c.kind != kindAllToAll && dst.Len()+src.Len() == 0 { // Then every rank's are empty.
 		return nil
 	}
+	release, err := staging.Hold(dst)
+	if err != nil {
+		return err
+	}
+	defer release()
 
 	switch c.kind {
 	case kindAllReduce:

@@ -35,7 +35,7 @@ func (g *Group) allGather(ctx context.Context, dst, src tensor.Buffer) error {
 	if b, ok := g.onHost.(backend.AllGatherer); ok && g.size > 1 {
 		copy(mine, src.Bytes())
 		src = tensor.BufferOfBytes(tensor.U8, mine) // the copy may have overwritten the old one
-		if err := b.AllGather(ctx, nativeBuffer(dst), nativeCounts(counts, h.dtype)); native(err) {
+		if err := b.AllGather(ctx, nativeBuffer(dst), nativeCounts(counts, h.dtype)); handled(err) {
 			return err
 		}
 	}

@@ -8,8 +8,8 @@ import (
 	"github.com/varflow/varflow/tensor"
 )
 
-// native tells whether a back end's own collective has handled the call, well or badly.
-func native(err error) bool { return !errors.Is(err, errors.ErrUnsupported) }
+// handled tells whether a back end's own collective has handled the call, well or badly.
+func handled(err error) bool { return !errors.Is(err, errors.ErrUnsupported) }
 
 // nativeBuffer returns b as a back end's own collective is given it. A back end need know only the dtypes that have
 // arithmetic, so it moves the others as bytes.

@@ -48,7 +48,7 @@ func (g *Group) allReduce(ctx context.Context, dst, src tensor.Buffer, op Reduce
 		return g.reduceSmall(ctx, h, dst.Bytes(), src.Bytes(), 0)
 	}
 	if b, ok := g.onHost.(backend.AllReducer); ok && mayUseNative(ctx, b) {
-		if err := b.AllReduce(ctx, dst, src, op); native(err) {
+		if err := b.AllReduce(ctx, dst, src, op); handled(err) {
 			return err
 		}
 	}
@@ -96,7 +96,7 @@ func (g *Group) reduceScatter(ctx context.Context, dst, src tensor.Buffer, op Re
 		defer copy(dst.Bytes(), out.Bytes())
 	}
 	if hasNative && g.size > 1 {
-		if err := b.ReduceScatter(ctx, out, src, nativeCounts(counts, h.dtype), op); native(err) {
+		if err := b.ReduceScatter(ctx, out, src, nativeCounts(counts, h.dtype), op); handled(err) {
 			return err
 		}
 	}

@@ -4,13 +4,12 @@ import (
 	"context"
 	"slices"
 
-	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/tensor"
 )
 
-// A staged call is a series of calls of the same kind on host memory, each with one piece of every part. Its result so has
-// the bits of a call on host buffers. All ranks cut alike, from what they have agreed on. While one piece travels, the device
+// A staged call is a series of calls of the same kind on host memory, each with one piece of every part. Sums in rank order so
+// have the bits of a call on host buffers. All ranks cut alike, from what they have agreed on. While one piece travels, the device
 // copies its neighbours.
 
 func (g *Group) callStaged(ctx context.Context, c *deviceCall) error {
@@ -126,35 +125,4 @@ func (c cutter) rounds(ctx context.Context, longest int, dst, src []tensor.Buffe
 			return []staging.Operand{staging.Out(c.pieces(dst, round)...), staging.In(c.pieces(src, round)...)}
 		},
 		func(round int, host []tensor.Buffer) error { return call(round, host[0], host[1]) })
-}
-
-// sendFromDevice is the rest of a Send, whose envelope has its header.
-func (g *Group) sendFromDevice(ctx context.Context, e *envelope, buf tensor.Buffer, to int) error {
-	data := staging.As(tensor.U8, buf)
-	if data.Len() <= basePayloadBytes {
-		if err := staging.Copy(ctx, tensor.BufferOf(e.payload()[:data.Len()]), data); err != nil {
-			return refusal{err}
-		}
-		return g.exchangePieces(ctx, e.messages, nil)
-	}
-	if err := g.exchangePieces(ctx, e.messages, nil); err != nil {
-		return err
-	}
-	return staging.Pieces(ctx, data.Len(), sendPieceBytes, []staging.Operand{staging.In(data)}, func(_, _ int, host []tensor.Buffer) error {
-		return g.exchangePieces(ctx, []backend.Message{{Peer: to, Data: host[0].Bytes()}}, nil)
-	})
-}
-
-// recvToDevice is the rest of a Recv, whose envelope has the header that fits buf.
-func (g *Group) recvToDevice(ctx context.Context, e *envelope, buf tensor.Buffer, from int) error {
-	data := staging.As(tensor.U8, buf)
-	if data.Len() <= basePayloadBytes {
-		if err := staging.Copy(ctx, data, tensor.BufferOf(e.payload()[:data.Len()])); err != nil {
-			return refusal{err}
-		}
-		return nil
-	}
-	return staging.Pieces(ctx, data.Len(), sendPieceBytes, []staging.Operand{staging.Out(data)}, func(_, _ int, host []tensor.Buffer) error {
-		return g.exchangePieces(ctx, nil, []backend.Message{{Peer: from, Data: host[0].Bytes()}})
-	})
 }

@@ -31,10 +31,10 @@ type Accelerator interface {
 type Info struct {
 	// Model is for people, such as "NVIDIA H100".
 	Model string
-	// Bytes is the size of its memory, or 0 if that is not known.
-	Bytes int64
-	// Pointers says that a [Handle] is an address, as in CUDA, so that memory with different handles may overlap.
-	Pointers bool
+	// MemoryBytes is the size of its memory, or 0 if that is not known.
+	MemoryBytes int64
+	// HandlesArePointers says that a [Handle] is an address, as in CUDA, so that memory with different handles may overlap.
+	HandlesArePointers bool
 }
 
 // Handle stands for a block of device memory. It is a pointer, as in CUDA, or is opaque, as an OpenCL buffer is.

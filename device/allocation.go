@@ -3,6 +3,7 @@ package device
 import (
 	"context"
 	"fmt"
+	"math"
 	"sync"
 	"sync/atomic"
 
@@ -29,16 +30,18 @@ type allocation struct {
 }
 
 func allocationOf(b tensor.Buffer) (a *allocation, offset int) {
-	memory, offset := b.DeviceMemory()
+	memory, offset := staging.MemoryOf(b)
 	a, _ = memory.(*allocation)
 	return a, offset
 }
 
 // buffer gives a new allocation its size, and returns all of it.
 func (a *allocation) buffer(dtype tensor.DType, n int) tensor.Buffer {
-	b := tensor.BufferOnDevice(dtype, a, 0, n)
-	a.size = staging.Size(b)
-	return b
+	if dtype.Size() == 0 || n > math.MaxInt/dtype.Size() {
+		panic(fmt.Sprintf("device: a tensor of %d elements of %v", n, dtype))
+	}
+	a.size = n * dtype.Size()
+	return staging.BufferIn(a, dtype, 0, a.size)
 }
 
 func (a *allocation) address(offset int) Address {
@@ -50,6 +53,14 @@ func (a *allocation) DeviceName() string { return a.device.name }
 func (a *allocation) Device() staging.Device { return stagingDevice{a.device} }
 
 func (a *allocation) Prepare() error {
+	if err := a.device.Err(); err != nil {
+		return err
+	}
+	return a.ensureMemory()
+}
+
+// ensureMemory is Prepare for work that is under way, and so may go on while the device is being closed.
+func (a *allocation) ensureMemory() error {
 	if err := a.check(); err != nil || a.size == 0 || a.handle.Load() != 0 {
 		return err
 	}
@@ -67,7 +78,10 @@ func (a *allocation) check() error {
 	if a.freed.Load() {
 		return fmt.Errorf("a tensor on %s: %w", a.device, errFreed)
 	}
-	return a.device.Err()
+	if d := a.device; d.lost.Load() != nil || d.freed.Load() {
+		return d.Err()
+	}
+	return nil
 }
 
 // take returns a block with the allocation's first value, or 0.
@@ -79,9 +93,9 @@ func (a *allocation) take() (Handle, error) {
 	defer d.leave()
 	handle, err := d.memory.take(a, a.size)
 	if err != nil || !a.startsAsZeros {
-		return handle, d.failure(err)
+		return handle, d.noteFailure(err)
 	}
-	// The block is cleared under another name, since no reader of this one may see it before that.
+	// The block is cleared through a wrapper, before its handle is published for other readers.
 	if err := staging.Clear(context.Background(), d.Wrap(Address{Handle: handle}, tensor.U8, a.size).Buffer()); err != nil {
 		d.memory.put(handle)
 		return 0, err

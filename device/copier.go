@@ -15,8 +15,11 @@ func (d stagingDevice) NewBuffer(dtype tensor.DType, n int) tensor.Buffer {
 	return (&allocation{device: d.Device}).buffer(dtype, n)
 }
 
+func (d stagingDevice) Hold() (release func(), err error) { return d.leave, d.enter() }
+
 func (d stagingDevice) Lose(cause error) {
-	_ = d.failure(fmt.Errorf("%w: %w", ErrLost, cause)) // The device keeps the error.
+	d.abandoned.Store(true)
+	_ = d.noteFailure(fmt.Errorf("%w: %w", ErrLost, cause)) // The device keeps the error.
 }
 
 func (d stagingDevice) OpenCopier() (staging.Copier, error) {
@@ -54,31 +57,31 @@ type bufferStream struct {
 }
 
 func (s bufferStream) Upload(dst tensor.Buffer, src []byte) error {
-	to, err := s.device.Locate(dst)
+	to, err := s.device.locate(dst)
 	if err != nil {
 		return err
 	}
-	return s.device.failure(s.stream.Upload(to, src))
+	return s.device.noteFailure(s.stream.Upload(to, src))
 }
 
 func (s bufferStream) Download(dst []byte, src tensor.Buffer) error {
-	from, err := s.device.Locate(src)
+	from, err := s.device.locate(src)
 	if err != nil {
 		return err
 	}
-	return s.device.failure(s.stream.Download(dst, from))
+	return s.device.noteFailure(s.stream.Download(dst, from))
 }
 
 func (s bufferStream) Copy(dst, src tensor.Buffer) error {
-	to, err := s.device.Locate(dst)
+	to, err := s.device.locate(dst)
 	if err != nil {
 		return err
 	}
-	from, err := s.device.Locate(src)
+	from, err := s.device.locate(src)
 	if err != nil {
 		return err
 	}
-	return s.device.failure(s.stream.Copy(to, from, staging.Size(src)))
+	return s.device.noteFailure(s.stream.Copy(to, from, staging.Size(src)))
 }
 
 // copier implements staging.Copier.
@@ -91,15 +94,15 @@ func (c *copier) Record(ctx context.Context, name string) (wait func() error) {
 	s := beginSpan(ctx, name)
 	event := c.stream.Record()
 	return func() error {
-		err := c.device.failure(event.Wait())
+		err := c.device.noteFailure(event.Wait())
 		c.track.end(s)
-		return c.device.outcome(err)
+		return c.device.noteOutcome(err)
 	}
 }
 
 func (c *copier) TakePageLocked(size int) ([]byte, error) {
 	block, err := c.device.pageLocked.take(size)
-	return block, c.device.failure(err)
+	return block, c.device.noteFailure(err)
 }
 
 func (c *copier) ReturnPageLocked(block []byte) { c.device.pageLocked.put(block) }

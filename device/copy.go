@@ -16,7 +16,8 @@ import (
 )
 
 // Copy pushes an op that overwrites dst with src, which has the same dtype and shape. Each may be on the host or on any
-// device, and they may overlap. A copy that involves a device holds no worker, and runs beside that device's other work.
+// device, and they may overlap. No worker waits for a copy that involves a device, which runs beside that
+// device's other work.
 //
 // The device copies directly within its own memory, and from and to its [Device.PageLocked] tensors. Other data goes
 // through page-locked memory in pieces.
@@ -51,31 +52,31 @@ func CopyBuffer(ctx context.Context, dst, src tensor.Buffer) error {
 	return staging.Copy(ctx, dst, src)
 }
 
-// copyQueues runs a device's copy ops.
-type copyQueues struct {
+// copyOps runs a device's copy ops.
+type copyOps struct {
 	device *Device
 	// Each direction has a queue of its own, which is made on first use.
 	uploads, downloads, within lazyQueue
-	// stagers bounds the copies that go through page-locked memory at once, and so that memory.
-	stagers chan struct{}
+	// stagedCopies bounds those that go through page-locked memory at once, and so that memory.
+	stagedCopies chan struct{}
 }
 
-// maxStagers lets two copies go each way.
-const maxStagers = 4
+// maxStagedCopies lets two copies go each way.
+const maxStagedCopies = 4
 
-func (c *copyQueues) init(d *Device) {
+func (c *copyOps) init(d *Device) {
 	c.device = d
 	c.uploads.name, c.downloads.name, c.within.name = "uploads", "downloads", "copies"
-	c.stagers = make(chan struct{}, maxStagers)
+	c.stagedCopies = make(chan struct{}, maxStagedCopies)
 }
 
 // start begins a copy of which at least one side is on the device.
-func (c *copyQueues) start(ctx context.Context, dst, src tensor.Buffer, done callback.Done) {
+func (c *copyOps) start(ctx context.Context, dst, src tensor.Buffer, done callback.Done) {
 	lazy, enqueue := c.direct(dst, src)
 	if lazy == nil {
 		callback.Go(done, func() error {
-			c.stagers <- struct{}{}
-			defer func() { <-c.stagers }()
+			c.stagedCopies <- struct{}{}
+			defer func() { <-c.stagedCopies }()
 			return CopyBuffer(ctx, dst, src)
 		})
 		return
@@ -89,7 +90,7 @@ func (c *copyQueues) start(ctx context.Context, dst, src tensor.Buffer, done cal
 }
 
 // direct returns the queue and the command of a copy that the device can make by itself, or nil.
-func (c *copyQueues) direct(dst, src tensor.Buffer) (queue *lazyQueue, enqueue func(bufferStream) error) {
+func (c *copyOps) direct(dst, src tensor.Buffer) (queue *lazyQueue, enqueue func(bufferStream) error) {
 	switch pageLocked := c.device.pageLocked; {
 	case src.Len() == 0 || staging.Overlap(dst, src):
 		return nil, nil

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -31,16 +32,20 @@ type Device struct {
 
 	memory     *memoryPool
 	pageLocked *pageLockedPool
-	copies     copyQueues
+	copies     copyOps
 
 	lost   atomic.Pointer[error]
-	closed atomic.Bool
+	closed atomic.Bool // Close has been called, so no more work starts
+	freed  atomic.Bool // and the work under way has ended, so the memory is gone
+	// abandoned says that a plugin may still write to the device's memory, which so must not go back to the driver.
+	abandoned atomic.Bool
 
 	mu          sync.Mutex
 	users       sync.WaitGroup // counts the work under way, and is added to under mu
 	streams     []Stream       // all that the device has to close
 	idleCopiers []*copier
-	copiers     int // made so far
+	copiers     int         // made so far
+	launching   []*launched // the ops whose launch functions are running
 
 	closing  sync.Once
 	closeErr error
@@ -56,8 +61,8 @@ func New(name string, accelerator Accelerator, cfg Config) (*Device, error) {
 		return nil, fmt.Errorf("device %s: %w", name, err)
 	}
 	info := accelerator.Info()
-	d := &Device{name: name, accelerator: accelerator, pointers: info.Pointers}
-	d.memory = newMemoryPool(accelerator, cmp.Or(cfg.MaxBytes, info.Bytes, math.MaxInt64))
+	d := &Device{name: name, accelerator: accelerator, pointers: info.HandlesArePointers}
+	d.memory = newMemoryPool(accelerator, cmp.Or(cfg.MaxBytes, info.MemoryBytes, math.MaxInt64))
 	d.pageLocked = newPageLockedPool(accelerator)
 	d.copies.init(d)
 	return d, nil
@@ -103,12 +108,15 @@ func (d *Device) Stats() Stats {
 
 // Trim gives the memory that the pools keep for reuse back to the driver, as for another library to take.
 func (d *Device) Trim() {
+	if d.abandoned.Load() {
+		return
+	}
 	d.memory.trim()
 	d.pageLocked.trim()
 }
 
-// Close waits for the work that has been started, and frees the device's memory and queues. Work that has not been started
-// fails with [ErrClosed], so wait for your ops first.
+// Close waits for the kernels, copies and collectives that are under way on the device, and frees its memory and queues.
+// Any other work fails with [ErrClosed], also the rest of an op that makes several copies. So wait for your ops first.
 //
 // A tensor of [Device.PageLocked] stays valid until it is freed, and the accelerator is closed after the last of them.
 func (d *Device) Close() error {
@@ -117,6 +125,10 @@ func (d *Device) Close() error {
 		d.closed.Store(true)
 		d.mu.Unlock()
 		d.users.Wait()
+		d.freed.Store(true)
+		if d.abandoned.Load() {
+			return
+		}
 
 		var errs []error
 		for _, stream := range d.streams {
@@ -144,11 +156,33 @@ func (d *Device) enter() error {
 
 func (d *Device) leave() { d.users.Done() }
 
+// keepForLaunches keeps memory from the garbage collector until the work of every running launch function has ended. One
+// of them may have made the tensor, and be about to drop it. Which one has asked is not known.
+func (d *Device) keepForLaunches(a *allocation) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, op := range d.launching {
+		op.located = append(op.located, a)
+	}
+}
+
+// whileLaunching counts op among those whose launch functions are running, until the result is called.
+func (d *Device) whileLaunching(op *launched) (end func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.launching = append(d.launching, op)
+	return func() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.launching = slices.DeleteFunc(d.launching, func(other *launched) bool { return other == op })
+	}
+}
+
 // newStream returns a stream that ends with the device. The caller has entered.
 func (d *Device) newStream() (Stream, error) {
 	stream, err := d.accelerator.NewStream()
 	if err != nil {
-		return nil, d.failure(err)
+		return nil, d.noteFailure(err)
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -156,17 +190,17 @@ func (d *Device) newStream() (Stream, error) {
 	return stream, nil
 }
 
-// failure returns the error to report for one of the accelerator, which may be nil. It notes a loss.
-func (d *Device) failure(err error) error {
+// noteFailure returns the error to report for one of the accelerator, which may be nil. It notes a loss.
+func (d *Device) noteFailure(err error) error {
 	if err == nil {
 		return nil
 	}
-	return d.outcome(fmt.Errorf("%s: %w", d.name, err))
+	return d.noteOutcome(fmt.Errorf("%s: %w", d.name, err))
 }
 
-// outcome returns how work has ended that gave err, which may be nil. Once the device is lost, nothing that it has
+// noteOutcome returns how work has ended that gave err, which may be nil. Once the device is lost, nothing that it has
 // reported since can be trusted, and the first fault stands for all.
-func (d *Device) outcome(err error) error {
+func (d *Device) noteOutcome(err error) error {
 	if errors.Is(err, ErrLost) {
 		d.lost.CompareAndSwap(nil, new(err))
 	}

@@ -59,4 +59,6 @@ func increment(data []byte) error {
 	return nil
 }
 
-func bytesOf(t *testing.T, x *tensor.Tensor) []byte { return mockdevice.Download(t, x).Buffer().Bytes() }
+func bytesOf(t *testing.T, x *tensor.Tensor) []byte {
+	return mockdevice.Download(t, x).Buffer().Bytes()
+}

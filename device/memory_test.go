@@ -190,3 +190,34 @@ func TestAPageLockedTensorOutlastsItsDevice(t *testing.T) {
 	_, err = d.PageLocked(tensor.I32, 2)
 	assert.ErrorIs(t, err, device.ErrClosed)
 }
+
+func TestATensorThatALaunchMakesOutlastsItsKernel(t *testing.T) {
+	ctx, d := t.Context(), mockdevice.Open(t)
+	e, q := startEngine(t), newQueue(t, d)
+	started, release := make(chan struct{}), make(chan struct{})
+	e.Push(ctx, q.Op("with scratch", func(_ context.Context, stream device.Stream) error {
+		_, err := d.Locate(d.Empty(tensor.U8, 512).Buffer())
+		mockdevice.Launch(stream, func() error { close(started); <-release; return nil })
+		return err
+	}))
+	<-started
+	runtime.GC()
+	d.Trim()
+	assert.EqualValues(t, 512, d.Stats().InUse)
+	close(release)
+	assert.NoError(t, e.WaitAll(ctx))
+}
+
+func TestMemoryThatAPluginMayStillWriteNeverGoesBackToTheDriver(t *testing.T) {
+	mock := new(mockdevice.Accelerator)
+	d := mockdevice.OpenWith(t, mock)
+	b := d.Empty(tensor.U8, 8).Buffer()
+	at, err := d.Locate(b)
+	require.NoError(t, err)
+	staging.Lose(errBoom, b)
+	staging.Release(b)
+	d.Trim()
+	require.NoError(t, d.Close())
+	_, err = mock.Memory(at, 8)
+	assert.NoError(t, err)
+}

@@ -12,13 +12,12 @@ import (
 type memoryPool struct {
 	mu     sync.Mutex
 	blocks pool[Handle]
-	loans  map[Handle]loan
-	// takesSinceSweep spreads the cost of a sweep, which looks at every loan, over as many takes.
+	inUse  map[Handle]blockInUse
+	// takesSinceSweep spreads the cost of a sweep, which looks at every block in use, over as many takes.
 	takesSinceSweep int
 }
 
-// loan is a block that is in use.
-type loan struct {
+type blockInUse struct {
 	size  int
 	owner weak.Pointer[allocation]
 }
@@ -26,7 +25,7 @@ type loan struct {
 func newMemoryPool(accelerator Accelerator, limit int64) *memoryPool {
 	return &memoryPool{
 		blocks: pool[Handle]{alloc: accelerator.Alloc, free: accelerator.Free, limit: limit},
-		loans:  map[Handle]loan{},
+		inUse:  map[Handle]blockInUse{},
 	}
 }
 
@@ -44,22 +43,22 @@ func (p *memoryPool) tryTake(owner *allocation, size int, mustSweep bool) (Handl
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.takesSinceSweep++
-	if mustSweep || 4*p.takesSinceSweep > len(p.loans) {
+	if mustSweep || 4*p.takesSinceSweep > len(p.inUse) {
 		p.sweepLocked()
 	}
 	handle, taken, err := p.blocks.take(size)
 	if err != nil {
 		return 0, p.blocks.shortOf("device memory", size, err)
 	}
-	p.loans[handle] = loan{size: taken, owner: weak.Make(owner)}
+	p.inUse[handle] = blockInUse{size: taken, owner: weak.Make(owner)}
 	return handle, nil
 }
 
 // sweepLocked takes back the blocks whose tensors are gone.
 func (p *memoryPool) sweepLocked() {
 	p.takesSinceSweep = 0
-	for handle, l := range p.loans {
-		if l.owner.Value() == nil {
+	for handle, block := range p.inUse {
+		if block.owner.Value() == nil {
 			p.putLocked(handle)
 		}
 	}
@@ -73,9 +72,9 @@ func (p *memoryPool) put(handle Handle) {
 }
 
 func (p *memoryPool) putLocked(handle Handle) {
-	if l, ok := p.loans[handle]; ok {
-		delete(p.loans, handle)
-		p.blocks.put(handle, l.size)
+	if block, ok := p.inUse[handle]; ok {
+		delete(p.inUse, handle)
+		p.blocks.put(handle, block.size)
 	}
 }
 
@@ -96,7 +95,7 @@ func (p *memoryPool) trim() {
 func (p *memoryPool) close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for handle := range p.loans {
+	for handle := range p.inUse {
 		p.putLocked(handle)
 	}
 	p.blocks.trim()

@@ -29,7 +29,7 @@ func (d *Device) PageLocked(dtype tensor.DType, shape ...int) (*tensor.Tensor, e
 	defer d.leave()
 	block, err := d.pageLocked.takeForTensor(size)
 	if err != nil {
-		return nil, d.failure(err)
+		return nil, d.noteFailure(err)
 	}
 	clear(block)
 	v := new(vars.Var)
@@ -49,7 +49,15 @@ type pageLockedPool struct {
 }
 
 func newPageLockedPool(accelerator Accelerator) *pageLockedPool {
-	blocks := pool[[]byte]{alloc: accelerator.AllocPageLocked, free: accelerator.FreePageLocked, limit: math.MaxInt64}
+	alloc := func(size int) ([]byte, error) {
+		block, err := accelerator.AllocPageLocked(size)
+		if err == nil && len(block) != size { // The pool goes by a block's length.
+			accelerator.FreePageLocked(block)
+			return nil, fmt.Errorf("the driver gave %d bytes, and was asked for %d", len(block), size)
+		}
+		return block, err
+	}
+	blocks := pool[[]byte]{alloc: alloc, free: accelerator.FreePageLocked, limit: math.MaxInt64}
 	return &pageLockedPool{accelerator: accelerator, blocks: blocks}
 }
 
@@ -57,12 +65,9 @@ func newPageLockedPool(accelerator Accelerator) *pageLockedPool {
 func (p *pageLockedPool) take(size int) ([]byte, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	block, taken, err := p.blocks.take(size)
-	switch {
-	case err != nil:
+	block, _, err := p.blocks.take(size)
+	if err != nil {
 		return nil, p.blocks.shortOf("page-locked memory", size, err)
-	case len(block) != taken:
-		return nil, fmt.Errorf("the driver gave %d bytes of page-locked memory, and was asked for %d", len(block), taken)
 	}
 	return block, nil
 }

@@ -21,7 +21,7 @@ type Queue struct {
 	launchMu sync.Mutex
 
 	mu         sync.Mutex
-	unfinished []launched
+	unfinished []*launched
 	watching   bool // a goroutine is waiting for the events of unfinished, in turn
 }
 
@@ -31,8 +31,9 @@ type launched struct {
 	err   error // of its launch
 	done  callback.Done
 	span  span
-	// launch is kept, since the garbage collector must not take the tensors that it holds while the device uses them.
-	launch Launch
+	// These are kept, since the garbage collector must not take their tensors while the device uses them.
+	launch  Launch
+	located []*allocation // guarded by the device's mu
 }
 
 // NewQueue returns a queue on a new stream. The name is that of its track in a trace.
@@ -78,10 +79,11 @@ func (q *Queue) start(ctx context.Context, name string, launch Launch, done call
 	}
 	q.launchMu.Lock()
 	defer q.launchMu.Unlock()
-	op := launched{done: done, launch: launch, span: beginSpan(ctx, name)}
+	op := &launched{done: done, launch: launch, span: beginSpan(ctx, name)}
+	defer q.device.whileLaunching(op)()
 	_, op.err = guard.Call(func() error { return launch(ctx, q.stream) }, func(error) {
 		// The engine ends the op as soon as this goroutine has exited, so the wait cannot be left to the watcher.
-		_ = q.device.failure(q.stream.Record().Wait())
+		_ = q.device.noteFailure(q.stream.Record().Wait())
 		q.device.leave()
 	})
 	op.event = q.stream.Record()
@@ -97,7 +99,7 @@ func (q *Queue) start(ctx context.Context, name string, launch Launch, done call
 
 // watch ends the unfinished ops, and returns when there are none. It blocks in the driver, which no worker should.
 func (q *Queue) watch() {
-	var batch []launched
+	var batch []*launched
 	for {
 		q.mu.Lock()
 		batch, q.unfinished = q.unfinished, batch[:0]
@@ -107,19 +109,19 @@ func (q *Queue) watch() {
 			return
 		}
 		for i := range batch {
-			q.finish(&batch[i])
-			batch[i] = launched{}
+			q.finish(batch[i])
+			batch[i] = nil
 		}
 	}
 }
 
 func (q *Queue) finish(op *launched) {
-	fault := q.device.failure(op.event.Wait())
+	fault := q.device.noteFailure(op.event.Wait())
 	q.track.end(op.span)
 	if op.err != nil {
 		fault = op.err
 	}
-	err := q.device.outcome(fault)
+	err := q.device.noteOutcome(fault)
 	q.device.leave()
 	op.done(err)
 }

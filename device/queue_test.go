@@ -12,6 +12,7 @@ import (
 
 	"github.com/varflow/varflow/device"
 	"github.com/varflow/varflow/internal/mockdevice"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
@@ -163,4 +164,24 @@ func TestWrongUsesAreErrorsThatNameTheTensor(t *testing.T) {
 	assert.ErrorContains(t, e.Wait(ctx, x), "float32[3] on mock:0")
 	e.Push(ctx, q.Op("nothing", nil), vars.Overwrite(x))
 	assert.ErrorContains(t, e.Wait(ctx, x), "nil launch")
+}
+
+func TestCloseLetsAStagedTransferFinish(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := mockdevice.Open(t)
+		x := d.Upload(tensor.Wrap([]uint8{1, 2, 3, 4, 5}))
+		closed := make(chan error, 1)
+		var seen []byte
+		require.NoError(t, staging.Pieces(t.Context(), 5, 1, []staging.Operand{staging.InOut(x.Buffer())}, func(from, _ int, host []tensor.Buffer) error {
+			if from == 0 {
+				go func() { closed <- d.Close() }()
+			}
+			synctest.Wait()
+			assert.Empty(t, closed)
+			seen = append(seen, host[0].Bytes()...)
+			return nil
+		}))
+		assert.Equal(t, []byte{1, 2, 3, 4, 5}, seen)
+		assert.NoError(t, <-closed)
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"math"
 
 	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -62,15 +63,26 @@ func Of(b tensor.Buffer) *Device {
 }
 
 // Locate returns where b begins, for a kernel's argument. It takes b's memory from the pool if no op has yet. The address
-// holds until the tensor is freed or dropped. An empty buffer may have the zero Address.
+// holds until the tensor is freed or dropped, and in a [Launch] at least until that work has ended.
+// An empty buffer may have the zero Address.
 //
 // It fails if b is not on this device, has been freed or finds no room, and if the device is lost or closed.
 func (d *Device) Locate(b tensor.Buffer) (Address, error) {
+	at, err := d.locate(b)
+	if err == nil {
+		a, _ := allocationOf(b)
+		d.keepForLaunches(a)
+	}
+	return at, err
+}
+
+// locate is Locate for a caller that keeps b until its work has ended.
+func (d *Device) locate(b tensor.Buffer) (Address, error) {
 	a, offset := allocationOf(b)
 	if a == nil || a.device != d {
 		return Address{}, fmt.Errorf("%s is not on %s: copy it with device.Copy", describe(b), d)
 	}
-	if err := a.Prepare(); err != nil {
+	if err := a.ensureMemory(); err != nil {
 		return Address{}, err
 	}
 	return a.address(offset), nil
@@ -80,7 +92,7 @@ var errFreed = errors.New("its memory has been freed")
 
 func describe(b tensor.Buffer) string {
 	place := "the host"
-	if memory, _ := b.DeviceMemory(); memory != nil {
+	if memory, _ := staging.MemoryOf(b); memory != nil {
 		place = memory.DeviceName()
 	}
 	return fmt.Sprintf("a buffer of %d %v on %s", b.Len(), b.DType(), place)

@@ -173,7 +173,7 @@ func (v *View) transfer(donor int, newcomers []int) (hash uint64, err error) {
 	}
 	access, through := vars.Read, staging.Scan
 	if isNewcomer {
-		access, through = vars.Overwrite, staging.Fill
+		access, through = vars.Overwrite, staging.Overwrite
 	}
 
 	// An error of the group does not fail the op, since a newcomer's tensors need none to say that it holds nothing.

@@ -8,15 +8,15 @@ import (
 // A profiler adds a log of device work to its engine for as long as it observes it. An op takes the logs of the moment
 // of its push, as it does the observers, and package device finds them in the op's context.
 
-// holder is an engine, or a user's type that embeds one.
-type holder interface{ held() *Engine }
+// embedder is an engine, or a user's type that embeds one.
+type embedder interface{ embedded() *Engine }
 
-func (e *Engine) held() *Engine { return e }
+func (e *Engine) embedded() *Engine { return e }
 
 func init() {
 	devicework.LogsOf = func(p ops.Pusher) *devicework.Logs {
-		if h, ok := p.(holder); ok && h.held() != nil {
-			return &h.held().deviceLogs
+		if h, ok := p.(embedder); ok && h.embedded() != nil {
+			return &h.embedded().deviceLogs
 		}
 		return nil
 	}

@@ -44,7 +44,7 @@ func (e *Engine) Free(ctx context.Context, v vars.Ref, release func()) {
 		return
 	}
 	whole := vars.Of(v)
-	release = inTurn(release, (*dep.Var)(whole).Release())
+	release = inTurn(release, (*dep.Var)(whole).ReleaseFunc())
 	e.push(ctx, &ops.Op{Name: "free", Run: bodyOf(release)}, kindFree, nil, []vars.Access{vars.Overwrite(whole)})
 }
 

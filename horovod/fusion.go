@@ -66,10 +66,10 @@ func (x *executor) communicateFused(p *pack, buf tensor.Buffer) error {
 		})
 }
 
-// reduceScatterFused has this rank's part arrive in spare, since a back end may need memory of its own for that.
-func (x *executor) reduceScatterFused(p *pack, buf, spare tensor.Buffer) error {
+// reduceScatterFused has this rank's part arrive in scratch, since a back end may need memory of its own for that.
+func (x *executor) reduceScatterFused(p *pack, buf, scratch tensor.Buffer) error {
 	from, to := x.ownPart(p)
-	own := spare.Slice(0, to-from)
+	own := scratch.Slice(0, to-from)
 	return x.inPhases(p,
 		func() {
 			places := cursor{buffer: buf}

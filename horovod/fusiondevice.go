@@ -3,7 +3,6 @@ package horovod
 import (
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/device"
-	"github.com/varflow/varflow/internal/kernel"
 	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/tensor"
 )
@@ -13,11 +12,19 @@ import (
 // takes any mix.
 
 // fusionMemory is the fusion buffers, each made on first use. A buffer holds two packs: see reduceScatterFused.
-type fusionMemory struct{ onHost, onDevice tensor.Buffer }
+type fusionMemory struct {
+	onHost, onDevice tensor.Buffer
+	// packsUntilRetry counts down after the device has had no room, since to look for some runs the garbage collector.
+	packsUntilRetry int
+}
+
+const packsBetweenRetries = 1000
 
 // memoryOn returns the buffer on d, or that on the host if d is nil or has no room.
 func (f *fusionMemory) memoryOn(d *device.Device) tensor.Buffer {
-	if d != nil {
+	if f.packsUntilRetry > 0 {
+		f.packsUntilRetry--
+	} else if d != nil {
 		if device.Of(f.onDevice) != d {
 			f.release()
 			f.onDevice = d.Empty(tensor.U8, 2*packBytes).Buffer()
@@ -25,6 +32,7 @@ func (f *fusionMemory) memoryOn(d *device.Device) tensor.Buffer {
 		if staging.Prepare(f.onDevice) == nil {
 			return f.onDevice
 		}
+		f.packsUntilRetry = packsBetweenRetries
 	}
 	if f.onHost.DType() == 0 {
 		f.onHost = tensor.NewBuffer(tensor.U8, 2*packBytes)
@@ -54,43 +62,4 @@ func (p *piece) device() *device.Device {
 		return d
 	}
 	return device.Of(p.task.source(p.tensor))
-}
-
-// A large tensor that is scaled or compressed fills many packs. If it has to come from a device to the host, those packs are
-// streamed: each is copied while its neighbours travel. The group sees the same calls as for one pack after another.
-
-// countStreamed returns how many of the packs, from the first, are transferred together. That is at least one.
-func (x *executor) countStreamed(packs []pack) int {
-	first := &packs[0].pieces[0]
-	isPartOfFirst := func(p *pack) bool {
-		return p.fused && len(p.pieces) == 1 && p.pieces[0].task == first.task && p.pieces[0].tensor == first.tensor
-	}
-	n := 0
-	for n < len(packs) && isPartOfFirst(&packs[n]) {
-		n++
-	}
-	if n < 2 || first.device() == nil || x.deviceForFusing(&packs[0]) != nil {
-		return 1
-	}
-	return n
-}
-
-// transferStreamed is communicateFused of packs that each have one piece of a tensor, which this rank has.
-func (x *executor) transferStreamed(packs []pack) error {
-	defer x.timeline.phase(&packs[0], phaseTransfer, x.timeline.now())
-	memory := staging.As(packs[0].dtype, x.fusion.memoryOn(nil))
-	return staging.Rounds(x.ctx, len(packs),
-		func(i int) []staging.Operand {
-			piece := &packs[i].pieces[0]
-			return []staging.Operand{staging.Out(piece.destination()), staging.In(piece.source())}
-		},
-		func(i int, host []tensor.Buffer) error {
-			t, buf := packs[i].pieces[0].task, memory.Slice(0, packs[i].n)
-			kernel.Convert(buf, host[1], t.prescale)
-			if err := x.communicate(packs[i].fusionKey, buf, buf); err != nil {
-				return err
-			}
-			kernel.Convert(host[0], buf, t.postscale)
-			return nil
-		})
 }

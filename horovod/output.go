@@ -49,11 +49,12 @@ func (o *Output) fill(l layout, counts []int, src tensor.Buffer, write func(dst 
 		}
 		return err
 	}
+	// A room that is replaced is left to the garbage collector, since later ops may have been pushed on the last result.
 	o.room, o.tensor, o.counts = room, tensor.On(o, room.Slice(0, n), shape...), counts
 	return nil
 }
 
-// freeWithMemory has the engine's Free of the output give its device memory back.
-func (o *Output) freeWithMemory() {
+// releaseOnFree has the engine's Free of the output give its device memory back.
+func (o *Output) releaseOnFree() {
 	o.hasRelease.Do(func() { (*dep.Var)(&o.Var).SetRelease(func() { staging.Release(o.room) }) })
 }

@@ -55,7 +55,7 @@ func (p *pack) add(next piece) {
 	next.task.piecesLeft++
 }
 
-// endTasks ends those that the pack has completed.
+// endTasks ends those that the pack has completed. Only a pack that is all of its task may have failed.
 func (p *pack) endTasks(outcome error) {
 	for i := range p.pieces {
 		t := p.pieces[i].task

@@ -57,7 +57,7 @@ func (r *request) setOutput(dst *Output, src *tensor.Tensor) {
 	r.output = dst
 	r.setSrc(src)
 	if dst != nil && staging.AnyOnDevice(src) {
-		dst.freeWithMemory()
+		dst.releaseOnFree()
 	}
 }
 

@@ -7,33 +7,23 @@ import (
 	"reflect"
 	"slices"
 	"unsafe"
+
+	"github.com/varflow/varflow/internal/rawbuffer"
 )
 
 // Buffer is a dtype and its bytes, in host memory or on a device. Like a slice, a copy of it shares the memory.
 // The zero value is empty and has no dtype.
-type Buffer struct {
-	bytes []byte // nil on a device
-	form  *form  // nil in the zero Buffer
-}
-
-// form is all of a Buffer but its host memory. It is behind a pointer because the compiler keeps no struct of more than
-// four words in registers.
-type form struct {
-	dtype DType
-	// On a device, the buffer is size bytes of memory, from offset on.
-	memory       DeviceMemory
-	offset, size int
-}
+type Buffer rawbuffer.Buffer
 
 // hostForms has the one form that all host buffers of a dtype share.
-var hostForms = func() (forms [len(dtypes)]form) {
+var hostForms = func() (forms [len(dtypes)]rawbuffer.Form) {
 	for dtype := range forms {
-		forms[dtype].dtype = DType(dtype)
+		forms[dtype].DType = uint8(dtype)
 	}
 	return forms
 }()
 
-func onHost(bytes []byte, dtype DType) Buffer { return Buffer{bytes, &hostForms[dtype]} }
+func onHost(bytes []byte, dtype DType) Buffer { return Buffer(rawbuffer.New(bytes, &hostForms[dtype])) }
 
 // NewBuffer returns n zeros.
 func NewBuffer(dtype DType, n int) Buffer {
@@ -89,35 +79,45 @@ func misuse(dtype DType, t reflect.Type) string {
 }
 
 func elementsOf[T Element | Stored](b Buffer) []T {
-	if len(b.Bytes()) == 0 {
+	bytes := b.Bytes()
+	if len(bytes) == 0 {
 		return []T{}
 	}
-	return unsafe.Slice((*T)(unsafe.Pointer(&b.bytes[0])), b.Len())
+	return unsafe.Slice((*T)(unsafe.Pointer(&bytes[0])), b.Len())
 }
 
 // DType returns the type of the elements.
 func (b Buffer) DType() DType {
-	if b.form == nil {
+	form := rawbuffer.Buffer(b).Form()
+	if form == nil {
 		return 0
 	}
-	return b.form.dtype
+	return DType(form.DType)
 }
 
 // Len returns the number of elements.
 func (b Buffer) Len() int {
-	if b.form == nil {
+	form := rawbuffer.Buffer(b).Form()
+	if form == nil {
 		return 0
 	}
-	size := len(b.bytes) + b.form.size // one of them is zero
-	return size >> bits.TrailingZeros(uint(dtypes[b.form.dtype].size))
+	size := len(rawbuffer.Buffer(b).HostBytes()) + form.Size // one of them is zero
+	return size >> bits.TrailingZeros(uint(dtypes[form.DType].size))
+}
+
+// OnDevice tells whether b is in memory that the host cannot read.
+func (b Buffer) OnDevice() bool {
+	form := rawbuffer.Buffer(b).Form()
+	return form != nil && form.Memory != nil
 }
 
 // Bytes returns b's memory. It panics if b is on a device.
 func (b Buffer) Bytes() []byte {
-	if b.bytes == nil && b.OnDevice() {
+	bytes := rawbuffer.Buffer(b).HostBytes()
+	if bytes == nil && b.OnDevice() {
 		panic("tensor: the host cannot use data that is on a device: copy it with device.Copy")
 	}
-	return b.bytes
+	return bytes
 }
 
 // Slice returns the elements from from up to to, without a copy.
@@ -125,11 +125,14 @@ func (b Buffer) Slice(from, to int) Buffer {
 	if from < 0 || to < from || to > b.Len() {
 		panic(fmt.Sprintf("tensor: slice [%d:%d] of %d elements", from, to, b.Len()))
 	}
-	size := b.DType().Size()
+	size, raw := b.DType().Size(), rawbuffer.Buffer(b)
 	if b.OnDevice() {
-		return BufferOnDevice(b.form.dtype, b.form.memory, b.form.offset+from*size, to-from)
+		part := *raw.Form()
+		part.Offset += from * size
+		part.Size = (to - from) * size
+		return Buffer(rawbuffer.New(nil, &part))
 	}
-	return Buffer{b.bytes[from*size : to*size : to*size], b.form}
+	return Buffer(rawbuffer.New(raw.HostBytes()[from*size:to*size:to*size], raw.Form()))
 }
 
 func elementSize(dtype DType) int {

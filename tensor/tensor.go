@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/varflow/varflow/internal/rawbuffer"
 	"github.com/varflow/varflow/vars"
 )
 
@@ -89,6 +90,9 @@ func (t *Tensor) DType() DType { return t.buffer.DType() }
 // Len returns the number of elements.
 func (t *Tensor) Len() int { return t.buffer.Len() }
 
+// OnDevice tells whether t is in memory that the host cannot read.
+func (t *Tensor) OnDevice() bool { return t.buffer.OnDevice() }
+
 // Like tells whether t and other have the same dtype and shape.
 func (t *Tensor) Like(other *Tensor) bool {
 	return t.DType() == other.DType() && slices.Equal(t.shape, other.shape)
@@ -119,8 +123,8 @@ func (t *Tensor) String() string {
 	if t == nil {
 		return "nil"
 	}
-	if memory, _ := t.buffer.DeviceMemory(); memory != nil {
-		return fmt.Sprintf("%v%v on %s", t.DType(), t.shape, memory.DeviceName())
+	if t.OnDevice() {
+		return fmt.Sprintf("%v%v on %s", t.DType(), t.shape, rawbuffer.Buffer(t.buffer).Form().Memory.DeviceName())
 	}
 	return fmt.Sprintf("%v%v", t.DType(), t.shape)
 }

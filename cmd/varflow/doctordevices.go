@@ -80,7 +80,7 @@ func listDevices(out io.Writer, name string) error {
 		printNoDevice(out, name, err)
 	}
 	for number, info := range infos {
-		fmt.Fprintf(out, "%s%s:%d\t%s, %s\n", devicePrefix, name, number, info.Model, humanize.IBytes(uint64(info.Bytes)))
+		fmt.Fprintf(out, "%s%s:%d\t%s, %s\n", devicePrefix, name, number, info.Model, humanize.IBytes(uint64(info.MemoryBytes)))
 	}
 	return nil
 }

@@ -93,7 +93,7 @@ func listIDs(get func(room uint32, ids *uintptr, count *uint32) error) ([]uintpt
 func (l *library) describe(id DeviceID) (device.Info, error) {
 	model, modelErr := queryText(&l.getDeviceInfo, uintptr(id), clDeviceName)
 	size, sizeErr := query[uint64](&l.getDeviceInfo, uintptr(id), clDeviceGlobalMemSize)
-	return device.Info{Model: model, Bytes: int64(size)}, errors.Join(modelErr, sizeErr)
+	return device.Info{Model: model, MemoryBytes: int64(size)}, errors.Join(modelErr, sizeErr)
 }
 
 func list() ([]device.Info, error) {

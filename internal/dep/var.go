@@ -47,8 +47,8 @@ func (v *Var) SetName(name string) { v.name = name }
 // SetRelease gives a variable the function with which a later Free gives back the memory that it guards.
 func (v *Var) SetRelease(release func()) { v.release = &release }
 
-// Release returns the function of SetRelease, or nil.
-func (v *Var) Release() func() {
+// ReleaseFunc returns the function of SetRelease, or nil.
+func (v *Var) ReleaseFunc() func() {
 	if v == nil || v.release == nil {
 		return nil
 	}

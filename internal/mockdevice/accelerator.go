@@ -87,7 +87,7 @@ func (a *Accelerator) fault() error {
 }
 
 // Info implements device.Accelerator.
-func (a *Accelerator) Info() device.Info { return device.Info{Model: "mock", Pointers: true} }
+func (a *Accelerator) Info() device.Info { return device.Info{Model: "mock", HandlesArePointers: true} }
 
 // Alloc implements device.Accelerator.
 func (a *Accelerator) Alloc(size int) (device.Handle, error) {

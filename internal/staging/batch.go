@@ -67,12 +67,12 @@ func appendCopy(moves []move, next move) []move {
 
 // joined returns a and b as one buffer, if both are bytes of one block of device memory and b begins where a ends.
 func joined(a, b tensor.Buffer) (both tensor.Buffer, ok bool) {
-	memoryA, offsetA := a.DeviceMemory()
-	memoryB, offsetB := b.DeviceMemory()
+	memoryA, offsetA := MemoryOf(a)
+	memoryB, offsetB := MemoryOf(b)
 	if memoryA == nil || memoryA != memoryB || a.DType() != tensor.U8 || offsetA+a.Len() != offsetB {
 		return tensor.Buffer{}, false
 	}
-	return tensor.BufferOnDevice(tensor.U8, memoryA, offsetA, a.Len()+b.Len()), true
+	return BufferIn(memoryA, tensor.U8, offsetA, a.Len()+b.Len()), true
 }
 
 // Flush carries out what is left. If it fails, the destinations hold no particular value.

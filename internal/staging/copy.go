@@ -53,8 +53,8 @@ func Clear(ctx context.Context, b tensor.Buffer) error {
 	return repeat(ctx, "clear", b, func(seed []byte) { clear(seed) })
 }
 
-// Set is kernel.Fill: it overwrites every element of b with value.
-func Set(ctx context.Context, b tensor.Buffer, value float64) error {
+// Fill is kernel.Fill: it overwrites every element of b with value.
+func Fill(ctx context.Context, b tensor.Buffer, value float64) error {
 	if !b.OnDevice() {
 		kernel.Fill(b, value)
 		return nil
@@ -92,7 +92,7 @@ func repeat(ctx context.Context, name string, b tensor.Buffer, fill func(seed []
 	return finish(ctx, copier, name, err)
 }
 
-// seedBytes is the most that Clear and Set upload.
+// seedBytes is the most that Clear and Fill upload.
 const seedBytes = 256 << 10
 
 // finish waits for the copies so far, even if one could not be started. That one's error comes first.

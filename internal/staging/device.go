@@ -3,12 +3,13 @@ package staging
 import (
 	"context"
 
+	"github.com/varflow/varflow/internal/rawbuffer"
 	"github.com/varflow/varflow/tensor"
 )
 
-// Memory is what every tensor.DeviceMemory is.
+// Memory is the device memory of one tensor and its views.
 type Memory interface {
-	tensor.DeviceMemory
+	rawbuffer.DeviceMemory
 	Device() Device
 	// Prepare takes the memory from the device's pool, if that has not been done. It fails if the memory cannot be used.
 	Prepare() error
@@ -28,13 +29,16 @@ type Memory interface {
 type Device interface {
 	// NewBuffer returns n elements of no particular value, which take memory when they are prepared.
 	NewBuffer(dtype tensor.DType, n int) tensor.Buffer
-	// OpenCopier returns a queue that only the caller uses. The device stays open until that is closed.
+	// OpenCopier returns a stream that only the caller uses. The device stays open until that is closed.
 	OpenCopier() (Copier, error)
-	// Lose makes the device's pending and later work fail, with an error that wraps cause and device.ErrLost.
+	// Hold keeps the device open until release is called.
+	Hold() (release func(), err error)
+	// Lose makes the device's pending and later work fail, with an error that wraps cause and device.ErrLost. Its memory
+	// is never given back to the driver.
 	Lose(cause error)
 }
 
-// Copier is a queue of copies, which run in order. Their buffers are on its device, and their slices are page-locked.
+// Copier is a stream of copies, which run in order. Their buffers are on its device, and their slices are page-locked.
 type Copier interface {
 	Upload(dst tensor.Buffer, src []byte) error
 	Download(dst []byte, src tensor.Buffer) error
@@ -49,17 +53,23 @@ type Copier interface {
 	Close()
 }
 
-func memoryOf(b tensor.Buffer) (memory Memory, offset int) {
-	m, offset := b.DeviceMemory()
-	if m == nil {
+// BufferIn returns size bytes of memory, from offset on.
+func BufferIn(memory Memory, dtype tensor.DType, offset, size int) tensor.Buffer {
+	return tensor.Buffer(rawbuffer.New(nil, &rawbuffer.Form{DType: uint8(dtype), Memory: memory, Offset: offset, Size: size}))
+}
+
+// MemoryOf returns the memory that b lies in, and the bytes of it that come before b. The memory is nil on the host.
+func MemoryOf(b tensor.Buffer) (memory Memory, offset int) {
+	if !b.OnDevice() {
 		return nil, 0
 	}
-	return m.(Memory), offset
+	form := rawbuffer.Buffer(b).Form()
+	return form.Memory.(Memory), form.Offset
 }
 
 // DeviceOf returns nil for a buffer on the host.
 func DeviceOf(b tensor.Buffer) Device {
-	if memory, _ := memoryOf(b); memory != nil {
+	if memory, _ := MemoryOf(b); memory != nil {
 		return memory.Device()
 	}
 	return nil

@@ -17,9 +17,9 @@ func Scan(ctx context.Context, buffers []tensor.Buffer, visit Visit) error {
 	return walk(ctx, buffers, In, visit)
 }
 
-// Fill is [Scan] for a visit that overwrites each piece whole, without reading it. If it fails, the buffers hold no
+// Overwrite is [Scan] for a visit that overwrites each piece whole, without reading it. If it fails, the buffers hold no
 // particular value. Buffers may overlap if they are given the same bytes there.
-func Fill(ctx context.Context, buffers []tensor.Buffer, visit Visit) error {
+func Overwrite(ctx context.Context, buffers []tensor.Buffer, visit Visit) error {
 	return walk(ctx, buffers, Out, visit)
 }
 

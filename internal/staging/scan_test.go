@@ -29,7 +29,7 @@ func TestScanShowsInOrderWhatFillHasWritten(t *testing.T) {
 	want := tensortest.Noise(1, tensor.U8, size).Buffer().Bytes()
 
 	rest := want
-	require.NoError(t, staging.Fill(t.Context(), buffers, func(_, _ int, piece []byte) error {
+	require.NoError(t, staging.Overwrite(t.Context(), buffers, func(_, _ int, piece []byte) error {
 		rest = rest[copy(piece, rest):]
 		return nil
 	}))
@@ -52,5 +52,5 @@ func TestScanShowsNothingOfACopyThatHasFailed(t *testing.T) {
 	d.Mock.FailNext(cause)
 	assert.ErrorIs(t, staging.Scan(t.Context(), buffers, func(int, int, []byte) error { return errors.New("shown") }), cause)
 	d.Mock.FailNext(cause)
-	assert.ErrorIs(t, staging.Fill(t.Context(), buffers, func(int, int, []byte) error { return nil }), cause)
+	assert.ErrorIs(t, staging.Overwrite(t.Context(), buffers, func(int, int, []byte) error { return nil }), cause)
 }

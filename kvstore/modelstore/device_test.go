@@ -202,7 +202,7 @@ func TestALoadToADeviceTakesBoundedHostMemory(t *testing.T) {
 	file := model{"a": tensortest.Noise(1, tensor.U8, 5), "b": tensortest.Noise(2, tensor.U8, 4*staging.PieceBytes-5)}
 	path, into := must(modelstore.Save(t.TempDir(), checkpointOf(0, file), 0)), emptyLike(d.Device, file)
 	require.NoError(t, e.Wait(ctx, modelstore.LoadInto(ctx, e, path, into)))
-	assert.LessOrEqual(t, d.Stats().PeakPageLocked, int64(3*staging.PieceBytes))
+	assert.LessOrEqual(t, d.Stats().PeakPageLocked, int64(2*staging.PieceBytes))
 	assert.True(t, equalModels(file, download(t, into)))
 }
 

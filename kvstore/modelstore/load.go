@@ -114,7 +114,7 @@ func (l *loading) prepare(ctx context.Context, path string) error {
 
 // apply overwrites the tensors.
 func (l *loading) apply(ctx context.Context) error {
-	err := staging.Fill(ctx, l.zeros, func(_, _ int, piece []byte) error {
+	err := staging.Overwrite(ctx, l.zeros, func(_, _ int, piece []byte) error {
 		clear(piece)
 		return nil
 	})

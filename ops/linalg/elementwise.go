@@ -38,7 +38,7 @@ func Fill(ctx context.Context, p ops.Pusher, dst *tensor.Tensor, value float64) 
 		if err := staging.PrepareTensors(dst); err != nil {
 			return err
 		}
-		return staging.Set(ctx, dst.Buffer(), value)
+		return staging.Fill(ctx, dst.Buffer(), value)
 	}
 	p.Push(ctx, ops.Op{Name: "fill", Run: run, Invalid: checkValue(dst, value)}, vars.Overwrite(dst))
 }

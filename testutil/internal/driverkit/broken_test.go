@@ -32,10 +32,10 @@ type broken struct {
 
 func (b *broken) Info() device.Info {
 	info := b.Accelerator.Info()
-	info.Bytes = int64(b.Capacity)
+	info.MemoryBytes = int64(b.Capacity)
 	if b.flaw == "reports the free memory" {
 		b.infos++
-		info.Bytes = 1<<30 - b.infos
+		info.MemoryBytes = 1<<30 - b.infos
 	}
 	return info
 }

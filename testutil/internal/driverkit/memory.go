@@ -13,7 +13,7 @@ var blockSizes = []int{1, 1, 3, 8, 255, 512, 512, 4097, 1<<16 + 1}
 
 func info(r *run) {
 	first := r.accelerator.Info()
-	r.require(first.Model != "" && first.Bytes >= 0, "Info is %+v: want a Model, and Bytes of 0 or more", first)
+	r.require(first.Model != "" && first.MemoryBytes >= 0, "Info is %+v: want a Model, and Bytes of 0 or more", first)
 	r.alloc(1 << 20)
 	later := r.accelerator.Info()
 	r.require(later == first, "Info was %+v, and is now %+v", first, later)
@@ -30,13 +30,13 @@ func separateBlocks(r *run) {
 	for i, b := range blocks {
 		r.holds(s, fmt.Sprintf("block %d, after the others were written", i), b, pattern(i, len(b.host)))
 	}
-	if !r.accelerator.Info().Pointers {
+	if !r.accelerator.Info().HandlesArePointers {
 		return
 	}
 	// A runtime may wrap a pointer into the middle of a block.
 	last, size := len(blocks)-1, blockSizes[len(blocks)-1]
 	inner := block{device.Address{Handle: blocks[last].at.Handle + 5, Offset: 2}, blocks[last].host[7:]}
-	r.holds(s, "a handle inside a block, which Info.Pointers allows", inner, pattern(last, size)[7:])
+	r.holds(s, "a handle inside a block, which Info.HandlesArePointers allows", inner, pattern(last, size)[7:])
 }
 
 func pageLockedBlocks(r *run) {
@@ -76,7 +76,7 @@ func (r *run) ranOut(what string, err error) {
 // freedMemory takes twice the device's memory, a small part at a time.
 func freedMemory(r *run) {
 	const parts = 32
-	size := max(int(r.accelerator.Info().Bytes/parts), 1)
+	size := max(int(r.accelerator.Info().MemoryBytes/parts), 1)
 	for i := range 2 * parts {
 		handle, err := r.accelerator.Alloc(size)
 		r.must(fmt.Sprintf("Alloc(%d), after %d such blocks were freed", size, i), err)

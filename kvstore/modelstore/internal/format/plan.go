@@ -225,7 +225,7 @@ func (s stripe) readToDevice(ctx context.Context, scratch []byte) error {
 	for i, one := range s.spans {
 		buffers[i] = one.into
 	}
-	return staging.Fill(ctx, buffers, func(i, offset int, piece []byte) error {
+	return staging.Overwrite(ctx, buffers, func(i, offset int, piece []byte) error {
 		return blocks.read(span{offset: s.spans[i].offset + int64(offset), bytes: int64(len(piece)), into: tensor.BufferOf(piece)})
 	})
 }

@@ -1,0 +1,31 @@
+package rawbuffer
+
+// Buffer converts to and from a tensor.Buffer.
+type Buffer struct {
+	bytes []byte // nil on a device
+	form  *Form  // nil in the zero Buffer
+}
+
+// Form is all of a Buffer but its host memory, and never changes. It is behind a pointer because the compiler keeps no
+// struct of more than four words in registers.
+type Form struct {
+	DType uint8
+	// On a device, the buffer is Size bytes of Memory, from Offset on. On the host these are zero.
+	Memory       DeviceMemory
+	Offset, Size int
+}
+
+// DeviceMemory is a staging.Memory, which this package cannot name.
+type DeviceMemory interface {
+	// DeviceName is for messages, such as "opencl:0".
+	DeviceName() string
+}
+
+// New takes nil bytes for a buffer on a device.
+func New(bytes []byte, form *Form) Buffer { return Buffer{bytes, form} }
+
+// HostBytes returns nil for a buffer on a device.
+func (b Buffer) HostBytes() []byte { return b.bytes }
+
+// Form returns nil for the zero Buffer.
+func (b Buffer) Form() *Form { return b.form }
