@@ -87,7 +87,7 @@ var (
 
 		linalg.AddRow, linalg.Axpy, linalg.Copy, linalg.Fill, linalg.Gemm, linalg.MatMul, linalg.Scale, linalg.SumRows,
 
-		(*optim.Optimizer).Step, (*elastic.View).Commit, device.Copy,
+		(*optim.Optimizer).Step, (*elastic.View).Commit, device.Copy, (*device.Queue).Push,
 	}
 
 	// otherCalls only look at their context, add to it, or hand it to the user's function.

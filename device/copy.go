@@ -86,7 +86,7 @@ func (c *copyOps) start(ctx context.Context, dst, src tensor.Buffer, done callba
 		done(err)
 		return
 	}
-	q.start(ctx, "copy", func(_ context.Context, stream Stream) error { return enqueue(bufferStream{c.device, stream}) }, done)
+	q.start(ctx, "copy", func(_ context.Context, stream Stream) error { return enqueue(bufferStream{c.device, stream}) }, done, nil)
 }
 
 // direct returns the queue and the command of a copy that the device can make by itself, or nil.

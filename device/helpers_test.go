@@ -36,7 +36,11 @@ func newQueue(t *testing.T, d *mockdevice.Device) *device.Queue {
 
 // kernelOp returns an op whose kernel is given the bytes of x.
 func kernelOp(d *mockdevice.Device, q *device.Queue, x *tensor.Tensor, kernel func(data []byte) error) ops.Op {
-	return q.Op("kernel", func(_ context.Context, stream device.Stream) error {
+	return q.Op("kernel", launchOf(d, x, kernel))
+}
+
+func launchOf(d *mockdevice.Device, x *tensor.Tensor, kernel func(data []byte) error) device.Launch {
+	return func(_ context.Context, stream device.Stream) error {
 		at, err := d.Locate(x.Buffer())
 		if err != nil {
 			return err
@@ -49,7 +53,7 @@ func kernelOp(d *mockdevice.Device, q *device.Queue, x *tensor.Tensor, kernel fu
 			return kernel(data)
 		})
 		return nil
-	})
+	}
 }
 
 func increment(data []byte) error {

@@ -7,7 +7,10 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/internal/guard"
+	"github.com/varflow/varflow/internal/leanop"
+	"github.com/varflow/varflow/internal/recording"
 	"github.com/varflow/varflow/ops"
+	"github.com/varflow/varflow/vars"
 )
 
 // Queue runs ops on one [Stream] of a device. Ops on different queues overlap, as far as the device lets them. A queue
@@ -58,21 +61,38 @@ func (d *Device) WrapQueue(name string, stream Stream) *Queue {
 }
 
 // Launch starts work on a stream, such as kernels, and does not wait for it. It has the stream to itself, until it returns.
-// It must not wait for other ops.
+// It must not push ops or wait for them.
 type Launch func(ctx context.Context, stream Stream) error
 
-// Op returns an async op that calls launch, and ends when the device has done all that this has started. Push it with the
-// accesses of the tensors that the work uses.
+// Push pushes an async op that calls launch, and ends when the device has done all that this has started. access names the
+// tensors that the work uses. The op fails with the error or panic of launch, or with the work's fault. Even then it ends
+// only when the work has.
 //
-// The op fails with the error or panic of launch, or with the work's fault. Even then it ends only when the work has.
+// If the op is ready, Push may call launch itself before it returns, which spares the wait for a worker.
+func (q *Queue) Push(ctx context.Context, p ops.Pusher, name string, launch Launch, access ...vars.Access) {
+	op := q.Op(name, launch)
+	if ctx == nil || launch == nil || !leanop.IsEngine(p) || recording.Of(ctx) != nil {
+		p.Push(ctx, op, access...)
+		return
+	}
+	op.OnComplete = func(error) {} // which leanop needs
+	if started := leanop.Start(ctx, p, &op, access); started != nil {
+		done := func(err error) { started.Done(p, err) }
+		q.start(ctx, name, launch, done, done)
+	}
+}
+
+// Op returns the op of [Queue.Push], to be given a priority, a pool or an OnComplete. A worker always calls its launch.
 func (q *Queue) Op(name string, launch Launch) ops.Op {
 	if launch == nil {
 		return ops.Op{Name: name, Invalid: errors.New("nil launch function")}
 	}
-	return ops.Op{Name: name, Async: func(ctx context.Context, done callback.Done) { q.start(ctx, name, launch, done) }}
+	return ops.Op{Name: name, Async: func(ctx context.Context, done callback.Done) { q.start(ctx, name, launch, done, nil) }}
 }
 
-func (q *Queue) start(ctx context.Context, name string, launch Launch, done callback.Done) {
+// start calls done when the work has ended. If launch ends its goroutine, it calls exited instead. That is nil on a worker,
+// where the engine then ends the op.
+func (q *Queue) start(ctx context.Context, name string, launch Launch, done, exited callback.Done) {
 	if err := q.device.enter(); err != nil {
 		done(err)
 		return
@@ -81,10 +101,13 @@ func (q *Queue) start(ctx context.Context, name string, launch Launch, done call
 	defer q.launchMu.Unlock()
 	op := &launched{done: done, launch: launch, span: beginSpan(ctx, name)}
 	defer q.device.whileLaunching(op)()
-	_, op.err = guard.Call(func() error { return launch(ctx, q.stream) }, func(error) {
-		// The engine ends the op as soon as this goroutine has exited, so the wait cannot be left to the watcher.
+	_, op.err = guard.Call(func() error { return launch(ctx, q.stream) }, func(exit error) {
+		// The op ends as this goroutine does, so the wait cannot be left to the watcher.
 		_ = q.device.noteFailure(q.stream.Record().Wait())
 		q.device.leave()
+		if exited != nil {
+			exited(exit)
+		}
 	})
 	op.event = q.stream.Record()
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"sync"
 	"testing"
 	"testing/synctest"
 
@@ -184,4 +185,47 @@ func TestCloseLetsAStagedTransferFinish(t *testing.T) {
 		assert.Equal(t, []byte{1, 2, 3, 4, 5}, seen)
 		assert.NoError(t, <-closed)
 	})
+}
+
+func TestPushLaunchesAReadyOpItselfAndKeepsOrder(t *testing.T) {
+	ctx, d := t.Context(), mockdevice.Open(t)
+	e, q, x := startEngine(t), newQueue(t, d), d.Zeros(tensor.U8, 1)
+	release, launched := make(chan struct{}), false
+	q.Push(ctx, e, "first", func(_ context.Context, stream device.Stream) error {
+		launched = true
+		mockdevice.Launch(stream, func() error { <-release; return nil })
+		return nil
+	}, vars.Write(x))
+	assert.True(t, launched)
+	for _, p := range []ops.Pusher{e, struct{ ops.Pusher }{e}} {
+		q.Push(ctx, p, "later", launchOf(d, x, increment), vars.Write(x))
+	}
+	assert.Zero(t, x.Version())
+	close(release)
+	require.NoError(t, e.Wait(ctx, x))
+	assert.Equal(t, []byte{2}, bytesOf(t, x))
+}
+
+func TestFailuresOfPush(t *testing.T) {
+	ctx, d := t.Context(), mockdevice.Open(t)
+	e, q, x := startEngine(t), newQueue(t, d), d.Zeros(tensor.U8, 1)
+	for text, launch := range map[string]device.Launch{
+		"nil launch":     nil,
+		"mock:0: boom":   launchOf(d, x, func([]byte) error { return errBoom }),
+		"panic: crash":   func(context.Context, device.Stream) error { panic("crash") },
+		"runtime.Goexit": func(context.Context, device.Stream) error { runtime.Goexit(); return nil },
+	} {
+		var pusher sync.WaitGroup
+		pusher.Go(func() { q.Push(ctx, e, "kernel", launch, vars.Overwrite(x)) })
+		pusher.Wait()
+		assert.ErrorContains(t, e.Wait(ctx, x), text)
+		q.Push(ctx, e, "skipped", launchOf(d, x, increment), vars.Write(x))
+		assert.ErrorContains(t, e.Wait(ctx, x), text)
+	}
+
+	ended, end := context.WithCancelCause(ctx)
+	end(errBoom)
+	q.Push(ended, e, "cancelled", launchOf(d, x, increment), vars.Overwrite(x))
+	assert.ErrorIs(t, e.Wait(ctx, x), errBoom)
+	assert.Equal(t, []byte{0}, bytesOf(t, x))
 }

@@ -19,7 +19,7 @@ func TestReplayingIsCallingAgain(t *testing.T) {
 	host, x := tensor.Wrap([]uint8{1, 2}), d.Empty(tensor.U8, 2)
 	graph, err := e.Record(ctx, func(ctx context.Context) error {
 		device.Copy(ctx, e, x, host)
-		e.Push(ctx, kernelOp(d, q, x, increment), vars.Write(x))
+		q.Push(ctx, e, "kernel", launchOf(d, x, increment), vars.Write(x))
 		device.Copy(ctx, e, host, x)
 		return nil
 	})

@@ -9,6 +9,10 @@ import (
 )
 
 func init() {
+	leanop.IsEngine = func(p ops.Pusher) bool {
+		_, ok := p.(*Engine)
+		return ok
+	}
 	leanop.Push = func(ctx context.Context, engine ops.Pusher, op *ops.Op, access []vars.Access) {
 		engine.(*Engine).push(ctx, op, kindLean, nil, access)
 	}

@@ -16,37 +16,44 @@ import (
 	"github.com/varflow/varflow/vars"
 )
 
-// BenchmarkKernel times a kernel as an op, from the push to the end of the wait, against a bare launch and clFinish. The two
-// take turns in short runs, so that both see the same machine. It reports the median of each, and their ratio.
+// BenchmarkKernel times a kernel as an op, from the push to the end of the wait, against a bare launch and clFinish. The op
+// is that of Queue.Push, and that of Queue.Op, which waits for a worker. They take turns in short runs, so that all see the
+// same machine. It reports medians, and their ratios.
 func BenchmarkKernel(b *testing.B) {
 	for _, n := range []int{1, 1 << 16, 1 << 20, 1 << 22} {
 		b.Run(fmt.Sprintf("elements=%d", n), func(b *testing.B) {
 			r := newRig(b)
 			x := r.Zeros(tensor.F32, n)
-			bare, asOp := bareLaunch(r, x), opLaunch(r, x)
-			asOp() // compiles the kernel, and sets its arguments
-			var bareTimes, opTimes []time.Duration
+			bare := bareLaunch(r, x)
+			pushed, onWorker := opLaunches(r, x)
+			pushed() // compiles the kernel, and sets its arguments
+			var bareTimes, pushTimes, opTimes []time.Duration
 			for b.Loop() {
-				bareTimes, opTimes = appendTimes(bareTimes, bare), appendTimes(opTimes, asOp)
+				bareTimes, pushTimes, opTimes = appendTimes(bareTimes, bare), appendTimes(pushTimes, pushed), appendTimes(opTimes, onWorker)
 			}
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(median(bareTimes), "bare-µs")
-			b.ReportMetric(median(opTimes), "op-µs")
-			b.ReportMetric(median(opTimes)/median(bareTimes), "op/bare")
+			b.ReportMetric(median(pushTimes)/median(bareTimes), "Push/bare")
+			b.ReportMetric(median(opTimes)/median(bareTimes), "Op/bare")
 		})
 	}
 }
 
-func opLaunch(r *rig, x *tensor.Tensor) func() {
+func opLaunches(r *rig, x *tensor.Tensor) (pushed, onWorker func()) {
 	ctx, add := r.tb.Context(), r.kernel("add")
-	return func() {
-		r.engine.Push(ctx, r.queue.Op("add", func(_ context.Context, s device.Stream) error {
-			return add.Launch(s, opencl.Over(x.Len()), opencl.Tensor(x), opencl.Scalar[float32](1))
-		}), vars.Write(x))
-		if err := r.engine.Wait(ctx, x); err != nil {
-			r.tb.Fatal(err)
+	launch := func(_ context.Context, s device.Stream) error {
+		return add.Launch(s, opencl.Over(x.Len()), opencl.Tensor(x), opencl.Scalar[float32](1))
+	}
+	andWait := func(push func()) func() {
+		return func() {
+			push()
+			if err := r.engine.Wait(ctx, x); err != nil {
+				r.tb.Fatal(err)
+			}
 		}
 	}
+	return andWait(func() { r.queue.Push(ctx, r.engine, "add", launch, vars.Write(x)) }),
+		andWait(func() { r.engine.Push(ctx, r.queue.Op("add", launch), vars.Write(x)) })
 }
 
 // bareLaunch makes two calls of OpenCL and nothing else. It does not even set the kernel's arguments.

@@ -102,7 +102,7 @@ func (t *trainer) canGoOn(failure error) bool {
 
 // push pushes kernels as one op, which ends when the device has run them.
 func (t *trainer) push(ctx context.Context, name string, launch device.Launch, access ...vars.Access) {
-	t.e.Push(ctx, t.queue.Op(name, launch), access...)
+	t.queue.Push(ctx, t.e, name, launch, access...)
 }
 
 func (t *trainer) forward(ctx context.Context, points *tensor.Tensor) {

@@ -10,6 +10,9 @@ import (
 // Package engine sets these, since they are no part of the public API. Their engine must be an *engine.Engine, a type that
 // this package cannot name. The op must have an Async and an OnComplete, and state no Bytes.
 var (
+	// IsEngine tells whether p is one.
+	IsEngine = func(ops.Pusher) bool { return false }
+
 	// Push is Engine.Push for an op whose OnComplete hears only of a failure. Its success so runs no listener, for which the
 	// engine would start a goroutine.
 	Push func(ctx context.Context, engine ops.Pusher, op *ops.Op, access []vars.Access)
