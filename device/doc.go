@@ -8,5 +8,5 @@
 // An op ends only when its work on the device has, so the engine's order holds across queues, devices and the host, and no
 // queue ever waits for another.
 //
-// A driver implements [Accelerator] and [Stream], and is checked by testutil.TestDriver.
+// A driver implements [Accelerator] and [Stream], and is checked by testutil.TestDeviceDriver.
 package device

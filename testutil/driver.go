@@ -8,8 +8,9 @@ import (
 	"github.com/varflow/varflow/testutil/internal/driverkit"
 )
 
-// DriverSuite tells [TestDriver] what to test. Only Open is needed. The cases that need one of the others skip without it.
-type DriverSuite struct {
+// DeviceDriverSuite tells [TestDeviceDriver] what to test. Only Open is needed. The cases that need one of the
+// others skip without it.
+type DeviceDriverSuite struct {
 	// Open returns a new accelerator, which the suite closes. Each case has its own, and one runs at a time.
 	Open func(t *testing.T) device.Accelerator
 
@@ -27,9 +28,9 @@ type DriverSuite struct {
 	Cause string
 }
 
-// TestDriver checks a driver against the contract of [device.Accelerator], and package device on top of it, in subtests such
-// as "copies/upload". Each has a watchdog of a minute, and fails if it leaves a goroutine behind.
-func TestDriver(t *testing.T, suite DriverSuite) {
+// TestDeviceDriver checks a driver against the contract of [device.Accelerator], and package device on top of it, in
+// subtests such as "copies/upload". Each has a watchdog of a minute, and fails if it leaves a goroutine behind.
+func TestDeviceDriver(t *testing.T, suite DeviceDriverSuite) {
 	if suite.Open == nil {
 		t.Fatal("the suite needs an Open")
 	}

@@ -22,7 +22,7 @@ func TestTheMockDeviceConforms(t *testing.T) {
 		}
 	}
 	cause := errors.New("illegal address")
-	testutil.TestDriver(t, testutil.DriverSuite{
+	testutil.TestDeviceDriver(t, testutil.DeviceDriverSuite{
 		Open:         func(*testing.T) device.Accelerator { return new(mockdevice.Accelerator) },
 		Hold:         endingWith(nil),
 		Fault:        endingWith(cause),

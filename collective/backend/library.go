@@ -18,10 +18,10 @@ type Library struct {
 	// TakesMemoryOf is as in [MemoryTaker].
 	TakesMemoryOf func(d *device.Device) bool
 
-	// Takes tells whether the library carries a call out, whose memory it takes. nil means all calls. It has to decline
-	// those for which it would not give the results that [AllReducer] describes. A call that any rank declines is left to
-	// the host back end on all, so the answer may depend on counts that the other ranks do not see.
-	Takes func(call Call) bool
+	// Supports tells whether the library carries a call out, whose memory it takes. nil means all calls. It has to
+	// decline those for which it would not give the results that [AllReducer] describes. A call that any rank declines is
+	// left to the host back end on all, so the answer may depend on counts that the other ranks do not see.
+	Supports func(call Call) bool
 
 	// Open returns this rank's communicator for the memory of d, which is nil for the host. All ranks of a group call it
 	// together, at the first call that they all take, and trade an id through job.Swap. So a group that only ever carries
@@ -109,8 +109,8 @@ type Call struct {
 	Root int
 }
 
-// Even tells whether all the call's counts are equal, which is all that NCCL's collectives take.
-func (c Call) Even() bool { return len(slices.Compact(slices.Concat(c.DstCounts, c.SrcCounts))) <= 1 }
+// HasEqualCounts tells whether all the call's counts are equal, which is all that NCCL's collectives take.
+func (c Call) HasEqualCounts() bool { return len(slices.Compact(slices.Concat(c.DstCounts, c.SrcCounts))) <= 1 }
 
 // dependsOnOrder tells whether the bits of the result depend on the order in which the ranks' elements are combined.
 func (c Call) dependsOnOrder() bool {

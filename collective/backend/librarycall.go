@@ -54,7 +54,7 @@ func (b *libraryBackend) takes(ctx context.Context, call Call) bool {
 	if needsRankOrder && !b.library.AddsInRankOrder {
 		return false
 	}
-	return b.library.TakesMemoryOf(call.device()) && (b.library.Takes == nil || b.library.Takes(call))
+	return b.library.TakesMemoryOf(call.device()) && (b.library.Supports == nil || b.library.Supports(call))
 }
 
 var errOpened = errors.New("it has finished opening its communicator")

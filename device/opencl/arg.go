@@ -10,7 +10,7 @@ import (
 	"github.com/varflow/varflow/tensor"
 )
 
-// Arg is an argument of a kernel. Make one with [Tensor], [View], [Scalar] or [Local].
+// Arg is an argument of a kernel. Make one with [Tensor], [TensorAndOffset], [Scalar] or [LocalMemory].
 type Arg struct {
 	kind   argKind
 	tensor *tensor.Tensor
@@ -22,18 +22,18 @@ type argKind uint8
 const (
 	plainArg argKind = iota + 1
 	tensorArg
-	viewArg
+	tensorAndOffsetArg
 )
 
 // Tensor is for a parameter such as `global float *x`, which then points to the first element of t.
 //
 // OpenCL can point only to certain places inside a buffer, often every 128th byte. The launch fails for a view that begins
-// elsewhere. Pass such a one with [View].
+// elsewhere. Pass such a one with [TensorAndOffset].
 func Tensor(t *tensor.Tensor) Arg { return Arg{kind: tensorArg, tensor: t} }
 
-// View is for two parameters such as `global float *x, ulong first`, where the first element of t is x[first]. It takes a
-// view that begins anywhere.
-func View(t *tensor.Tensor) Arg { return Arg{kind: viewArg, tensor: t} }
+// TensorAndOffset is for two parameters such as `global float *x, ulong first`, where the first element of t is x[first].
+// It takes a view that begins anywhere.
+func TensorAndOffset(t *tensor.Tensor) Arg { return Arg{kind: tensorAndOffsetArg, tensor: t} }
 
 // Number is the types of a [Scalar]. Go's int is none, since it has another size than OpenCL's.
 type Number interface {
@@ -71,8 +71,10 @@ func dtypeOf[T Number](number T) tensor.DType {
 	return tensor.F64
 }
 
-// Local is for a parameter such as `local float *scratch`. Each work-group gets so many bytes for it.
-func Local(bytes int) Arg { return Arg{kind: plainArg, value: value{space: localSpace, size: bytes}} }
+// LocalMemory is for a parameter such as `local float *scratch`. Each work-group gets so many bytes for it.
+func LocalMemory(bytes int) Arg {
+	return Arg{kind: plainArg, value: value{space: localSpace, size: bytes}}
+}
 
 // value is what one parameter is set to.
 type value struct {
@@ -138,7 +140,7 @@ func (k *Kernel) appendValues(values []value, arg Arg) ([]value, error) {
 		at = device.Address{} // The kernel gets a null pointer, since OpenCL has no empty buffers.
 	}
 	whole := bufferValue(uintptr(at.Handle), t.DType())
-	if arg.kind == viewArg {
+	if arg.kind == tensorAndOffsetArg {
 		elementSize := t.DType().Size()
 		if at.Offset%elementSize != 0 {
 			return values, fmt.Errorf("%v begins at byte %d of its buffer, which is inside an element", t, at.Offset)
@@ -158,7 +160,8 @@ func (k *Kernel) appendValues(values []value, arg Arg) ([]value, error) {
 // subBuffer returns a buffer that is just t, which is at an offset in another.
 func (a *accelerator) subBuffer(at device.Address, t *tensor.Tensor) (value, error) {
 	if at.Offset%a.subBufferAlignment != 0 {
-		return value{}, fmt.Errorf("%v begins at byte %d of its buffer, and this device can point only to multiples of %d: pass it with opencl.View",
+		return value{}, fmt.Errorf("%v begins at byte %d of its buffer, and this device can point only to multiples of %d: "+
+			"pass it with opencl.TensorAndOffset",
 			t, at.Offset, a.subBufferAlignment)
 	}
 	region := &struct{ origin, size uintptr }{uintptr(at.Offset), uintptr(staging.Size(t.Buffer()))}

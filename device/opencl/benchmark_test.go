@@ -42,7 +42,7 @@ func BenchmarkKernel(b *testing.B) {
 func opLaunches(r *rig, x *tensor.Tensor) (pushed, onWorker func()) {
 	ctx, add := r.tb.Context(), r.kernel("add")
 	launch := func(_ context.Context, s device.Stream) error {
-		return add.Launch(s, opencl.Over(x.Len()), opencl.Tensor(x), opencl.Scalar[float32](1))
+		return add.Launch(s, opencl.GridOf(x.Len()), opencl.Tensor(x), opencl.Scalar[float32](1))
 	}
 	andWait := func(push func()) func() {
 		return func() {

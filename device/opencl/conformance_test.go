@@ -42,7 +42,7 @@ func TestTheDriverConforms(t *testing.T) {
 	opencltest.Need(t)
 	// pocl is never lost, so the last case runs on a library that refuses all commands after the fault.
 	var lost atomic.Bool
-	testutil.TestDriver(t, testutil.DriverSuite{
+	testutil.TestDeviceDriver(t, testutil.DeviceDriverSuite{
 		Open: func(t *testing.T) device.Accelerator {
 			var replacements map[string]uintptr
 			if t.Name() == "TestTheDriverConforms/faults/lasting" {

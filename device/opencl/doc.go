@@ -5,5 +5,5 @@
 //
 // [Build] compiles kernels for a device, and [Kernel.Launch] starts one inside an op of a device.Queue. A runtime that has
 // its own context, queues and buffers passes them to [WrapContext], [WrapStream] and the device's Wrap, whose handle is a
-// cl_mem. A library that enqueues work itself takes its handles from [ContextOf], [QueueOf] and the device's Locate.
+// cl_mem. A library that enqueues work itself takes its handles from [ContextOf], [CommandQueueOf] and the device's Locate.
 package opencl

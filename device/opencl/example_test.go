@@ -59,7 +59,7 @@ func double(ctx context.Context, e *engine.Engine, host *tensor.Tensor) error {
 	x := d.Empty(tensor.F32, host.Len())
 	device.Copy(ctx, e, x, host)
 	queue.Push(ctx, e, "scale", func(_ context.Context, stream device.Stream) error {
-		return scale.Launch(stream, opencl.Over(x.Len()), opencl.Tensor(x), opencl.Scalar[float32](2))
+		return scale.Launch(stream, opencl.GridOf(x.Len()), opencl.Tensor(x), opencl.Scalar[float32](2))
 	}, vars.Write(x))
 	device.Copy(ctx, e, host, x)
 	return e.Wait(ctx, host)

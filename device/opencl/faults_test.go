@@ -66,7 +66,7 @@ func TestAnOpBehindAFailedCommandRunsOrSaysWhyNot(t *testing.T) {
 	}
 }
 
-func TestATrackedEventThatFailsFailsOnlyItsOp(t *testing.T) {
+func TestAnAddedEventThatFailsFailsOnlyItsOp(t *testing.T) {
 	r := newRig(t)
 	context, _, err := opencl.ContextOf(r.Device)
 	require.NoError(t, err)
@@ -78,7 +78,7 @@ func TestATrackedEventThatFailsFailsOnlyItsOp(t *testing.T) {
 		if failsFirst {
 			setStatus(input, outOfResources)
 		}
-		faulty := r.pushAndLaunch(func(s device.Stream) error { return opencl.Track(s, "the runtime's work", opencl.Event(input)) })
+		faulty := r.pushAndLaunch(func(s device.Stream) error { return opencl.AddEvent(s, "the runtime's work", opencl.Event(input)) })
 		behind := r.push(func(s device.Stream) error { return add.Launch(s, singly(1), opencl.Tensor(x), one) })
 		if !failsFirst {
 			setStatus(input, outOfResources)
@@ -132,7 +132,7 @@ func TestAnOpFailsIfItsEndCannotBeRecorded(t *testing.T) {
 		r, refusing := newFailingRig(t, -30, name)
 		refusing.Store(true)
 		assert.ErrorContains(t, r.push(func(s device.Stream) error {
-			_, err := opencl.QueueOf(s)
+			_, err := opencl.CommandQueueOf(s)
 			return err
 		})(), name+": CL_INVALID_VALUE")
 	}

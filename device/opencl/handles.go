@@ -80,9 +80,9 @@ func (a *accelerator) retainQueue(queue CommandQueue) error {
 	return a.cl.retainQueue.call(uintptr(queue))
 }
 
-// QueueOf returns the queue of a stream, for a library that enqueues commands itself. Call it, and the library, inside a
-// launch function. The op then ends only when those commands have. Give their events to [Track] too.
-func QueueOf(s device.Stream) (CommandQueue, error) {
+// CommandQueueOf returns the queue of a stream, for a library that enqueues commands itself. Call it, and the library,
+// inside a launch function. The op then ends only when those commands have. Give their events to [AddEvent] too.
+func CommandQueueOf(s device.Stream) (CommandQueue, error) {
 	own, err := streamOf(s)
 	if err != nil {
 		return 0, fmt.Errorf("opencl: %w", err)
@@ -91,19 +91,19 @@ func QueueOf(s device.Stream) (CommandQueue, error) {
 	return own.queue, nil
 }
 
-// Track makes a command part of the op whose launch function calls it: the op waits for it, and fails if it does. OpenCL
-// reports a command's failure only through its event, so that of one that is not tracked may be missed.
+// AddEvent makes a command part of the op whose launch function calls it: the op waits for it, and fails if it does. OpenCL
+// reports a command's failure only through its event, so that of one that is not added may be missed.
 //
-// The event may be any of the device's context, so an op that only tracks one is how other ops wait for a runtime's work.
+// The event may be any of the device's context, so an op that only adds one is how other ops wait for a runtime's work.
 //
 // The name is for errors. The caller keeps its reference to the event, and may release it at once.
-func Track(s device.Stream, name string, e Event) error {
+func AddEvent(s device.Stream, name string, e Event) error {
 	own, err := streamOf(s)
 	if err == nil {
 		err = own.accelerator.cl.retainEvent.call(uintptr(e))
 	}
 	if err != nil {
-		return fmt.Errorf("opencl: tracking %s: %w", name, err)
+		return fmt.Errorf("opencl: adding the event of %s: %w", name, err)
 	}
 	own.unrecorded = append(own.unrecorded, command{name, e})
 	return nil

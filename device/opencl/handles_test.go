@@ -61,7 +61,7 @@ func TestARuntimesOwnContextQueueAndBufferAreUsedAndLeftToIt(t *testing.T) {
 
 	fill(queue, device.Address{Handle: device.Handle(buffer)}, 5, 4)
 	x := d.Wrap(device.Address{Handle: device.Handle(buffer), Offset: 4}, tensor.F32, 2)
-	require.NoError(t, r.run("add_at", singly(2), opencl.View(x), one))
+	require.NoError(t, r.run("add_at", singly(2), opencl.TensorAndOffset(x), one))
 	assert.Equal(t, []float32{6, 6}, download[float32](r, x))
 	require.NoError(t, r.run("add", singly(1), opencl.Tensor(d.Zeros(tensor.F32, 2048).Slice(1024, 1025)), one))
 
@@ -105,7 +105,7 @@ func TestAnOpWaitsForALibrarysCommands(t *testing.T) {
 		if err != nil {
 			return err
 		}
-		queue, err := opencl.QueueOf(s)
+		queue, err := opencl.CommandQueueOf(s)
 		if err != nil {
 			return err
 		}

@@ -121,7 +121,7 @@ func setStatus(userEvent uintptr, status int32) {
 
 // hold enqueues a command as a library would, which holds up the stream. It ends when end is called, with that status.
 func hold(s device.Stream) (end func(status int32)) {
-	queue, err := opencl.QueueOf(s)
+	queue, err := opencl.CommandQueueOf(s)
 	if err != nil {
 		panic(err)
 	}
@@ -132,7 +132,7 @@ func hold(s device.Stream) (end func(status int32)) {
 	var barrier opencl.Event
 	cl("clEnqueueBarrierWithWaitList", uintptr(queue), 1, uintptr(unsafe.Pointer(&input)), uintptr(unsafe.Pointer(&barrier)))
 	defer cl("clReleaseEvent", uintptr(barrier))
-	if err := opencl.Track(s, "the barrier", barrier); err != nil {
+	if err := opencl.AddEvent(s, "the barrier", barrier); err != nil {
 		panic(err)
 	}
 	return func(status int32) {

@@ -35,8 +35,8 @@ type Grid struct {
 	Local []int
 }
 
-// Over returns the grid of so many work-items in each dimension, in work-groups that the implementation chooses.
-func Over(global ...int) Grid { return Grid{Global: global} }
+// GridOf returns the grid of so many work-items in each dimension, in work-groups that the implementation chooses.
+func GridOf(global ...int) Grid { return Grid{Global: global} }
 
 func (g Grid) check() error {
 	switch {

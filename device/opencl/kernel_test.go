@@ -35,7 +35,7 @@ func TestAKernelGetsEachKindOfScalarAndANullPointerForAnEmptyTensor(t *testing.T
 func TestWorkGroupsHaveLocalMemory(t *testing.T) {
 	r := newRig(t)
 	x := upload[int32](r, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12)
-	require.NoError(t, r.run("reverse", opencl.Grid{Global: []int{6, 2}, Local: []int{3, 1}}, opencl.Tensor(x), opencl.Local(3*4)))
+	require.NoError(t, r.run("reverse", opencl.Grid{Global: []int{6, 2}, Local: []int{3, 1}}, opencl.Tensor(x), opencl.LocalMemory(3*4)))
 	assert.Equal(t, []int32{3, 2, 1, 6, 5, 4, 9, 8, 7, 12, 11, 10}, download[int32](r, x))
 }
 
@@ -54,15 +54,15 @@ func TestAKernelChangesJustTheViewThatItIsGiven(t *testing.T) {
 	add("add", opencl.Tensor, aligned, aligned+3)
 	add("add", opencl.Tensor, 2*aligned, n)
 	add("add", opencl.Tensor, 7, 7)
-	add("add_at", opencl.View, 0, n)
-	add("add_at", opencl.View, 1, 2)
-	add("add_at", opencl.View, aligned+3, n)
+	add("add_at", opencl.TensorAndOffset, 0, n)
+	add("add_at", opencl.TensorAndOffset, 1, 2)
+	add("add_at", opencl.TensorAndOffset, aligned+3, n)
 
 	assert.ErrorContains(t, r.run("add", singly(1), opencl.Tensor(x.Slice(1, 2)), one), "begins at byte 4 of its buffer")
 	at, err := r.Locate(x.Buffer())
 	require.NoError(t, err)
 	at.Offset = 2
-	assert.ErrorContains(t, r.run("add_at", singly(1), opencl.View(r.Wrap(at, tensor.F32, 1)), one), "inside an element")
+	assert.ErrorContains(t, r.run("add_at", singly(1), opencl.TensorAndOffset(r.Wrap(at, tensor.F32, 1)), one), "inside an element")
 	assert.Equal(t, want, download[float32](r, x))
 }
 
@@ -74,10 +74,10 @@ func TestAWrongLaunchIsAnErrorAndTheNextSucceeds(t *testing.T) {
 	arg := opencl.Tensor(x)
 	for want, args := range map[string][]opencl.Arg{
 		"it has 2 parameters, and the arguments are for 1":           {arg},
-		"it has 2 parameters, and the arguments are for 3":           {opencl.View(x), one},
+		"it has 2 parameters, and the arguments are for 3":           {opencl.TensorAndOffset(x), one},
 		"parameter 0 (float* x) cannot take a scalar of int64":       {opencl.Scalar[int64](1), one},
 		"parameter 0 (float* x) cannot take a tensor of int32":       {opencl.Tensor(integers), one},
-		"parameter 0 (float* x) cannot take 8 bytes of local":        {opencl.Local(8), one},
+		"parameter 0 (float* x) cannot take 8 bytes of local":        {opencl.LocalMemory(8), one},
 		"parameter 1 (float amount) cannot take a scalar of int32":   {arg, opencl.Scalar[int32](1)},
 		"parameter 1 (float amount) cannot take a scalar of float64": {arg, opencl.Scalar(1.0)},
 		"parameter 1 (float amount) cannot take a tensor":            {arg, arg},
@@ -93,16 +93,16 @@ func TestAWrongLaunchIsAnErrorAndTheNextSucceeds(t *testing.T) {
 	}
 	for want, grid := range map[string]opencl.Grid{
 		"the grid is []":        {},
-		"the grid is [-1]":      opencl.Over(-1),
-		"the grid is [1 1 1 1]": opencl.Over(1, 1, 1, 1),
+		"the grid is [-1]":      opencl.GridOf(-1),
+		"the grid is [1 1 1 1]": opencl.GridOf(1, 1, 1, 1),
 		"a work-group is [0]":   {Global: []int{4}, Local: []int{0}},
 		"a work-group is [1 1]": {Global: []int{4}, Local: []int{1, 1}},
 		"clEnqueueNDRangeKernel: CL_INVALID_WORK_GROUP_SIZE": {Global: []int{4}, Local: []int{3}},
 	} {
 		assert.ErrorContains(t, r.run("add", grid, arg, one), want)
 	}
-	assert.ErrorContains(t, r.run("reverse", singly(1), opencl.Tensor(integers), opencl.Local(0)), "(local int* scratch) cannot take 0 bytes")
-	assert.ErrorContains(t, r.run("reverse", singly(1), opencl.Tensor(integers), opencl.Local(1<<40)), "bytes of local memory, and the device has")
+	assert.ErrorContains(t, r.run("reverse", singly(1), opencl.Tensor(integers), opencl.LocalMemory(0)), "(local int* scratch) cannot take 0 bytes")
+	assert.ErrorContains(t, r.run("reverse", singly(1), opencl.Tensor(integers), opencl.LocalMemory(1<<40)), "bytes of local memory, and the device has")
 
 	require.NoError(t, r.run("add", singly(4), arg, one))
 	assert.Equal(t, []float32{1, 1, 1, 1}, download[float32](r, x))
@@ -110,8 +110,8 @@ func TestAWrongLaunchIsAnErrorAndTheNextSucceeds(t *testing.T) {
 
 func TestAPointerToAnUnsignedTypeTakesOthersOfItsSize(t *testing.T) {
 	r := newRig(t)
-	assert.NoError(t, r.run("bits", opencl.Over(0), opencl.Tensor(r.Empty(tensor.BF16, 2))))
-	assert.ErrorContains(t, r.run("bits", opencl.Over(0), opencl.Tensor(r.Empty(tensor.F32, 2))), "cannot take a tensor of float32")
+	assert.NoError(t, r.run("bits", opencl.GridOf(0), opencl.Tensor(r.Empty(tensor.BF16, 2))))
+	assert.ErrorContains(t, r.run("bits", opencl.GridOf(0), opencl.Tensor(r.Empty(tensor.F32, 2))), "cannot take a tensor of float32")
 }
 
 func TestOneKernelRunsOnSeveralQueuesAtOnce(t *testing.T) {
@@ -194,7 +194,7 @@ func TestZeroValuesAreRefused(t *testing.T) {
 	assert.Error(t, err)
 	_, err = opencl.WrapContext(0, 0)
 	assert.Error(t, err)
-	_, err = opencl.QueueOf(nil)
+	_, err = opencl.CommandQueueOf(nil)
 	assert.Error(t, err)
-	assert.Error(t, opencl.Track(nil, "work", 0))
+	assert.Error(t, opencl.AddEvent(nil, "work", 0))
 }

@@ -25,7 +25,7 @@ type Plugin struct {
 
 // Library returns the plugin as package backend takes it.
 func (p *Plugin) Library() backend.Library {
-	return backend.Library{TakesMemoryOf: p.takesMemoryOf, Takes: takes, Open: p.open}
+	return backend.Library{TakesMemoryOf: p.takesMemoryOf, Supports: supports, Open: p.open}
 }
 
 // OpenDevice opens a mock device, for conformance.Options.
@@ -41,9 +41,9 @@ func (p *Plugin) takesMemoryOf(d *device.Device) bool {
 	return ok
 }
 
-// takes leaves out the average of integers, whose sum a library may let wrap around.
-func takes(call backend.Call) bool {
-	return call.Even() && call.Src.Len() > 0 && (call.Op != backend.Average || call.Src.DType().IsFloat())
+// supports leaves out the average of integers, whose sum a library may let wrap around.
+func supports(call backend.Call) bool {
+	return call.HasEqualCounts() && call.Src.Len() > 0 && (call.Op != backend.Average || call.Src.DType().IsFloat())
 }
 
 func (p *Plugin) open(ctx context.Context, job backend.Job, d *device.Device) (backend.Communicator, error) {

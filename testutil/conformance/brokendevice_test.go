@@ -79,7 +79,7 @@ func atStartOfBlock(b tensor.Buffer) tensor.Buffer {
 var brokenLibraries = []struct {
 	fault, found, rule string
 	start              brokenStart
-	takes              func(backend.Call) bool
+	supports           func(backend.Call) bool
 }{
 	{fault: "calls back before the data is there", found: "collectives/allreduce", rule: "serial oracle", start: writingLate(true)},
 	{fault: "writes again after its callback", found: "collectives/allreduce", rule: "used after its call", start: writingLate(false)},
@@ -100,7 +100,7 @@ var brokenLibraries = []struct {
 			return good(call, done)
 		}},
 	{fault: "takes an integer average that wraps around", found: "numbers/integers", rule: "serial oracle",
-		takes: backend.Call.Even,
+		supports: backend.Call.HasEqualCounts,
 		start: func(good func(backend.Call, func(error)) error, call backend.Call, done func(error)) error {
 			if call.Op != backend.Average || call.Dst.DType() != tensor.U8 {
 				return good(call, done)
@@ -113,7 +113,7 @@ var brokenLibraries = []struct {
 			})(good, call, done)
 		}},
 	{fault: "takes uneven parts", found: "collectives/allgather", rule: "serial oracle",
-		takes: func(call backend.Call) bool { return call.Src.Len() > 0 }, start: afterwards(func(backend.Call) {})},
+		supports: func(call backend.Call) bool { return call.Src.Len() > 0 }, start: afterwards(func(backend.Call) {})},
 }
 
 func TestBrokenLibrariesAreRejectedOnDeviceMemory(t *testing.T) {
@@ -121,8 +121,8 @@ func TestBrokenLibrariesAreRejectedOnDeviceMemory(t *testing.T) {
 		t.Run(p.fault, func(t *testing.T) {
 			nccl := mocknccl.Plugin{Wrap: func(_ int, good backend.Communicator) backend.Communicator { return brokenCommunicator{good, p.start} }}
 			library := nccl.Library()
-			if p.takes != nil {
-				library.Takes = p.takes
+			if p.supports != nil {
+				library.Supports = p.supports
 			}
 			err := caseNamed(t, p.found).Run(t.Context(), library.Factory(local.Open), 2, onDevices)
 			requireViolation(t, err, p.rule)

@@ -9,7 +9,7 @@ import (
 // Hook adds work to a stream, which ends when the function that it returns is called.
 type Hook func(device.Accelerator, device.Stream) (end func())
 
-// Config is what a driver's test adds to the cases. testutil.DriverSuite explains it.
+// Config is what a driver's test adds to the cases. testutil.DeviceDriverSuite explains it.
 type Config struct {
 	Hold, Fault, LastingFault Hook
 	Cause                     string
