@@ -114,7 +114,9 @@ func (c *commit) spoil(err error) {
 	cause := fmt.Errorf("step %d could not be applied: %w", c.step, err)
 	v.process.spoiledBy.Store(&cause)
 	v.process.dropState()
-	v.leaveIfDeviceIsLost(cause)
+	if !v.leaveIfStateIsUnusable() {
+		v.leaveIfOwnDeviceLoss(cause)
+	}
 	v.seal(seal{reason: protocol.Failed, cause: cause})
 	v.group.Abort(v.regrouped)
 }

@@ -13,25 +13,28 @@ import (
 // skipped on all ranks, and if it counted as a failed apply, it would ask for the state for ever. So such a process ends its
 // Run, and the others go on as after a death.
 
-// leaveIfDeviceIsLost fails the process and returns true if State is on a device that is lost or closed, or if failure, which
-// may be nil, is the loss of a device and this rank has lost one.
-func (v *View) leaveIfDeviceIsLost(failure error) bool {
-	p := v.process
-	if err := p.state.prepare(); err != nil {
-		p.failForState(err)
-		return true
+// leaveIfStateIsUnusable takes device memory for the tensors of State that have none yet, and waits for no op. It fails the
+// process and returns true if one of them has been freed, or is on a device that is lost, closed or without room for it.
+func (v *View) leaveIfStateIsUnusable() bool {
+	err := v.process.state.onDevice.Prepare()
+	if err != nil {
+		v.process.failForState(err)
 	}
+	return err != nil
+}
+
+// leaveIfOwnDeviceLoss fails the process if failure is the loss of a device, and this rank has lost one.
+func (v *View) leaveIfOwnDeviceLoss(failure error) {
 	if !isDeviceLoss(failure) {
-		return false
+		return
 	}
 	own := v.ownDeviceLoss.Load()
 	if own == nil && !v.beganElsewhere(failure) {
 		own = &failure // Its op was pushed with another context than train's.
 	}
 	if own != nil {
-		p.fail(fmt.Errorf("elastic: %w", *own))
+		v.process.fail(fmt.Errorf("elastic: %w", *own))
 	}
-	return own != nil
 }
 
 // isDeviceLoss is false for what the end of a view has caused, which may quote the loss that ended it.
@@ -71,7 +74,7 @@ func isCopyError(err error) bool {
 // failForState ends Run because State could not be read or written. A holder whose device has faulted and still works keeps
 // the state, since it may be the last, and can then try to write a checkpoint.
 func (p *process) failForState(err error) {
-	if !isCopyError(err) || p.state.prepare() != nil {
+	if !isCopyError(err) || p.state.onDevice.Prepare() != nil {
 		p.dropState()
 	}
 	p.fail(fmt.Errorf("elastic: State: %w", err))

@@ -26,7 +26,7 @@ func (v *View) finish() {
 	v.process.finalSaveErr = nil // That of an earlier view is moot.
 	if v.rank == 0 {
 		v.process.finalSaveErr = v.process.saveState()
-		if v.process.finalSaveErr != nil && v.leaveIfDeviceIsLost(nil) {
+		if v.process.finalSaveErr != nil && v.leaveIfStateIsUnusable() {
 			return
 		}
 	}

@@ -14,7 +14,10 @@ import (
 // makeReport is called once, after the seal. It also logs a break that this rank has found itself.
 func (v *View) makeReport() protocol.Report {
 	p, s := v.process, &v.sealed
-	v.leaveIfDeviceIsLost(s.cause) // The others must not count on a state that cannot be read, or on a rank that cannot step.
+	// The others must not count on a state that cannot be read, or on a rank that cannot step.
+	if !v.leaveIfStateIsUnusable() {
+		v.leaveIfOwnDeviceLoss(s.cause)
+	}
 	p.mu.Lock()
 	report := protocol.Report{
 		View: v.record.Number, Replica: p.replica, Reason: s.reason, Ready: v.ready, Trained: v.trained, Waiting: s.waiting,

@@ -21,9 +21,8 @@ type state struct {
 	tensors map[string]*tensor.Tensor
 	names   []string // sorted
 	// pieces is all the data, cut and ordered alike on all ranks, wherever their tensors live.
-	pieces []tensor.Buffer
-	// onDevice names the tensors that are on one.
-	onDevice []string
+	pieces   []tensor.Buffer
+	onDevice staging.DeviceTensors
 
 	variables  []*stateVariable
 	byVariable map[*dep.Var]*stateVariable
@@ -51,10 +50,8 @@ func newState(tensors map[string]*tensor.Tensor) (*state, error) {
 		for from := 0; from < data.Len(); from += pieceBytes {
 			s.pieces = append(s.pieces, data.Slice(from, min(from+pieceBytes, data.Len())))
 		}
-		if data.OnDevice() {
-			s.onDevice = append(s.onDevice, name)
-		}
 	}
+	s.onDevice = staging.DeviceTensorsOf(tensors)
 	return s, nil
 }
 
@@ -83,23 +80,13 @@ func (s *state) accesses(kind func(vars.Ref) vars.Access) []vars.Access {
 // than staging.PieceBytes, so a piece on a device is not cut again.
 const pieceBytes = 1 << 20
 
-// prepare fails if one of the tensors is on a device that is lost or closed, or that has no room for it. It waits for no op.
-func (s *state) prepare() error {
-	for _, name := range s.onDevice {
-		if err := staging.PrepareTensors(s.tensors[name]); err != nil {
-			return fmt.Errorf("tensor %q: %w", name, err)
-		}
-	}
-	return nil
-}
-
-// walk is staging.Scan, which reads buffers, or staging.Fill, which overwrites them.
+// walk is staging.Scan, which reads buffers, or staging.Overwrite, which overwrites them.
 type walk func(ctx context.Context, buffers []tensor.Buffer, visit staging.Visit) error
 
 // visit shows each of the pieces to do in host memory, until that fails. It is for an op that declares the state. Any failure
 // but do's is a copyError.
 func (s *state) visit(ctx context.Context, through walk, do func(piece []byte) error) error {
-	if err := s.prepare(); err != nil {
+	if err := s.onDevice.Prepare(); err != nil {
 		return copyError{err}
 	}
 	var own error

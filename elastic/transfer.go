@@ -39,7 +39,7 @@ const (
 // shareState returns true if this rank holds the state, and may train. Otherwise the view is sealed.
 func (v *View) shareState() bool {
 	own, step, restoreErr := v.ownOffer()
-	if v.leaveIfDeviceIsLost(nil) || v.isSealed.Load() {
+	if v.leaveIfStateIsUnusable() || v.isSealed.Load() {
 		return false
 	}
 	var offers, steps []int64

@@ -48,7 +48,10 @@ func (v *View) castVotes(drained <-chan struct{}) {
 // voteOn leaves the commit in doubt if the view ends first, for settle to end. b is scratch.
 func (v *View) voteOn(c *commit, b *ballot) {
 	p, fault := v.process, c.fault()
-	v.leaveIfDeviceIsLost(fault) // That seals the view, so the step is taken again without this rank, and is not skipped.
+	// Leaving seals the view, so the step is taken again without this rank, and is not skipped.
+	if !v.leaveIfStateIsUnusable() {
+		v.leaveIfOwnDeviceLoss(fault)
+	}
 	*b = ballot{}
 	v.mark(b, commitsStep)
 	vote := protocol.Good

@@ -109,8 +109,9 @@ func (c *comparison) push(ctx context.Context, o *Optimizer, gradients []gradien
 // fill puts in this rank's settings, at the comparison's turn.
 func (c *comparison) fill(o *Optimizer, keys []*stepper.Key, rate float64) error {
 	for _, s := range o.slots {
-		if err := staging.PrepareTensors(s.value); err != nil {
-			return fmt.Errorf("the weights of %q: %w", s.name, err)
+		weights := staging.NamedTensor{Name: s.name, Tensor: s.value}
+		if err := weights.Prepare(); err != nil {
+			return err
 		}
 	}
 	c.own[settingRate] = rate

@@ -16,7 +16,8 @@ import (
 func isFinite(x float64) bool { return !math.IsNaN(x) && !math.IsInf(x, 0) }
 
 // measureRanges measures each range of b, on as many workers as b is worth, and then the results together. Only a device
-// can fail it.
+// can fail it. A host buffer does not go through staging.Pieces, which would allocate, and make the workers meet after
+// each piece.
 func measureRanges(ctx context.Context, b tensor.Buffer, measure func(tensor.Buffer) float64) (float64, error) {
 	if b.Len() <= fanout.RangeLength && !b.OnDevice() {
 		return measure(b), nil

@@ -10,6 +10,9 @@ import (
 )
 
 // This is the arithmetic on a slot's sum. It runs on the host wherever the data lives, and only a device can fail it.
+//
+// Host data does not go through package staging, which would allocate for each gradient of each step, and would convert on
+// one worker where these spread the work over all.
 
 // accumulate adds addend to sum, or if it is the first, overwrites sum with it.
 func accumulate(ctx context.Context, sum, addend tensor.Buffer, first bool) error {

@@ -27,10 +27,12 @@ import (
 // update is one failure to the engine, however many gradients its cause has hit. The ops after the judge read the
 // outcome, and are skipped if it has failed. With OptimizerConfig.Commit they wait for the commit too.
 //
-// A device is the exception to both. If it fails an accumulation, the sum holds that error, as a Grad holds that of a
-// backward pass, and every rank hears of it. All device memory is taken before that point too. But a fault after a
-// gradient has been combined is known only to its own rank, which then misses a step that the others take. So that slot's
-// step runs after all, only to fail the weights, and the next comparison tells every rank.
+// A device that fails can make an op before the judge fail, and the ranks' outcomes differ:
+//
+//   - If it fails an accumulation, the sum holds that error, as a Grad holds that of a backward pass. Every rank hears of it
+//     in the all-reduce. All device memory is taken before that, so running out of it fails the update on every rank too.
+//   - A fault after a gradient has been combined is known only to its own rank, which then misses a step that the others
+//     take. So that slot's step is not skipped. It runs only to fail the weights, and the next comparison tells every rank.
 //
 // Steps may be pushed ahead of their running, so each update gets a new struct, whose fields its ops share in that order.
 type update struct {
@@ -190,7 +192,7 @@ func (g gate) Push(ctx context.Context, op ops.Op, access ...vars.Access) {
 			return nil
 		}
 		// A step that has changed nothing must fail the weights too, since they are now behind those of the others.
-		return stepper.Cause(step(ctx))
+		return stepper.WithoutRefusal(step(ctx))
 	}
 	g.pusher.Push(ctx, op, append(access, vars.Read(u.optimizer.outcome))...)
 }

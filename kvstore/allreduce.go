@@ -22,6 +22,7 @@ type allReduceMode struct {
 	core    *core
 	fusions map[tensor.DType]*fusion // of the batch under way
 	scratch scratch.Pool
+	sums    deviceSums
 }
 
 func newAllReduceMode(c *core) *allReduceMode {
@@ -69,7 +70,7 @@ func (m *allReduceMode) deliverPush(p *pushCall, a agreement) {
 		m.fuse(p, a)
 	default:
 		m.transferThenSend(a, p, func(ctx context.Context, g *collective.Group) error {
-			sum := p.entry.stageBuffer()
+			sum := p.entry.ensureHostCopy()
 			mine := p.wholeValue(sum)
 			p.replaceBody(summation.Encoding{}, sum.Bytes())
 			return g.AllReduce(ctx, sum, mine, collective.Sum)

@@ -31,8 +31,7 @@ type call struct {
 	invalid error
 	// keepOnFailure says that it pulls into tensors that are to outlive its failure.
 	keepOnFailure bool
-	// readsDevice says that its prepare waits for a device, and so runs on the copy queue.
-	readsDevice bool
+	preparation   preparation
 	// hasUploaded says that it has begun to write tensors of which some are on a device.
 	hasUploaded bool
 	// requests has one for each share of the key, once they are made.
@@ -100,15 +99,21 @@ func (c *call) needAgreement(k lockedKey, v verb) {
 	}
 }
 
-// Where the prepare of a call runs.
+// preparation says where the prepare of a call runs.
+type preparation uint8
+
 const (
-	prepareOnWorker = true
-	prepareAtOnce   = false // if the op is ready, since it is too little to be worth a worker of the engine
+	// prepareAtOnce is on the caller's goroutine if the op is ready, since the work is too little to be worth a worker.
+	prepareAtOnce preparation = iota
+	// prepareOnWorker is for one that computes.
+	prepareOnWorker
+	// prepareOnCopyQueue is for one that waits for a device, whether or not it also computes.
+	prepareOnCopyQueue
 )
 
 // submitOp pushes the op of the call to the engine. That may have ended by the time that it returns.
-func (c *call) submitOp(ctx context.Context, a action, name string, onWorker bool, access []vars.Access) {
-	c.action, c.step = a, agree.StepOf(ctx)
+func (c *call) submitOp(ctx context.Context, a action, name string, where preparation, access []vars.Access) {
+	c.action, c.preparation, c.step = a, where, agree.StepOf(ctx)
 	c.op.Name, c.op.Priority = name, c.priority
 	if c.op.Async == nil { // A call whose memory is reused has these already.
 		c.op.Async, c.op.OnComplete = c.takeTurn, c.opFailed
@@ -120,12 +125,12 @@ func (c *call) submitOp(ctx context.Context, a action, name string, onWorker boo
 		c.op.Invalid = c.invalid
 	}
 	access = append(access, vars.Read(c.core.open))
-	if onWorker && !c.readsDevice {
+	if where == prepareOnWorker {
 		leanop.Push(ctx, c.core.engine, &c.op, access)
 	} else if started := leanop.Start(ctx, c.core.engine, &c.op, access); started != nil {
 		c.started = started
-		if c.readsDevice && c.invalid == nil {
-			c.prepareOnCopyQueue()
+		if where == prepareOnCopyQueue && c.invalid == nil {
+			c.queuePrepare()
 			return
 		}
 		c.offer(c.prepareUnless(c.invalid))
@@ -135,9 +140,9 @@ func (c *call) submitOp(ctx context.Context, a action, name string, onWorker boo
 // takeTurn is the body of the op.
 func (c *call) takeTurn(ctx context.Context, done callback.Done) {
 	obstacle := cmp.Or(c.invalid, fault.OfInput(ops.InputErr(ctx)))
-	if c.readsDevice && obstacle == nil {
+	if c.preparation == prepareOnCopyQueue && obstacle == nil {
 		c.done = done
-		c.prepareOnCopyQueue()
+		c.queuePrepare()
 		return
 	}
 	offer := c.prepareUnless(obstacle) // If this panics, opFailed offers the panic.
@@ -145,8 +150,9 @@ func (c *call) takeTurn(ctx context.Context, done callback.Done) {
 	c.offer(offer)
 }
 
-// prepareOnCopyQueue offers a device's failure as the call's fault, so that it has the effect of a failed input.
-func (c *call) prepareOnCopyQueue() {
+// queuePrepare has the copy queue prepare the call. It offers a device's failure as the call's fault, so that it has the
+// effect of a failed input.
+func (c *call) queuePrepare() {
 	var offer agree.Offer
 	c.core.copies.add(c.priority, func() (err error) {
 		offer, err = c.action.prepare()

@@ -1,13 +1,10 @@
 package kvstore
 
 import (
-	"context"
 	"sync"
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/internal/runq"
-	"github.com/varflow/varflow/internal/staging"
-	"github.com/varflow/varflow/tensor"
 )
 
 // Servers and links know only host memory. Data crosses from and to a device at two points of a call:
@@ -56,12 +53,4 @@ func (q *copyQueue) startNextLocked() {
 		q.mu.Unlock()
 		job.done(err)
 	}, job.run)
-}
-
-// toHost returns b itself, or a copy of it if it is on a device.
-func toHost(ctx context.Context, b tensor.Buffer) (tensor.Buffer, error) {
-	if err := staging.Prepare(b); err != nil {
-		return b, err
-	}
-	return staging.ToHost(ctx, b)
 }

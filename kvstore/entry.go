@@ -21,9 +21,10 @@ type entry struct {
 	oneShare [1]share // the memory of shares, for most keys
 	isPlaced atomic.Bool
 
-	// stage is host memory for a sum that is not one of the caller's tensors, and for a value on its way from or to a device.
-	// A push has it alone, since it overwrites the key's roundVar. So has a pull, which reads that and overwrites pullVar.
-	stage    tensor.Buffer
+	// hostCopy is host memory for a sum that is not one of the caller's tensors, and for a value on its way from or to a device.
+	// It needs no lock, because the engine runs the key's pushes and pulls one at a time: a push overwrites the key's roundVar,
+	// and a pull reads that and overwrites pullVar.
+	hostCopy tensor.Buffer
 	residual residual
 }
 
@@ -38,10 +39,10 @@ func (e *entry) checkFits(tensors ...*tensor.Tensor) error {
 	return nil
 }
 
-// stageBuffer makes the stage on first use, because most keys never need it.
-func (e *entry) stageBuffer() tensor.Buffer {
-	if e.stage.DType() == 0 {
-		e.stage = tensor.NewBuffer(e.DType, e.Len())
+// ensureHostCopy makes the host copy on first use, because most keys never need it.
+func (e *entry) ensureHostCopy() tensor.Buffer {
+	if e.hostCopy.DType() == 0 {
+		e.hostCopy = tensor.NewBuffer(e.DType, e.Len())
 	}
-	return e.stage
+	return e.hostCopy
 }

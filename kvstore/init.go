@@ -9,6 +9,7 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/internal/agree"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/kvstore/internal/layout"
 	"github.com/varflow/varflow/kvstore/internal/mesh"
 	"github.com/varflow/varflow/kvstore/internal/protocol"
@@ -93,6 +94,16 @@ func (from *origin) signature() agree.Signature {
 	return agree.Signature(from.layout.String() + by)
 }
 
+func (from *origin) whereToPrepare() preparation {
+	switch {
+	case from.onDevice:
+		return prepareOnCopyQueue
+	case from.residuals != nil:
+		return prepareOnWorker
+	}
+	return prepareAtOnce
+}
+
 // initCall gives a key a new entry.
 type initCall struct {
 	call
@@ -110,11 +121,9 @@ func (s *Store) initFrom(ctx context.Context, name string, from origin) {
 	i := &initCall{origin: from, chosenServer: s.chooseServerLocked(k.latest)}
 	i.begin(s, k)
 	i.call.invalid = cmp.Or(i.call.invalid, from.invalid)
-	i.readsDevice = from.onDevice
 	i.needAgreement(k, verbInit)
 	access := append(slices.Clip(from.reads), vars.Overwrite(&k.initVar), vars.Overwrite(&k.roundVar))
-	computes := from.residuals != nil
-	i.submitOp(ctx, i, k.callNameLocked(verbInit), computes, access)
+	i.submitOp(ctx, i, k.callNameLocked(verbInit), from.whereToPrepare(), access)
 }
 
 func (i *initCall) prepare() (agree.Offer, error) {
@@ -129,13 +138,10 @@ func (i *initCall) prepare() (agree.Offer, error) {
 }
 
 // download gives the call host copies of what it sends from a device. They last only as long as the call, and the value
-// does not use the stage, since a table that then gets only rows would keep that for nothing.
+// does not use the entry's hostCopy, since a table that then gets only rows would keep that for nothing.
 func (i *initCall) download() (err error) {
-	if !i.onDevice {
-		return nil
-	}
 	ctx := i.core.copyContext
-	if i.value, err = toHost(ctx, i.value); err != nil || i.state == nil || !i.core.isFirstWorker() {
+	if i.value, err = staging.ToHost(ctx, i.value); err != nil || i.state == nil || !i.core.isFirstWorker() {
 		return err
 	}
 	return i.state.download(ctx)

@@ -17,10 +17,13 @@ import (
 // It is the one route on which a worker copies from a device after the workers have agreed. So they end it by telling each
 // other whether their copies have succeeded, and a fault on one keeps the round from all their servers. The copies are not
 // left to the group, in which such a fault would be an abort.
+//
+// A back end that takes the memory may still decline the call, as for its dtype, and cannot be asked beforehand. The group then
+// stages the all-reduce. The sum is right, but crosses twice more, and a fault in the group's copies does abort it.
 
 // canStayOnDevice tells whether a push is one tensor, too large to be fused, that the back end takes as it is.
 func (m *allReduceMode) canStayOnDevice(p *pushCall) bool {
-	if !p.readsDevice || len(p.values) > 1 || p.entry.bytes <= maxFusedBytes {
+	if len(p.values) > 1 || !p.values[0].OnDevice() || p.entry.bytes <= maxFusedBytes {
 		return false
 	}
 	taker, ok := m.core.groups.workers.Backend().(backend.MemoryTaker)
@@ -30,7 +33,7 @@ func (m *allReduceMode) canStayOnDevice(p *pushCall) bool {
 func (m *allReduceMode) deliverByDevices(p *pushCall, a agreement) {
 	var fault error
 	a.transfers.add(func(ctx context.Context, g *collective.Group) error {
-		own, err := p.addIntoStage(ctx, g)
+		own, err := m.addIntoHostCopy(ctx, g, p)
 		if err == nil {
 			fault, err = firstFault(ctx, g, own)
 		}
@@ -43,10 +46,10 @@ func (m *allReduceMode) deliverByDevices(p *pushCall, a agreement) {
 	})
 }
 
-// addIntoStage makes the sum of all workers' pushes the body of p. fault is the failure of this worker's copy, after which
+// addIntoHostCopy makes the sum of all workers' pushes the body of p. fault is the failure of this worker's copy, after which
 // it still takes its part, and err is that of the group.
-func (p *pushCall) addIntoStage(ctx context.Context, g *collective.Group) (fault, err error) {
-	sum := p.entry.stageBuffer()
+func (m *allReduceMode) addIntoHostCopy(ctx context.Context, g *collective.Group, p *pushCall) (fault, err error) {
+	sum := p.entry.ensureHostCopy()
 	mine := p.sum
 	if !mine.OnDevice() {
 		mine = p.wholeValue(sum)
@@ -57,11 +60,11 @@ func (p *pushCall) addIntoStage(ctx context.Context, g *collective.Group) (fault
 	var deviceSum tensor.Buffer
 	allAreReady := []uint8{0}
 	if mine.OnDevice() {
-		deviceSum = staging.NewBeside(mine, mine.DType(), mine.Len())
+		deviceSum = m.sums.take(mine)
 		defer staging.Release(deviceSum)
-		if staging.Prepare(deviceSum) == nil {
-			allAreReady[0] = 1
-		}
+	}
+	if deviceSum.OnDevice() {
+		allAreReady[0] = 1
 	}
 	if err := g.AllReduce(ctx, tensor.BufferOf(allAreReady), tensor.BufferOf(allAreReady), collective.Min); err != nil {
 		return nil, err
@@ -77,6 +80,32 @@ func (p *pushCall) addIntoStage(ctx context.Context, g *collective.Group) (fault
 		mine = sum
 	}
 	return fault, g.AllReduce(ctx, sum, mine, collective.Sum)
+}
+
+// deviceSums takes the device memory for sums, which a round can do without. To look in vain for room empties the device's pool
+// and runs the garbage collector, so after that it seldom asks for as much again. The zero value has met no full device.
+type deviceSums struct {
+	// refusedBytes is the size of the latest sum for which there was no room.
+	refusedBytes int
+	// skipsUntilRetry counts down the sums of at least that size.
+	skipsUntilRetry int
+}
+
+const skipsBetweenRetries = 1000
+
+// take returns prepared memory that is like addend, for staging.Release, or else the zero Buffer.
+func (s *deviceSums) take(addend tensor.Buffer) tensor.Buffer {
+	bytes := staging.Size(addend)
+	if s.skipsUntilRetry > 0 && bytes >= s.refusedBytes {
+		s.skipsUntilRetry--
+		return tensor.Buffer{}
+	}
+	sum := staging.NewBeside(addend, addend.DType(), addend.Len())
+	if staging.Prepare(sum) != nil {
+		s.refusedBytes, s.skipsUntilRetry = bytes, skipsBetweenRetries
+		return tensor.Buffer{}
+	}
+	return sum
 }
 
 // firstFault returns, on all workers, the fault of the first that has one. err is the failure of the group.

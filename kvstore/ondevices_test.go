@@ -19,7 +19,8 @@ import (
 	"github.com/varflow/varflow/tensor"
 )
 
-// deviceReducing is a back end whose all-reduce takes the memory of one device, and no other.
+// deviceReducing is a back end whose all-reduce takes the memory of one device, and no other. It declines all lengths
+// but that of the key "w".
 type deviceReducing struct {
 	backend.Backend
 	device *mockdevice.Device
@@ -29,6 +30,9 @@ type deviceReducing struct {
 func (r deviceReducing) TakesMemoryOf(d *device.Device) bool { return d == r.device.Device }
 
 func (r deviceReducing) AllReduce(ctx context.Context, dst, src tensor.Buffer, op backend.ReduceOp) error {
+	if src.Len() != unfused {
+		return errors.ErrUnsupported
+	}
 	r.calls.Add(1)
 	to, dstErr := r.asAKernelSees(dst)
 	from, srcErr := r.asAKernelSees(src)
@@ -113,7 +117,20 @@ func TestTheRoundIsAddedOnTheHostUnlessAllWorkersCanAddOnTheirDevices(t *testing
 			}
 			w.holds(ctx, "w", float32(4*(i+1)), unfused)
 		}
+		w.Push(ctx, "w", grad) // There is room again, but it is too soon to look for it.
+		w.holds(ctx, "w", 24, unfused)
 		assert.Zero(t, b.calls.Load())
+	})
+}
+
+func TestTheGroupStagesARoundThatTheBackEndDeclines(t *testing.T) {
+	onDeviceReducing(t, func(ctx context.Context, w worker, b deviceReducing) {
+		const length = unfused - 1
+		w.InitTable(ctx, "other", tensor.F32, length)
+		grad, dst := b.device.Upload(filled(1, length)), filled(0, length)
+		assert.Equal(t, mockdevice.Counts{Copies: 3, Downloaded: 2 * 4 * length, Uploaded: 4 * length},
+			w.moved(ctx, b.device, func() { w.PushPull(ctx, "other", dst, grad) }))
+		w.has(ctx, dst, 4)
 	})
 }
 

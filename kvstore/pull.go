@@ -33,8 +33,8 @@ type pullCall struct {
 	call
 	clock int // the worker's pushes to the key before it
 	outs  []*tensor.Tensor
-	// isInStage says that the push just before it has left the value in the stage, so that it needs no request.
-	isInStage bool
+	// isInHostCopy says that the push just before it has left the value in the host copy, so that it needs no request.
+	isInHostCopy bool
 }
 
 func (s *Store) pullLocked(ctx context.Context, k lockedKey, p *pullCall) {
@@ -70,11 +70,11 @@ func (p *pullCall) proceed(agreement) {
 	switch {
 	case len(p.outs) == 0:
 		p.end(nil)
-	case p.isInStage:
-		p.uploadStage(nil)
+	case p.isInHostCopy:
+		p.uploadHostCopy(nil)
 	case staging.AnyOnDevice(p.outs...):
 		// These are not the call's own requests, since their answers do not go to outs, and so do not count as written.
-		p.core.send(p.requestsInto(p.entry.stageBuffer()), p.uploadStage)
+		p.core.send(p.requestsInto(p.entry.ensureHostCopy()), p.uploadHostCopy)
 	default:
 		p.requests = p.requestsInto(p.outs[0].Buffer())
 		p.core.send(p.requests, p.copyToOthers)
@@ -90,15 +90,15 @@ func (p *pullCall) requestsInto(value tensor.Buffer) []mesh.Outgoing {
 	return requests
 }
 
-// uploadStage ends a pull whose answers have gone to the stage.
-func (p *pullCall) uploadStage(err error) {
+// uploadHostCopy ends a pull whose answers have gone to the host copy.
+func (p *pullCall) uploadHostCopy(err error) {
 	if err != nil {
 		p.end(err)
 		return
 	}
 	p.uploadAndEnd(p.outs, func(ctx context.Context) error {
 		for _, out := range p.outs {
-			if err := staging.Copy(ctx, out.Buffer(), p.entry.stage); err != nil {
+			if err := staging.Copy(ctx, out.Buffer(), p.entry.hostCopy); err != nil {
 				return err
 			}
 		}

@@ -45,12 +45,10 @@ type pushCall struct {
 	call
 	clock int // the worker's pushes to the key so far, with this one
 	// values are the tensors to sum. With indices, it is one tensor of the rows at those.
-	values  []*tensor.Tensor
-	indices *tensor.Tensor
-	// pulls says that the servers answer with the value that the round leaves. That goes to dst, which is on the host, or
-	// to the stage if dst is nil.
-	pulls bool
-	dst   *tensor.Tensor
+	values   []*tensor.Tensor
+	indices  *tensor.Tensor
+	answerTo answerTarget
+	dst      *tensor.Tensor // for answerToDst
 
 	// prepare sets these.
 	sum  tensor.Buffer // on the host, unless the push has offered the route byDevices
@@ -68,6 +66,17 @@ type pushCall struct {
 		asks     [1]protocol.Push
 	}
 }
+
+// answerTarget says whether the servers answer a push with the value that its round leaves, and where that goes.
+type answerTarget uint8
+
+const (
+	noAnswer answerTarget = iota
+	// answerToDst is for a PushPull that is one op. Its dst is on the host.
+	answerToDst
+	// answerToHostCopy leaves the value for the pull that follows, which uploads it.
+	answerToHostCopy
+)
 
 // sparePushCalls has the memory of pushes that have succeeded. Nothing refers to one by then.
 var sparePushCalls sync.Pool
@@ -94,7 +103,8 @@ func (p *pushCall) reset() {
 
 func (p *pushCall) endAndReuse(err error) {
 	p.end(err)
-	if err == nil && !p.readsDevice { // A spare push would keep a dropped tensor from going back to its device's pool.
+	// A spare push would keep a dropped tensor from going back to its device's pool.
+	if err == nil && p.preparation != prepareOnCopyQueue {
 		sparePushCalls.Put(p)
 	}
 }
@@ -125,12 +135,20 @@ func (p *pushCall) start(ctx context.Context, k lockedKey, others ...vars.Access
 	}
 	access = append(append(access, others...), vars.Read(&k.initVar), vars.Overwrite(&k.roundVar))
 	verb := verbPush
-	if p.dst != nil {
+	if p.answerTo == answerToDst {
 		verb = verbPushPull
 	}
-	p.readsDevice = staging.AnyOnDevice(p.values...) || staging.AnyOnDevice(p.indices)
-	computes := len(p.values) > 1 || p.indices != nil || p.core.compresses(e)
-	p.submitOp(ctx, p, k.callNameLocked(verb), computes, access)
+	p.submitOp(ctx, p, k.callNameLocked(verb), p.whereToPrepare(), access)
+}
+
+func (p *pushCall) whereToPrepare() preparation {
+	switch {
+	case staging.AnyOnDevice(p.values...) || staging.AnyOnDevice(p.indices):
+		return prepareOnCopyQueue
+	case len(p.values) > 1 || p.indices != nil || p.core.compresses(p.entry):
+		return prepareOnWorker
+	}
+	return prepareAtOnce
 }
 
 func (p *pushCall) prepare() (agree.Offer, error) {
@@ -140,9 +158,9 @@ func (p *pushCall) prepare() (agree.Offer, error) {
 		p.requests, p.asks = make([]mesh.Outgoing, len(e.shares)), make([]protocol.Push, len(e.shares))
 	}
 	for i, sh := range e.shares {
-		p.asks[i] = protocol.Push{Key: e.key.name, Clock: p.clock, Pulls: p.pulls}
+		p.asks[i] = protocol.Push{Key: e.key.name, Clock: p.clock, Pulls: p.answerTo != noAnswer}
 		p.requests[i].Server, p.requests[i].Priority, p.requests[i].Ask = sh.server, p.priority, &p.asks[i]
-		if p.pulls {
+		if p.answerTo != noAnswer {
 			p.requests[i].Answer = sh.Of(p.answer()).Bytes()
 		}
 	}
@@ -159,8 +177,8 @@ func (p *pushCall) prepare() (agree.Offer, error) {
 
 // answer returns the memory for the value that the round leaves, if the push pulls.
 func (p *pushCall) answer() tensor.Buffer {
-	if p.dst == nil {
-		return p.entry.stageBuffer()
+	if p.answerTo == answerToHostCopy {
+		return p.entry.ensureHostCopy()
 	}
 	return p.dst.Buffer()
 }
@@ -168,8 +186,8 @@ func (p *pushCall) answer() tensor.Buffer {
 func (p *pushCall) addValues() error {
 	e := p.entry
 	switch {
-	case p.readsDevice:
-		p.sum = e.stageBuffer()
+	case p.preparation == prepareOnCopyQueue:
+		p.sum = e.ensureHostCopy()
 		if err := downloadSum(p.core.copyContext, p.sum, p.values); err != nil {
 			return err
 		}
@@ -178,7 +196,7 @@ func (p *pushCall) addValues() error {
 		for i, value := range p.values {
 			addends[i] = value.Buffer().Bytes()
 		}
-		p.sum = e.stageBuffer()
+		p.sum = e.ensureHostCopy()
 		kernel.Reduce(e.DType, kernel.Sum, [][]byte{p.sum.Bytes()}, addends)
 	default:
 		p.sum = p.values[0].Buffer()

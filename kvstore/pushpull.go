@@ -26,11 +26,13 @@ func (s *Store) PushPull(ctx context.Context, key string, dst, src *tensor.Tenso
 	case staging.AnyOnDevice(dst):
 		// A device may fail dst, which must not fail the round. So the push takes the answer, and another op uploads it.
 		inOneRequest := s.cfg.MaxStaleness == 0
-		p.pulls = inOneRequest
+		if inOneRequest {
+			p.answerTo = answerToHostCopy
+		}
 		p.start(ctx, k)
-		s.pullLocked(ctx, k, &pullCall{outs: []*tensor.Tensor{dst}, isInStage: inOneRequest})
+		s.pullLocked(ctx, k, &pullCall{outs: []*tensor.Tensor{dst}, isInHostCopy: inOneRequest})
 	case s.canPullWithPush(k, dst, src):
-		p.pulls, p.dst, p.keepOnFailure = true, dst, s.keepOnFailure
+		p.answerTo, p.dst, p.keepOnFailure = answerToDst, dst, s.keepOnFailure
 		p.start(ctx, k, s.pullAccess(dst))
 	default:
 		p.start(ctx, k)

@@ -56,10 +56,13 @@ func (s *Store) withRateOnHost(tensors snapshot) (snapshot, error) {
 	if !staging.AnyOnDevice(rate) {
 		return tensors, nil
 	}
-	onHost := tensor.Zeros(rate.DType(), rate.Shape()...)
+	onHost, err := staging.TensorToHost(s.copyContext, rate)
+	if err != nil {
+		return tensors, err
+	}
 	tensors = maps.Clone(tensors)
 	tensors[stepper.RateName] = onHost
-	return tensors, staging.Copy(s.copyContext, onHost.Buffer(), rate.Buffer())
+	return tensors, nil
 }
 
 // archive is a snapshot or a checkpoint.
@@ -152,7 +155,7 @@ type savedTensor struct {
 // download puts host copies in the place of the tensors that are on a device.
 func (s *savedState) download(ctx context.Context) error {
 	for i, t := range *s {
-		onHost, err := toHost(ctx, t.data)
+		onHost, err := staging.ToHost(ctx, t.data)
 		if err != nil {
 			return err
 		}

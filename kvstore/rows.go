@@ -36,7 +36,7 @@ func (p *pushCall) packRows() (err error) {
 	if p.rows, err = p.selectRows(p.indices); err != nil {
 		return err
 	}
-	src, err := toHost(p.core.copyContext, p.values[0].Buffer())
+	src, err := staging.ToHost(p.core.copyContext, p.values[0].Buffer())
 	if err != nil {
 		return err
 	}
@@ -83,9 +83,12 @@ func (s *Store) pullRows(ctx context.Context, key string, p *pullRowsCall) {
 	} else {
 		p.invalid = cmp.Or(p.invalid, p.entry.checkFits(p.dst), p.entry.checkIndices(p.indices))
 	}
-	p.readsDevice = staging.AnyOnDevice(p.indices)
+	where := prepareOnWorker
+	if staging.AnyOnDevice(p.indices) {
+		where = prepareOnCopyQueue
+	}
 	access := append(s.pullAccesses(k, p.dst), vars.Read(p.indices))
-	p.submitOp(ctx, p, k.callNameLocked(verbPull), prepareOnWorker, access)
+	p.submitOp(ctx, p, k.callNameLocked(verbPull), where, access)
 }
 
 func (p *pullRowsCall) prepare() (_ agree.Offer, err error) {
@@ -178,7 +181,7 @@ func (e *entry) checkRows(rows, indices *tensor.Tensor) error {
 }
 
 func (c *call) selectRows(indices *tensor.Tensor) (layout.Selection, error) {
-	numbers, err := toHost(c.core.copyContext, indices.Buffer())
+	numbers, err := staging.ToHost(c.core.copyContext, indices.Buffer())
 	if err != nil {
 		return nil, err
 	}

@@ -21,7 +21,7 @@ func (syncMode) noteUnsentPush(*pushCall) {}
 func (m syncMode) routeOf(p *pushCall) route {
 	c := m.core
 	sharesTheKey := c.cfg.Servers == 0 && c.workers > 1 && p.entry.IsSplit()
-	if sharesTheKey && c.cfg.Updater == nil && p.pulls && !c.compresses(p.entry) {
+	if sharesTheKey && c.cfg.Updater == nil && p.answerTo != noAnswer && !c.compresses(p.entry) {
 		return byAllReduce
 	}
 	return byServers

@@ -129,21 +129,15 @@ func stage(ctx context.Context, moves []move) error {
 }
 
 // divide cuts and groups moves into rounds that each have about PieceBytes on either side.
-func divide(moves []move) (rounds [][]move) {
-	room := 0
+func divide(moves []move) [][]move {
+	var s schedule[move]
 	for _, m := range moves {
 		elementSize := max(m.dst.DType().Size(), m.src.DType().Size())
 		length := PieceBytes / elementSize
 		for from := 0; from < m.src.Len(); from += length {
 			to := min(from+length, m.src.Len())
-			size := aligned((to - from) * elementSize)
-			if size > room {
-				rounds, room = append(rounds, nil), PieceBytes
-			}
-			room -= size
-			last := &rounds[len(rounds)-1]
-			*last = append(*last, move{m.dst.Slice(from, to), m.src.Slice(from, to), m.factor})
+			s.add(move{m.dst.Slice(from, to), m.src.Slice(from, to), m.factor}, (to-from)*elementSize)
 		}
 	}
-	return rounds
+	return s.rounds
 }

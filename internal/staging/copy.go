@@ -6,6 +6,7 @@ import (
 
 	"github.com/varflow/varflow/internal/kernel"
 	"github.com/varflow/varflow/tensor"
+	"github.com/varflow/varflow/vars"
 )
 
 // Copy overwrites dst with src, which has as many bytes. They may overlap, and differ in dtype.
@@ -104,11 +105,26 @@ func finish(ctx context.Context, copier Copier, name string, startErr error) err
 	return err
 }
 
-// ToHost returns b itself if it is on the host, and otherwise a copy in ordinary memory.
+// ToHost returns b itself if it is on the host. Otherwise it prepares b, and returns a copy in ordinary memory.
 func ToHost(ctx context.Context, b tensor.Buffer) (tensor.Buffer, error) {
 	if !b.OnDevice() {
 		return b, nil
 	}
+	if err := Prepare(b); err != nil {
+		return tensor.Buffer{}, err
+	}
 	host := tensor.NewBuffer(b.DType(), b.Len())
 	return host, Copy(ctx, host, b)
+}
+
+// TensorToHost is [ToHost] for a tensor. A copy has the same shape, and a variable of its own.
+func TensorToHost(ctx context.Context, t *tensor.Tensor) (*tensor.Tensor, error) {
+	if !t.OnDevice() {
+		return t, nil
+	}
+	host, err := ToHost(ctx, t.Buffer())
+	if err != nil {
+		return nil, err
+	}
+	return tensor.On(new(vars.Var), host).Reshape(t.Shape()...), nil
 }

@@ -4,11 +4,12 @@
 //
 //	to                                        use
 //	make sure that memory can be used         Prepare, before anything is agreed with other ranks or is changed
+//	do so with an error that names the tensor NamedTensor, DeviceTensorsOf
 //	copy, convert, clear or fill a buffer     Copy, Convert, Clear, Fill
 //	do so for many small ones, with few waits Batch
 //	run host code on the data                 Pieces, or Rounds if the operands are not cut alike
 //	read or write many buffers as a stream    Scan, Overwrite
-//	have a small buffer whole on the host     ToHost
+//	have a small buffer whole on the host     ToHost, TensorToHost
 //	compare or reinterpret memory             Overlap, Same, Shifted, Position, FixedPosition, As, Size
 //
 // Data passes between the host and a device through page-locked memory, a piece at a time, and the copies of one piece

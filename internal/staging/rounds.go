@@ -69,3 +69,19 @@ func Pieces(ctx context.Context, n, length int, operands []Operand, visit func(f
 
 // PieceLength returns the elements of dtype in [PieceBytes].
 func PieceLength(dtype tensor.DType) int { return PieceBytes / max(dtype.Size(), 1) }
+
+// schedule groups items, in their order, into rounds that each stage at most [PieceBytes]. The zero value has no round.
+type schedule[T any] struct {
+	rounds [][]T
+	room   int // in the last round
+}
+
+// add takes an item that stages so many bytes, which are no more than [PieceBytes].
+func (s *schedule[T]) add(item T, bytes int) {
+	if len(s.rounds) == 0 || aligned(bytes) > s.room {
+		s.rounds, s.room = append(s.rounds, nil), PieceBytes
+	}
+	s.room -= aligned(bytes)
+	last := &s.rounds[len(s.rounds)-1]
+	*last = append(*last, item)
+}

@@ -66,26 +66,18 @@ func walkHost(buffers []tensor.Buffer, visit Visit) error {
 
 // sections cuts and groups buffers into rounds that each stage at most PieceBytes.
 func sections(buffers []tensor.Buffer) [][]section {
-	rounds, room := [][]section{nil}, PieceBytes
-	add := func(s section, staged int) {
-		if staged > room {
-			rounds, room = append(rounds, nil), PieceBytes
-		}
-		room -= staged
-		last := &rounds[len(rounds)-1]
-		*last = append(*last, s)
-	}
+	var s schedule[section]
 	for i, b := range buffers {
 		switch size := Size(b); {
 		case size == 0:
 		case !b.OnDevice():
-			add(section{i, 0, b}, 0)
+			s.add(section{i, 0, b}, 0)
 		default:
 			for from := 0; from < size; from += PieceBytes {
 				to := min(from+PieceBytes, size)
-				add(section{i, from, As(tensor.U8, b).Slice(from, to)}, aligned(to-from))
+				s.add(section{i, from, As(tensor.U8, b).Slice(from, to)}, to-from)
 			}
 		}
 	}
-	return rounds
+	return s.rounds
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/varflow/varflow/tensor"
 )
 
-func TestScanShowsInOrderWhatFillHasWritten(t *testing.T) {
+func TestScanShowsInOrderWhatOverwriteHasWritten(t *testing.T) {
 	d, other := mockdevice.Open(t), mockdevice.Open(t)
 	buffers := []tensor.Buffer{
 		tensor.NewBuffer(tensor.F32, 3), {}, d.Empty(tensor.F16, staging.PieceBytes/2+5).Buffer(), d.Empty(tensor.F32, 0).Buffer(),

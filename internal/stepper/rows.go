@@ -51,10 +51,10 @@ func (o *Optimizer) UpdateRuns(ctx context.Context, key string, weights *tensor.
 	rate, _ := o.Rate.Current()
 	s, err := o.nextStep(k, rate, weights, tensor.On(new(vars.Var), grad))
 	if err != nil {
-		return Cause(err)
+		return WithoutRefusal(err)
 	}
 	if err := o.algorithm.ApplyRuns(ctx, s, runs); err != nil {
-		return Cause(err)
+		return WithoutRefusal(err)
 	}
 	k.countStep()
 	return nil

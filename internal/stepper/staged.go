@@ -17,8 +17,8 @@ import (
 
 func (s *Step) onDevice() bool { return staging.AnyOnDevice(s.weights, s.grad) }
 
-// Cause returns the error of a step without the mark that says that it has changed nothing.
-func Cause(err error) error {
+// WithoutRefusal returns the error of a step without the mark that says that it has changed nothing.
+func WithoutRefusal(err error) error {
 	if refusal, ok := err.(dep.Refusal); ok { //nolint:errorlint // as in the engine, a wrapped one does not count
 		return refusal.Cause
 	}
@@ -82,23 +82,14 @@ func divideRuns(runs []Run, length int) (pieces [][]Run) {
 // applyStaged is Apply for a step whose weights or gradient are on a device. The rule gets whole copies of those.
 func (r UserRule) applyStaged(ctx context.Context, s *Step) (err error) {
 	host := *s
-	if host.weights, err = toHost(ctx, s.weights); err != nil {
+	if host.weights, err = staging.TensorToHost(ctx, s.weights); err != nil {
 		return dep.Refusal{Cause: err}
 	}
-	if host.grad, err = toHost(ctx, s.grad); err != nil {
+	if host.grad, err = staging.TensorToHost(ctx, s.grad); err != nil {
 		return dep.Refusal{Cause: err}
 	}
 	if err := r.Apply(ctx, &host); err != nil || !s.weights.OnDevice() {
 		return err
 	}
 	return staging.Copy(ctx, s.weights.Buffer(), host.weights.Buffer())
-}
-
-// toHost returns t itself if it is on the host, and otherwise a copy.
-func toHost(ctx context.Context, t *tensor.Tensor) (*tensor.Tensor, error) {
-	if !t.OnDevice() {
-		return t, nil
-	}
-	host := tensor.Zeros(t.DType(), t.Shape()...)
-	return host, staging.Copy(ctx, host.Buffer(), t.Buffer())
 }

@@ -63,7 +63,7 @@ func (o *Optimizer) Update(ctx context.Context, key string, weights, grad *tenso
 		return err
 	}
 	rate, _ := o.Rate.Current()
-	return Cause(o.take(ctx, k, rate, weights, grad))
+	return WithoutRefusal(o.take(ctx, k, rate, weights, grad))
 }
 
 // GradFits tells whether grad can be the gradient of weights. Half floats and float32 go together in any mix.

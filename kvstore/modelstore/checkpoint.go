@@ -42,7 +42,7 @@ func (c *Checkpoint) clone() *Checkpoint {
 func Save(dir string, c *Checkpoint, keep int) (path string, err error) {
 	s := &saving{sharedFolder: sharedFolder{dir: dir}, keep: keep}
 	if err = s.collect(c, nil); err == nil {
-		err = s.onDevice.prepare()
+		err = s.onDevice.Prepare()
 	}
 	return s.run(err)
 }

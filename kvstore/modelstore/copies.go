@@ -82,7 +82,7 @@ func (p *copyPool) free() {
 const copyPieceBytes = 1 << 20
 
 // copyInto copies the data of the tensors into buffer, on the workers of the op that ctx belongs to, and points them there.
-// Those on a device come in one batch.
+// Those on a device come in one batch. That could copy the host's too, but only on one worker.
 func copyInto(ctx context.Context, buffer []byte, tensors []*safetensors.Tensor) error {
 	var downloads staging.Batch
 	type move struct{ to, from []byte }

@@ -11,7 +11,8 @@ import (
 )
 
 // hashEach returns the hash of each of n buffers, which does not depend on where that lives. The host's are spread over the
-// workers of the op that ctx belongs to. The others come from their devices in one stream.
+// workers of the op that ctx belongs to. The others come from their devices in one stream. staging.Scan could show the
+// host's too, but only to one worker.
 func hashEach(ctx context.Context, n int, buffer func(i int) tensor.Buffer) ([]uint64, error) {
 	hashes := make([]uint64, n)
 	var streamed []tensor.Buffer

@@ -88,7 +88,7 @@ func (l *loading) check(ctx context.Context, path string, r *format.Reader, open
 // prepare plans this rank's reading, and tries it out.
 func (l *loading) prepare(ctx context.Context, path string) error {
 	// A device's failure is no damage of the file, so no earlier checkpoint is tried for it.
-	if err := deviceTensorsOf(l.tensors).prepare(); err != nil {
+	if err := staging.DeviceTensorsOf(l.tensors).Prepare(); err != nil {
 		return err
 	}
 	if err := l.reader.VerifyFormat1(); err != nil {

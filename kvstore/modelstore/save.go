@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/directory"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/format"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/safetensors"
@@ -28,7 +29,7 @@ type saving struct {
 	// replicated is the other tensors. Rank 0 writes them, and the other ranks only show that they hold the same.
 	replicated   []*safetensors.Tensor
 	fingerprints map[string]fingerprint // of replicated, on those ranks
-	onDevice     deviceTensors          // among rows and replicated, until they have been copied
+	onDevice     staging.DeviceTensors  // among rows and replicated, until they have been copied
 
 	// Only rank 0 has these.
 	draft  *directory.Draft // until it is published
@@ -55,7 +56,7 @@ func (s *saving) collect(c *Checkpoint, sharded shardedNames) error {
 			s.replicated = append(s.replicated, taken)
 		}
 	}
-	s.onDevice = deviceTensorsOf(c.Tensors)
+	s.onDevice = staging.DeviceTensorsOf(c.Tensors)
 	return nil
 }
 

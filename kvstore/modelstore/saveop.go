@@ -103,7 +103,7 @@ func (f *Folder) pushSave(ctx context.Context, c *Checkpoint, step []vars.Ref, r
 // detach makes the save independent of the live tensors. It copies those that this rank writes into a buffer, which it
 // returns, and takes the fingerprints of the others. The buffer is to be given back even after a failure.
 func (s *saving) detach(ctx context.Context, room *copyPool) ([]byte, error) {
-	if err := s.onDevice.prepare(); err != nil {
+	if err := s.onDevice.Prepare(); err != nil {
 		return nil, err
 	}
 	s.onDevice = nil

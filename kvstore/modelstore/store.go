@@ -45,10 +45,10 @@ type Store struct {
 	covered coverage  // of model
 	order   *vars.Var // every op overwrites it, so that they run in order and no failure holds up the next
 
-	onDevice deviceTensors // of model
-	// spare has room for those. A copy from a device may fail halfway, so it goes here, and is swapped into a slot when it
-	// is whole. order guards it.
-	spare []*tensor.Tensor
+	onDevice staging.DeviceTensors // of model
+	// downloads has room for those. A copy from a device may fail halfway, so it goes here, and is swapped into a slot when
+	// it is whole. A copy on the host cannot fail, and goes straight to the slot. order guards it.
+	downloads []*tensor.Tensor
 
 	mu    sync.Mutex
 	slots []*slot
@@ -81,9 +81,9 @@ func New(ctx context.Context, e *engine.Engine, model map[string]*tensor.Tensor,
 		}
 		s.slots = append(s.slots, next)
 	}
-	s.covered, s.onDevice = coverageOf(model), deviceTensorsOf(model)
+	s.covered, s.onDevice = coverageOf(model), staging.DeviceTensorsOf(model)
 	for _, live := range s.onDevice {
-		s.spare = append(s.spare, tensor.Zeros(live.tensor.DType(), live.tensor.Shape()...))
+		s.downloads = append(s.downloads, tensor.Zeros(live.Tensor.DType(), live.Tensor.Shape()...))
 	}
 	ops.AtReplay(ctx, s.dropAll) // If ctx is recording, each replay starts anew. If not, the store is empty already.
 	s.Snapshot(ctx, cfg.First)
@@ -134,14 +134,14 @@ func (s *Store) Snapshot(ctx context.Context, iteration int, step ...vars.Ref) {
 	}}, access...)
 }
 
-// download copies the model's device tensors into spare.
+// download copies the model's device tensors into downloads.
 func (s *Store) download(ctx context.Context) error {
-	if err := s.onDevice.prepare(); err != nil {
+	if err := s.onDevice.Prepare(); err != nil {
 		return err
 	}
 	var copies staging.Batch
 	for i, live := range s.onDevice {
-		copies.Copy(s.spare[i].Buffer(), live.tensor.Buffer())
+		copies.Copy(s.downloads[i].Buffer(), live.Tensor.Buffer())
 	}
 	return copies.Flush(ctx)
 }
@@ -167,7 +167,7 @@ func byIteration(a, b *slot) int { return cmp.Compare(a.iteration, b.iteration) 
 // fill comes after download.
 func (s *Store) fill(victim *slot, iteration int, done callback.Done) {
 	for i, live := range s.onDevice {
-		victim.tensors[live.name], s.spare[i] = s.spare[i], victim.tensors[live.name]
+		victim.tensors[live.Name], s.downloads[i] = s.downloads[i], victim.tensors[live.Name]
 	}
 	for name, live := range s.model {
 		if !live.OnDevice() {
@@ -198,7 +198,7 @@ func (s *Store) restore(ctx context.Context, iteration int) (begun bool, err err
 		return false, err
 	}
 	defer s.unpin(found)
-	if err := s.onDevice.prepare(); err != nil {
+	if err := s.onDevice.Prepare(); err != nil {
 		return false, err
 	}
 	// Tied weights overlap, but are given the same bytes, so the order of the copies does not matter.
