@@ -10,14 +10,14 @@ import (
 	"github.com/varflow/varflow/internal/guard"
 )
 
-// communicatorOwner makes the calls of one communicator. It makes them in tasks, each after the one before has ended, so the
-// library never sees two at once, even when nobody waits for them any more.
+// communicatorOwner makes the calls of one communicator. Each is a pluginCall that starts after the one before has ended,
+// so the library never sees two at once, even when nobody waits for them any more.
 type communicatorOwner struct {
 	device *device.Device // nil for the host
-	// communicator is set by the task that opens it, unless that fails.
+	// communicator is set by the call that opens it, unless that fails.
 	communicator Communicator
-	// latest is nil until that task has been started.
-	latest *task
+	// latest is nil until that call has been started.
+	latest *pluginCall
 }
 
 // pollInterval is how often a call looks for a fault that has dropped its callback.
@@ -74,12 +74,12 @@ func (o *communicatorOwner) close(timeout time.Duration) error {
 	return o.end("Close", timeout, Communicator.Close)
 }
 
-// end makes the communicator's last call. A negative timeout is no limit.
+// end makes the communicator's last call. The timeout may be noTimeout.
 func (o *communicatorOwner) end(name string, timeout time.Duration, last func(Communicator) error) error {
 	if o == nil || o.latest == nil {
 		return nil
 	}
-	ending := startTask("the library's "+name, func() error {
+	ending := startPluginCall("the library's "+name, func() error {
 		<-o.latest.ended
 		if o.communicator == nil {
 			return nil
@@ -87,7 +87,7 @@ func (o *communicatorOwner) end(name string, timeout time.Duration, last func(Co
 		return last(o.communicator)
 	})
 	var expired <-chan time.Time
-	if timeout >= 0 {
+	if timeout != noTimeout {
 		expired = time.After(timeout)
 	}
 	select {
@@ -104,22 +104,22 @@ func (o *communicatorOwner) end(name string, timeout time.Duration, last func(Co
 	return fmt.Errorf("%s has not returned in %v", stuck.name, timeout)
 }
 
-// task is a plugin's code on a goroutine of its own, where it may panic, end that goroutine or hang.
-type task struct {
+// pluginCall is one run of a plugin's code on a goroutine of its own, where it may panic, end that goroutine or hang.
+type pluginCall struct {
 	name  string
 	ended chan struct{}
 	err   error // is set before ended is closed, and has the name
 }
 
-func startTask(name string, code func() error) *task {
-	t := &task{name: name, ended: make(chan struct{})}
+func startPluginCall(name string, code func() error) *pluginCall {
+	c := &pluginCall{name: name, ended: make(chan struct{})}
 	go func() {
-		defer close(t.ended)
-		if err := guarded(code, func(exit error) { t.err = fmt.Errorf("%s %w", name, exit) }); err != nil {
-			t.err = fmt.Errorf("%s: %w", name, err)
+		defer close(c.ended)
+		if err := guarded(code, func(exit error) { c.err = fmt.Errorf("%s %w", name, exit) }); err != nil {
+			c.err = fmt.Errorf("%s: %w", name, err)
 		}
 	}()
-	return t
+	return c
 }
 
 // guarded returns a panic as an error. If code ends its goroutine, exiting is called instead.

@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -35,16 +36,30 @@ type Library struct {
 	// reduction where that order is asked for, as by [Job.RankOrder].
 	AddsInRankOrder bool
 
-	// AbortTimeout is how long a call that has failed waits for the library to stop, and how long Close does. 0 means
-	// [DefaultAbortTimeout]. A library that misses it is left behind, and may still write to the call's buffers. Their
-	// device is therefore lost from then on, and the library is given copies of buffers on the host.
+	// AlwaysStops promises that every call of the library returns once its context has ended, and that Abort and Close
+	// return. The library is then waited for with no time limit, and works on the callers' own host buffers.
 	//
-	// A negative value is for a library that always stops. It is waited for, and works on host buffers with no copy.
+	// Without it, every call on host memory is given copies of its buffers, since the library may have to be left behind.
+	AlwaysStops bool
+
+	// AbortTimeout is how long a call that has failed waits for the library to stop, and how long Close does. 0 means
+	// [DefaultAbortTimeout], and AlwaysStops overrides it. A library that misses it is left behind. It may still write to
+	// the call's buffers, so their device is lost from then on.
 	AbortTimeout time.Duration
 }
 
 // DefaultAbortTimeout is several times what it takes to drain a busy device.
 const DefaultAbortTimeout = 10 * time.Second
+
+const noTimeout time.Duration = -1
+
+// stopTimeout returns how long the library's Abort or Close is waited for.
+func (l Library) stopTimeout() time.Duration {
+	if l.AlwaysStops {
+		return noTimeout
+	}
+	return cmp.Or(l.AbortTimeout, DefaultAbortTimeout)
+}
 
 // Communicator is one rank's end of a group in a [Library]. It runs one call at a time.
 //
@@ -52,7 +67,7 @@ const DefaultAbortTimeout = 10 * time.Second
 // a panic of Start or Err fails the call on all ranks, and ends the group.
 type Communicator interface {
 	// Start begins a call that all ranks take. It need not notice that another rank has failed or is gone. If it blocks, it
-	// returns when ctx ends, which that does at any failure, and also after a call that has succeeded.
+	// must return when ctx ends. ctx is cancelled as soon as this rank hears of any failure, and also after a success.
 	//
 	// It calls done when the result is there and no rank touches this one's buffers any more, or else with the failure. That
 	// may be before Start returns, and from any goroutine or C thread. Only the first call of done counts. After a fault,

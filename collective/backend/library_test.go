@@ -80,9 +80,7 @@ func TestALibraryOfHostMemory(t *testing.T) {
 				return good.Start(ctx, call, done)
 			}}.on(0)
 			library := nccl.Library()
-			if lends {
-				library.AbortTimeout = -1
-			}
+			library.AlwaysStops = lends
 			ranks := newRanks(t, 3, library, backend.Job{})
 			succeedOnEach(t, ranks, func(r rank) error { return r.eachCollective(vector, justCall) })
 			assert.EqualValues(t, 5*3, nccl.Starts.Load())
@@ -242,6 +240,13 @@ func TestALibraryNeedsItsFunctions(t *testing.T) {
 	assert.PanicsWithError(t, want, func() { backend.Library{}.Over(loner{}, backend.Job{}) })
 	_, err := backend.Library{}.Factory(local.Open)(t.Context(), backend.Job{})
 	assert.EqualError(t, err, want)
+}
+
+func TestANegativeAbortTimeoutIsRefused(t *testing.T) {
+	library := new(mocknccl.Plugin).Library()
+	library.AbortTimeout = -1
+	_, err := library.Factory(local.Open)(t.Context(), backend.Job{})
+	assert.ErrorContains(t, err, "set AlwaysStops")
 }
 
 // startAndWait makes a call of a good communicator, and blocks until it has ended.

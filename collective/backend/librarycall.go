@@ -30,21 +30,21 @@ func (b *libraryBackend) offer(ctx context.Context, call Call) error {
 	}
 	b.callMu.Lock()
 	defer b.callMu.Unlock()
-	owner := b.owners[placeOf(d)]
+	owner := b.owners[locationOf(d)]
 	taken, err := b.tree.vote(ctx, b.takes(ctx, call) && (owner == nil || owner.device == d))
 	if err == nil && !taken {
 		return errors.ErrUnsupported
 	}
 	if err == nil && owner == nil {
 		owner = &communicatorOwner{device: d}
-		b.owners[placeOf(d)] = owner
+		b.owners[locationOf(d)] = owner
 		err = b.open(ctx, owner)
 	}
 	if err != nil {
-		return b.failLocked(ctx, placeOf(d), err)
+		return b.failLocked(ctx, locationOf(d), err)
 	}
 	if err := b.runLocked(ctx, owner, call); err != nil {
-		return b.failLocked(ctx, placeOf(d), err, call.Dst, call.Src)
+		return b.failLocked(ctx, locationOf(d), err, call.Dst, call.Src)
 	}
 	return nil
 }
@@ -89,7 +89,7 @@ func (b *libraryBackend) open(ctx context.Context, owner *communicatorOwner) err
 func (b *libraryBackend) runLocked(ctx context.Context, owner *communicatorOwner, call Call) error {
 	// The library may be left behind, and its caller reuses the counts.
 	call.DstCounts, call.SrcCounts = slices.Clone(call.DstCounts), slices.Clone(call.SrcCounts)
-	given, copied := call, owner.device == nil && b.library.AbortTimeout > 0
+	given, copied := call, owner.device == nil && !b.library.AlwaysStops
 	if copied {
 		given = b.hostCopies.of(call, b.job.Rank)
 	}
@@ -108,17 +108,17 @@ func (b *libraryBackend) runLocked(ctx context.Context, owner *communicatorOwner
 func (b *libraryBackend) supervise(ctx context.Context, owner *communicatorOwner, name string, code func(context.Context) error) error {
 	running, stop := context.WithCancel(ctx)
 	defer stop()
-	work := startTask("the library's "+name, func() error { return code(running) })
+	work := startPluginCall("the library's "+name, func() error { return code(running) })
 	owner.latest = work
 	return b.tree.awaitAll(ctx, work)
 }
 
 // failLocked ends the group and its communicator, and returns the call's error. lent are the buffers that the library has
 // been given.
-func (b *libraryBackend) failLocked(ctx context.Context, p place, err error, lent ...tensor.Buffer) error {
+func (b *libraryBackend) failLocked(ctx context.Context, at location, err error, lent ...tensor.Buffer) error {
 	b.tellOthers(ctx, err)
 	b.hostCopies = hostCopies{}
-	if stuck := b.takeOwnerLocked(p).abort(b.library.AbortTimeout); stuck != nil {
+	if stuck := b.takeOwnerLocked(at).abort(b.library.stopTimeout()); stuck != nil {
 		// The library may yet write to the buffers, whoever has their memory by then. No op can trust the device any more.
 		staging.Lose(stuck, lent...)
 		err = fmt.Errorf("%w; %v", err, stuck) //nolint:errorlint // the blame is for the first
@@ -129,8 +129,9 @@ func (b *libraryBackend) failLocked(ctx context.Context, p place, err error, len
 	return err
 }
 
-// tellOthers does with a call's error what package collective will do with it later. A rank that has lost another closes,
-// which passes that loss along the tree with its blame.
+// tellOthers aborts the host back end with the error that collective.Group would choose. It cannot be left to the group,
+// which sees the error only after the library has stopped. Unlike the group, a rank that has lost another closes, which
+// passes that loss along the tree with its blame.
 func (b *libraryBackend) tellOthers(ctx context.Context, err error) {
 	abort := func(cause error) { b.Abort(&RankError{b.job.Rank, fmt.Errorf("%w: %w", ErrAborted, cause)}) }
 	switch blame := BlameOf(err); {

@@ -310,20 +310,20 @@ func TestAnOpenThatDoesNotStopSparesTheDevice(t *testing.T) {
 
 func TestALibraryThatDoesNotStopNeverWritesToAHostBufferLate(t *testing.T) {
 	for name, hang := range hangs {
-		for _, timeout := range []time.Duration{time.Second, -1} {
-			runInBubble(t, fmt.Sprint(name, " ", timeout), func(t *testing.T) {
+		for _, alwaysStops := range []bool{false, true} {
+			runInBubble(t, fmt.Sprint(name, " ", alwaysStops), func(t *testing.T) {
 				release := make(chan struct{})
 				time.AfterFunc(time.Hour, func() { close(release) })
 				nccl := mocknccl.Plugin{OnHost: true, Wrap: hang(release, func(call backend.Call) { clear(call.Dst.Bytes()) }).on(0)}
 				library := nccl.Library()
-				library.AbortTimeout = timeout
+				library.AbortTimeout, library.AlwaysStops = time.Second, alwaysStops
 				ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 				defer cancel()
 				start := time.Now()
 				onEach(newRanks(t, 2, library, backend.Job{}), func(r rank) error {
 					data := make([]float32, 5000)
 					assert.ErrorIs(t, r.AllReduce(ctx, tensor.BufferOf(data), tensor.BufferOf(data), collective.Sum), context.DeadlineExceeded)
-					assert.Equal(t, r.Rank() == 0 && timeout < 0, time.Since(start) >= time.Hour)
+					assert.Equal(t, r.Rank() == 0 && alwaysStops, time.Since(start) >= time.Hour)
 					data[0] = 7
 					time.Sleep(2 * time.Hour)
 					assert.EqualValues(t, 7, data[0])

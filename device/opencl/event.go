@@ -38,6 +38,9 @@ func (a *accelerator) await(c command) error {
 
 // keepFailed leaves the release of a failed command's event to Close. pocl wakes those who wait for such an event while it
 // still uses that, and holds no reference of its own, so an earlier release may crash it.
+//
+// Nothing tells when it has finished, and one failure can take any number of queued commands with it, so no bound on the
+// count would be safe. Other implementations are not known to differ. Work that succeeds adds nothing here.
 func (a *accelerator) keepFailed(e Event) {
 	a.mu.Lock()
 	defer a.mu.Unlock()

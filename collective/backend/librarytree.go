@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// tree is one rank's place in a tree over the host back end, through which the ranks of a library vote on a call and wait
+// tree is one rank's node in a tree over the host back end, through which the ranks of a library vote on a call and wait
 // for its end. Its messages are of one byte, since a transport need not wait for an empty one.
 //
 // A back end reports an abort or a lost rank only to a call that is waiting for a message. So from the start of a rank's
@@ -61,7 +61,7 @@ func (t tree) vote(ctx context.Context, yes bool) (bool, error) {
 const newsDelay = 100 * time.Millisecond
 
 // awaitAll returns when the work of every rank has succeeded, or with the first failure that this rank hears of.
-func (t tree) awaitAll(ctx context.Context, work *task) error {
+func (t tree) awaitAll(ctx context.Context, work *pluginCall) error {
 	var watchers sync.WaitGroup
 	defer watchers.Wait()
 	ctx, fail := context.WithCancelCause(ctx)
@@ -104,7 +104,7 @@ func (t tree) signalEach(ctx context.Context, peer int, signals []chan<- struct{
 }
 
 // conclude is the sending half of awaitAll. ctx ends when a watcher fails.
-func (t tree) conclude(ctx context.Context, work *task, finished, released, acknowledged <-chan struct{}) error {
+func (t tree) conclude(ctx context.Context, work *pluginCall, finished, released, acknowledged <-chan struct{}) error {
 	if err := awaitSignals(ctx, work.ended, 1); err != nil {
 		return err
 	}

@@ -1,7 +1,6 @@
 package backend
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -17,12 +16,11 @@ import (
 // A rank that waits for the library hears through host of an abort and of a lost rank, and then aborts its communicator. A
 // call succeeds only once the library has finished it on all ranks.
 //
-// It panics if the library lacks TakesMemoryOf or Open.
+// It panics if the library lacks TakesMemoryOf or Open, or has a negative AbortTimeout.
 func (l Library) Over(host Backend, job Job) Backend {
 	if err := l.check(); err != nil {
 		panic(err)
 	}
-	l.AbortTimeout = cmp.Or(l.AbortTimeout, DefaultAbortTimeout)
 	job.Rank, job.Size, job.Swap = host.Rank(), host.Size(), nil
 	b := &libraryBackend{Backend: host, library: l, job: job, tree: newTree(host)}
 	return b.withMethodsOfHost()
@@ -47,6 +45,9 @@ func (l Library) check() error {
 	if l.TakesMemoryOf == nil || l.Open == nil {
 		return errors.New("backend: a Library needs TakesMemoryOf and Open")
 	}
+	if l.AbortTimeout < 0 {
+		return errors.New("backend: a Library's AbortTimeout is negative: for no limit, set AlwaysStops")
+	}
 	return nil
 }
 
@@ -60,20 +61,20 @@ type libraryBackend struct {
 
 	// callMu is held during a call of the library, and guards the rest.
 	callMu     sync.Mutex
-	owners     [places]*communicatorOwner // nil before the first call, and after the communicator's end
+	owners     [locations]*communicatorOwner // nil before the first call, and after the communicator's end
 	hostCopies hostCopies
 }
 
-// place is where the buffers of a call live. It is the same on all ranks, so all use the same communicator.
-type place int
+// location is where the buffers of a call live. It is the same on all ranks, so all use the same communicator.
+type location int
 
 const (
-	onHost place = iota
+	onHost location = iota
 	onDevice
-	places
+	locations
 )
 
-func placeOf(d *device.Device) place {
+func locationOf(d *device.Device) location {
 	if d == nil {
 		return onHost
 	}
@@ -81,13 +82,14 @@ func placeOf(d *device.Device) place {
 }
 
 // takeOwnerLocked returns the owner of a communicator that is to end, or nil.
-func (b *libraryBackend) takeOwnerLocked(p place) *communicatorOwner {
-	owner := b.owners[p]
-	b.owners[p] = nil
+func (b *libraryBackend) takeOwnerLocked(at location) *communicatorOwner {
+	owner := b.owners[at]
+	b.owners[at] = nil
 	return owner
 }
 
-// These are the ways in which local and shm spare package collective a round or a copy.
+// These are the ways in which local and shm spare package collective a round or a copy. That package declares them too,
+// so that they stay out of the API, and its TestALibraryKeepsTheShortcutsOfItsHost fails if the two differ.
 type (
 	shortExchanger interface {
 		ExchangeShort(ctx context.Context, sends, recvs []Message) error
@@ -139,8 +141,8 @@ func (b *libraryBackend) Close(cause error) error {
 	b.callMu.Lock()
 	defer b.callMu.Unlock()
 	b.hostCopies = hostCopies{}
-	for p := range places {
-		err = errors.Join(err, b.takeOwnerLocked(p).close(b.library.AbortTimeout))
+	for at := range locations {
+		err = errors.Join(err, b.takeOwnerLocked(at).close(b.library.stopTimeout()))
 	}
 	return err
 }
