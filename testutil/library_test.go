@@ -22,11 +22,12 @@ func TestALibraryOnDeviceMemory(t *testing.T) {
 	}
 	var nccl mocknccl.Plugin
 	library := nccl.Library()
-	testutil.TestBackend(t, testutil.Plugin{
+	p := testutil.Plugin{
 		Open:    library.Factory(local.Open),
-		Sizes:   []int{3},
-		Options: conformance.Options{Short: true, OpenDevice: mocknccl.OpenDevice},
-	})
+		Options: conformance.Options{OpenDevice: mocknccl.OpenDevice},
+	}
+	p.Short, p.Sizes = true, []int{3} // The whole kit takes over a minute, which CI cannot spare.
+	testutil.TestBackend(t, p)
 	assert.Equal(t, nccl.Opens.Load(), nccl.Aborts.Load()+nccl.Closes.Load(), "every communicator ends once")
 }
 
