@@ -125,7 +125,9 @@ type Call struct {
 }
 
 // HasEqualCounts tells whether all the call's counts are equal, which is all that NCCL's collectives take.
-func (c Call) HasEqualCounts() bool { return len(slices.Compact(slices.Concat(c.DstCounts, c.SrcCounts))) <= 1 }
+func (c Call) HasEqualCounts() bool {
+	return len(slices.Compact(slices.Concat(c.DstCounts, c.SrcCounts))) <= 1
+}
 
 // dependsOnOrder tells whether the bits of the result depend on the order in which the ranks' elements are combined.
 func (c Call) dependsOnOrder() bool {
