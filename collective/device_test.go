@@ -154,6 +154,20 @@ func TestStagingIsBounded(t *testing.T) {
 	})
 }
 
+func TestStagedCallsInPlaceTakeNoMoreDeviceMemory(t *testing.T) {
+	runEnds(t, local.New(2), func(ctx context.Context, g *collective.Group) {
+		const half = staging.PieceBytes/4 + 1000
+		d := mockdevice.Open(t)
+		b := upload(d, data(g.Rank(), tensor.F32, 2*half))
+		before := d.Stats().PeakInUse
+		from := g.Rank() * half
+		assert.NoError(t, g.ReduceScatter(ctx, b.Slice(from, from+half), b, collective.Sum))
+		assertSame(t, reduced(2, tensor.F32, 2*half, collective.Sum).Slice(from, from+half), download(t, b.Slice(from, from+half)))
+		assert.NoError(t, g.AllToAll(ctx, b, b, nil, nil))
+		assert.Equal(t, before, d.Stats().PeakInUse)
+	})
+}
+
 func TestSendAndRecvOfDeviceBuffers(t *testing.T) {
 	runEnds(t, local.New(2), func(ctx context.Context, g *collective.Group) {
 		d := mockdevice.Open(t)

@@ -35,9 +35,11 @@ type deviceCall struct {
 
 // callFromDevice is the whole of a collective on a rank that has device buffers.
 func (g *Group) callFromDevice(ctx context.Context, c *deviceCall) error {
-	g.makeScratch(c)
-	defer staging.Release(c.scratch)
 	c.location = g.locate(c.dst, c.src)
+	if c.location == onBackendsDevice && g.size > 1 && c.needsApart() {
+		c.scratch = staging.NewBeside(c.dst, c.dst.DType(), c.dst.Len())
+		defer staging.Release(c.scratch)
+	}
 	if c.whyUnusable = staging.Prepare(c.dst, c.src, c.scratch); c.whyUnusable != nil {
 		c.location = unusable
 	}
@@ -54,10 +56,14 @@ func (g *Group) callFromDevice(ctx context.Context, c *deviceCall) error {
 	return g.finishWithDevices(ctx, c)
 }
 
-func (g *Group) makeScratch(c *deviceCall) {
-	if (c.kind == kindReduceScatter || c.kind == kindAllToAll) && g.size > 1 && staging.Overlap(c.dst, c.src) {
-		c.scratch = staging.NewBeside(c.dst, c.dst.DType(), c.dst.Len())
-	}
+// needsApart tells whether dst and src overlap, in a kind of call that cannot simply be made in place.
+func (c *deviceCall) needsApart() bool {
+	return (c.kind == kindReduceScatter || c.kind == kindAllToAll) && staging.Overlap(c.dst, c.src)
+}
+
+// scattersInPlace tells whether dst is this rank's part of src, which a staged call can overwrite piece by piece.
+func (g *Group) scattersInPlace(c *deviceCall) bool {
+	return c.kind == kindReduceScatter && staging.Same(c.dst, partsOf(c.src, c.srcCounts)[g.rank])
 }
 
 // locate takes buffers of which at least one is on a device. An empty one on the host does not count.
@@ -89,8 +95,8 @@ func (g *Group) finishWithDevices(ctx context.Context, c *deviceCall) error {
 	if g.size == 1 {
 		return staging.Copy(ctx, c.dst, c.src)
 	}
-	if c.location == inHostMemory {
-		g.makeScratch(c) // This rank has not known until now that it may need one.
+	if c.scratch.DType() == 0 && c.needsApart() && !g.scattersInPlace(c) {
+		c.scratch = tensor.NewBuffer(c.dtype, c.dst.Len()) // The call is staged, so its result comes to the host anyway.
 	}
 	result := c.dst
 	if c.scratch.DType() != 0 {

@@ -2,6 +2,7 @@ package device
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/varflow/varflow/internal/staging"
@@ -19,7 +20,10 @@ func (d stagingDevice) Hold() (release func(), err error) { return d.leave, d.en
 
 func (d stagingDevice) Lose(cause error) {
 	d.abandoned.Store(true)
-	_ = d.noteFailure(fmt.Errorf("%w: %w", ErrLost, cause)) // The device keeps the error.
+	if !errors.Is(cause, ErrLost) {
+		cause = fmt.Errorf("%w: %w", ErrLost, cause)
+	}
+	_ = d.noteFailure(cause) // The device keeps the error.
 }
 
 func (d stagingDevice) OpenCopier() (staging.Copier, error) {

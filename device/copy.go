@@ -20,7 +20,7 @@ import (
 // device's other work.
 //
 // The device copies directly within its own memory, and from and to its [Device.PageLocked] tensors. Other data goes
-// through page-locked memory in pieces.
+// through page-locked memory in pieces. A dst that has no memory yet counts against the engine's MaxPendingBytes.
 func Copy(ctx context.Context, p ops.Pusher, dst, src *tensor.Tensor) {
 	op := ops.Op{Name: "copy"}
 	switch {
@@ -34,7 +34,9 @@ func Copy(ctx context.Context, p ops.Pusher, dst, src *tensor.Tensor) {
 		d := cmp.Or(Of(dst.Buffer()), Of(src.Buffer()))
 		op.Async = func(ctx context.Context, done callback.Done) { d.copies.start(ctx, dst.Buffer(), src.Buffer(), done) }
 	}
-	p.Push(ctx, op, vars.Read(src), vars.Overwrite(dst))
+	access := []vars.Access{vars.Overwrite(dst), vars.Read(src)}
+	op.Bytes = untakenMemory(access[:1]).bytes(ctx)
+	p.Push(ctx, op, access...)
 }
 
 // CopyBuffer is [Copy] at once: it returns when dst holds the data of src, which has the same dtype and length. Use it where
@@ -57,28 +59,24 @@ type copyOps struct {
 	device *Device
 	// Each direction has a queue of its own, which is made on first use.
 	uploads, downloads, within lazyQueue
-	// stagedCopies bounds those that go through page-locked memory at once, and so that memory.
-	stagedCopies chan struct{}
+	// Staged copies of one piece have a line of their own, so that they do not wait behind long ones.
+	short, long stagedLine
 }
-
-// maxStagedCopies lets two copies go each way.
-const maxStagedCopies = 4
 
 func (c *copyOps) init(d *Device) {
 	c.device = d
 	c.uploads.name, c.downloads.name, c.within.name = "uploads", "downloads", "copies"
-	c.stagedCopies = make(chan struct{}, maxStagedCopies)
 }
 
 // start begins a copy of which at least one side is on the device.
 func (c *copyOps) start(ctx context.Context, dst, src tensor.Buffer, done callback.Done) {
 	lazy, enqueue := c.direct(dst, src)
 	if lazy == nil {
-		callback.Go(done, func() error {
-			c.stagedCopies <- struct{}{}
-			defer func() { <-c.stagedCopies }()
-			return CopyBuffer(ctx, dst, src)
-		})
+		line := &c.long
+		if staging.Size(src) <= staging.PieceBytes {
+			line = &c.short
+		}
+		line.add(stagedCopy{ctx, dst, src, done})
 		return
 	}
 	q, err := lazy.get(c.device)
@@ -86,7 +84,8 @@ func (c *copyOps) start(ctx context.Context, dst, src tensor.Buffer, done callba
 		done(err)
 		return
 	}
-	q.start(ctx, "copy", func(_ context.Context, stream Stream) error { return enqueue(bufferStream{c.device, stream}) }, done, nil)
+	launch := func(_ context.Context, stream Stream) error { return enqueue(bufferStream{c.device, stream}) }
+	q.feeder.start(ctx, &queuedOp{name: "copy", track: &q.track, launch: launch, done: done})
 }
 
 // direct returns the queue and the command of a copy that the device can make by itself, or nil.

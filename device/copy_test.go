@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -116,4 +117,51 @@ func TestWrongCopies(t *testing.T) {
 
 	_, err := e.Record(ctx, func(ctx context.Context) error { return device.CopyBuffer(ctx, x.Buffer(), x.Buffer()) })
 	assert.ErrorContains(t, err, "device.CopyBuffer")
+}
+
+// gated is an accelerator whose uploads of a whole piece wait for a gate.
+type gated struct {
+	mockdevice.Accelerator
+	gate chan struct{}
+}
+
+func (g *gated) NewStream() (device.Stream, error) {
+	stream, err := g.Accelerator.NewStream()
+	return gatedStream{stream, g.gate}, err
+}
+
+type gatedStream struct {
+	device.Stream
+	gate chan struct{}
+}
+
+func (s gatedStream) Upload(dst device.Address, src []byte) error {
+	if len(src) == staging.PieceBytes {
+		<-s.gate
+	}
+	return s.Stream.Upload(dst, src)
+}
+
+func TestCopiesThatWaitCanBeCancelledAndHoldUpNoShortOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		accelerator := &gated{gate: make(chan struct{})}
+		d, err := device.New("mock:0", accelerator, device.Config{})
+		require.NoError(t, err)
+		e := startEngine(t)
+		ctx, cancel := context.WithCancelCause(t.Context())
+		host := tensor.New[uint8](staging.PieceBytes + 1)
+		for range 10 {
+			device.Copy(ctx, e, d.Empty(tensor.U8, host.Len()), host)
+		}
+		synctest.Wait()
+		short := d.Empty(tensor.U8, 1)
+		device.Copy(ctx, e, short, host.Slice(0, 1))
+		require.NoError(t, e.Wait(ctx, short))
+
+		cancel(errBoom)
+		close(accelerator.gate)
+		assert.ErrorIs(t, e.WaitAll(t.Context()), errBoom)
+		assert.Equal(t, 4*host.Len()+1, accelerator.Counts().Uploaded, "only those that had begun")
+		assert.NoError(t, d.Close())
+	})
 }

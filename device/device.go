@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -44,8 +43,9 @@ type Device struct {
 	users       sync.WaitGroup // counts the work under way, and is added to under mu
 	streams     []Stream       // all that the device has to close
 	idleCopiers []*copier
-	copiers     int         // made so far
-	launching   []*launched // the ops whose launch functions are running
+	copiers     int // made so far
+	feeders     []*feeder
+	launching   []*queuedOp // the ops whose launch functions are running
 
 	closing  sync.Once
 	closeErr error
@@ -115,8 +115,9 @@ func (d *Device) Trim() {
 	d.pageLocked.trim()
 }
 
-// Close waits for the kernels, copies and collectives that are under way on the device, and frees its memory and queues.
-// Any other work fails with [ErrClosed], also the rest of an op that makes several copies. So wait for your ops first.
+// Close waits for the work that is under way on the device, and frees its memory and queues. That includes a transfer whose
+// data has begun to move, even if it is waiting for another rank. Any other work fails with [ErrClosed], also the rest of
+// an op that makes several copies. So wait for your ops first.
 //
 // A tensor of [Device.PageLocked] stays valid until it is freed, and the accelerator is closed after the last of them.
 func (d *Device) Close() error {
@@ -155,28 +156,6 @@ func (d *Device) enter() error {
 }
 
 func (d *Device) leave() { d.users.Done() }
-
-// keepForLaunches keeps memory from the garbage collector until the work of every running launch function has ended. One
-// of them may have made the tensor, and be about to drop it. Which one has asked is not known.
-func (d *Device) keepForLaunches(a *allocation) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for _, op := range d.launching {
-		op.located = append(op.located, a)
-	}
-}
-
-// whileLaunching counts op among those whose launch functions are running, until the result is called.
-func (d *Device) whileLaunching(op *launched) (end func()) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.launching = append(d.launching, op)
-	return func() {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		d.launching = slices.DeleteFunc(d.launching, func(other *launched) bool { return other == op })
-	}
-}
 
 // newStream returns a stream that ends with the device. The caller has entered.
 func (d *Device) newStream() (Stream, error) {

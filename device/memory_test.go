@@ -221,3 +221,24 @@ func TestMemoryThatAPluginMayStillWriteNeverGoesBackToTheDriver(t *testing.T) {
 	_, err = mock.Memory(at, 8)
 	assert.NoError(t, err)
 }
+
+func TestTheEnginesBudgetKeepsAStreamOfTensorsWithinTheDevice(t *testing.T) {
+	const size = 4 << 10
+	ctx, d := t.Context(), mockdevice.OpenWith(t, &mockdevice.Accelerator{Capacity: 8 * size})
+	e, err := engine.New(engine.Config{MaxPendingBytes: 4 * size})
+	require.NoError(t, err)
+	defer e.Close(ctx)
+	q, host, total := newQueue(t, d), tensor.New[uint8](size), d.Zeros(tensor.U8, 1)
+	for i := range 200 {
+		x := d.Empty(tensor.U8, size)
+		if i%2 == 0 {
+			device.Copy(ctx, e, x, host)
+		} else {
+			q.Push(ctx, e, "make", launchOf(d, x, increment), vars.Overwrite(x))
+		}
+		q.Push(ctx, e, "use", launchOf(d, total, increment), vars.Read(x), vars.Write(total))
+		e.Free(ctx, x, nil)
+	}
+	require.NoError(t, e.WaitAll(ctx))
+	assert.Equal(t, []byte{200}, bytesOf(t, total))
+}

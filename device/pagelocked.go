@@ -33,7 +33,7 @@ func (d *Device) PageLocked(dtype tensor.DType, shape ...int) (*tensor.Tensor, e
 	}
 	clear(block)
 	v := new(vars.Var)
-	(*dep.Var)(v).SetRelease(sync.OnceFunc(func() { d.pageLocked.putOfTensor(block) }))
+	(*dep.Var)(v).SetMemory(dep.ReleaseFunc(sync.OnceFunc(func() { d.pageLocked.putOfTensor(block) })))
 	return tensor.On(v, tensor.BufferOfBytes(dtype, block[:size])).Reshape(shape...), nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 
@@ -159,7 +160,7 @@ func TestWrongUsesAreErrorsThatNameTheTensor(t *testing.T) {
 	e.Push(ctx, kernelOp(d, q, host, increment), vars.Write(host))
 	assert.ErrorContains(t, e.Wait(ctx, host), "a buffer of 3 float32 on the host is not on mock:0")
 	e.Push(ctx, kernelOp(d, q, foreign, increment), vars.Write(foreign))
-	assert.ErrorContains(t, e.Wait(ctx, foreign), "is not on mock:0")
+	assert.ErrorContains(t, e.Wait(ctx, foreign), "on mock:0 belongs to another Open of that device")
 
 	e.Push(ctx, ops.Op{Run: func(context.Context) error { tensor.Data[float32](x)[0]++; return nil }}, vars.Write(x))
 	assert.ErrorContains(t, e.Wait(ctx, x), "float32[3] on mock:0")
@@ -189,7 +190,7 @@ func TestCloseLetsAStagedTransferFinish(t *testing.T) {
 
 func TestPushLaunchesAReadyOpItselfAndKeepsOrder(t *testing.T) {
 	ctx, d := t.Context(), mockdevice.Open(t)
-	e, q, x := startEngine(t), newQueue(t, d), d.Zeros(tensor.U8, 1)
+	e, q, x := startEngine(t), newQueue(t, d), d.Upload(tensor.New[uint8](1))
 	release, launched := make(chan struct{}), false
 	q.Push(ctx, e, "first", func(_ context.Context, stream device.Stream) error {
 		launched = true
@@ -208,7 +209,7 @@ func TestPushLaunchesAReadyOpItselfAndKeepsOrder(t *testing.T) {
 
 func TestFailuresOfPush(t *testing.T) {
 	ctx, d := t.Context(), mockdevice.Open(t)
-	e, q, x := startEngine(t), newQueue(t, d), d.Zeros(tensor.U8, 1)
+	e, q, x := startEngine(t), newQueue(t, d), d.Upload(tensor.New[uint8](1))
 	for text, launch := range map[string]device.Launch{
 		"nil launch":     nil,
 		"mock:0: boom":   launchOf(d, x, func([]byte) error { return errBoom }),
@@ -228,4 +229,46 @@ func TestFailuresOfPush(t *testing.T) {
 	q.Push(ended, e, "cancelled", launchOf(d, x, increment), vars.Overwrite(x))
 	assert.ErrorIs(t, e.Wait(ctx, x), errBoom)
 	assert.Equal(t, []byte{0}, bytesOf(t, x))
+}
+
+func TestQueuesThatShareAStreamTakeTurns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, d := t.Context(), mockdevice.Open(t)
+		e := startEngine(t)
+		stream, err := d.Mock.NewStream()
+		require.NoError(t, err)
+		forward, backward := d.WrapQueue("forward", stream), d.WrapQueue("backward", stream)
+		entered, release := make(chan struct{}), make(chan struct{})
+		var inLaunch atomic.Bool
+		e.Push(ctx, forward.Op("slow", func(context.Context, device.Stream) error {
+			inLaunch.Store(true)
+			defer inLaunch.Store(false)
+			close(entered)
+			<-release
+			return nil
+		}))
+		<-entered
+		backward.Push(ctx, e, "next", func(context.Context, device.Stream) error { // which returns although the stream is taken
+			assert.False(t, inLaunch.Load())
+			return nil
+		})
+		close(release)
+		assert.NoError(t, e.WaitAll(ctx))
+		assert.NoError(t, stream.Close())
+	})
+}
+
+func TestAKernelThatFindsNoRoomLeavesItsWeightsGood(t *testing.T) {
+	ctx, d := t.Context(), mockdevice.OpenWith(t, &mockdevice.Accelerator{Capacity: 1024})
+	e, q := startEngine(t), newQueue(t, d)
+	weights := d.Zeros(tensor.U8, 1)
+	for _, scratchBytes := range []int{2000, 1} {
+		scratch := d.Empty(tensor.U8, scratchBytes)
+		q.Push(ctx, e, "step", launchOf(d, weights, increment), vars.Update(weights), vars.Overwrite(scratch))
+		if err := e.Wait(ctx, scratch); scratchBytes > 1 {
+			assert.ErrorIs(t, err, device.ErrOutOfMemory)
+		}
+	}
+	require.NoError(t, e.Wait(ctx, weights))
+	assert.Equal(t, []byte{1}, bytesOf(t, weights))
 }

@@ -39,7 +39,7 @@ func (d *Device) Wrap(at Address, dtype tensor.DType, shape ...int) *tensor.Tens
 
 func (d *Device) newTensor(a *allocation, dtype tensor.DType, shape []int) *tensor.Tensor {
 	b := a.buffer(dtype, count(shape))
-	(*dep.Var)(&a.guard).SetRelease(a.Release)
+	(*dep.Var)(&a.guard).SetMemory(a)
 	return tensor.On(&a.guard, b).Reshape(shape...)
 }
 
@@ -79,6 +79,9 @@ func (d *Device) Locate(b tensor.Buffer) (Address, error) {
 // locate is Locate for a caller that keeps b until its work has ended.
 func (d *Device) locate(b tensor.Buffer) (Address, error) {
 	a, offset := allocationOf(b)
+	if a != nil && a.device != d && a.device.name == d.name {
+		return Address{}, fmt.Errorf("%s belongs to another Open of that device: copy it with device.Copy", describe(b))
+	}
 	if a == nil || a.device != d {
 		return Address{}, fmt.Errorf("%s is not on %s: copy it with device.Copy", describe(b), d)
 	}

@@ -21,7 +21,7 @@ func init() {
 	}
 }
 
-// startLean is leanop.Start. It mirrors push, for an op that states no bytes.
+// startLean is leanop.Start. It mirrors push.
 func (e *Engine) startLean(ctx context.Context, spec *ops.Op, access []vars.Access) leanop.Started {
 	var by origin
 	if ctx != nil && e.mayPushFast {
@@ -32,6 +32,9 @@ func (e *Engine) startLean(ctx context.Context, spec *ops.Op, access []vars.Acce
 		return nil
 	}
 	e.disownForeign(access)
+	if spec.Bytes > 0 {
+		e.reserveBytes(&by, e.limits.countedBytes(spec))
+	}
 	e.lockWithRoom(&by, kindLean)
 	t, _, ready := e.joinLocked(&by, spec, kindLean, access)
 	endHere, plain := ready && e.pusherEndsLocked(t), ready && e.phase == open && !t.has(taskObserved)

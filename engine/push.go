@@ -44,21 +44,19 @@ func (e *Engine) Free(ctx context.Context, v vars.Ref, release func()) {
 		return
 	}
 	whole := vars.Of(v)
-	release = inTurn(release, (*dep.Var)(whole).ReleaseFunc())
+	if memory := (*dep.Var)(whole).Memory(); memory != nil {
+		release = thenRelease(release, memory)
+	}
 	e.push(ctx, &ops.Op{Name: "free", Run: bodyOf(release)}, kindFree, nil, []vars.Access{vars.Overwrite(whole)})
 }
 
-// inTurn returns a function that calls first, and then last even if first panics. Either may be nil.
-func inTurn(first, last func()) func() {
-	switch {
-	case last == nil:
-		return first
-	case first == nil:
-		return last
-	}
+// thenRelease returns a function that calls first, which may be nil, and then releases memory even if that panics.
+func thenRelease(first func(), memory dep.Memory) func() {
 	return func() {
-		defer last()
-		first()
+		defer memory.Release()
+		if first != nil {
+			first()
+		}
 	}
 }
 

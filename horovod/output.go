@@ -56,5 +56,5 @@ func (o *Output) fill(l layout, counts []int, src tensor.Buffer, write func(dst 
 
 // releaseOnFree has the engine's Free of the output give its device memory back.
 func (o *Output) releaseOnFree() {
-	o.hasRelease.Do(func() { (*dep.Var)(&o.Var).SetRelease(func() { staging.Release(o.room) }) })
+	o.hasRelease.Do(func() { (*dep.Var)(&o.Var).SetMemory(dep.ReleaseFunc(func() { staging.Release(o.room) })) })
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/varflow/varflow/device"
 	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/tensor"
 )
@@ -118,6 +119,9 @@ func (b *libraryBackend) supervise(ctx context.Context, owner *communicatorOwner
 func (b *libraryBackend) failLocked(ctx context.Context, at location, err error, lent ...tensor.Buffer) error {
 	b.tellOthers(ctx, err)
 	b.hostCopies = hostCopies{}
+	if blame := BlameOf(err); !blame.Aborted && !blame.Lost && errors.Is(err, device.ErrLost) {
+		staging.Lose(err, lent...) // This rank's library has found the loss, of which the device may not know.
+	}
 	if stuck := b.takeOwnerLocked(at).abort(b.library.stopTimeout()); stuck != nil {
 		// The library may yet write to the buffers, whoever has their memory by then. No op can trust the device any more.
 		staging.Lose(stuck, lent...)

@@ -221,6 +221,18 @@ func TestALostDeviceEndsACallWhoseLibraryIsSilent(t *testing.T) {
 	})
 }
 
+func TestALossThatALibraryReportsLosesOnlyItsOwnDevice(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		lost := func(func(error)) error { return errors.Join(device.ErrLost, errOnPurpose) }
+		nccl := mocknccl.Plugin{Wrap: failingStart(lost).on(1)}
+		ranks := newRanks(t, 2, nccl.Library(), backend.Job{})
+		_, wait := startSums(t, ranks)
+		assertAllBlame(t, wait(), abortedBy(1), errOnPurpose.Error())
+		assert.NoError(t, ranks[0].device.Err())
+		assert.ErrorIs(t, ranks[1].device.Err(), errOnPurpose)
+	})
+}
+
 func TestADeadRankIsBlamedThoughALibraryNoticesFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		nccl := mocknccl.Plugin{Wrap: failingStart(func(func(error)) error { return errors.New("remote error") }).on(0)}

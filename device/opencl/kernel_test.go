@@ -156,7 +156,7 @@ func TestAKernelBelongsToItsDevice(t *testing.T) {
 	add, x := r.kernel("add"), r.Zeros(tensor.F32, 1)
 	launch := func(s device.Stream) error { return add.Launch(s, singly(1), opencl.Tensor(x), one) }
 	assert.ErrorContains(t, other.push(launch)(), "the stream is of another device")
-	assert.ErrorContains(t, other.run("add", singly(1), opencl.Tensor(x), one), "is not on opencl:0")
+	assert.ErrorContains(t, other.run("add", singly(1), opencl.Tensor(x), one), "belongs to another Open")
 	assert.ErrorContains(t, launch(new(mockdevice.Stream)), "not a stream of an OpenCL device")
 	_, err := opencl.Build(mock.Device, source)
 	assert.ErrorContains(t, err, "mock:0 is not an OpenCL device")

@@ -35,7 +35,7 @@ type Var struct {
 	// If the last writer has the number ignoredWriter, LastWrite gives lastDataWrite instead.
 	ignoredWriter, lastDataWrite uint64
 	charge                       *budget.Charge // the largest of its writers'
-	release                      *func()        // see SetRelease
+	memory                       *Memory        // is a pointer, since only one word is left
 }
 
 // NewVar returns a variable with a name.
@@ -44,15 +44,27 @@ func NewVar(name string) *Var { return &Var{name: name} }
 // SetName is for a variable that has not been used.
 func (v *Var) SetName(name string) { v.name = name }
 
-// SetRelease gives a variable the function with which a later Free gives back the memory that it guards.
-func (v *Var) SetRelease(release func()) { v.release = &release }
+// Memory is what a variable guards, if whoever has made the variable manages that.
+type Memory interface {
+	// Release gives the memory back. A Free calls it.
+	Release()
+}
 
-// ReleaseFunc returns the function of SetRelease, or nil.
-func (v *Var) ReleaseFunc() func() {
-	if v == nil || v.release == nil {
+// ReleaseFunc is a function as a [Memory].
+type ReleaseFunc func()
+
+// Release calls f.
+func (f ReleaseFunc) Release() { f() }
+
+// SetMemory is called before any Free of the variable is pushed.
+func (v *Var) SetMemory(m Memory) { v.memory = &m }
+
+// Memory returns what SetMemory was given, or nil. v may be nil.
+func (v *Var) Memory() Memory {
+	if v == nil || v.memory == nil {
 		return nil
 	}
-	return *v.release
+	return *v.memory
 }
 
 // Name returns the name, which may be empty.

@@ -8,7 +8,7 @@ import (
 )
 
 // Package engine sets these, since they are no part of the public API. Their engine must be an *engine.Engine, a type that
-// this package cannot name. The op must have an Async and an OnComplete, and state no Bytes.
+// this package cannot name. The op must have an Async and an OnComplete.
 var (
 	// IsEngine tells whether p is one.
 	IsEngine = func(ops.Pusher) bool { return false }
