@@ -3,7 +3,6 @@ package tensor
 import (
 	"fmt"
 	"math"
-	"math/bits"
 	"reflect"
 	"slices"
 	"unsafe"
@@ -18,7 +17,7 @@ type Buffer rawbuffer.Buffer
 // hostForms has the one form that all host buffers of a dtype share.
 var hostForms = func() (forms [len(dtypes)]rawbuffer.Form) {
 	for dtype := range forms {
-		forms[dtype].DType = uint8(dtype)
+		forms[dtype] = rawbuffer.FormOf(uint8(dtype), DType(dtype).Size())
 	}
 	return forms
 }()
@@ -102,7 +101,7 @@ func (b Buffer) Len() int {
 		return 0
 	}
 	size := len(rawbuffer.Buffer(b).HostBytes()) + form.Size // one of them is zero
-	return size >> bits.TrailingZeros(uint(dtypes[form.DType].size))
+	return size >> form.Shift
 }
 
 // OnDevice tells whether b is in memory that the host cannot read.
@@ -122,17 +121,26 @@ func (b Buffer) Bytes() []byte {
 
 // Slice returns the elements from from up to to, without a copy.
 func (b Buffer) Slice(from, to int) Buffer {
+	raw := rawbuffer.Buffer(b)
+	form, bytes := raw.Form(), raw.HostBytes()
+	if form == nil || form.Memory != nil || from < 0 || to < from || to > len(bytes)>>form.Shift {
+		return b.sliceSlowly(from, to)
+	}
+	return Buffer(rawbuffer.New(bytes[from<<form.Shift:to<<form.Shift:to<<form.Shift], form))
+}
+
+// sliceSlowly has the rare cases of Slice, which would slow the usual one down.
+func (b Buffer) sliceSlowly(from, to int) Buffer {
 	if from < 0 || to < from || to > b.Len() {
 		panic(fmt.Sprintf("tensor: slice [%d:%d] of %d elements", from, to, b.Len()))
 	}
-	size, raw := b.DType().Size(), rawbuffer.Buffer(b)
-	if b.OnDevice() {
-		part := *raw.Form()
-		part.Offset += from * size
-		part.Size = (to - from) * size
-		return Buffer(rawbuffer.New(nil, &part))
+	if !b.OnDevice() {
+		return b // It is the zero Buffer.
 	}
-	return Buffer(rawbuffer.New(raw.HostBytes()[from*size:to*size:to*size], raw.Form()))
+	part := *rawbuffer.Buffer(b).Form()
+	part.Offset += from << part.Shift
+	part.Size = (to - from) << part.Shift
+	return Buffer(rawbuffer.New(nil, &part))
 }
 
 func elementSize(dtype DType) int {

@@ -1,5 +1,7 @@
 package rawbuffer
 
+import "math/bits"
+
 // Buffer converts to and from a tensor.Buffer.
 type Buffer struct {
 	bytes []byte // nil on a device
@@ -10,9 +12,16 @@ type Buffer struct {
 // struct of more than four words in registers.
 type Form struct {
 	DType uint8
+	// Shift turns a count of elements into bytes.
+	Shift uint8
 	// On a device, the buffer is Size bytes of Memory, from Offset on. On the host these are zero.
 	Memory       DeviceMemory
 	Offset, Size int
+}
+
+// FormOf returns the form of host buffers whose elements have this size, which is a power of two.
+func FormOf(dtype uint8, elementSize int) Form {
+	return Form{DType: dtype, Shift: uint8(bits.TrailingZeros(uint(elementSize)))}
 }
 
 // DeviceMemory is a staging.Memory, which this package cannot name.

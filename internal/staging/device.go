@@ -55,7 +55,9 @@ type Copier interface {
 
 // BufferIn returns size bytes of memory, from offset on.
 func BufferIn(memory Memory, dtype tensor.DType, offset, size int) tensor.Buffer {
-	return tensor.Buffer(rawbuffer.New(nil, &rawbuffer.Form{DType: uint8(dtype), Memory: memory, Offset: offset, Size: size}))
+	form := rawbuffer.FormOf(uint8(dtype), dtype.Size())
+	form.Memory, form.Offset, form.Size = memory, offset, size
+	return tensor.Buffer(rawbuffer.New(nil, &form))
 }
 
 // MemoryOf returns the memory that b lies in, and the bytes of it that come before b. The memory is nil on the host.
