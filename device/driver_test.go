@@ -21,10 +21,10 @@ func init() {
 }
 
 func TestOpenByName(t *testing.T) {
-	for name, want := range map[string]string{"mock": "mock:0", "mock:1": "mock:1", " MOCK:01\n": "mock:1"} {
-		d, err := device.Open(name, device.Config{})
+	for _, c := range []struct{ name, want string }{{"mock", "mock:0"}, {"mock:1", "mock:1"}, {" MOCK:01\n", "mock:1"}} {
+		d, err := device.Open(c.name, device.Config{})
 		require.NoError(t, err)
-		assert.Equal(t, want, d.String())
+		assert.Equal(t, c.want, d.String())
 		assert.NoError(t, d.Close())
 	}
 	for name, want := range map[string]string{

@@ -18,12 +18,12 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer e.Close(ctx)
 	d, err := device.Open("mock", device.Config{MaxBytes: 1 << 20})
 	if err != nil {
 		log.Fatal(err)
 	}
 	defer func() { _ = d.Close() }()
+	defer e.Close(ctx)
 
 	x := d.Zeros(tensor.F32, 3, 2)
 	device.Copy(ctx, e, x.Slice(1, 2), tensor.Wrap([]float32{1, 2}, 1, 2))
