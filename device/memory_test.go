@@ -90,7 +90,10 @@ func TestRunningOutFailsOneOpAndFreeMakesRoom(t *testing.T) {
 
 func TestALoopThatFreesRunsInTheMemoryOfFewSteps(t *testing.T) {
 	ctx, d := t.Context(), mockdevice.Open(t)
-	e, q := startEngine(t), newQueue(t, d)
+	e, err := engine.New(engine.Config{MaxPendingBytes: 2 << 10})
+	require.NoError(t, err)
+	defer e.Close(ctx)
+	q := newQueue(t, d)
 	last := d.Zeros(tensor.U8, 1<<10)
 	for range 200 {
 		next := d.Empty(tensor.U8, 1<<10)
@@ -101,7 +104,7 @@ func TestALoopThatFreesRunsInTheMemoryOfFewSteps(t *testing.T) {
 	}
 	require.NoError(t, e.WaitAll(ctx))
 	assert.EqualValues(t, 200, bytesOf(t, last)[9])
-	assert.LessOrEqual(t, d.Mock.Counts().Allocs, 3)
+	assert.LessOrEqual(t, d.Mock.Counts().Allocs, 4, "the budget's two, and the two whose Free has not been pushed")
 }
 
 func TestDroppedTensorsGiveTheirMemoryBack(t *testing.T) {

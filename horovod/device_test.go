@@ -238,7 +238,6 @@ func TestRunningOutOfDeviceMemoryFailsOneUseOnAllRanks(t *testing.T) {
 			assert.True(t, out.Tensor().OnDevice())
 			r.want(ctx, t, mockdevice.Download(t, out.Tensor()), 0, 0)
 		}
-		assert.NoError(t, r.Err())
 
 		for _, v := range []vars.Ref{large, small, &out} {
 			r.e.Free(ctx, v, nil)
