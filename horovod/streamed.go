@@ -12,6 +12,10 @@ import (
 // countStreamed returns how many of the packs, from the first, are transferred together. That is at least one.
 func (x *executor) countStreamed(packs []pack) int {
 	first := &packs[0].pieces[0]
+	// This comes first, or each pack that is not streamed would count all that follow it.
+	if !packs[0].fused || first.device() == nil || x.deviceForFusing(&packs[0]) != nil {
+		return 1
+	}
 	isPartOfFirst := func(p *pack) bool {
 		return p.fused && len(p.pieces) == 1 && p.pieces[0].task == first.task && p.pieces[0].tensor == first.tensor
 	}
@@ -19,10 +23,7 @@ func (x *executor) countStreamed(packs []pack) int {
 	for n < len(packs) && isPartOfFirst(&packs[n]) {
 		n++
 	}
-	if n < 2 || first.device() == nil || x.deviceForFusing(&packs[0]) != nil {
-		return 1
-	}
-	return n
+	return max(n, 1)
 }
 
 // transferStreamed is communicateFused of packs that each have one piece of a tensor, which this rank has.
