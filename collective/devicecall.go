@@ -63,7 +63,7 @@ func (c *deviceCall) needsApart() bool {
 
 // scattersInPlace tells whether dst is this rank's part of src, which a staged call can overwrite piece by piece.
 func (g *Group) scattersInPlace(c *deviceCall) bool {
-	return c.kind == kindReduceScatter && staging.Same(c.dst, partsOf(c.src, c.srcCounts)[g.rank])
+	return c.kind == kindReduceScatter && staging.Same(c.dst, staging.Part(c.src, c.srcCounts, g.rank))
 }
 
 // locate takes buffers of which at least one is on a device. An empty one on the host does not count.
@@ -158,7 +158,7 @@ func (g *Group) putInPlace(ctx context.Context, c *deviceCall) error {
 	case c.kind == kindAllReduce && staging.Shifted(c.dst, c.src):
 		c.src = c.dst
 	case c.kind == kindAllGather && staging.Overlap(c.dst, c.src):
-		c.src = partsOf(c.dst, c.dstCounts)[g.rank]
+		c.src = staging.Part(c.dst, c.dstCounts, g.rank)
 	default:
 		return nil
 	}
@@ -198,7 +198,7 @@ func (g *Group) callNative(ctx context.Context, c *deviceCall) error {
 		}
 	case kindAllGather:
 		if b, ok := g.backend.(backend.AllGatherer); ok {
-			if err := staging.Copy(ctx, partsOf(dst, c.dstCounts)[g.rank], src); err != nil {
+			if err := staging.Copy(ctx, staging.Part(dst, c.dstCounts, g.rank), src); err != nil {
 				return err
 			}
 			return b.AllGather(ctx, nativeBuffer(dst), nativeCounts(c.dstCounts, c.dtype))

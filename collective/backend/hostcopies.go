@@ -15,7 +15,7 @@ func (h *hostCopies) of(call Call, rank int) Call {
 	copied.Dst = reuse(&h.dst, call.Dst)
 	switch {
 	case call.Collective == AllGather:
-		copied.Src = partOf(copied.Dst, call.DstCounts, rank)
+		copied.Src = staging.Part(copied.Dst, call.DstCounts, rank)
 	case staging.Same(call.Dst, call.Src):
 		copied.Src = copied.Dst
 	default:

@@ -7,6 +7,7 @@ import (
 
 	"github.com/varflow/varflow/device"
 	"github.com/varflow/varflow/internal/ctxkey"
+	"github.com/varflow/varflow/internal/staging"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -189,7 +190,7 @@ func (b *libraryBackend) Broadcast(ctx context.Context, buf tensor.Buffer, root 
 }
 
 func (b *libraryBackend) AllGather(ctx context.Context, buf tensor.Buffer, counts []int) error {
-	call := Call{Collective: AllGather, Dst: buf, Src: partOf(buf, counts, b.job.Rank), DstCounts: counts}
+	call := Call{Collective: AllGather, Dst: buf, Src: staging.Part(buf, counts, b.job.Rank), DstCounts: counts}
 	return route(ctx, b, call, func(host AllGatherer) error { return host.AllGather(ctx, buf, counts) })
 }
 
@@ -201,12 +202,4 @@ func (b *libraryBackend) ReduceScatter(ctx context.Context, dst, src tensor.Buff
 func (b *libraryBackend) AllToAll(ctx context.Context, dst, src tensor.Buffer, dstCounts, srcCounts []int) error {
 	call := Call{Collective: AllToAll, Dst: dst, Src: src, DstCounts: dstCounts, SrcCounts: srcCounts}
 	return route(ctx, b, call, func(host AllToAller) error { return host.AllToAll(ctx, dst, src, dstCounts, srcCounts) })
-}
-
-func partOf(buf tensor.Buffer, counts []int, rank int) tensor.Buffer {
-	before := 0
-	for _, n := range counts[:rank] {
-		before += n
-	}
-	return buf.Slice(before, before+counts[rank])
 }

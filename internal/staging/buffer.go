@@ -28,3 +28,12 @@ func As(dtype tensor.DType, b tensor.Buffer) tensor.Buffer {
 	}
 	return tensor.BufferOfBytes(dtype, b.Bytes())
 }
+
+// Part returns one rank's elements of b, which has a part for each of counts.
+func Part(b tensor.Buffer, counts []int, rank int) tensor.Buffer {
+	before := 0
+	for _, n := range counts[:rank] {
+		before += n
+	}
+	return b.Slice(before, before+counts[rank])
+}
