@@ -25,7 +25,7 @@ linters:
   exclusions:
     rules:
       # There a conversion rounds a product, which keeps it from being fused. unconvert knows that only of plain floats.
-      - path: internal/kernel/descend\.go
+      - path: internal/data/kernel/descend\.go
         linters: [unconvert]
 formatters:
   enable: [gofmt, goimports]

@@ -31,6 +31,27 @@ var rows = [][]string{
 	{"vars", "callback"},
 }
 
+// layers are the folders of internal/, each with the highest entry of rows that it may link. Within internal/, a folder
+// links only those that come after it.
+var layers = []layer{
+	{"testsupport", "engine"},
+	{"agree", "collective"},
+	{"comm", "collective/backend"},
+	{"launch", ""},
+	{"data", "tensor"},
+	{"sched", "ops"},
+	{"base", ""},
+}
+
+type layer struct{ folder, highest string }
+
+// layerOf returns the index in layers of a package in internal/, or -1.
+func layerOf(pkg string) int {
+	return slices.IndexFunc(layers, func(l layer) bool {
+		return strings.HasPrefix(pkg+"/", module+"internal/"+l.folder+"/")
+	})
+}
+
 // place returns the row and the entry of a package, or -1.
 func place(pkg string) (row int, entry string) {
 	for entry = strings.TrimPrefix(pkg, module); entry != "."; entry = path.Dir(entry) {
@@ -41,25 +62,28 @@ func place(pkg string) (row int, entry string) {
 	return -1, ""
 }
 
-// linked returns what each package links.
-func linked(t *testing.T, goos string) map[string][]string {
+// linked returns what each package links, for those in internal/ and for all others.
+func linked(t *testing.T, goos string) (internal, packages map[string][]string) {
 	cmd := exec.CommandContext(t.Context(), "go", "list", "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./...")
 	cmd.Env = append(os.Environ(), "GOOS="+goos, "CGO_ENABLED=0")
 	out, err := cmd.Output()
 	require.NoError(t, err)
-	packages := map[string][]string{}
+	internal, packages = map[string][]string{}, map[string][]string{}
 	for line := range strings.Lines(string(out)) {
-		if names := strings.Fields(line); strings.HasPrefix(names[0], module) && !strings.HasPrefix(names[0], module+"internal/") {
+		switch names := strings.Fields(line); {
+		case strings.HasPrefix(names[0], module+"internal/"):
+			internal[names[0]] = names[1:]
+		case strings.HasPrefix(names[0], module):
 			packages[names[0]] = names[1:]
 		}
 	}
 	require.Contains(t, packages[module+"engine"], module+"vars")
-	return packages
+	return internal, packages
 }
 
 func TestAPackageLinksOnlyTheRowsBelow(t *testing.T) {
 	for _, goos := range []string{"linux", "darwin", "windows"} {
-		packages := linked(t, goos)
+		_, packages := linked(t, goos)
 		for pkg, dependencies := range packages {
 			row, entry := place(pkg)
 			require.GreaterOrEqual(t, row, 0, "%s is in no row", pkg)
@@ -73,8 +97,30 @@ func TestAPackageLinksOnlyTheRowsBelow(t *testing.T) {
 	}
 }
 
+func TestTheFoldersOfInternalAreLayers(t *testing.T) {
+	internal, packages := linked(t, "linux")
+	for pkg, dependencies := range internal {
+		own := layerOf(pkg)
+		require.GreaterOrEqual(t, own, 0, "%s is in no layer", pkg)
+		highest := len(rows)
+		if layers[own].highest != "" {
+			highest, _ = place(layers[own].highest)
+		}
+		for _, dependency := range dependencies {
+			if _, ours := internal[dependency]; ours {
+				assert.GreaterOrEqual(t, layerOf(dependency), own, "%s links %s", pkg, dependency)
+			}
+			if _, ours := packages[dependency]; ours {
+				row, _ := place(dependency)
+				assert.GreaterOrEqual(t, row, highest, "%s links %s", pkg, dependency)
+			}
+		}
+	}
+}
+
 func TestHeavyDependenciesStayWhereTheyAreNeeded(t *testing.T) {
-	for pkg, dependencies := range linked(t, "linux") {
+	_, packages := linked(t, "linux")
+	for pkg, dependencies := range packages {
 		row, entry := place(pkg)
 		all := strings.Join(dependencies, " ")
 		if entry == "engine" {

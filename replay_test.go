@@ -25,7 +25,7 @@ import (
 	"github.com/varflow/varflow/elastic/rendezvous"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/horovod"
-	"github.com/varflow/varflow/internal/replaytest"
+	"github.com/varflow/varflow/internal/testsupport/replaytest"
 	"github.com/varflow/varflow/kvstore"
 	"github.com/varflow/varflow/kvstore/modelstore"
 	"github.com/varflow/varflow/ops"

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/race"
+	"github.com/varflow/varflow/internal/base/race"
 )
 
 // scripted is a runner that runs its ops at Wait, in the order that a test gives.

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/varflow/varflow/benchmarks/internal/grain"
-	"github.com/varflow/varflow/internal/printable"
+	"github.com/varflow/varflow/internal/base/printable"
 )
 
 // Compare checks and measures each scheduler on w, and writes a table: the results of [Measure] and [WakeLatency], and the

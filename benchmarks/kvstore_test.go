@@ -19,7 +19,7 @@ import (
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/collective/local"
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/ranktest"
+	"github.com/varflow/varflow/internal/testsupport/ranktest"
 	"github.com/varflow/varflow/kvstore"
 	"github.com/varflow/varflow/tensor"
 )

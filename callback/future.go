@@ -4,7 +4,7 @@ import (
 	"context"
 	"sync"
 
-	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/sched/recording"
 )
 
 // Future is a [Done] that can be awaited: pass its Done method as the callback, and call Wait.

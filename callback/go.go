@@ -1,6 +1,6 @@
 package callback
 
-import "github.com/varflow/varflow/internal/guard"
+import "github.com/varflow/varflow/internal/base/guard"
 
 // Go runs fn in a new goroutine and reports its outcome to done. A panic or runtime.Goexit in fn is reported as an
 // error that carries the stack.

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/sched/recording"
 )
 
 // OpenBuiltIn is a backend.Factory that chooses as [Init] does where no back end is named: shm if the ranks share a host's

@@ -6,9 +6,9 @@ import (
 	"fmt"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/progress"
-	"github.com/varflow/varflow/internal/rankreport"
-	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/comm/progress"
+	"github.com/varflow/varflow/internal/comm/rankreport"
+	"github.com/varflow/varflow/internal/sched/recording"
 )
 
 // do runs one collective, for the method with this name.

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/launcher"
-	"github.com/varflow/varflow/internal/setting"
+	"github.com/varflow/varflow/internal/launch/launcher"
+	"github.com/varflow/varflow/internal/launch/setting"
 )
 
 // Config sets [Init] up. The zero value is a good default. A field that is left empty is taken from the environment

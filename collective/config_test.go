@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/varflow/varflow/internal/launcher"
+	"github.com/varflow/varflow/internal/launch/launcher"
 )
 
 func TestVariablesAreReadAsPeopleTypeThem(t *testing.T) {

@@ -13,9 +13,9 @@ import (
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/collective/local"
 	"github.com/varflow/varflow/device"
-	"github.com/varflow/varflow/internal/mockdevice"
-	"github.com/varflow/varflow/internal/staging"
-	"github.com/varflow/varflow/internal/tensortest"
+	"github.com/varflow/varflow/internal/data/staging"
+	"github.com/varflow/varflow/internal/testsupport/mockdevice"
+	"github.com/varflow/varflow/internal/testsupport/tensortest"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )

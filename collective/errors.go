@@ -4,7 +4,7 @@ import (
 	"errors"
 
 	"github.com/varflow/varflow/collective/backend"
-	registry "github.com/varflow/varflow/internal/sentinel"
+	registry "github.com/varflow/varflow/internal/base/sentinel"
 )
 
 // RankError is a failure that began on one rank. It is used as a *RankError.

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/data/kernel"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/launcher"
-	"github.com/varflow/varflow/internal/relay"
+	"github.com/varflow/varflow/internal/comm/relay"
+	"github.com/varflow/varflow/internal/launch/launcher"
 )
 
 // Group is one rank's handle on a set of ranks. It runs one collective at a time, and a call that overlaps another

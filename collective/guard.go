@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/guard"
-	"github.com/varflow/varflow/internal/progress"
+	"github.com/varflow/varflow/internal/base/guard"
+	"github.com/varflow/varflow/internal/comm/progress"
 )
 
 // A back end may be a stranger's code. If it panics, or ends its goroutine, the group is aborted, so that the call fails

@@ -18,7 +18,7 @@ import (
 	"github.com/varflow/varflow/collective/local"
 	"github.com/varflow/varflow/collective/shm"
 	"github.com/varflow/varflow/collective/tcp"
-	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/data/kernel"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -13,10 +13,10 @@ import (
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/collective/local"
 	_ "github.com/varflow/varflow/collective/shm" // registers itself
-	"github.com/varflow/varflow/internal/launcher"
-	"github.com/varflow/varflow/internal/rankreport"
-	"github.com/varflow/varflow/internal/recording"
-	"github.com/varflow/varflow/internal/shortage"
+	"github.com/varflow/varflow/internal/base/shortage"
+	"github.com/varflow/varflow/internal/comm/rankreport"
+	"github.com/varflow/varflow/internal/launch/launcher"
+	"github.com/varflow/varflow/internal/sched/recording"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/internal/data/staging"
 	"github.com/varflow/varflow/tensor"
 )
 

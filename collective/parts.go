@@ -1,7 +1,7 @@
 package collective
 
 import (
-	"github.com/varflow/varflow/internal/share"
+	"github.com/varflow/varflow/internal/base/share"
 	"github.com/varflow/varflow/tensor"
 )
 

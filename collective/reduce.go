@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/ctxkey"
-	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/data/kernel"
+	"github.com/varflow/varflow/internal/sched/ctxkey"
 	"github.com/varflow/varflow/tensor"
 )
 

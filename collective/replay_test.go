@@ -10,7 +10,7 @@ import (
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/replaytest"
+	"github.com/varflow/varflow/internal/testsupport/replaytest"
 	"github.com/varflow/varflow/tensor"
 )
 

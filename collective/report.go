@@ -2,7 +2,7 @@ package collective
 
 import (
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/rankreport"
+	"github.com/varflow/varflow/internal/comm/rankreport"
 )
 
 // These methods tell varflow run what it needs to name the rank that failed first.

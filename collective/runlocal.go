@@ -9,8 +9,8 @@ import (
 	"github.com/sourcegraph/conc"
 
 	"github.com/varflow/varflow/collective/local"
-	"github.com/varflow/varflow/internal/guard"
-	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/base/guard"
+	"github.com/varflow/varflow/internal/sched/recording"
 )
 
 // maxLocalRanks bounds the n² lanes of a group in one process.

@@ -10,9 +10,9 @@ import (
 	"sync/atomic"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/recording"
-	"github.com/varflow/varflow/internal/staging"
-	"github.com/varflow/varflow/internal/wire"
+	"github.com/varflow/varflow/internal/comm/wire"
+	"github.com/varflow/varflow/internal/data/staging"
+	"github.com/varflow/varflow/internal/sched/recording"
 	"github.com/varflow/varflow/tensor"
 )
 

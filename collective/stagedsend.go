@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/internal/data/staging"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -12,9 +12,9 @@ import (
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/collective/local"
 	"github.com/varflow/varflow/collective/tcp"
-	"github.com/varflow/varflow/internal/launcher"
-	"github.com/varflow/varflow/internal/meetplan"
-	"github.com/varflow/varflow/internal/mpiinfo"
+	"github.com/varflow/varflow/internal/launch/launcher"
+	"github.com/varflow/varflow/internal/launch/meetplan"
+	"github.com/varflow/varflow/internal/launch/mpiinfo"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -10,8 +10,8 @@ import (
 
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/collective/tcp"
-	"github.com/varflow/varflow/internal/launcher"
-	"github.com/varflow/varflow/internal/ranktest"
+	"github.com/varflow/varflow/internal/launch/launcher"
+	"github.com/varflow/varflow/internal/testsupport/ranktest"
 )
 
 func TestTheFallBackFromShmDoesNotHideARankThatHasDied(t *testing.T) {

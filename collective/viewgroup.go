@@ -5,9 +5,9 @@ import (
 	"fmt"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/launcher"
-	"github.com/varflow/varflow/internal/meetplan"
-	"github.com/varflow/varflow/internal/viewgroup"
+	"github.com/varflow/varflow/internal/comm/viewgroup"
+	"github.com/varflow/varflow/internal/launch/launcher"
+	"github.com/varflow/varflow/internal/launch/meetplan"
 )
 
 func init() {

@@ -2,7 +2,7 @@ package collective
 
 import (
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/progress"
+	"github.com/varflow/varflow/internal/comm/progress"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/internal/data/staging"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -8,8 +8,8 @@ import (
 	"sync"
 
 	"github.com/varflow/varflow/callback"
-	"github.com/varflow/varflow/internal/recording"
-	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/internal/data/staging"
+	"github.com/varflow/varflow/internal/sched/recording"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"

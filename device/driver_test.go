@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varflow/varflow/device"
-	"github.com/varflow/varflow/internal/mockdevice"
+	"github.com/varflow/varflow/internal/testsupport/mockdevice"
 )
 
 var twoMocks = device.Driver{

@@ -1,6 +1,6 @@
 package device
 
-import "github.com/varflow/varflow/internal/sentinel"
+import "github.com/varflow/varflow/internal/base/sentinel"
 
 // These errors can be told on other ranks too.
 var (

@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/varflow/varflow/callback"
-	"github.com/varflow/varflow/internal/guard"
+	"github.com/varflow/varflow/internal/base/guard"
 )
 
 // feeder gives one stream the work of ops, and ends them from its events. All queues on that stream share it.

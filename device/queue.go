@@ -5,9 +5,9 @@ import (
 	"errors"
 
 	"github.com/varflow/varflow/callback"
-	"github.com/varflow/varflow/internal/dep"
-	"github.com/varflow/varflow/internal/leanop"
-	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/sched/dep"
+	"github.com/varflow/varflow/internal/sched/leanop"
+	"github.com/varflow/varflow/internal/sched/recording"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
 )

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varflow/varflow/device"
-	"github.com/varflow/varflow/internal/mockdevice"
+	"github.com/varflow/varflow/internal/testsupport/mockdevice"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )

@@ -5,7 +5,7 @@ import (
 	"sync"
 
 	"github.com/varflow/varflow/callback"
-	"github.com/varflow/varflow/internal/guard"
+	"github.com/varflow/varflow/internal/base/guard"
 	"github.com/varflow/varflow/tensor"
 )
 

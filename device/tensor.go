@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/varflow/varflow/internal/dep"
-	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/internal/data/staging"
+	"github.com/varflow/varflow/internal/sched/dep"
 	"github.com/varflow/varflow/tensor"
 )
 

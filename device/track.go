@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/varflow/varflow/internal/devicework"
+	"github.com/varflow/varflow/internal/sched/devicework"
 )
 
 // track is one stream in a trace. One goroutine at a time ends its spans.

@@ -5,8 +5,8 @@ import (
 	"math"
 	"slices"
 
-	"github.com/varflow/varflow/internal/dep"
-	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/sched/dep"
+	"github.com/varflow/varflow/internal/sched/recording"
 	"github.com/varflow/varflow/vars"
 )
 

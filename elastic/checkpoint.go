@@ -11,8 +11,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/varflow/varflow/elastic/internal/protocol"
-	"github.com/varflow/varflow/internal/checkpointname"
-	"github.com/varflow/varflow/internal/ctxkey"
+	"github.com/varflow/varflow/internal/data/checkpointname"
+	"github.com/varflow/varflow/internal/sched/ctxkey"
 	"github.com/varflow/varflow/kvstore/modelstore"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"

@@ -14,9 +14,9 @@ import (
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/elastic/internal/protocol"
-	"github.com/varflow/varflow/internal/ctxkey"
-	"github.com/varflow/varflow/internal/leanop"
-	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/sched/ctxkey"
+	"github.com/varflow/varflow/internal/sched/leanop"
+	"github.com/varflow/varflow/internal/sched/recording"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
 )

@@ -11,9 +11,9 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/horovod"
-	"github.com/varflow/varflow/internal/hvdenv"
-	"github.com/varflow/varflow/internal/launcher"
-	"github.com/varflow/varflow/internal/setting"
+	"github.com/varflow/varflow/internal/launch/hvdenv"
+	"github.com/varflow/varflow/internal/launch/launcher"
+	"github.com/varflow/varflow/internal/launch/setting"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -16,9 +16,9 @@ import (
 	"github.com/varflow/varflow/collective/local"
 	"github.com/varflow/varflow/elastic/internal/board"
 	"github.com/varflow/varflow/elastic/internal/protocol"
-	"github.com/varflow/varflow/internal/launcher"
-	"github.com/varflow/varflow/internal/meetplan"
-	"github.com/varflow/varflow/internal/viewgroup"
+	"github.com/varflow/varflow/internal/comm/viewgroup"
+	"github.com/varflow/varflow/internal/launch/launcher"
+	"github.com/varflow/varflow/internal/launch/meetplan"
 )
 
 // connector opens the group of one view. Rank 0 listens on a free port, and tells the others through the rendezvous.

@@ -11,7 +11,7 @@ import (
 	"github.com/varflow/varflow/device"
 	"github.com/varflow/varflow/elastic"
 	"github.com/varflow/varflow/horovod"
-	"github.com/varflow/varflow/internal/mockdevice"
+	"github.com/varflow/varflow/internal/testsupport/mockdevice"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -8,7 +8,7 @@ import (
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/elastic/internal/protocol"
-	"github.com/varflow/varflow/internal/sentinel"
+	"github.com/varflow/varflow/internal/base/sentinel"
 )
 
 var (

@@ -13,8 +13,8 @@ import (
 	"github.com/varflow/varflow/elastic/internal/board"
 	"github.com/varflow/varflow/elastic/internal/protocol"
 	"github.com/varflow/varflow/elastic/rendezvous"
-	"github.com/varflow/varflow/internal/rankreport"
-	"github.com/varflow/varflow/internal/viewgroup"
+	"github.com/varflow/varflow/internal/comm/rankreport"
+	"github.com/varflow/varflow/internal/comm/viewgroup"
 )
 
 // membership is the shell around the protocol's machine. One goroutine, in run, feeds the machine with the rendezvous's news,

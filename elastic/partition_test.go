@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/varflow/varflow/internal/ranktest"
+	"github.com/varflow/varflow/internal/testsupport/ranktest"
 )
 
 const threeHosts = `

@@ -17,9 +17,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/varflow/varflow/internal/footprint"
-	"github.com/varflow/varflow/internal/ranktest"
-	"github.com/varflow/varflow/internal/testsize"
+	"github.com/varflow/varflow/internal/testsupport/footprint"
+	"github.com/varflow/varflow/internal/testsupport/ranktest"
+	"github.com/varflow/varflow/internal/testsupport/testsize"
 )
 
 func startProcess(t *testing.T, role, folder string, rank, size int, env ...string) *ranktest.Process {

@@ -20,7 +20,7 @@ import (
 	"github.com/varflow/varflow/elastic"
 	"github.com/varflow/varflow/elastic/rendezvous"
 	"github.com/varflow/varflow/horovod"
-	"github.com/varflow/varflow/internal/testsize"
+	"github.com/varflow/varflow/internal/testsupport/testsize"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/testutil"

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/varflow/varflow/elastic"
-	"github.com/varflow/varflow/internal/replaytest"
+	"github.com/varflow/varflow/internal/testsupport/replaytest"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
 )

@@ -11,7 +11,7 @@ import (
 	_ "github.com/varflow/varflow/collective/mpi"
 	"github.com/varflow/varflow/elastic"
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/footprint"
+	"github.com/varflow/varflow/internal/testsupport/footprint"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -7,7 +7,7 @@ import (
 	"fmt"
 
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/sched/recording"
 )
 
 // Run joins the job, and calls train once for each view of it, until train has returned nil on all ranks of one. So train

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"math/bits"
 
-	"github.com/varflow/varflow/internal/share"
+	"github.com/varflow/varflow/internal/base/share"
 )
 
 // Sampler tells which samples belong to a step, and which of those to a rank. Each epoch has its own seeded order of all

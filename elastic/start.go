@@ -13,10 +13,10 @@ import (
 	"github.com/varflow/varflow/elastic/internal/board"
 	"github.com/varflow/varflow/elastic/internal/protocol"
 	"github.com/varflow/varflow/elastic/rendezvous"
-	"github.com/varflow/varflow/internal/jobfolder"
-	"github.com/varflow/varflow/internal/launcher"
-	"github.com/varflow/varflow/internal/rankreport"
-	"github.com/varflow/varflow/internal/viewgroup"
+	"github.com/varflow/varflow/internal/comm/rankreport"
+	"github.com/varflow/varflow/internal/comm/viewgroup"
+	"github.com/varflow/varflow/internal/launch/jobfolder"
+	"github.com/varflow/varflow/internal/launch/launcher"
 )
 
 // runAtRendezvous is Run for a job whose ranks may change.

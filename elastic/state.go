@@ -10,8 +10,8 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/dep"
-	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/internal/data/staging"
+	"github.com/varflow/varflow/internal/sched/dep"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )

@@ -14,7 +14,7 @@ import (
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/horovod"
 	"github.com/varflow/varflow/internal/agree"
-	"github.com/varflow/varflow/internal/ctxkey"
+	"github.com/varflow/varflow/internal/sched/ctxkey"
 	"github.com/varflow/varflow/vars"
 )
 

@@ -8,7 +8,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/varflow/varflow/callback"
-	"github.com/varflow/varflow/internal/guard"
+	"github.com/varflow/varflow/internal/base/guard"
 )
 
 // asyncCall is the state of an async op that has started. It is guarded by taskSync.mu.

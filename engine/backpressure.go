@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/varflow/varflow/engine/internal/wake"
-	"github.com/varflow/varflow/internal/budget"
-	"github.com/varflow/varflow/internal/ctxkey"
-	"github.com/varflow/varflow/internal/room"
+	"github.com/varflow/varflow/internal/sched/budget"
+	"github.com/varflow/varflow/internal/sched/ctxkey"
+	"github.com/varflow/varflow/internal/sched/room"
 	"github.com/varflow/varflow/ops"
 )
 

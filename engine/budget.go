@@ -1,7 +1,7 @@
 package engine
 
 import (
-	"github.com/varflow/varflow/internal/budget"
+	"github.com/varflow/varflow/internal/sched/budget"
 	"github.com/varflow/varflow/ops"
 )
 

@@ -14,7 +14,7 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/cpu"
+	"github.com/varflow/varflow/internal/base/cpu"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
 )

@@ -3,7 +3,7 @@ package engine
 import (
 	"weak"
 
-	"github.com/varflow/varflow/internal/ctxkey"
+	"github.com/varflow/varflow/internal/sched/ctxkey"
 )
 
 // contextCache holds the contexts that a worker gave to its latest ops, so that the next op pushed with the same

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/race"
+	"github.com/varflow/varflow/internal/base/race"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
 )

@@ -1,7 +1,7 @@
 package engine
 
 import (
-	"github.com/varflow/varflow/internal/devicework"
+	"github.com/varflow/varflow/internal/sched/devicework"
 	"github.com/varflow/varflow/ops"
 )
 

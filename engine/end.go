@@ -1,8 +1,8 @@
 package engine
 
 import (
-	"github.com/varflow/varflow/internal/dep"
-	"github.com/varflow/varflow/internal/invariant"
+	"github.com/varflow/varflow/internal/base/invariant"
+	"github.com/varflow/varflow/internal/sched/dep"
 )
 
 // end tells a task's listeners its outcome and then releases its variables.

@@ -20,10 +20,10 @@ import (
 	"github.com/varflow/varflow/engine/internal/snapshot"
 	"github.com/varflow/varflow/engine/internal/wake"
 	"github.com/varflow/varflow/engine/internal/watchdog"
-	"github.com/varflow/varflow/internal/cpu"
-	"github.com/varflow/varflow/internal/dep"
-	"github.com/varflow/varflow/internal/devicework"
-	"github.com/varflow/varflow/internal/logging"
+	"github.com/varflow/varflow/internal/base/cpu"
+	"github.com/varflow/varflow/internal/base/logging"
+	"github.com/varflow/varflow/internal/sched/dep"
+	"github.com/varflow/varflow/internal/sched/devicework"
 )
 
 // # Finding your way

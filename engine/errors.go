@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"reflect"
 
-	"github.com/varflow/varflow/internal/sentinel"
+	"github.com/varflow/varflow/internal/base/sentinel"
 )
 
 var (

@@ -4,9 +4,9 @@ import (
 	"context"
 
 	"github.com/varflow/varflow/engine/internal/scopes"
-	"github.com/varflow/varflow/internal/ctxkey"
-	"github.com/varflow/varflow/internal/devicework"
-	"github.com/varflow/varflow/internal/fanout"
+	"github.com/varflow/varflow/internal/sched/ctxkey"
+	"github.com/varflow/varflow/internal/sched/devicework"
+	"github.com/varflow/varflow/internal/sched/fanout"
 )
 
 // frame is what a context tells an engine about its caller. It never changes, since a context may outlive its op.

@@ -14,7 +14,7 @@ import (
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/engine/internal/goroutine"
-	"github.com/varflow/varflow/internal/race"
+	"github.com/varflow/varflow/internal/base/race"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
 )

@@ -3,7 +3,7 @@ package engine
 import (
 	"context"
 
-	"github.com/varflow/varflow/internal/leanop"
+	"github.com/varflow/varflow/internal/sched/leanop"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
 )

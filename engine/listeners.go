@@ -3,7 +3,7 @@ package engine
 import (
 	"fmt"
 
-	"github.com/varflow/varflow/internal/guard"
+	"github.com/varflow/varflow/internal/base/guard"
 )
 
 func (t *task) hasListeners(o outcome) bool { return t.op.reports(o) || t.has(taskObserved) }

@@ -13,8 +13,8 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/footprint"
-	"github.com/varflow/varflow/internal/race"
+	"github.com/varflow/varflow/internal/base/race"
+	"github.com/varflow/varflow/internal/testsupport/footprint"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
 )

@@ -13,8 +13,8 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/dep"
-	"github.com/varflow/varflow/internal/testsize"
+	"github.com/varflow/varflow/internal/sched/dep"
+	"github.com/varflow/varflow/internal/testsupport/testsize"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
 )

@@ -8,7 +8,7 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/engine/internal/callsite"
-	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/sched/dep"
 	"github.com/varflow/varflow/ops"
 )
 

@@ -3,7 +3,7 @@ package engine
 import (
 	"context"
 
-	"github.com/varflow/varflow/internal/fanout"
+	"github.com/varflow/varflow/internal/sched/fanout"
 	"github.com/varflow/varflow/ops"
 )
 

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"weak"
 
-	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/sched/dep"
 )
 
 // keptReplays is how many spare replays a small plan keeps while its engine is idle.

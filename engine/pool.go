@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 
 	"github.com/varflow/varflow/engine/internal/idle"
-	"github.com/varflow/varflow/internal/cpu"
-	"github.com/varflow/varflow/internal/runq"
+	"github.com/varflow/varflow/internal/base/cpu"
+	"github.com/varflow/varflow/internal/base/runq"
 )
 
 // pool is a set of workers and the queues of their ready tasks. Whoever queues a task must then call notify. Package idle

@@ -6,9 +6,9 @@ import (
 
 	"github.com/varflow/varflow/engine/internal/callsite"
 	"github.com/varflow/varflow/engine/internal/scopes"
-	"github.com/varflow/varflow/internal/ctxkey"
-	"github.com/varflow/varflow/internal/dep"
-	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/sched/ctxkey"
+	"github.com/varflow/varflow/internal/sched/dep"
+	"github.com/varflow/varflow/internal/sched/recording"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
 )

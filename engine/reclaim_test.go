@@ -13,7 +13,7 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/footprint"
+	"github.com/varflow/varflow/internal/testsupport/footprint"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
 )

@@ -7,8 +7,8 @@ import (
 	"unsafe"
 
 	"github.com/varflow/varflow/engine/internal/scopes"
-	"github.com/varflow/varflow/internal/cpu"
-	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/base/cpu"
+	"github.com/varflow/varflow/internal/sched/dep"
 )
 
 // replay is one run of a plan, with a task for each op. It is reused for run after run, and replays that overlap each

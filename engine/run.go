@@ -8,7 +8,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/varflow/varflow/engine/internal/freelist"
-	"github.com/varflow/varflow/internal/guard"
+	"github.com/varflow/varflow/internal/base/guard"
 )
 
 // runner runs and ends tasks. Each worker has its own. One with no worker is shared by other goroutines: callers of done

@@ -2,7 +2,7 @@ package engine
 
 import (
 	"github.com/varflow/varflow/engine/internal/goroutine"
-	"github.com/varflow/varflow/internal/runq"
+	"github.com/varflow/varflow/internal/base/runq"
 )
 
 // This file is the engine's side of package schedule. Elsewhere, the flag taskScheduled only keeps a task off the short

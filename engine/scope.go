@@ -8,7 +8,7 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/engine/internal/scopes"
-	"github.com/varflow/varflow/internal/ctxkey"
+	"github.com/varflow/varflow/internal/sched/ctxkey"
 )
 
 // Scope is a group of ops that can be awaited apart from the rest, such as those of one request.

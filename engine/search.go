@@ -5,8 +5,8 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/varflow/varflow/internal/cpu"
-	"github.com/varflow/varflow/internal/runq"
+	"github.com/varflow/varflow/internal/base/cpu"
+	"github.com/varflow/varflow/internal/base/runq"
 )
 
 const (

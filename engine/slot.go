@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/varflow/varflow/internal/invariant"
-	"github.com/varflow/varflow/internal/runq"
+	"github.com/varflow/varflow/internal/base/invariant"
+	"github.com/varflow/varflow/internal/base/runq"
 )
 
 const (

@@ -2,7 +2,7 @@ package engine
 
 import (
 	"github.com/varflow/varflow/engine/internal/snapshot"
-	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/sched/dep"
 )
 
 // snapshot copies the pending ops. It costs the pushers a walk over all tasks, and the workers next to nothing.

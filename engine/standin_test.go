@@ -12,8 +12,8 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/race"
-	"github.com/varflow/varflow/internal/testsize"
+	"github.com/varflow/varflow/internal/base/race"
+	"github.com/varflow/varflow/internal/testsupport/testsize"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
 )

@@ -3,8 +3,8 @@ package engine
 import (
 	"context"
 
-	"github.com/varflow/varflow/internal/ctxkey"
-	"github.com/varflow/varflow/internal/guard"
+	"github.com/varflow/varflow/internal/base/guard"
+	"github.com/varflow/varflow/internal/sched/ctxkey"
 )
 
 // A streak is the common case: a slot's owner runs simple tasks one after another, and they succeed. It does what choose,

@@ -8,9 +8,9 @@ import (
 
 	"github.com/varflow/varflow/engine/internal/goroutine"
 	"github.com/varflow/varflow/engine/internal/scopes"
-	"github.com/varflow/varflow/internal/budget"
-	"github.com/varflow/varflow/internal/dep"
-	"github.com/varflow/varflow/internal/devicework"
+	"github.com/varflow/varflow/internal/sched/budget"
+	"github.com/varflow/varflow/internal/sched/dep"
+	"github.com/varflow/varflow/internal/sched/devicework"
 )
 
 // task is one run of an op, from its push to its end. It fills one cache line, and is what the graph and the queues hold.

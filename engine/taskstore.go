@@ -4,8 +4,8 @@ import (
 	"unsafe"
 
 	"github.com/varflow/varflow/engine/internal/freelist"
-	"github.com/varflow/varflow/internal/cpu"
-	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/base/cpu"
+	"github.com/varflow/varflow/internal/sched/dep"
 )
 
 const (

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 
-	"github.com/varflow/varflow/internal/ctxkey"
-	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/sched/ctxkey"
+	"github.com/varflow/varflow/internal/sched/dep"
 	"github.com/varflow/varflow/ops"
 )
 

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/sched/dep"
 	"github.com/varflow/varflow/vars"
 )
 

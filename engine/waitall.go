@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/varflow/varflow/engine/internal/snapshot"
-	"github.com/varflow/varflow/internal/cpu"
+	"github.com/varflow/varflow/internal/base/cpu"
 )
 
 // WaitAll blocks until nothing is pending. It returns, joined in push order, the failures that no wait has returned

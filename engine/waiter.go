@@ -9,7 +9,7 @@ import (
 	"github.com/varflow/varflow/engine/internal/scopes"
 	"github.com/varflow/varflow/engine/internal/snapshot"
 	"github.com/varflow/varflow/engine/internal/wake"
-	"github.com/varflow/varflow/internal/cpu"
+	"github.com/varflow/varflow/internal/base/cpu"
 )
 
 // waiterPauses lets a waiter see a short op end without going to sleep, for about two microseconds.

@@ -1,6 +1,6 @@
 package engine
 
-import "github.com/varflow/varflow/internal/dep"
+import "github.com/varflow/varflow/internal/sched/dep"
 
 // watch is a wait for one variable. It hangs in a list on the task of the variable's last writer, under that task's mutex.
 // The task's finisher copies the variable's failure into it, and wakes the waiter after its last watch.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/varflow/varflow/engine/internal/goroutine"
 	"github.com/varflow/varflow/engine/internal/idle"
-	"github.com/varflow/varflow/internal/cpu"
-	"github.com/varflow/varflow/internal/guard"
+	"github.com/varflow/varflow/internal/base/cpu"
+	"github.com/varflow/varflow/internal/base/guard"
 )
 
 // worker is a goroutine that runs a pool's tasks. Only it touches its fields, unless they are atomic or marked.

@@ -1,8 +1,8 @@
 package horovod
 
 import (
-	"github.com/varflow/varflow/internal/kernel"
-	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/internal/data/kernel"
+	"github.com/varflow/varflow/internal/data/staging"
 	"github.com/varflow/varflow/tensor"
 )
 

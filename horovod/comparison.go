@@ -12,8 +12,8 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/internal/agree"
-	"github.com/varflow/varflow/internal/staging"
-	"github.com/varflow/varflow/internal/stepper"
+	"github.com/varflow/varflow/internal/data/staging"
+	"github.com/varflow/varflow/internal/data/stepper"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )

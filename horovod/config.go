@@ -7,7 +7,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/varflow/varflow/engine/trace"
-	"github.com/varflow/varflow/internal/hvdenv"
+	"github.com/varflow/varflow/internal/launch/hvdenv"
 )
 
 // Config sets a session up. The zero value is a good default. Give all ranks the same numbers.

@@ -12,9 +12,9 @@ import (
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/device"
 	"github.com/varflow/varflow/horovod"
-	"github.com/varflow/varflow/internal/kernel"
-	"github.com/varflow/varflow/internal/mockdevice"
-	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/internal/data/kernel"
+	"github.com/varflow/varflow/internal/data/staging"
+	"github.com/varflow/varflow/internal/testsupport/mockdevice"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )

@@ -4,7 +4,7 @@ import (
 	"errors"
 
 	"github.com/varflow/varflow/internal/agree"
-	"github.com/varflow/varflow/internal/sentinel"
+	"github.com/varflow/varflow/internal/base/sentinel"
 )
 
 var (

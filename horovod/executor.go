@@ -11,8 +11,8 @@ import (
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/device"
 	"github.com/varflow/varflow/internal/agree"
-	"github.com/varflow/varflow/internal/guard"
-	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/internal/base/guard"
+	"github.com/varflow/varflow/internal/data/staging"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -23,7 +23,7 @@ import (
 	"github.com/varflow/varflow/collective/local"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/horovod"
-	"github.com/varflow/varflow/internal/wire"
+	"github.com/varflow/varflow/internal/comm/wire"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"

@@ -3,7 +3,7 @@ package horovod
 import (
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/device"
-	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/internal/data/staging"
 	"github.com/varflow/varflow/tensor"
 )
 

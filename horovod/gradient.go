@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/internal/data/staging"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/varflow/varflow/internal/stepper"
+	"github.com/varflow/varflow/internal/data/stepper"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )

@@ -4,9 +4,9 @@ import (
 	"context"
 	"math"
 
-	"github.com/varflow/varflow/internal/fanout"
-	"github.com/varflow/varflow/internal/kernel"
-	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/internal/data/kernel"
+	"github.com/varflow/varflow/internal/data/staging"
+	"github.com/varflow/varflow/internal/sched/fanout"
 	"github.com/varflow/varflow/tensor"
 )
 

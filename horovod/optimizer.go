@@ -13,9 +13,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/varflow/varflow/collective"
-	"github.com/varflow/varflow/internal/ctxkey"
-	"github.com/varflow/varflow/internal/recording"
-	"github.com/varflow/varflow/internal/stepper"
+	"github.com/varflow/varflow/internal/data/stepper"
+	"github.com/varflow/varflow/internal/sched/ctxkey"
+	"github.com/varflow/varflow/internal/sched/recording"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/ops/optim"
 	"github.com/varflow/varflow/tensor"

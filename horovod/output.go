@@ -4,8 +4,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/varflow/varflow/internal/dep"
-	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/internal/data/staging"
+	"github.com/varflow/varflow/internal/sched/dep"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/varflow/varflow/collective"
-	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/data/kernel"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -16,7 +16,7 @@ import (
 	_ "github.com/varflow/varflow/collective/mpi"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/horovod"
-	"github.com/varflow/varflow/internal/ranktest"
+	"github.com/varflow/varflow/internal/testsupport/ranktest"
 	"github.com/varflow/varflow/tensor"
 )
 

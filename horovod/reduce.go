@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	"github.com/varflow/varflow/collective"
-	"github.com/varflow/varflow/internal/kernel"
-	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/internal/data/kernel"
+	"github.com/varflow/varflow/internal/data/staging"
 	"github.com/varflow/varflow/tensor"
 )
 

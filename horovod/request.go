@@ -8,8 +8,8 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/collective"
-	"github.com/varflow/varflow/internal/fault"
-	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/internal/comm/fault"
+	"github.com/varflow/varflow/internal/data/staging"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"

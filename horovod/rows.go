@@ -7,8 +7,8 @@ import (
 	"math"
 	"slices"
 
-	"github.com/varflow/varflow/internal/staging"
-	"github.com/varflow/varflow/internal/wire"
+	"github.com/varflow/varflow/internal/comm/wire"
+	"github.com/varflow/varflow/internal/data/staging"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )

@@ -9,8 +9,8 @@ import (
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/internal/agree"
-	"github.com/varflow/varflow/internal/devicework"
-	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/sched/devicework"
+	"github.com/varflow/varflow/internal/sched/recording"
 )
 
 // Session is one rank's end of a stream of named collectives. Its methods are safe for concurrent use, though calls

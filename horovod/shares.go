@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/varflow/varflow/collective"
-	"github.com/varflow/varflow/internal/share"
-	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/internal/base/share"
+	"github.com/varflow/varflow/internal/data/staging"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -9,8 +9,8 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/internal/agree"
-	"github.com/varflow/varflow/internal/share"
-	"github.com/varflow/varflow/internal/wire"
+	"github.com/varflow/varflow/internal/base/share"
+	"github.com/varflow/varflow/internal/comm/wire"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -7,9 +7,9 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/varflow/varflow/internal/ctxkey"
-	"github.com/varflow/varflow/internal/recording"
-	"github.com/varflow/varflow/internal/stepper"
+	"github.com/varflow/varflow/internal/data/stepper"
+	"github.com/varflow/varflow/internal/sched/ctxkey"
+	"github.com/varflow/varflow/internal/sched/recording"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/ops/optim"
 	"github.com/varflow/varflow/tensor"

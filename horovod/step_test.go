@@ -9,7 +9,7 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/horovod"
-	"github.com/varflow/varflow/internal/replaytest"
+	"github.com/varflow/varflow/internal/testsupport/replaytest"
 	"github.com/varflow/varflow/ops/linalg"
 	"github.com/varflow/varflow/ops/optim"
 )

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/varflow/varflow/internal/staging"
-	"github.com/varflow/varflow/internal/wire"
+	"github.com/varflow/varflow/internal/comm/wire"
+	"github.com/varflow/varflow/internal/data/staging"
 	"github.com/varflow/varflow/tensor"
 )
 

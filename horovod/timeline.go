@@ -15,7 +15,7 @@ import (
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/engine/trace"
 	"github.com/varflow/varflow/internal/agree"
-	"github.com/varflow/varflow/internal/hvdenv"
+	"github.com/varflow/varflow/internal/launch/hvdenv"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/varflow/varflow/internal/ctxkey"
-	"github.com/varflow/varflow/internal/replicated"
-	"github.com/varflow/varflow/internal/stepper"
+	"github.com/varflow/varflow/internal/data/stepper"
+	"github.com/varflow/varflow/internal/sched/ctxkey"
+	"github.com/varflow/varflow/internal/sched/replicated"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"

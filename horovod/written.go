@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/sched/dep"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"

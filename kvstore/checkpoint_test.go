@@ -19,7 +19,7 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/replaytest"
+	"github.com/varflow/varflow/internal/testsupport/replaytest"
 	"github.com/varflow/varflow/kvstore"
 	"github.com/varflow/varflow/kvstore/modelstore"
 	"github.com/varflow/varflow/ops/optim"

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/sched/recording"
 )
 
 // Close waits for this rank's calls, refuses later ones, and goes on serving its shard until all workers have closed or

@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/varflow/varflow/horovod"
-	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/data/kernel"
 	"github.com/varflow/varflow/kvstore/internal/compress"
 	"github.com/varflow/varflow/kvstore/internal/layout"
 	"github.com/varflow/varflow/tensor"

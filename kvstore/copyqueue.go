@@ -4,7 +4,7 @@ import (
 	"sync"
 
 	"github.com/varflow/varflow/callback"
-	"github.com/varflow/varflow/internal/runq"
+	"github.com/varflow/varflow/internal/base/runq"
 )
 
 // Servers and links know only host memory. Data crosses from and to a device at two points of a call:

@@ -12,11 +12,11 @@ import (
 
 	"github.com/varflow/varflow/device"
 	"github.com/varflow/varflow/engine/trace"
-	"github.com/varflow/varflow/internal/kernel"
-	"github.com/varflow/varflow/internal/mockdevice"
-	"github.com/varflow/varflow/internal/replaytest"
-	"github.com/varflow/varflow/internal/staging"
-	"github.com/varflow/varflow/internal/tensortest"
+	"github.com/varflow/varflow/internal/data/kernel"
+	"github.com/varflow/varflow/internal/data/staging"
+	"github.com/varflow/varflow/internal/testsupport/mockdevice"
+	"github.com/varflow/varflow/internal/testsupport/replaytest"
+	"github.com/varflow/varflow/internal/testsupport/tensortest"
 	"github.com/varflow/varflow/kvstore"
 	"github.com/varflow/varflow/tensor"
 )

@@ -11,7 +11,7 @@ import (
 
 	"github.com/varflow/varflow/device"
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/mockdevice"
+	"github.com/varflow/varflow/internal/testsupport/mockdevice"
 	"github.com/varflow/varflow/kvstore"
 	"github.com/varflow/varflow/tensor"
 )

@@ -7,7 +7,7 @@ import (
 	"maps"
 
 	"github.com/varflow/varflow/callback"
-	"github.com/varflow/varflow/internal/stepper"
+	"github.com/varflow/varflow/internal/data/stepper"
 	"github.com/varflow/varflow/kvstore/internal/mesh"
 	"github.com/varflow/varflow/kvstore/internal/protocol"
 	"github.com/varflow/varflow/kvstore/internal/saved"

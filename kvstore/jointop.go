@@ -7,10 +7,10 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/internal/agree"
-	"github.com/varflow/varflow/internal/ctxkey"
-	"github.com/varflow/varflow/internal/dep"
-	"github.com/varflow/varflow/internal/fault"
-	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/comm/fault"
+	"github.com/varflow/varflow/internal/sched/ctxkey"
+	"github.com/varflow/varflow/internal/sched/dep"
+	"github.com/varflow/varflow/internal/sched/recording"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
 )

@@ -13,8 +13,8 @@ import (
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/collective/local"
 	"github.com/varflow/varflow/device"
-	"github.com/varflow/varflow/internal/mockdevice"
-	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/internal/data/staging"
+	"github.com/varflow/varflow/internal/testsupport/mockdevice"
 	"github.com/varflow/varflow/kvstore"
 	"github.com/varflow/varflow/tensor"
 )

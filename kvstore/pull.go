@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"github.com/varflow/varflow/internal/agree"
-	"github.com/varflow/varflow/internal/dep"
-	"github.com/varflow/varflow/internal/recording"
-	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/internal/data/staging"
+	"github.com/varflow/varflow/internal/sched/dep"
+	"github.com/varflow/varflow/internal/sched/recording"
 	"github.com/varflow/varflow/kvstore/internal/mesh"
 	"github.com/varflow/varflow/kvstore/internal/protocol"
 	"github.com/varflow/varflow/ops"

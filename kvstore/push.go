@@ -9,9 +9,9 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/internal/agree"
-	"github.com/varflow/varflow/internal/kernel"
-	"github.com/varflow/varflow/internal/recording"
-	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/internal/data/kernel"
+	"github.com/varflow/varflow/internal/data/staging"
+	"github.com/varflow/varflow/internal/sched/recording"
 	"github.com/varflow/varflow/kvstore/internal/layout"
 	"github.com/varflow/varflow/kvstore/internal/mesh"
 	"github.com/varflow/varflow/kvstore/internal/protocol"

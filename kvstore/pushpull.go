@@ -3,9 +3,9 @@ package kvstore
 import (
 	"context"
 
-	"github.com/varflow/varflow/internal/dep"
-	"github.com/varflow/varflow/internal/recording"
-	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/internal/data/staging"
+	"github.com/varflow/varflow/internal/sched/dep"
+	"github.com/varflow/varflow/internal/sched/recording"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/varflow/varflow/collective"
-	"github.com/varflow/varflow/internal/stepper"
+	"github.com/varflow/varflow/internal/data/stepper"
 	"github.com/varflow/varflow/kvstore/internal/protocol"
 	"github.com/varflow/varflow/tensor"
 )

@@ -9,8 +9,8 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/internal/agree"
-	"github.com/varflow/varflow/internal/devicework"
-	"github.com/varflow/varflow/internal/hvdenv"
+	"github.com/varflow/varflow/internal/launch/hvdenv"
+	"github.com/varflow/varflow/internal/sched/devicework"
 	"github.com/varflow/varflow/kvstore/internal/mesh"
 	"github.com/varflow/varflow/kvstore/internal/pieces"
 	"github.com/varflow/varflow/kvstore/internal/protocol"

@@ -7,8 +7,8 @@ import (
 	"sync"
 
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/recording"
-	"github.com/varflow/varflow/internal/sentinel"
+	"github.com/varflow/varflow/internal/base/sentinel"
+	"github.com/varflow/varflow/internal/sched/recording"
 	"github.com/varflow/varflow/kvstore/internal/mesh"
 	"github.com/varflow/varflow/kvstore/internal/server"
 	"github.com/varflow/varflow/vars"

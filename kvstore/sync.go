@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/varflow/varflow/collective"
-	"github.com/varflow/varflow/internal/ctxkey"
+	"github.com/varflow/varflow/internal/sched/ctxkey"
 	"github.com/varflow/varflow/kvstore/internal/protocol"
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/collective/local"
-	"github.com/varflow/varflow/internal/testsize"
+	"github.com/varflow/varflow/internal/testsupport/testsize"
 	"github.com/varflow/varflow/kvstore"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/testutil"

@@ -3,7 +3,7 @@ package kvstore
 import (
 	"context"
 
-	"github.com/varflow/varflow/internal/stepper"
+	"github.com/varflow/varflow/internal/data/stepper"
 	"github.com/varflow/varflow/ops/optim"
 	"github.com/varflow/varflow/tensor"
 )

@@ -3,7 +3,7 @@ package ops
 import (
 	"context"
 
-	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/sched/recording"
 )
 
 // AtReplay returns true if ctx is recording, as it is inside the engine's Record. It then keeps push, and each replay

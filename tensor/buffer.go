@@ -7,7 +7,7 @@ import (
 	"slices"
 	"unsafe"
 
-	"github.com/varflow/varflow/internal/rawbuffer"
+	"github.com/varflow/varflow/internal/data/rawbuffer"
 )
 
 // Buffer is a dtype and its bytes, in host memory or on a device. Like a slice, a copy of it shares the memory.

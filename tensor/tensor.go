@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/varflow/varflow/internal/rawbuffer"
+	"github.com/varflow/varflow/internal/data/rawbuffer"
 	"github.com/varflow/varflow/vars"
 )
 

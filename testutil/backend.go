@@ -12,7 +12,7 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/launcher"
+	"github.com/varflow/varflow/internal/launch/launcher"
 	"github.com/varflow/varflow/testutil/conformance"
 	"github.com/varflow/varflow/testutil/internal/blame"
 )

@@ -11,7 +11,7 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/launcher"
+	"github.com/varflow/varflow/internal/launch/launcher"
 )
 
 // BenchmarkBackend times all-reduces of float32 on the plugin, as sub-benchmarks such as "ranks=2/bytes=1024". A wrong sum

@@ -7,7 +7,7 @@ import (
 	"runtime"
 	"testing"
 
-	"github.com/varflow/varflow/internal/launcher"
+	"github.com/varflow/varflow/internal/launch/launcher"
 )
 
 // benchmarkRequest asks a child to open the plugin if it has an Address, to play if it has a Run, and otherwise to close.

@@ -11,9 +11,9 @@ import (
 	"github.com/varflow/varflow/collective/local"
 	_ "github.com/varflow/varflow/collective/mpi"
 	"github.com/varflow/varflow/collective/tcp"
-	"github.com/varflow/varflow/internal/race"
-	"github.com/varflow/varflow/internal/ranktest"
-	"github.com/varflow/varflow/internal/testsize"
+	"github.com/varflow/varflow/internal/base/race"
+	"github.com/varflow/varflow/internal/testsupport/ranktest"
+	"github.com/varflow/varflow/internal/testsupport/testsize"
 	"github.com/varflow/varflow/testutil"
 	"github.com/varflow/varflow/testutil/conformance"
 )

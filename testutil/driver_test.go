@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/varflow/varflow/device"
-	"github.com/varflow/varflow/internal/mockdevice"
+	"github.com/varflow/varflow/internal/testsupport/mockdevice"
 	"github.com/varflow/varflow/testutil"
 )
 

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/varflow/varflow/internal/sentinel"
+	"github.com/varflow/varflow/internal/base/sentinel"
 )
 
 // FaultKind is what goes wrong with a call.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/collective/tcp"
-	"github.com/varflow/varflow/internal/launcher"
+	"github.com/varflow/varflow/internal/launch/launcher"
 	"github.com/varflow/varflow/testutil/conformance"
 	"github.com/varflow/varflow/testutil/internal/blame"
 )

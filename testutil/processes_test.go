@@ -20,8 +20,8 @@ import (
 
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/collective/tcp"
-	"github.com/varflow/varflow/internal/race"
-	"github.com/varflow/varflow/internal/ranktest"
+	"github.com/varflow/varflow/internal/base/race"
+	"github.com/varflow/varflow/internal/testsupport/ranktest"
 	"github.com/varflow/varflow/testutil"
 	"github.com/varflow/varflow/testutil/conformance"
 )

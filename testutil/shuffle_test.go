@@ -14,7 +14,7 @@ import (
 
 	"github.com/varflow/varflow/device"
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/mockdevice"
+	"github.com/varflow/varflow/internal/testsupport/mockdevice"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/testutil"

@@ -1,6 +1,6 @@
 package vars
 
-import "github.com/varflow/varflow/internal/dep"
+import "github.com/varflow/varflow/internal/sched/dep"
 
 // Access says how an op uses one variable. A variable named twice in one push counts once: Read with Update is
 // Update, and any other two different modes make Write.

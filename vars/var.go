@@ -3,7 +3,7 @@ package vars
 import (
 	"unsafe"
 
-	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/sched/dep"
 )
 
 // Var is an ordering token. The zero value is an unnamed variable, so a type of your own can embed it.

@@ -13,8 +13,8 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/benchflags"
-	"github.com/varflow/varflow/internal/launcher"
+	"github.com/varflow/varflow/internal/launch/launcher"
+	"github.com/varflow/varflow/internal/testsupport/benchflags"
 	"github.com/varflow/varflow/testutil/timing"
 )
 

@@ -15,11 +15,11 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/kernel"
-	"github.com/varflow/varflow/internal/launcher"
-	"github.com/varflow/varflow/internal/mpiinfo"
-	"github.com/varflow/varflow/internal/setting"
-	"github.com/varflow/varflow/internal/sgemm"
+	"github.com/varflow/varflow/internal/data/kernel"
+	"github.com/varflow/varflow/internal/data/sgemm"
+	"github.com/varflow/varflow/internal/launch/launcher"
+	"github.com/varflow/varflow/internal/launch/mpiinfo"
+	"github.com/varflow/varflow/internal/launch/setting"
 	"github.com/varflow/varflow/testutil/conformance"
 )
 

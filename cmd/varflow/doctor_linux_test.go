@@ -5,8 +5,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/varflow/varflow/internal/mpitest"
-	"github.com/varflow/varflow/internal/ranktest"
+	"github.com/varflow/varflow/internal/testsupport/mpitest"
+	"github.com/varflow/varflow/internal/testsupport/ranktest"
 )
 
 func TestDoctorNamesTheLaunchersMPI(t *testing.T) {

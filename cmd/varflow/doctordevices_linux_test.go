@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/varflow/varflow/internal/opencltest"
+	"github.com/varflow/varflow/internal/testsupport/opencltest"
 )
 
 func TestDoctorListsTheDevicesOrSaysWhyThereAreNone(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/elastic"
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/rankreport"
+	"github.com/varflow/varflow/internal/comm/rankreport"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"

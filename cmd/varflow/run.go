@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/varflow/varflow/cmd/internal/supervise"
-	"github.com/varflow/varflow/internal/setting"
+	"github.com/varflow/varflow/internal/launch/setting"
 )
 
 func newRun() *cobra.Command {

@@ -15,8 +15,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/varflow/varflow/internal/jobfolder"
-	"github.com/varflow/varflow/internal/ranktest"
+	"github.com/varflow/varflow/internal/launch/jobfolder"
+	"github.com/varflow/varflow/internal/testsupport/ranktest"
 )
 
 // scriptPrelude has the commands of scripted ranks, which keep in step with each other and with the test through files.

@@ -15,7 +15,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/varflow/varflow/internal/ranktest"
+	"github.com/varflow/varflow/internal/testsupport/ranktest"
 )
 
 // idle keeps a script alive, and lets it run its traps at once. Its child outlives any signal, as a program would.

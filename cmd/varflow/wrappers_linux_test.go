@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/varflow/varflow/internal/ranktest"
+	"github.com/varflow/varflow/internal/testsupport/ranktest"
 )
 
 // The wrapper dies of SIGTERM at once. The program then saves its work, which lasts until the test has read it.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/varflow/varflow/device"
-	"github.com/varflow/varflow/internal/guard"
+	"github.com/varflow/varflow/internal/base/guard"
 )
 
 // communicatorOwner makes the calls of one communicator. Each is a pluginCall that starts after the one before has ended,

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/varflow/varflow/internal/sentinel"
-	"github.com/varflow/varflow/internal/wire"
+	"github.com/varflow/varflow/internal/base/sentinel"
+	"github.com/varflow/varflow/internal/comm/wire"
 )
 
 // MaxErrorBytes bounds the length of what [EncodeError] returns.

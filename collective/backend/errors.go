@@ -3,7 +3,7 @@ package backend
 import (
 	"fmt"
 
-	"github.com/varflow/varflow/internal/sentinel"
+	"github.com/varflow/varflow/internal/base/sentinel"
 )
 
 // Package collective has the same errors under the same names.

@@ -6,8 +6,8 @@ import (
 	"sync"
 
 	"github.com/varflow/varflow/device"
-	"github.com/varflow/varflow/internal/ctxkey"
-	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/internal/data/staging"
+	"github.com/varflow/varflow/internal/sched/ctxkey"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/varflow/varflow/device"
-	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/internal/data/staging"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -20,7 +20,7 @@ import (
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/collective/local"
 	"github.com/varflow/varflow/device"
-	"github.com/varflow/varflow/internal/mocknccl"
+	"github.com/varflow/varflow/internal/testsupport/mocknccl"
 	"github.com/varflow/varflow/tensor"
 )
 

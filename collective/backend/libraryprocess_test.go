@@ -11,8 +11,8 @@ import (
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/device"
-	"github.com/varflow/varflow/internal/mockdevice"
-	"github.com/varflow/varflow/internal/ranktest"
+	"github.com/varflow/varflow/internal/testsupport/mockdevice"
+	"github.com/varflow/varflow/internal/testsupport/ranktest"
 )
 
 // endless is a communicator whose calls never end.

@@ -12,7 +12,7 @@ import (
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/horovod"
-	"github.com/varflow/varflow/internal/mocknccl"
+	"github.com/varflow/varflow/internal/testsupport/mocknccl"
 	"github.com/varflow/varflow/kvstore"
 	"github.com/varflow/varflow/tensor"
 )

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/varflow/varflow/internal/wire"
+	"github.com/varflow/varflow/internal/comm/wire"
 )
 
 // notice is a message between monitors. It travels as a kind of one byte, a group id of eight, a length of four, and

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/sched/recording"
 )
 
 // Reconnect implements Split for a transport that has none. It opens the new group from nothing, as the first was

@@ -8,7 +8,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/varflow/varflow/internal/sentinel"
+	"github.com/varflow/varflow/internal/base/sentinel"
 )
 
 // beatsPerTimeout heartbeats must be missed in a row. Counting them, and not the time, keeps a rank that was itself

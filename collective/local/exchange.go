@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/longbatch"
-	"github.com/varflow/varflow/internal/spin"
+	"github.com/varflow/varflow/internal/base/spin"
+	"github.com/varflow/varflow/internal/comm/longbatch"
 )
 
 // transfer is one message of an Exchange that is not yet complete.

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/cpu"
+	"github.com/varflow/varflow/internal/base/cpu"
 )
 
 // eagerPolls is how often ExchangeShort looks for a message, for about a microsecond, before it takes the general path.

@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/cpu"
-	"github.com/varflow/varflow/internal/spin"
+	"github.com/varflow/varflow/internal/base/cpu"
+	"github.com/varflow/varflow/internal/base/spin"
 )
 
 // world is what the ranks of one group share.

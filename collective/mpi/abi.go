@@ -3,7 +3,7 @@
 package mpi
 
 import (
-	"github.com/varflow/varflow/internal/launcher"
+	"github.com/varflow/varflow/internal/launch/launcher"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -6,7 +6,7 @@ import (
 	"os"
 	"strconv"
 
-	"github.com/varflow/varflow/internal/launcher"
+	"github.com/varflow/varflow/internal/launch/launcher"
 )
 
 // maxAncestors ends the walk even if the reuse of a process id has made a cycle.

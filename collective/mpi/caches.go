@@ -9,7 +9,7 @@ import (
 	"strings"
 	"unsafe"
 
-	"github.com/varflow/varflow/internal/setting"
+	"github.com/varflow/varflow/internal/launch/setting"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -9,8 +9,8 @@ import (
 	"github.com/ebitengine/purego"
 	"github.com/stretchr/testify/require"
 
-	"github.com/varflow/varflow/internal/mpitest"
-	"github.com/varflow/varflow/internal/ranktest"
+	"github.com/varflow/varflow/internal/testsupport/mpitest"
+	"github.com/varflow/varflow/internal/testsupport/ranktest"
 )
 
 // ucxCacheLine is in UCX's log when it makes a registration cache.

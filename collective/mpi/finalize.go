@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/varflow/varflow/internal/signals"
+	"github.com/varflow/varflow/internal/base/signals"
 )
 
 // settleTime lets every rank leave the last barrier before any begins to finalize.

@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/varflow/varflow/internal/mpitest"
-	"github.com/varflow/varflow/internal/ranktest"
+	"github.com/varflow/varflow/internal/testsupport/mpitest"
+	"github.com/varflow/varflow/internal/testsupport/ranktest"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -13,8 +13,8 @@ import (
 
 	"github.com/ebitengine/purego"
 
-	"github.com/varflow/varflow/internal/mpiinfo"
-	"github.com/varflow/varflow/internal/signals"
+	"github.com/varflow/varflow/internal/base/signals"
+	"github.com/varflow/varflow/internal/launch/mpiinfo"
 )
 
 // library is a loaded MPI.

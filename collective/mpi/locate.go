@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/varflow/varflow/internal/launcher"
+	"github.com/varflow/varflow/internal/launch/launcher"
 )
 
 // A launcher talks to its ranks in a protocol that only some libraries speak. Its variables tell which family of library

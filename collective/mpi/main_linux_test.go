@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varflow/varflow/collective"
-	"github.com/varflow/varflow/internal/mpitest"
-	"github.com/varflow/varflow/internal/ranktest"
+	"github.com/varflow/varflow/internal/testsupport/mpitest"
+	"github.com/varflow/varflow/internal/testsupport/ranktest"
 )
 
 // roles are what this binary does when a test starts it as a rank.

@@ -10,7 +10,7 @@ import (
 	"unsafe"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/data/kernel"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -6,7 +6,7 @@ import (
 	"context"
 	"unsafe"
 
-	"github.com/varflow/varflow/internal/launcher"
+	"github.com/varflow/varflow/internal/launch/launcher"
 	"github.com/varflow/varflow/tensor"
 )
 

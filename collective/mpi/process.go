@@ -14,8 +14,8 @@ import (
 	"unsafe"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/mpiinfo"
-	"github.com/varflow/varflow/internal/signals"
+	"github.com/varflow/varflow/internal/base/signals"
+	"github.com/varflow/varflow/internal/launch/mpiinfo"
 	"github.com/varflow/varflow/tensor"
 )
 

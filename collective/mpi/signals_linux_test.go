@@ -12,9 +12,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/varflow/varflow/internal/mpitest"
-	"github.com/varflow/varflow/internal/ranktest"
-	"github.com/varflow/varflow/internal/signals"
+	"github.com/varflow/varflow/internal/base/signals"
+	"github.com/varflow/varflow/internal/testsupport/mpitest"
+	"github.com/varflow/varflow/internal/testsupport/ranktest"
 )
 
 func TestTheProgramKeepsItsSignals(t *testing.T) {

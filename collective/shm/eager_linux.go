@@ -2,7 +2,7 @@ package shm
 
 import (
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/cpu"
+	"github.com/varflow/varflow/internal/base/cpu"
 )
 
 // eagerPolls is how often moveEagerly looks for a message, for about a microsecond.

@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/cpu"
-	"github.com/varflow/varflow/internal/spin"
+	"github.com/varflow/varflow/internal/base/cpu"
+	"github.com/varflow/varflow/internal/base/spin"
 )
 
 // end is one rank.

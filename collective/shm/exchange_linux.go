@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/cpu"
-	"github.com/varflow/varflow/internal/longbatch"
+	"github.com/varflow/varflow/internal/base/cpu"
+	"github.com/varflow/varflow/internal/comm/longbatch"
 )
 
 // transfer is what is left of one message.

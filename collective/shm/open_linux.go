@@ -15,8 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/recording"
-	"github.com/varflow/varflow/internal/shortage"
+	"github.com/varflow/varflow/internal/base/shortage"
+	"github.com/varflow/varflow/internal/sched/recording"
 )
 
 // card is what a rank tells the others at the start.

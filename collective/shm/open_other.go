@@ -8,7 +8,7 @@ import (
 	"fmt"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/sched/recording"
 )
 
 // Open is the back end's factory. It fails on this system.

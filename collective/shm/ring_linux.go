@@ -4,7 +4,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/varflow/varflow/internal/cpu"
+	"github.com/varflow/varflow/internal/base/cpu"
 )
 
 // A ring carries frames from one rank to another. A frame starts on a cache line with a mark, which is a word that gives

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/cpu"
+	"github.com/varflow/varflow/internal/base/cpu"
 )
 
 // streamingBytes is the size from which a result cannot stay in a core's own caches. It is then written past them, which

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/varflow/varflow/internal/shortage"
+	"github.com/varflow/varflow/internal/base/shortage"
 )
 
 // claimFunc reserves a connection for a dialer that has proved itself, before that dialer is told so. It returns nil to

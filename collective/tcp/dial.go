@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/shortage"
+	"github.com/varflow/varflow/internal/base/shortage"
 )
 
 // connectLane gives a lane its link's connection, or prepares it to wait for one. Only a send has one made, because a

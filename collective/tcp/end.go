@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/sched/recording"
 )
 
 // end is one rank of one group.

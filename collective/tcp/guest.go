@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/meetplan"
+	"github.com/varflow/varflow/internal/launch/meetplan"
 )
 
 // guestView is the two ends of a guest's connection, as hosts and ports, as the guest sees them.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/meetplan"
+	"github.com/varflow/varflow/internal/launch/meetplan"
 )
 
 const (

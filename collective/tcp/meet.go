@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/meetplan"
-	"github.com/varflow/varflow/internal/recording"
-	"github.com/varflow/varflow/internal/shortage"
+	"github.com/varflow/varflow/internal/base/shortage"
+	"github.com/varflow/varflow/internal/launch/meetplan"
+	"github.com/varflow/varflow/internal/sched/recording"
 )
 
 // A meeting has one rank that listens, the hub, and the others are its guests. After the handshake they send frames:

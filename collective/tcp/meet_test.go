@@ -12,8 +12,8 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/meetplan"
-	"github.com/varflow/varflow/internal/ranktest"
+	"github.com/varflow/varflow/internal/launch/meetplan"
+	"github.com/varflow/varflow/internal/testsupport/ranktest"
 )
 
 func meetByPlan(t *testing.T, address string, j backend.Job, plan meetplan.Plan) (*Meeting, error) {

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/shortage"
+	"github.com/varflow/varflow/internal/base/shortage"
 )
 
 // mesh makes one rank's connections in the first group.

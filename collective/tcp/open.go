@@ -10,9 +10,9 @@ import (
 	"strconv"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/meetplan"
-	"github.com/varflow/varflow/internal/recording"
-	"github.com/varflow/varflow/internal/shortage"
+	"github.com/varflow/varflow/internal/base/shortage"
+	"github.com/varflow/varflow/internal/launch/meetplan"
+	"github.com/varflow/varflow/internal/sched/recording"
 )
 
 func init() { backend.Register("tcp", backend.Driver{Open: Open}) }

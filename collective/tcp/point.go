@@ -12,8 +12,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/varflow/varflow/internal/meetplan"
-	"github.com/varflow/varflow/internal/shortage"
+	"github.com/varflow/varflow/internal/base/shortage"
+	"github.com/varflow/varflow/internal/launch/meetplan"
 )
 
 // meetingPoint is where a hub may listen and its guests look for it.

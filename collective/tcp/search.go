@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/varflow/varflow/internal/shortage"
+	"github.com/varflow/varflow/internal/base/shortage"
 )
 
 // target is an address at which a rank may be listening.

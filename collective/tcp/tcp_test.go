@@ -18,7 +18,7 @@ import (
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/collective/local"
-	"github.com/varflow/varflow/internal/ranktest"
+	"github.com/varflow/varflow/internal/testsupport/ranktest"
 )
 
 func TestMain(m *testing.M) {

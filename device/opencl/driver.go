@@ -7,7 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/varflow/varflow/device"
-	"github.com/varflow/varflow/internal/signals"
+	"github.com/varflow/varflow/internal/base/signals"
 )
 
 func init() { device.Register("opencl", device.Driver{List: list, Open: open}) }

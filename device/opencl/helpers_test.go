@@ -11,7 +11,7 @@ import (
 	"github.com/varflow/varflow/device"
 	"github.com/varflow/varflow/device/opencl"
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/opencltest"
+	"github.com/varflow/varflow/internal/testsupport/opencltest"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )

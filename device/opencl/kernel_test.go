@@ -11,8 +11,8 @@ import (
 
 	"github.com/varflow/varflow/device"
 	"github.com/varflow/varflow/device/opencl"
-	"github.com/varflow/varflow/internal/mockdevice"
-	"github.com/varflow/varflow/internal/opencltest"
+	"github.com/varflow/varflow/internal/testsupport/mockdevice"
+	"github.com/varflow/varflow/internal/testsupport/opencltest"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )

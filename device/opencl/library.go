@@ -9,7 +9,7 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/varflow/varflow/internal/signals"
+	"github.com/varflow/varflow/internal/base/signals"
 )
 
 // The constants of CL/cl.h that the driver uses. The name of one is that of the header in Go's style.

@@ -8,7 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/varflow/varflow/device"
-	"github.com/varflow/varflow/internal/signals"
+	"github.com/varflow/varflow/internal/base/signals"
 )
 
 // Program is OpenCL C that has been compiled for one device. Make one with [Build]. It lasts until it or its device is

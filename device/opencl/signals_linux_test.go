@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varflow/varflow/device/opencl"
-	"github.com/varflow/varflow/internal/signals"
+	"github.com/varflow/varflow/internal/base/signals"
 )
 
 // atStart is taken before any test has loaded OpenCL.

@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/opencltest"
+	"github.com/varflow/varflow/internal/testsupport/opencltest"
 	"github.com/varflow/varflow/tensor"
 )
 

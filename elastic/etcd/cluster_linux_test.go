@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/varflow/varflow/internal/ranktest"
+	"github.com/varflow/varflow/internal/testsupport/ranktest"
 )
 
 // etcdCommand runs a server in a sandbox, whose end is the server's too.

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/varflow/varflow/internal/jobfolder"
-	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/launch/jobfolder"
+	"github.com/varflow/varflow/internal/sched/recording"
 )
 
 // Driver connects to the rendezvous at a URL. While its server cannot be reached it waits, until ctx ends, which bounds

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/varflow/varflow/internal/jobfolder"
+	"github.com/varflow/varflow/internal/launch/jobfolder"
 )
 
 // A regroup is a few quick rounds of Create and Watch, and between regroups nothing happens for hours. So the pause between

@@ -5,7 +5,7 @@ import (
 	"sync"
 
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/devicework"
+	"github.com/varflow/varflow/internal/sched/devicework"
 )
 
 // Config sets a profiler up. The zero value is a good default.

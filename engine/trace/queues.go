@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/varflow/varflow/internal/printable"
+	"github.com/varflow/varflow/internal/base/printable"
 )
 
 // byQueue returns the names of the queues in order, and the indices of the spans of each, in the order of their starts.

@@ -8,8 +8,8 @@ import (
 	"unsafe"
 
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/cpu"
-	"github.com/varflow/varflow/internal/devicework"
+	"github.com/varflow/varflow/internal/base/cpu"
+	"github.com/varflow/varflow/internal/sched/devicework"
 )
 
 // recording collects events. Each worker adds to a shard of its own, up to the number of shards.

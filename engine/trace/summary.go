@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/printable"
+	"github.com/varflow/varflow/internal/base/printable"
 )
 
 // summaryRows bounds each table of a summary.

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/varflow/varflow/internal/opencltest"
+	"github.com/varflow/varflow/internal/testsupport/opencltest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -12,7 +12,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/varflow/varflow/examples/internal/mnisttest"
-	"github.com/varflow/varflow/internal/ranktest"
+	"github.com/varflow/varflow/internal/testsupport/ranktest"
 )
 
 func TestMain(m *testing.M) {

@@ -18,7 +18,7 @@ import (
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/examples/internal/mnistnet"
 	"github.com/varflow/varflow/examples/internal/mnisttest"
-	"github.com/varflow/varflow/internal/ranktest"
+	"github.com/varflow/varflow/internal/testsupport/ranktest"
 )
 
 func TestMain(m *testing.M) {

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/varflow/varflow/collective"
-	"github.com/varflow/varflow/internal/progress"
+	"github.com/varflow/varflow/internal/comm/progress"
 )
 
 // Batch is uses that all ranks have agreed to transfer now, in this order. The user ends their calls itself.

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"math"
 
-	"github.com/varflow/varflow/internal/wire"
+	"github.com/varflow/varflow/internal/comm/wire"
 )
 
 // A frame is a sequence of items, each of which starts with the number of its form.

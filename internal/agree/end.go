@@ -10,8 +10,8 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/rankreport"
-	"github.com/varflow/varflow/internal/relay"
+	"github.com/varflow/varflow/internal/comm/rankreport"
+	"github.com/varflow/varflow/internal/comm/relay"
 )
 
 // A team ends in one of three ways. A rank is lost, which fails the teams that need it. Something leaves no orderly way to

@@ -3,7 +3,7 @@ package agree
 import (
 	"math"
 
-	"github.com/varflow/varflow/internal/wire"
+	"github.com/varflow/varflow/internal/comm/wire"
 )
 
 // This file has the bytes of each item of a frame. A wire.Reader remembers its first failure, and gives zeros from then

@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/varflow/varflow/collective"
-	"github.com/varflow/varflow/internal/guard"
-	"github.com/varflow/varflow/internal/wire"
+	"github.com/varflow/varflow/internal/base/guard"
+	"github.com/varflow/varflow/internal/comm/wire"
 	"github.com/varflow/varflow/tensor"
 )
 

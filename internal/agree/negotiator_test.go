@@ -14,7 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/varflow/varflow/collective"
-	"github.com/varflow/varflow/internal/wire"
+	"github.com/varflow/varflow/internal/comm/wire"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -4,7 +4,7 @@ import (
 	"errors"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/rankreport"
+	"github.com/varflow/varflow/internal/comm/rankreport"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -1,6 +1,6 @@
 package agree
 
-import "github.com/varflow/varflow/internal/runq"
+import "github.com/varflow/varflow/internal/base/runq"
 
 // queue is first-in-first-out, and reuses its memory. The zero value is empty.
 type queue[E any] struct {

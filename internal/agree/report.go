@@ -3,7 +3,7 @@ package agree
 import (
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/rankreport"
+	"github.com/varflow/varflow/internal/comm/rankreport"
 )
 
 // reportFailedCall tells varflow run whose doing a call's failure is. The groups cannot, since a verdict reaches the

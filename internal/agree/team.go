@@ -7,8 +7,8 @@ import (
 	"sync"
 
 	"github.com/varflow/varflow/collective"
-	"github.com/varflow/varflow/internal/progress"
-	"github.com/varflow/varflow/internal/wire"
+	"github.com/varflow/varflow/internal/comm/progress"
+	"github.com/varflow/varflow/internal/comm/wire"
 )
 
 // team is this rank's side of some ranks that match calls among themselves: all ranks, or a pair. It is under the

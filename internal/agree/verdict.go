@@ -6,7 +6,7 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/sentinel"
+	"github.com/varflow/varflow/internal/base/sentinel"
 )
 
 // ErrStalled is wrapped by the failure of a use that lacked ranks, or of a transfer that stood still, for Limits.Timeout.

@@ -5,8 +5,8 @@ import (
 	"os"
 	"sync"
 
-	"github.com/varflow/varflow/internal/fanout"
-	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/internal/data/staging"
+	"github.com/varflow/varflow/internal/sched/fanout"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/safetensors"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"

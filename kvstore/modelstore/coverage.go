@@ -1,7 +1,7 @@
 package modelstore
 
 import (
-	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/sched/dep"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )

@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/varflow/varflow/collective"
-	"github.com/varflow/varflow/internal/staging"
-	"github.com/varflow/varflow/internal/stepper"
+	"github.com/varflow/varflow/internal/data/staging"
+	"github.com/varflow/varflow/internal/data/stepper"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/format"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/safetensors"
 	"github.com/varflow/varflow/tensor"

@@ -12,7 +12,7 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/sched/recording"
 	"github.com/varflow/varflow/vars"
 )
 

@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/zeebo/xxh3"
 
-	"github.com/varflow/varflow/internal/tensortest"
-	"github.com/varflow/varflow/internal/testsize"
+	"github.com/varflow/varflow/internal/testsupport/tensortest"
+	"github.com/varflow/varflow/internal/testsupport/testsize"
 	"github.com/varflow/varflow/kvstore/modelstore"
 	"github.com/varflow/varflow/tensor"
 )

@@ -16,7 +16,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/ranktest"
+	"github.com/varflow/varflow/internal/testsupport/ranktest"
 	"github.com/varflow/varflow/kvstore/modelstore"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/directory"
 	"github.com/varflow/varflow/ops"

@@ -9,7 +9,7 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/wire"
+	"github.com/varflow/varflow/internal/comm/wire"
 	"github.com/varflow/varflow/tensor"
 )
 

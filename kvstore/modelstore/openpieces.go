@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/varflow/varflow/collective"
-	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/internal/data/staging"
 	"github.com/varflow/varflow/kvstore/internal/pieces"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/directory"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/format"

@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 
 	"github.com/varflow/varflow/callback"
-	"github.com/varflow/varflow/internal/ctxkey"
-	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/sched/ctxkey"
+	"github.com/varflow/varflow/internal/sched/dep"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/vars"
 )

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/varflow/varflow/collective"
-	"github.com/varflow/varflow/internal/rankreport"
+	"github.com/varflow/varflow/internal/comm/rankreport"
 )
 
 // ranks is those who save or load a checkpoint together. The zero value is one rank alone, which runs the same code.

@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/sched/recording"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"
 )

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varflow/varflow/collective"
-	"github.com/varflow/varflow/internal/replaytest"
+	"github.com/varflow/varflow/internal/testsupport/replaytest"
 	"github.com/varflow/varflow/kvstore/modelstore"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/ops/linalg"

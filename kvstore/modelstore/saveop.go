@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/varflow/varflow/internal/ctxkey"
-	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/sched/ctxkey"
+	"github.com/varflow/varflow/internal/sched/recording"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/safetensors"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/internal/data/staging"
 	"github.com/varflow/varflow/kvstore/internal/pieces"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/format"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/safetensors"

@@ -17,7 +17,7 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/tensortest"
+	"github.com/varflow/varflow/internal/testsupport/tensortest"
 	"github.com/varflow/varflow/kvstore/modelstore"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"

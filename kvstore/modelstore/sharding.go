@@ -8,7 +8,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/varflow/varflow/collective"
-	"github.com/varflow/varflow/internal/stepper"
+	"github.com/varflow/varflow/internal/data/stepper"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/format"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/safetensors"
 	"github.com/varflow/varflow/tensor"

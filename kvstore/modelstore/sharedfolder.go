@@ -10,7 +10,7 @@ import (
 	"syscall"
 
 	"github.com/varflow/varflow/collective"
-	"github.com/varflow/varflow/internal/sentinel"
+	"github.com/varflow/varflow/internal/base/sentinel"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/directory"
 	"github.com/varflow/varflow/kvstore/modelstore/internal/format"
 )

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/varflow/varflow/internal/ranktest"
+	"github.com/varflow/varflow/internal/testsupport/ranktest"
 	"github.com/varflow/varflow/kvstore/modelstore"
 )
 

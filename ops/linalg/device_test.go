@@ -9,8 +9,8 @@ import (
 	"gonum.org/v1/gonum/blas"
 
 	"github.com/varflow/varflow/device"
-	"github.com/varflow/varflow/internal/mockdevice"
-	"github.com/varflow/varflow/internal/tensortest"
+	"github.com/varflow/varflow/internal/testsupport/mockdevice"
+	"github.com/varflow/varflow/internal/testsupport/tensortest"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/ops/linalg"
 	"github.com/varflow/varflow/tensor"

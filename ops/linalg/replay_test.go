@@ -9,7 +9,7 @@ import (
 	"gonum.org/v1/gonum/blas"
 
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/replaytest"
+	"github.com/varflow/varflow/internal/testsupport/replaytest"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/ops/linalg"
 	"github.com/varflow/varflow/tensor"

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"math"
 
-	"github.com/varflow/varflow/internal/stepper"
+	"github.com/varflow/varflow/internal/data/stepper"
 )
 
 // Config sets an optimizer up. Only LearningRate has no default.

@@ -12,7 +12,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/seeded"
+	"github.com/varflow/varflow/internal/testsupport/seeded"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/ops/optim"
 	"github.com/varflow/varflow/tensor"

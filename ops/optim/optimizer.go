@@ -6,8 +6,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/varflow/varflow/internal/recording"
-	"github.com/varflow/varflow/internal/stepper"
+	"github.com/varflow/varflow/internal/data/stepper"
+	"github.com/varflow/varflow/internal/sched/recording"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 )

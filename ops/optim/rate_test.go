@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/stepper"
+	"github.com/varflow/varflow/internal/data/stepper"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/ops/linalg"
 	"github.com/varflow/varflow/ops/optim"

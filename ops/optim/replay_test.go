@@ -7,8 +7,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/varflow/varflow/internal/replaytest"
-	"github.com/varflow/varflow/internal/stepper"
+	"github.com/varflow/varflow/internal/data/stepper"
+	"github.com/varflow/varflow/internal/testsupport/replaytest"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/ops/linalg"
 	"github.com/varflow/varflow/ops/optim"

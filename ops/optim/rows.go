@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/varflow/varflow/internal/recording"
-	"github.com/varflow/varflow/internal/stepper"
+	"github.com/varflow/varflow/internal/data/stepper"
+	"github.com/varflow/varflow/internal/sched/recording"
 	"github.com/varflow/varflow/tensor"
 )
 

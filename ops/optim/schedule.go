@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/varflow/varflow/internal/stepper"
+	"github.com/varflow/varflow/internal/data/stepper"
 )
 
 // Schedule gives the factor of the learning rate for a key's step, counted from 1. Skipped steps do not count.

@@ -5,7 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/varflow/varflow/internal/tensortest"
+	"github.com/varflow/varflow/internal/testsupport/tensortest"
 	"github.com/varflow/varflow/ops/optim"
 	"github.com/varflow/varflow/tensor"
 )

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/sched/recording"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/testutil/internal/asynckit"
 )

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varflow/varflow/callback"
-	"github.com/varflow/varflow/internal/race"
+	"github.com/varflow/varflow/internal/base/race"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/testutil/conformance"
 )

@@ -6,7 +6,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/data/kernel"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -11,9 +11,9 @@ import (
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/collective/local"
 	"github.com/varflow/varflow/device"
-	"github.com/varflow/varflow/internal/mockdevice"
-	"github.com/varflow/varflow/internal/mocknccl"
-	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/internal/data/staging"
+	"github.com/varflow/varflow/internal/testsupport/mockdevice"
+	"github.com/varflow/varflow/internal/testsupport/mocknccl"
 	"github.com/varflow/varflow/tensor"
 )
 

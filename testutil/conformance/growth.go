@@ -3,7 +3,7 @@ package conformance
 import (
 	"time"
 
-	"github.com/varflow/varflow/internal/footprint"
+	"github.com/varflow/varflow/internal/testsupport/footprint"
 	"github.com/varflow/varflow/tensor"
 )
 

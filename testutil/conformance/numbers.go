@@ -7,7 +7,7 @@ import (
 	"os"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/setting"
+	"github.com/varflow/varflow/internal/launch/setting"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -13,7 +13,7 @@ import (
 
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/collective/local"
-	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/sched/recording"
 	"github.com/varflow/varflow/testutil/internal/blame"
 )
 

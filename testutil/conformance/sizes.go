@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/footprint"
-	"github.com/varflow/varflow/internal/race"
+	"github.com/varflow/varflow/internal/base/race"
+	"github.com/varflow/varflow/internal/testsupport/footprint"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"github.com/varflow/varflow/collective"
-	"github.com/varflow/varflow/internal/benchflags"
+	"github.com/varflow/varflow/internal/testsupport/benchflags"
 )
 
 // Main is varflow bench for a program that has registered a back end under that name. Call it from main, and start the

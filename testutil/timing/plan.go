@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/varflow/varflow/collective"
-	"github.com/varflow/varflow/internal/benchflags"
+	"github.com/varflow/varflow/internal/testsupport/benchflags"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/varflow/varflow/collective"
-	"github.com/varflow/varflow/internal/recording"
+	"github.com/varflow/varflow/internal/sched/recording"
 	"github.com/varflow/varflow/tensor"
 )
 

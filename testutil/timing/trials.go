@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/varflow/varflow/callback"
-	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/data/kernel"
 	"github.com/varflow/varflow/tensor"
 )
 

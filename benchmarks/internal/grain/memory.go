@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/varflow/varflow/internal/cpu"
+	"github.com/varflow/varflow/internal/base/cpu"
 )
 
 // Memory is the working set of ops that are bound by memory. They only read it, so any of them may run at once.

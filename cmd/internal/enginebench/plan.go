@@ -9,7 +9,7 @@ import (
 
 	"github.com/varflow/varflow/benchmarks"
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/setting"
+	"github.com/varflow/varflow/internal/launch/setting"
 )
 
 // Plan is the command line as it was given. Each field but Subjects and Given is the flag of its name.

@@ -13,7 +13,7 @@ import (
 	"github.com/varflow/varflow/benchmarks"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/engine/trace"
-	"github.com/varflow/varflow/internal/printable"
+	"github.com/varflow/varflow/internal/base/printable"
 )
 
 // subject is a workload to time.

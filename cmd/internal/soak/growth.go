@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/varflow/varflow/internal/footprint"
+	"github.com/varflow/varflow/internal/testsupport/footprint"
 )
 
 const (

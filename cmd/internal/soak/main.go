@@ -11,7 +11,7 @@ import (
 	"time"
 
 	_ "github.com/varflow/varflow/collective/mpi"
-	"github.com/varflow/varflow/internal/launcher"
+	"github.com/varflow/varflow/internal/launch/launcher"
 )
 
 type options struct {

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varflow/varflow/collective"
-	"github.com/varflow/varflow/internal/footprint"
+	"github.com/varflow/varflow/internal/testsupport/footprint"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/vars"

@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/varflow/varflow/internal/rankreport"
+	"github.com/varflow/varflow/internal/comm/rankreport"
 )
 
 // firstFailure names the rank with which the trouble began, or returns nil if none has failed unasked.

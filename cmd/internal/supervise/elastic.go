@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/varflow/varflow/internal/rankreport"
+	"github.com/varflow/varflow/internal/comm/rankreport"
 )
 
 // elasticMode is for a job that outlives its processes. One that dies is replaced alone, and the others are left in peace.

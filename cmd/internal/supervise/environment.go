@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/varflow/varflow/internal/launcher"
+	"github.com/varflow/varflow/internal/launch/launcher"
 )
 
 // environment returns the variables that all ranks of one attempt share.

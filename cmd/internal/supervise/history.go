@@ -3,7 +3,7 @@ package supervise
 import (
 	"fmt"
 
-	"github.com/varflow/varflow/internal/rankreport"
+	"github.com/varflow/varflow/internal/comm/rankreport"
 )
 
 // processEnd is how a process of an elastic job has ended.

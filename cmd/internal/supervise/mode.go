@@ -3,7 +3,7 @@ package supervise
 import (
 	"time"
 
-	"github.com/varflow/varflow/internal/rankreport"
+	"github.com/varflow/varflow/internal/comm/rankreport"
 )
 
 // mode decides what the end of a process means for the job. The supervisor calls it from its one goroutine.

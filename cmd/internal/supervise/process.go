@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/varflow/varflow/internal/rankreport"
+	"github.com/varflow/varflow/internal/comm/rankreport"
 )
 
 // process is a rank that has been started.

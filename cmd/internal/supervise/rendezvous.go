@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/varflow/varflow/internal/jobfolder"
+	"github.com/varflow/varflow/internal/launch/jobfolder"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/varflow/varflow/internal/rankreport"
-	"github.com/varflow/varflow/internal/shortage"
+	"github.com/varflow/varflow/internal/base/shortage"
+	"github.com/varflow/varflow/internal/comm/rankreport"
 )
 
 // supervisor runs all ranks once. One goroutine takes its events in turn, and never waits for the launcher's own output.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/varflow/varflow/internal/spintest"
+	"github.com/varflow/varflow/internal/testsupport/spintest"
 )
 
 const commitModel = "testdata/commit.pml"

@@ -11,7 +11,7 @@ import (
 
 	"github.com/varflow/varflow/elastic/internal/protocol"
 	"github.com/varflow/varflow/elastic/rendezvous"
-	"github.com/varflow/varflow/internal/testsize"
+	"github.com/varflow/varflow/internal/testsupport/testsize"
 )
 
 // The simulation runs real machines and replicas in a shell of its own, one event at a time, in a seeded order.

@@ -20,7 +20,7 @@ func Here() *Site {
 var modulePath = strings.TrimSuffix(reflect.TypeFor[Site]().PkgPath(), "engine/internal/callsite")
 
 // pushers are the packages that push on their callers' behalf.
-var pushers = []string{"engine.", "ops/linalg.", "ops/optim.", "internal/stepper.", "horovod.", "kvstore.", "kvstore/modelstore."}
+var pushers = []string{"engine.", "ops/linalg.", "ops/optim.", "internal/data/stepper.", "horovod.", "kvstore.", "kvstore/modelstore."}
 
 // String gives the file and line of the first caller outside the library, or "" for a nil site.
 func (s *Site) String() string {

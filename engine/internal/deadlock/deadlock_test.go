@@ -12,7 +12,7 @@ import (
 
 	"github.com/varflow/varflow/engine/internal/scopes"
 	"github.com/varflow/varflow/engine/internal/snapshot"
-	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/sched/dep"
 )
 
 func reachesItself(g graph, v int) bool {

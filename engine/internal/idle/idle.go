@@ -5,8 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/varflow/varflow/internal/cpu"
-	"github.com/varflow/varflow/internal/invariant"
+	"github.com/varflow/varflow/internal/base/cpu"
+	"github.com/varflow/varflow/internal/base/invariant"
 )
 
 // Workers tracks the workers of one pool that have no op. A worker is busy, searching or asleep, and state counts the

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/sched/dep"
 	"github.com/varflow/varflow/ops"
 )
 

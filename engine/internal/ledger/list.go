@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/sched/dep"
 )
 
 // keptFailures bounds the memory of a list, and the length of the error that it gives.

@@ -1,6 +1,6 @@
 package schedule
 
-import "github.com/varflow/varflow/internal/runq"
+import "github.com/varflow/varflow/internal/base/runq"
 
 // Schedule decides when a ready op goes to its pool. Its methods are safe for concurrent use, and do not block.
 // An op is known by seq, its place in push order.

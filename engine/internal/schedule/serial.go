@@ -4,7 +4,7 @@ import (
 	"container/heap"
 	"sync"
 
-	"github.com/varflow/varflow/internal/runq"
+	"github.com/varflow/varflow/internal/base/runq"
 )
 
 // serial lets ready ops through one at a time, in push order.

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/varflow/varflow/internal/runq"
+	"github.com/varflow/varflow/internal/base/runq"
 )
 
 // shuffleDelay is long enough for thousands of pushes, and short enough for a program that waits by other means.

@@ -3,7 +3,7 @@ package scopes
 import (
 	"slices"
 
-	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/sched/dep"
 )
 
 // sample is a few of a scope's ops, for a wait that gives up to name when it cannot afford to read the whole graph.

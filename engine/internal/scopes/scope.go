@@ -6,8 +6,8 @@ import (
 
 	"github.com/varflow/varflow/engine/internal/ledger"
 	"github.com/varflow/varflow/engine/internal/wake"
-	"github.com/varflow/varflow/internal/dep"
-	"github.com/varflow/varflow/internal/invariant"
+	"github.com/varflow/varflow/internal/base/invariant"
+	"github.com/varflow/varflow/internal/sched/dep"
 )
 
 // Scope is one node of a tree of scopes.

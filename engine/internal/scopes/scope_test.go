@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varflow/varflow/engine/internal/wake"
-	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/sched/dep"
 )
 
 // forTrees runs check on random trees, whose roots come first. Each scope's parent is one of the few made just before it,

@@ -3,7 +3,7 @@ package snapshot
 import (
 	"fmt"
 
-	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/sched/dep"
 )
 
 // namedOps bounds the length of a list. The ops beyond it are counted.

@@ -7,7 +7,7 @@ import (
 	"github.com/varflow/varflow/engine/internal/callsite"
 	"github.com/varflow/varflow/engine/internal/goroutine"
 	"github.com/varflow/varflow/engine/internal/scopes"
-	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/sched/dep"
 )
 
 // Op is a pending op.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/varflow/varflow/engine/internal/scopes"
 	"github.com/varflow/varflow/engine/internal/snapshot"
-	"github.com/varflow/varflow/internal/dep"
+	"github.com/varflow/varflow/internal/sched/dep"
 )
 
 func TestDescriptions(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/varflow/varflow/internal/wire"
+	"github.com/varflow/varflow/internal/comm/wire"
 	"github.com/varflow/varflow/tensor"
 )
 

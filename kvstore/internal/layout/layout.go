@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/varflow/varflow/internal/share"
+	"github.com/varflow/varflow/internal/base/share"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -6,7 +6,7 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/data/kernel"
 	"github.com/varflow/varflow/tensor"
 )
 

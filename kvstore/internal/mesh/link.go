@@ -6,7 +6,7 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/internal/agree"
-	"github.com/varflow/varflow/internal/runq"
+	"github.com/varflow/varflow/internal/base/runq"
 	"github.com/varflow/varflow/kvstore/internal/protocol"
 	"github.com/varflow/varflow/tensor"
 )

@@ -6,7 +6,7 @@ import (
 	"math"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/wire"
+	"github.com/varflow/varflow/internal/comm/wire"
 	"github.com/varflow/varflow/kvstore/internal/protocol"
 )
 

@@ -6,8 +6,8 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/spin"
-	"github.com/varflow/varflow/internal/wire"
+	"github.com/varflow/varflow/internal/base/spin"
+	"github.com/varflow/varflow/internal/comm/wire"
 	"github.com/varflow/varflow/kvstore/internal/protocol"
 	"github.com/varflow/varflow/tensor"
 )

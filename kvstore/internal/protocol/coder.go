@@ -3,7 +3,7 @@ package protocol
 import (
 	"math"
 
-	"github.com/varflow/varflow/internal/wire"
+	"github.com/varflow/varflow/internal/comm/wire"
 	"github.com/varflow/varflow/kvstore/internal/layout"
 )
 

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/varflow/varflow/internal/runq"
-	"github.com/varflow/varflow/internal/wire"
+	"github.com/varflow/varflow/internal/base/runq"
+	"github.com/varflow/varflow/internal/comm/wire"
 )
 
 // Config sets a machine up.

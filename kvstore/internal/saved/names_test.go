@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/varflow/varflow/internal/stepper"
+	"github.com/varflow/varflow/internal/data/stepper"
 	"github.com/varflow/varflow/kvstore/internal/saved"
 )
 

@@ -4,8 +4,8 @@ import (
 	"fmt"
 
 	"github.com/varflow/varflow/collective"
-	"github.com/varflow/varflow/internal/stepper"
-	"github.com/varflow/varflow/internal/wire"
+	"github.com/varflow/varflow/internal/comm/wire"
+	"github.com/varflow/varflow/internal/data/stepper"
 	"github.com/varflow/varflow/kvstore/internal/layout"
 	"github.com/varflow/varflow/tensor"
 )

@@ -3,7 +3,7 @@ package scratch
 import (
 	"testing"
 
-	"github.com/varflow/varflow/internal/seeded"
+	"github.com/varflow/varflow/internal/testsupport/seeded"
 )
 
 func TestMain(m *testing.M) {

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/varflow/varflow/internal/guard"
-	"github.com/varflow/varflow/internal/stepper"
+	"github.com/varflow/varflow/internal/base/guard"
+	"github.com/varflow/varflow/internal/data/stepper"
 	"github.com/varflow/varflow/kvstore/internal/layout"
 	"github.com/varflow/varflow/kvstore/internal/pieces"
 	"github.com/varflow/varflow/kvstore/internal/saved"

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/varflow/varflow/callback"
-	"github.com/varflow/varflow/internal/wire"
+	"github.com/varflow/varflow/internal/comm/wire"
 	"github.com/varflow/varflow/kvstore/internal/mesh"
 	"github.com/varflow/varflow/kvstore/internal/pieces"
 	"github.com/varflow/varflow/kvstore/internal/protocol"

@@ -9,7 +9,7 @@ import (
 
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/engine/trace"
-	"github.com/varflow/varflow/internal/sentinel"
+	"github.com/varflow/varflow/internal/base/sentinel"
 	"github.com/varflow/varflow/kvstore/internal/layout"
 	"github.com/varflow/varflow/kvstore/internal/mesh"
 	"github.com/varflow/varflow/kvstore/internal/pieces"

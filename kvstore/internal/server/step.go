@@ -4,7 +4,7 @@ import (
 	"sync/atomic"
 
 	"github.com/varflow/varflow/callback"
-	"github.com/varflow/varflow/internal/guard"
+	"github.com/varflow/varflow/internal/base/guard"
 	"github.com/varflow/varflow/kvstore/internal/rounds"
 	"github.com/varflow/varflow/kvstore/internal/summation"
 )

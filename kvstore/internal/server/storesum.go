@@ -3,8 +3,8 @@ package server
 import (
 	"fmt"
 
-	"github.com/varflow/varflow/internal/spin"
-	"github.com/varflow/varflow/internal/wire"
+	"github.com/varflow/varflow/internal/base/spin"
+	"github.com/varflow/varflow/internal/comm/wire"
 	"github.com/varflow/varflow/kvstore/internal/rounds"
 )
 

@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/varflow/varflow/internal/guard"
-	"github.com/varflow/varflow/internal/stepper"
+	"github.com/varflow/varflow/internal/base/guard"
+	"github.com/varflow/varflow/internal/data/stepper"
 	"github.com/varflow/varflow/kvstore/internal/layout"
 	"github.com/varflow/varflow/kvstore/internal/scratch"
 	"github.com/varflow/varflow/kvstore/internal/summation"

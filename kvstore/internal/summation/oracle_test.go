@@ -4,7 +4,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/data/kernel"
 	"github.com/varflow/varflow/kvstore/internal/compress"
 	"github.com/varflow/varflow/kvstore/internal/layout"
 	"github.com/varflow/varflow/tensor"

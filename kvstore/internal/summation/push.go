@@ -3,7 +3,7 @@ package summation
 import (
 	"fmt"
 
-	"github.com/varflow/varflow/internal/wire"
+	"github.com/varflow/varflow/internal/comm/wire"
 	"github.com/varflow/varflow/kvstore/internal/compress"
 	"github.com/varflow/varflow/kvstore/internal/layout"
 	"github.com/varflow/varflow/tensor"

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/varflow/varflow/internal/wire"
+	"github.com/varflow/varflow/internal/comm/wire"
 	"github.com/varflow/varflow/kvstore/internal/compress"
 	"github.com/varflow/varflow/kvstore/internal/layout"
 	"github.com/varflow/varflow/kvstore/internal/scratch"

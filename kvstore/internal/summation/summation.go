@@ -3,7 +3,7 @@ package summation
 import (
 	"slices"
 
-	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/data/kernel"
 	"github.com/varflow/varflow/kvstore/internal/layout"
 	"github.com/varflow/varflow/kvstore/internal/scratch"
 	"github.com/varflow/varflow/tensor"

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/varflow/varflow/internal/guard"
+	"github.com/varflow/varflow/internal/base/guard"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/testutil/internal/blame"
 )

@@ -11,7 +11,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/varflow/varflow/device"
-	"github.com/varflow/varflow/internal/guard"
+	"github.com/varflow/varflow/internal/base/guard"
 )
 
 // run is one run of a case. The first failure ends the run, and the goroutine that has found it.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/varflow/varflow/device"
 	"github.com/varflow/varflow/device/opencl"
-	"github.com/varflow/varflow/internal/mockdevice"
-	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/internal/data/staging"
+	"github.com/varflow/varflow/internal/testsupport/mockdevice"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"unsafe"
 
-	"github.com/varflow/varflow/internal/staging"
+	"github.com/varflow/varflow/internal/data/staging"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -18,8 +18,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/varflow/varflow/internal/race"
-	"github.com/varflow/varflow/internal/testsize"
+	"github.com/varflow/varflow/internal/base/race"
+	"github.com/varflow/varflow/internal/testsupport/testsize"
 	"github.com/varflow/varflow/testutil"
 	"github.com/varflow/varflow/testutil/conformance"
 	"github.com/varflow/varflow/testutil/internal/blame"

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/kernel"
+	"github.com/varflow/varflow/internal/data/kernel"
 	"github.com/varflow/varflow/tensor"
 )
 

@@ -9,7 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/varflow/varflow/internal/jobfolder"
+	"github.com/varflow/varflow/internal/launch/jobfolder"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/varflow/varflow/internal/checkpointname"
+	"github.com/varflow/varflow/internal/data/checkpointname"
 )
 
 const (

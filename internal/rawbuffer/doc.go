@@ -1,3 +1,0 @@
-// Package rawbuffer is the inside of a tensor.Buffer. It lets internal/staging make and read buffers on a device, while
-// package tensor exports no way to do so.
-package rawbuffer
