@@ -22,13 +22,13 @@ var rows = [][]string{
 	{"testutil"},
 	{"elastic", "kvstore"},
 	{"horovod", "kvstore/modelstore"},
-	{"engine/trace", "kvstore/internal/pieces", "elastic/rendezvous"},
+	{"engine/trace", "status", "kvstore/internal/pieces", "elastic/rendezvous"},
 	{"engine", "collective", "ops/linalg", "ops/optim"},
 	{"collective/local", "collective/shm", "collective/tcp", "collective/mpi"},
 	{"collective/backend", "device/opencl"},
 	{"device"},
 	{"ops", "tensor"},
-	{"vars", "callback"},
+	{"vars", "callback", "status/live"},
 }
 
 // layers are the folders of internal/, each with the highest entry of rows that it may link. Within internal/, a folder

@@ -32,6 +32,7 @@ type Group struct {
 	broken atomic.Pointer[error]
 
 	workspace
+	status statusState
 
 	mu       sync.Mutex
 	parent   *Group
@@ -43,6 +44,12 @@ const inCollective = -1
 
 // New returns the group that b is one end of. Closing the group closes b.
 func New(b backend.Backend) *Group {
+	g := newGroup(b)
+	g.publishStatus()
+	return g
+}
+
+func newGroup(b backend.Backend) *Group {
 	g := &Group{backend: b, rank: b.Rank(), size: b.Size(), worldRank: b.Rank(), localRank: b.Rank(), children: map[*Group]bool{}}
 	if l, ok := b.(backend.LocalRanker); ok {
 		g.localRank = l.LocalRank()

@@ -100,6 +100,7 @@ func join(ctx context.Context, cfg Config) (*Group, error) {
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, cause)
 	defer cancel()
+	defer publishStart(place)()
 	s := &startup{Config: cfg, place: place}
 	b, err := s.open(ctx)
 	if err != nil {

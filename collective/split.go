@@ -52,7 +52,8 @@ func (g *Group) split(ctx context.Context, method string, k kind, color, key int
 		if err != nil || ranks == nil {
 			return err
 		}
-		child = New(b)
+		child = newGroup(b)
+		child.status.place = g.status.place.Split(ranks)
 		child.parent, child.backendName, child.worldRank = g, g.backendName, g.worldRank
 		child.host, child.localRank = g.host, 0
 		for _, r := range ranks[:child.rank] {
@@ -93,11 +94,15 @@ func (g *Group) family() map[*Group]bool {
 
 // disown has the parent forget a closed group, once it has no open split through which to be reached.
 func (g *Group) disown() {
-	for ; g.parent != nil; g = g.parent {
+	for ; ; g = g.parent {
 		g.mu.Lock()
 		finished := g.closed && len(g.children) == 0
 		g.mu.Unlock()
 		if !finished {
+			return
+		}
+		if g.parent == nil {
+			g.status.entry.Remove()
 			return
 		}
 		g.parent.mu.Lock()

@@ -93,6 +93,7 @@ type Engine struct {
 	snapshots    snapshot.Ration
 	goroutines   goroutine.Group
 	deviceLogs   devicework.Logs
+	status       statusState
 }
 
 // New starts an engine. It returns once every worker has run its pool's Init.
@@ -138,6 +139,7 @@ func New(cfg Config) (*Engine, error) {
 		e.goroutines.Wait()
 		return nil, fmt.Errorf("engine: %w", err)
 	}
+	e.publishStatus()
 	return e, nil
 }
 

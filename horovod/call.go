@@ -201,6 +201,7 @@ func (c *call) opEnded(err error) {
 func (c *call) offer(fault error) {
 	s := c.session
 	c.hadTurn, c.since = true, s.timeline.now()
+	s.status.progress.NoteStep(c.step)
 	o := agree.Offer{Fault: fault, Step: c.step}
 	if fault == nil {
 		c.encoded = c.encodeOr(c.encoded)

@@ -91,6 +91,8 @@ type Optimizer struct {
 
 	// committed is what Commit has returned for the latest update, or nil.
 	committed atomic.Pointer[vars.Var]
+	// updates counts those that have been judged. The variable of outcome guards it.
+	updates int
 }
 
 // NewOptimizer returns an optimizer of params, which are in the order in which a forward pass needs them. The first
@@ -133,6 +135,7 @@ func (o *Optimizer) init(params []Parameter) (err error) {
 		}
 	}
 	o.session.unflushed.dropReplaced(o)
+	o.session.status.progress.NoteUpdates(0)
 	return nil
 }
 

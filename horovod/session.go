@@ -28,6 +28,7 @@ type Session struct {
 
 	work      workSinceJoin
 	unflushed optimizerSet
+	status    statusState
 }
 
 // New starts a session. All ranks of g call it. The session does not use g afterwards, but ends if g is closed or
@@ -65,6 +66,7 @@ func New(ctx context.Context, e *engine.Engine, g *collective.Group, cfg Config)
 		return nil, fmt.Errorf("horovod: %w", err)
 	}
 	s.executor = startExecutor(s.negotiator, &s.timeline, &s.work)
+	s.publishStatus()
 	return s, nil
 }
 
@@ -86,6 +88,7 @@ func (s *Session) Close(ctx context.Context) error {
 	if err := recording.Forbid(ctx, "Session.Close"); err != nil {
 		return err
 	}
+	defer s.status.entry.Remove()
 	err := s.negotiator.Close(ctx)
 	if err != nil {
 		err = fmt.Errorf("horovod: %w", err)

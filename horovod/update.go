@@ -135,6 +135,7 @@ func (u *update) pushChanges(ctx context.Context, p ops.Pusher) {
 // judge decides whether the update is applied, and by what its gradients are multiplied.
 func (u *update) judge(ctx context.Context) error {
 	o := u.optimizer
+	o.countUpdate()
 	gradNorm := tensor.Data[float64](o.gradNorm)
 	if err := u.failure(ops.InputErr(ctx)); err != nil {
 		o.outcome.applied = false

@@ -186,6 +186,7 @@ func (c *call) prepareUnless(err error) (offer agree.Offer) {
 // offer hands the call on, with its data or a fault.
 func (c *call) offer(offer agree.Offer) {
 	c.hadTurn = true
+	c.core.status.progress.NoteStep(c.step)
 	switch {
 	case c.use != nil:
 		offer.Step, offer.Priority = c.step, c.priority

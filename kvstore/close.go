@@ -26,6 +26,7 @@ func (s *Store) Close(ctx context.Context) error {
 		return nil
 	}
 
+	defer s.withdrawStatus()
 	err := s.leaveInOrder(ctx)
 	if err != nil {
 		err = fmt.Errorf("kvstore: Close: %w", err)

@@ -153,6 +153,7 @@ func (p *pushCall) whereToPrepare() preparation {
 
 func (p *pushCall) prepare() (agree.Offer, error) {
 	e := p.entry
+	p.core.status.progress.NoteUpdates(p.clock - 1)
 	p.requests, p.asks = p.inline.requests[:], p.inline.asks[:]
 	if len(e.shares) > 1 {
 		p.requests, p.asks = make([]mesh.Outgoing, len(e.shares)), make([]protocol.Push, len(e.shares))

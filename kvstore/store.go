@@ -56,6 +56,8 @@ type core struct {
 
 	archiveCall chan struct{} // holds a token during a Snapshot, Restore, Save or LoadLatest
 
+	status statusState
+
 	mu     sync.Mutex
 	keys   map[string]*key
 	loads  []int // on worker 0: the bytes that each server has been given
@@ -71,6 +73,7 @@ func New(ctx context.Context, e *engine.Engine, cfg Config) (*Store, error) {
 	if err := c.start(ctx); err != nil {
 		return nil, fmt.Errorf("kvstore: %w", err)
 	}
+	c.publishStatus()
 	return &Store{core: c}, nil
 }
 

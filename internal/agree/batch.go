@@ -113,7 +113,9 @@ func (n *Negotiator[T]) acceptLocked(decisions []Decision[T]) (joinFailure error
 	b := Batch[T]{Uses: decisions[:0], number: n.decided}
 	for i := range decisions {
 		d := &decisions[i]
-		switch err := n.cfg.verdict(d, n.Rank()); {
+		err := n.cfg.verdict(d, n.Rank())
+		n.status.count(d.Name, d.Last, err)
+		switch {
 		case d.Name == JoinName && err == nil && n.all.joining:
 			n.all.joining = false
 			n.join.Result = d.Last

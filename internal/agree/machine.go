@@ -48,6 +48,8 @@ type use[T any] struct {
 	ticked  bool
 	expired bool
 	warned  bool
+	// noticed is the Unix time, in nanoseconds, by which a status has found that it had begun, or 0.
+	noticed int64
 }
 
 // output is what a machine asks its shell to do.

@@ -44,6 +44,7 @@ type Negotiator[T any] struct {
 	ticking  bool
 	lastTick time.Time
 	warnings []warning
+	status   statusState
 }
 
 // state is a negotiator's life, as its user sees it:
@@ -110,6 +111,7 @@ func Open[T any](ctx context.Context, g *collective.Group, cfg Config[T]) (*Nego
 	n := &Negotiator[T]{
 		cfg: cfg, control: groups[0], data: groups[1], pairGroup: groups[2], finished: make(chan struct{}), pairs: map[int]*team[T]{},
 	}
+	n.status.timesLast = make([]uint64, g.Size())
 	n.changed.L, n.ending.L = &n.mu, &n.mu
 	if n.owner = ownerOf(ctx); n.owner != nil {
 		n.cfg.Left = n.owner.Left
