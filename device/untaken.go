@@ -16,7 +16,7 @@ type untaken []*allocation
 // untakenMemory finds only the tensors that have the variables which a device has given them.
 func untakenMemory(access []vars.Access) (memory untaken) {
 	for _, use := range access {
-		a, _ := dep.Access(use).Var().Memory().(*allocation)
+		a, _ := dep.Access(use).Plain().Var().Memory().(*allocation)
 		if a != nil && a.size > 0 && a.handle.Load() == 0 && !slices.Contains(memory, a) {
 			memory = append(memory, a)
 		}

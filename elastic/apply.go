@@ -43,6 +43,8 @@ func (p *applyPusher) Push(ctx context.Context, op ops.Op, access ...vars.Access
 	gated = append(gated, vars.Read(c.result), vars.Access(dep.NewAccess((*dep.Var)(v.order), dep.Peek)))
 	written := make([]*stateVariable, 0, 8)
 	for _, a := range access {
+		// A step that the ranks have decided must not be failed for an anomaly, or they would all drop their state.
+		a = vars.Access(dep.Access(a).Plain())
 		if s := state.byVariable[dep.Access(a).Var()]; s != nil && dep.Access(a).Mode().Writes() {
 			if err := s.checkWrites(); err != nil {
 				v.failForWrite(err)

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/varflow/varflow/engine/internal/snapshot"
+	"github.com/varflow/varflow/internal/sched/anomaly"
 )
 
 // phase is how far an engine has come in closing. It changes under the push lock.
@@ -62,6 +63,9 @@ func (e *Engine) Close(ctx context.Context) error {
 
 // sealLocked closes the engine to all further ops.
 func (e *Engine) sealLocked() {
+	if e.detectsAnomalies && e.phase != closed {
+		anomaly.Release()
+	}
 	e.phase = closed
 	e.deps.Retire()
 	e.watchdog.Stop()

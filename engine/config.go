@@ -42,6 +42,11 @@ type Config struct {
 	// dropped without being called. It costs about a microsecond a push, and garbage collections while no op ends.
 	Checked bool
 
+	// DetectAnomalies fails the first op that writes a NaN or an infinity, with an error that wraps [vars.ErrNotFinite]
+	// and names the op, the line of its push, the variable and the element. It checks what an op declares as a
+	// [vars.FiniteChecker], such as a tensor. It implies Checked, and costs a pass or two over all that each op writes.
+	DetectAnomalies bool
+
 	// ProfileLabels gives each op's body the pprof label "op", with its name.
 	ProfileLabels bool
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/varflow/varflow/engine/internal/watchdog"
 	"github.com/varflow/varflow/internal/base/cpu"
 	"github.com/varflow/varflow/internal/base/logging"
+	"github.com/varflow/varflow/internal/sched/anomaly"
 	"github.com/varflow/varflow/internal/sched/dep"
 	"github.com/varflow/varflow/internal/sched/devicework"
 )
@@ -51,22 +52,23 @@ import (
 // Engine schedules ops. Its methods are safe for concurrent use. Make one with [New], and [Engine.Close] it.
 type Engine struct {
 	// Fixed by New.
-	log         *zap.Logger
-	pools       []*pool // the default pool is first
-	poolByName  map[string]uint16
-	cleanupPool *pool   // see dispatch.go
-	outside     *runner // ends the ops that no worker has taken
-	tallies     tallies
-	schedule    schedule.Schedule[task]
-	taskFlags   taskFlags // those that the settings give every task
-	mayPushFast bool      // the schedule is Parallel, and Checked and ProfileLabels are off
-	checked     bool
-	started     time.Time
-	multicore   bool
-	ledger      *ledger.Ledger
-	deadlocks   *deadlock.Detector
-	closing     chan struct{} // closed when Close is called
-	abandoned   chan struct{} // closed when Close has given up, which releases the waits
+	log              *zap.Logger
+	pools            []*pool // the default pool is first
+	poolByName       map[string]uint16
+	cleanupPool      *pool   // see dispatch.go
+	outside          *runner // ends the ops that no worker has taken
+	tallies          tallies
+	schedule         schedule.Schedule[task]
+	taskFlags        taskFlags // those that the settings give every task
+	mayPushFast      bool      // the schedule is Parallel, and Checked and ProfileLabels are off
+	checked          bool
+	detectsAnomalies bool
+	started          time.Time
+	multicore        bool
+	ledger           *ledger.Ledger
+	deadlocks        *deadlock.Detector
+	closing          chan struct{} // closed when Close is called
+	abandoned        chan struct{} // closed when Close has given up, which releases the waits
 
 	// Read for every op, and rarely written.
 	aborted atomic.Bool // Close has given up, so ops fail unrun
@@ -105,7 +107,7 @@ func New(cfg Config) (*Engine, error) {
 	e := &Engine{
 		log:        logging.OrStderr(cfg.Logger),
 		poolByName: make(map[string]uint16, len(pools)),
-		checked:    cfg.Checked,
+		checked:    cfg.Checked || cfg.DetectAnomalies,
 		multicore:  runtime.GOMAXPROCS(0) > 1 && runtime.NumCPU() > 1,
 		started:    time.Now(),
 		closing:    make(chan struct{}),
@@ -121,6 +123,7 @@ func New(cfg Config) (*Engine, error) {
 		e.taskFlags |= taskLabelled
 	}
 	e.mayPushFast = e.taskFlags == 0 && !e.checked
+	e.detectsAnomalies = cfg.DetectAnomalies
 	e.deps.Init()
 	e.deps.PushAssignment = e.pushAssignment
 	e.limits.init(&cfg)
@@ -140,6 +143,9 @@ func New(cfg Config) (*Engine, error) {
 		return nil, fmt.Errorf("engine: %w", err)
 	}
 	e.publishStatus()
+	if e.detectsAnomalies {
+		anomaly.Acquire()
+	}
 	return e, nil
 }
 

@@ -54,7 +54,7 @@ func (p *plan) compile() {
 		o.define(&call.spec, call.kind, call.site, p.engine.poolByName)
 		list := o.roomForAccesses(len(call.access))
 		for _, a := range call.access {
-			list = append(list, dep.Access(a))
+			list = append(list, dep.Access(a).Plain())
 		}
 		if o.has(opWrong) || slices.Contains(list, dep.Access{}) {
 			return

@@ -94,6 +94,9 @@ func (e *Engine) push(ctx context.Context, spec *ops.Op, k kind, caller *waiter,
 	by.ctx, by.from = e.enter(ctx)
 	if e.checked {
 		by.site = callsite.Here()
+		if e.detectsAnomalies && !k.isCleanup() {
+			spec = e.withAnomalyCheck(*spec, k, by.site, access)
+		}
 	}
 	if r := by.from.recorder; r != nil && caller == nil && r.keepPush(ctx, e, spec, k, by.site, access) {
 		return nil, dep.Handle{}
@@ -121,7 +124,7 @@ func (e *Engine) push(ctx context.Context, spec *ops.Op, k kind, caller *waiter,
 // disownForeign takes variables over from engines that have closed. That needs their push locks, and so not this one.
 func (e *Engine) disownForeign(access []vars.Access) {
 	for _, a := range access {
-		if v := dep.Access(a).Var(); v != nil {
+		if v := dep.Access(a).Plain().Var(); v != nil {
 			v.DisownIfForeign(&e.deps)
 		}
 	}
@@ -171,13 +174,14 @@ func (e *Engine) enterScopeLocked(t *pushedTask, scope *scopes.Scope, handle dep
 func (e *Engine) setAccessesLocked(t *pushedTask, access []vars.Access) {
 	o := &t.ownOp
 	list := o.roomForAccesses(len(access))
-	for _, a := range access {
-		v := dep.Access(a).Var()
+	for _, declared := range access {
+		a := dep.Access(declared).Plain()
+		v := a.Var()
 		if v == nil || !e.deps.Claim(v) || v.FreedLocked() {
 			o.markWrong(e.whyUnusable(v))
 			continue
 		}
-		list = e.deps.Add(list, dep.Access(a))
+		list = e.deps.Add(list, a)
 		if o.kind == kindFree && !o.has(opWrong) {
 			v.Free()
 		} else if o.kind == kindClear && o.run == nil {

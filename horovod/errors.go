@@ -5,6 +5,7 @@ import (
 
 	"github.com/varflow/varflow/internal/agree"
 	"github.com/varflow/varflow/internal/base/sentinel"
+	"github.com/varflow/varflow/vars"
 )
 
 var (
@@ -13,7 +14,8 @@ var (
 	// ErrClosed is the failure of a call made after [Session.Close].
 	ErrClosed = sentinel.New("horovod.ErrClosed", "horovod session is closed")
 	// ErrNotFinite is wrapped by the failure of an [Optimizer]'s step whose gradient has a NaN or an infinity.
-	ErrNotFinite = sentinel.New("horovod.ErrNotFinite", "not finite")
+	// It is [vars.ErrNotFinite].
+	ErrNotFinite = vars.ErrNotFinite
 )
 
 var errLeft = errors.New("it closed its horovod session")

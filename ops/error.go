@@ -9,7 +9,7 @@ type Error struct {
 	Op string
 	// Err is what it returned, passed to done or panicked with.
 	Err error
-	// Site is the file and line of its push, if the engine is in checked mode.
+	// Site is the file and line of its push, if the engine has Checked or DetectAnomalies.
 	Site string
 }
 

@@ -1,6 +1,9 @@
 package vars
 
-import "github.com/varflow/varflow/internal/sched/dep"
+import (
+	"github.com/varflow/varflow/internal/sched/anomaly"
+	"github.com/varflow/varflow/internal/sched/dep"
+)
 
 // Access says how an op uses one variable. A variable named twice in one push counts once: Read with Update is
 // Update, and any other two different modes make Write.
@@ -22,12 +25,19 @@ func Overwrite(v Ref) Access { return access(v, dep.Overwrite) }
 func Update(v Ref) Access { return access(v, dep.Update) }
 
 func access(r Ref, mode dep.Mode) Access {
-	v, whole := r.(*Var)
-	if !whole {
-		var partial bool
-		if v, partial = resolve(r); partial && mode == dep.Overwrite {
-			mode = dep.Write
+	if v, whole := r.(*Var); whole {
+		return Access(dep.NewAccess((*dep.Var)(v), mode))
+	}
+	v, partial := resolve(r)
+	overwrites := mode == dep.Overwrite
+	if partial && overwrites {
+		mode = dep.Write
+	}
+	a := dep.NewAccess((*dep.Var)(v), mode)
+	if anomaly.InUse() {
+		if data, ok := r.(FiniteChecker); ok && v != nil {
+			a = a.Describe(data, overwrites)
 		}
 	}
-	return Access(dep.NewAccess((*dep.Var)(v), mode))
+	return Access(a)
 }

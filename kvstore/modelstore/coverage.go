@@ -13,7 +13,7 @@ type coverage map[*dep.Var]bool
 func coverageOf(tensors map[string]*tensor.Tensor) coverage {
 	c := make(coverage, len(tensors))
 	for _, t := range tensors {
-		overwrite := dep.Access(vars.Overwrite(t)) // which is a Write for a slice
+		overwrite := dep.Access(vars.Overwrite(t)).Plain() // which is a Write for a slice
 		c[overwrite.Var()] = c[overwrite.Var()] || overwrite.Mode() == dep.Overwrite
 	}
 	return c

@@ -8,7 +8,7 @@ import (
 )
 
 // Site is the call stack of a push.
-type Site [16]uintptr
+type Site [32]uintptr
 
 // Here returns the stack of its caller.
 func Here() *Site {
@@ -20,7 +20,10 @@ func Here() *Site {
 var modulePath = strings.TrimSuffix(reflect.TypeFor[Site]().PkgPath(), "engine/internal/callsite")
 
 // pushers are the packages that push on their callers' behalf.
-var pushers = []string{"engine.", "ops/linalg.", "ops/optim.", "internal/data/stepper.", "horovod.", "kvstore.", "kvstore/modelstore."}
+var pushers = []string{
+	"engine.", "ops/linalg.", "ops/optim.", "internal/data/stepper.", "device.", "horovod.", "kvstore.", "kvstore/modelstore.",
+	"elastic.", "gomlx.",
+}
 
 // String gives the file and line of the first caller outside the library, or "" for a nil site.
 func (s *Site) String() string {

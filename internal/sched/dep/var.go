@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/varflow/varflow/internal/base/cpu"
+	"github.com/varflow/varflow/internal/sched/anomaly"
 	"github.com/varflow/varflow/internal/sched/budget"
 )
 
@@ -22,8 +23,12 @@ type Var struct {
 	readers []Handle
 	place   int32 // among the accesses of the last push that named it
 	freed   bool
-	spent   bool    // see Spend
-	_       [8]byte // the allocator may put a header of this size before a slice of variables
+	spent   bool // see Spend
+
+	isProxy         bool // see Description
+	allowsNonFinite bool
+
+	_ [8]byte // the allocator may put a header of this size before a slice of variables
 
 	_       [0]atomic.Uint64 // aligns version, and the Var itself, to 8 bytes
 	version uint64           // written as failure is, and read atomically by anyone
@@ -34,8 +39,24 @@ type Var struct {
 
 	// If the last writer has the number ignoredWriter, LastWrite gives lastDataWrite instead.
 	ignoredWriter, lastDataWrite uint64
-	charge                       *budget.Charge // the largest of its writers'
-	memory                       *Memory        // is a pointer, since only one word is left
+	charge                       *budget.Charge          // the largest of its writers'
+	rare                         atomic.Pointer[varRare] // is a pointer, since only one word is left
+}
+
+// varRare is the part of a variable that few have.
+type varRare struct {
+	memory  Memory
+	anomaly atomic.Pointer[anomaly.State]
+}
+
+func (v *Var) needRare() *varRare { return loadOrMake(&v.rare) }
+
+// loadOrMake returns what p points to, which is a new zero value if it has been nil.
+func loadOrMake[T any](p *atomic.Pointer[T]) *T {
+	if p.Load() == nil {
+		p.CompareAndSwap(nil, new(T))
+	}
+	return p.Load()
 }
 
 // NewVar returns a variable with a name.
@@ -57,14 +78,14 @@ type ReleaseFunc func()
 func (f ReleaseFunc) Release() { f() }
 
 // SetMemory is called before any Free of the variable is pushed.
-func (v *Var) SetMemory(m Memory) { v.memory = &m }
+func (v *Var) SetMemory(m Memory) { v.needRare().memory = m }
 
 // Memory returns what SetMemory was given, or nil. v may be nil.
 func (v *Var) Memory() Memory {
-	if v == nil || v.memory == nil {
+	if v == nil || v.rare.Load() == nil {
 		return nil
 	}
-	return *v.memory
+	return v.rare.Load().memory
 }
 
 // Name returns the name, which may be empty.
