@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io"
 	"strings"
-	"unicode"
 
 	"gonum.org/v1/gonum/graph"
 	"gonum.org/v1/gonum/graph/encoding"
@@ -15,7 +14,8 @@ import (
 )
 
 // WriteDOT writes the graph of the ops for Graphviz. An op that failed is red and shows its cause, the ops that it
-// skipped are orange, and the edges along which its error spread are red.
+// skipped are orange, and the edges along which its error spread are red. Long names and causes are wrapped, and very
+// long ones lose their middle. [Trace.WriteJSON] has them whole.
 func (t *Trace) WriteDOT(w io.Writer) error {
 	g := simple.NewDirectedGraph()
 	for i := range t.Events {
@@ -37,10 +37,10 @@ type node struct{ event *engine.Event }
 func (n node) ID() int64 { return int64(n.event.ID) }
 
 func (n node) Attributes() []encoding.Attribute {
-	text, fill := label(n.event), "white"
+	text, fill := fit(label(n.event), nameLines), "white"
 	if isOrigin(n.event) {
 		cause, _, _ := strings.Cut(n.event.Err.Error(), "\n")
-		text, fill = text+"\n"+cause, "tomato"
+		text, fill = text+"\n"+fit(cause, causeLines), "tomato"
 	} else if n.event.Outcome == engine.Skipped {
 		fill = "orange"
 	}
@@ -60,15 +60,3 @@ func (e edge) Attributes() []encoding.Attribute {
 }
 
 func eventOf(n graph.Node) *engine.Event { return n.(node).event }
-
-var escapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "&", "&amp;")
-
-// quote makes text a DOT string. gonum would pass on, as it is, a text that looks quoted or like HTML.
-func quote(text string) string {
-	return `"` + escapes.Replace(strings.Map(func(r rune) rune {
-		if r == unicode.ReplacementChar || (r != '\n' && unicode.IsControl(r)) {
-			return '?'
-		}
-		return r
-	}, text)) + `"`
-}
