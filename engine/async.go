@@ -17,7 +17,7 @@ import (
 // its task's sequence number, which no later task in the same memory has, so a late call finds a stranger there and
 // leaves it alone.
 type asyncCall struct {
-	seq      uint64 // zero when no call is under way
+	seq      uint64 // zero when no call is under way, but logTurn also sets it
 	result   error
 	skipped  bool // it is an Always op whose input had failed
 	refused  bool // it is an Always op whose context had ended
@@ -64,7 +64,11 @@ func (w *worker) asyncReturned(t *task, o obstacle, crash error) (next *task) {
 	s.mu.Lock()
 	if !s.async.called && crash == nil {
 		s.async.returned = true
+		logged, seq := t.logged(), s.async.seq
 		s.mu.Unlock()
+		if logged != nil {
+			w.logReturn(logged.logs, seq)
+		}
 		return nil
 	}
 	err := s.async.result

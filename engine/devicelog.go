@@ -24,8 +24,12 @@ func init() {
 
 // deviceLog returns nil unless a profiler was running when the task was pushed.
 func (t *task) deviceLog() *devicework.Log {
-	if !t.has(taskObserved) {
+	switch {
+	case t.has(taskLogged):
+		return t.logged().deviceLog
+	case t.has(taskObserved):
+		return t.extra().deviceLog
+	default:
 		return nil
 	}
-	return t.extra().deviceLog
 }

@@ -94,6 +94,9 @@ func (e *Engine) runDo(t *task, from *frame) error {
 	if t.has(taskObserved) {
 		t.extra().event.begin(nil)
 	}
+	if t.has(taskLogged) {
+		e.outside.logTurn(t)
+	}
 	o, run := e.judge(t)
 	var err error
 	if run {

@@ -7,6 +7,9 @@ import (
 
 // end tells a task's listeners its outcome and then releases its variables.
 func (x *runner) end(t *task, o outcome) (next *task) {
+	if t.has(taskLogged) {
+		x.logEnd(t, o)
+	}
 	if t.hasListeners(o) {
 		if t.has(taskObserved) {
 			t.extra().event.finish(o)
@@ -172,6 +175,10 @@ func (h *handoff) endCleanups() {
 	for h.cleanup != nil {
 		t := h.cleanup
 		h.cleanup = nil
+		if t.has(taskLogged) {
+			h.runner.logTurn(t)
+			h.runner.logEnd(t, outcome{})
+		}
 		if t.op.run != nil {
 			err := t.op.run(t.context())
 			invariant.Check(err == nil, "an assignment cannot fail")

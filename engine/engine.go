@@ -80,6 +80,7 @@ type Engine struct {
 	phase     phase
 	roomUntil uint64 // pushes up to this number fit, whatever has ended since
 	observers []*observer
+	logged    *taskExtra // what tasks share while the engine has logs, or else nil; see oplog.go
 	watchdog  watchdog.Watchdog
 	reclaimer reclaimer
 	tasks     taskStore
@@ -88,14 +89,15 @@ type Engine struct {
 	waiting atomic.Int32 // goroutines in a wait, for whose sake idle workers look for ops more often
 	_       cpu.Pad
 
-	idle         wake.Signal
-	idleAt       atomic.Uint64 // no sleeper of idle can find the engine idle before this many ops have ended
-	waiters      sync.Pool
-	opGoroutines goroutineIndex
-	snapshots    snapshot.Ration
-	goroutines   goroutine.Group
-	deviceLogs   devicework.Logs
-	status       statusState
+	idle             wake.Signal
+	idleAt           atomic.Uint64 // no sleeper of idle can find the engine idle before this many ops have ended
+	waiters          sync.Pool
+	opGoroutines     goroutineIndex
+	snapshots        snapshot.Ration
+	goroutines       goroutine.Group
+	deviceLogs       devicework.Logs
+	failureListeners sync.Map // has a *func() as the key for each; see oplog.Source
+	status           statusState
 }
 
 // New starts an engine. It returns once every worker has run its pool's Init.

@@ -46,6 +46,9 @@ func (e *Engine) startLean(ctx context.Context, spec *ops.Op, access []vars.Acce
 		e.dispatchPushed(t, endHere)
 		return nil
 	}
+	if t.has(taskLogged) {
+		e.outside.logTurn(t)
+	}
 	return (*startedTask)(t)
 }
 

@@ -184,6 +184,18 @@ func (o *op) effectivePriority() int64 {
 	return 0
 }
 
+// pushedPriority is the priority that the op was given.
+func (o *op) pushedPriority() int64 {
+	switch priority := o.effectivePriority(); {
+	case o.kind.isCleanup():
+		return 0
+	case priority > mergedPriority:
+		return priority + 1
+	default:
+		return priority
+	}
+}
+
 // site returns the place of the push, which is nil unless the engine is in checked mode.
 func (o *op) site() *callsite.Site {
 	if o.has(opSite) {

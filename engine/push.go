@@ -153,6 +153,9 @@ func (e *Engine) joinLocked(by *origin, spec *ops.Op, k kind, access []vars.Acce
 	if e.observers != nil {
 		e.beginEventLocked(t, spec)
 	}
+	if e.logged != nil {
+		e.setLoggedLocked(t)
+	}
 	if by.from.scope != nil {
 		e.enterScopeLocked(t, by.from.scope, handle)
 	}
@@ -177,7 +180,7 @@ func (e *Engine) setAccessesLocked(t *pushedTask, access []vars.Access) {
 	for _, declared := range access {
 		a := dep.Access(declared).Plain()
 		v := a.Var()
-		if v == nil || !e.deps.Claim(v) || v.FreedLocked() {
+		if v == nil || !e.deps.ClaimFor(v, t.seq) || v.FreedLocked() {
 			o.markWrong(e.whyUnusable(v))
 			continue
 		}

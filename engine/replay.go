@@ -25,6 +25,8 @@ type replay struct {
 
 	// Set for each run, under the push lock.
 	ctx         context.Context
+	logged      *taskExtra // see oplog.go
+	isLogged    bool       // its tasks have taskLogged
 	scope       atomic.Pointer[scopes.Scope]
 	overwriting []int32 // the tasks that have an op of their own in this run; see overwrite
 	unsent      []*task // ready at the start, and not for a ring
@@ -114,6 +116,7 @@ func (r *replay) startAndUnlock(by *origin) {
 		r.tasks[index].op = &r.plan.ops[index]
 	}
 	r.ctx, r.overwriting, r.unsent, r.pools = by.ctx, r.overwriting[:0], r.unsent[:0], r.pools[:0]
+	r.setLoggedLocked(e)
 	e.deps.StartBatch(r.batch)
 	if scope := by.from.scope; scope != nil {
 		r.scope.Store(scope)
@@ -178,7 +181,7 @@ func (r *replay) prefetch(indices []int32) {
 
 // finish is called by whoever ends the replay's last task, and tells whether it woke a goroutine that was asleep.
 func (r *replay) finish() (woke bool) {
-	r.ctx = nil
+	r.ctx, r.logged = nil, nil
 	scope := r.scope.Load()
 	if scope != nil {
 		r.scope.Store(nil)

@@ -28,6 +28,9 @@ func (x *runner) inPoolOf(t *task) bool { return x.worker != nil && x.worker.poo
 // execute takes a task whose turn has come as far as it goes on this goroutine.
 func (x *runner) execute(t *task) (next *task) {
 	if !t.has(taskScheduled | taskLabelled | taskObserved) {
+		if t.has(taskLogged) {
+			x.logTurn(t)
+		}
 		return x.perform(t)
 	}
 	defer x.engine.schedule.Returned()
@@ -38,6 +41,9 @@ func (x *runner) execute(t *task) (next *task) {
 func (x *runner) executeObserved(t *task) (next *task) {
 	if t.has(taskObserved) {
 		t.extra().event.begin(x.worker)
+	}
+	if t.has(taskLogged) {
+		x.logTurn(t)
 	}
 	if t.has(taskLabelled) && x.worker != nil {
 		pprof.SetGoroutineLabels(pprof.WithLabels(t.context(), pprof.Labels("op", t.op.name)))

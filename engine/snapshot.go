@@ -12,18 +12,27 @@ func (e *Engine) snapshot() *snapshot.Snapshot {
 		c.poolNames = append(c.poolNames, describePool(p.name))
 	}
 	e.deps.Lock()
-	for n := range e.deps.PendingNodes() {
-		c.copyLocked(taskOf(n))
-	}
-	for b := range e.deps.PendingBatches() {
-		for i, n := range b.Nodes() {
-			if b.IsPending(int32(i)) {
-				c.copyLocked(taskOf(n))
-			}
-		}
+	for t := range e.pendingTasksLocked {
+		c.copyLocked(t)
 	}
 	e.deps.Unlock()
 	return snapshot.New(c.ops)
+}
+
+// pendingTasksLocked yields the tasks that have not ended, pushed or replayed.
+func (e *Engine) pendingTasksLocked(yield func(*task) bool) {
+	for n := range e.deps.PendingNodes() {
+		if !yield(taskOf(n)) {
+			return
+		}
+	}
+	for b := range e.deps.PendingBatches() {
+		for i, n := range b.Nodes() {
+			if b.IsPending(int32(i)) && !yield(taskOf(n)) {
+				return
+			}
+		}
+	}
 }
 
 // queuedTasks returns those that are ready and have no worker.

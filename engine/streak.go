@@ -59,6 +59,8 @@ func (w *worker) runSimpleTasks(t *task) (next *task, obstructed bool, err error
 	e, p := w.engine, w.pool
 	var pushedWith context.Context
 	var ctx *framed
+	var logged *taskExtra // of the present task
+	var lastEnd uint64    // see logTurnInStreak
 	for {
 		w.current = t
 		var inPlan []int32 // the task's successors there
@@ -70,8 +72,11 @@ func (w *worker) runSimpleTasks(t *task) (next *task, obstructed bool, err error
 		if len(inPlan) > 1 {
 			t.replay.prefetch(inPlan)
 		}
-		if !ctxkey.Same(t.context(), pushedWith) {
-			pushedWith, ctx = t.context(), w.contexts.get(t, w)
+		if !ctxkey.Same(t.context(), pushedWith) || t.logged() != logged {
+			pushedWith, ctx, logged, lastEnd = t.context(), w.contexts.get(t, w), t.logged(), 0
+		}
+		if logged != nil {
+			w.logTurnInStreak(t, logged.logs, lastEnd)
 		}
 		if e.aborted.Load() || e.hasFailedInput(t) || pushedWith.Err() != nil {
 			return nil, true, nil
@@ -83,6 +88,9 @@ func (w *worker) runSimpleTasks(t *task) (next *task, obstructed bool, err error
 			return nil, false, err
 		}
 
+		if logged != nil {
+			lastEnd = w.logEndInStreak(logged.logs)
+		}
 		for _, a := range t.op.accesses() {
 			if a.Mode().Writes() {
 				a.Var().Written(nil)
@@ -103,6 +111,7 @@ func (w *worker) runSimpleTasks(t *task) (next *task, obstructed bool, err error
 		}
 		if h.needsFinish() || e.limits.room.Armed() {
 			h.finish()
+			lastEnd = 0
 		}
 
 		if p.byPriority.Top() > 0 || (w.picks+1)%fairPeriod == 0 {

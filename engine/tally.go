@@ -9,6 +9,7 @@ import (
 // tally counts the ops that ended at one worker slot, so that no counter is shared by all workers.
 type tally struct {
 	_     cpu.Pad
+	index int // among the engine's
 	ended [outcomes]atomic.Uint64
 	// inStreaks counts further ops that have succeeded. Only the slot's owner writes it, and with no fence.
 	inStreaks uint64
@@ -39,7 +40,7 @@ func (t *tally) alarmDue() bool { return t.total() >= t.alarm.Load() }
 type tallies []*tally
 
 func (ts *tallies) add() *tally {
-	t := new(tally)
+	t := &tally{index: len(*ts)}
 	*ts = append(*ts, t)
 	return t
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/varflow/varflow/internal/sched/budget"
 	"github.com/varflow/varflow/internal/sched/dep"
 	"github.com/varflow/varflow/internal/sched/devicework"
+	"github.com/varflow/varflow/internal/sched/oplog"
 )
 
 // task is one run of an op, from its push to its end. It fills one cache line, and is what the graph and the queues hold.
@@ -30,13 +31,14 @@ type task struct {
 	flags  taskFlags
 }
 
-type taskFlags uint8
+type taskFlags uint16
 
 const (
 	taskSimple    taskFlags = 1 << iota // see streak.go
 	taskScheduled                       // it reaches its pool through the schedule
 	taskLabelled
 	taskIsExit // of its replay
+	taskLogged // see oplog.go
 
 	// The rest are for pushed tasks only.
 	taskObserved
@@ -46,15 +48,15 @@ const (
 )
 
 // pushedTask is all the memory of one Push. It fills four cache lines, and a worker touches only the first two for a
-// simple op that succeeds.
+// simple op that succeeds. If that is logged, it also needs the third, which has seq, extra and the name.
 type pushedTask struct {
 	task
 	ctx     context.Context
 	ownOp   op
-	details opDetails
 	seq     uint64
-	scope   atomic.Pointer[scopes.Scope]
 	extra   *taskExtra
+	details opDetails
+	scope   atomic.Pointer[scopes.Scope]
 	sync    taskSync
 }
 
@@ -65,11 +67,13 @@ type taskSync struct {
 	async   asyncCall
 }
 
-// taskExtra is the state that few tasks have. A replay that would need it is pushed op by op.
+// taskExtra is the state that few tasks have. A replay that would need it is pushed op by op, unless it is
+// only for the logs.
 type taskExtra struct {
+	logs      []*oplog.Log
+	deviceLog *devicework.Log
 	event     Event
 	observers []*observer
-	deviceLog *devicework.Log
 	charge    *budget.Charge
 
 	// For a Do, under taskSync.mu.
@@ -117,7 +121,7 @@ func (t *task) sync() *taskSync {
 	return &t.pushed().sync
 }
 
-// extra is for a task that has taskHasExtra.
+// extra is for a task that has taskHasExtra, or is pushed and has taskLogged.
 func (t *task) extra() *taskExtra { return t.pushed().extra }
 
 func (t *pushedTask) needExtra() *taskExtra {
@@ -132,7 +136,7 @@ func (t *pushedTask) needExtra() *taskExtra {
 func (t *pushedTask) forget() {
 	t.ctx = nil
 	t.ownOp.forget()
-	if t.has(taskHasExtra) {
+	if t.has(taskHasExtra | taskLogged) {
 		t.extra = nil
 	}
 	if t.has(taskScoped) {

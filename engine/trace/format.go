@@ -13,6 +13,8 @@ type header struct {
 	Version int `json:"varflowTraceVersion"`
 	// Dropped has an entry for each rank in the file.
 	Dropped map[int]int `json:"dropped"`
+	// KeptLast lists the ranks whose dropped ops are the earliest. An older reader does without it.
+	KeptLast []int `json:"keptLast,omitempty"`
 	// Start is the moment from which the times count.
 	Start time.Time `json:"start"`
 }

@@ -25,6 +25,9 @@ func Merge(w io.Writer, traces ...*Trace) error {
 			return fmt.Errorf("two traces are of rank %d", t.Rank)
 		}
 		head.Dropped[t.Rank] = t.Dropped
+		if t.KeptLast {
+			head.KeptLast = append(head.KeptLast, t.Rank)
+		}
 		if start, _ := t.span(); !start.IsZero() && (head.Start.IsZero() || start.Before(head.Start)) {
 			head.Start = start
 		}

@@ -11,13 +11,30 @@ import (
 // Config sets a profiler up. The zero value is a good default.
 type Config struct {
 	// MaxBytes bounds the memory of the recorded ops. Ops that do not fit are counted and dropped.
-	// 0 or less means 64 MiB, which holds about 200,000.
+	// 0 or less means 64 MiB, or 16 MiB with KeepLast. Either holds some 150,000 to 200,000 ops.
 	MaxBytes int
+	// KeepLast drops the oldest ops to make room, so that the profiler can run for as long as a job, and shows how that
+	// ends. Start then takes all of MaxBytes, and an op costs some tens of nanoseconds and no allocation.
+	// [Trace.KeptLast] says how such a trace differs.
+	KeepLast bool
 	// Rank numbers the trace's process in the timeline.
 	Rank int
 }
 
-const defaultMaxBytes = 64 << 20
+// recording is what a profiler collects from one Start to the next.
+type recording interface {
+	// attach has the ops that are pushed until detach is called go to the recording.
+	attach() (detach func())
+	addSpan(Span)
+	trace() *Trace
+}
+
+func newRecording(e *engine.Engine, cfg Config) recording {
+	if cfg.KeepLast {
+		return newLastOps(e, cfg)
+	}
+	return newFirstOps(e, cfg)
+}
 
 // Profiler records the ops that are pushed while it runs, each when it ends, and their work on devices. It costs the
 // engine nothing while it is stopped or paused. Its methods are safe for concurrent use.
@@ -26,14 +43,14 @@ type Profiler struct {
 
 	mu        sync.Mutex
 	cfg       Config
-	recording *recording
+	recording recording
 	started   bool
 	detach    func() // nil while stopped or paused
 }
 
 // New returns a profiler of e that is stopped.
 func New(e *engine.Engine, cfg Config) *Profiler {
-	return &Profiler{engine: e, cfg: cfg, recording: newRecording(cfg)}
+	return &Profiler{engine: e, cfg: cfg, recording: newFirstOps(e, cfg)}
 }
 
 // Configure replaces the settings, from the next Start on.
@@ -48,7 +65,7 @@ func (p *Profiler) Start() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.observe(false)
-	p.recording, p.started = newRecording(p.cfg), true
+	p.recording, p.started = newRecording(p.engine, p.cfg), true
 	p.observe(true)
 }
 
@@ -85,10 +102,12 @@ func (p *Profiler) observe(on bool) {
 }
 
 // attach has the engine's ops, and their work on devices, go to r.
-func (p *Profiler) attach(r *recording) (detach func()) {
+func (p *Profiler) attach(r recording) (detach func()) {
 	// The log is added first and removed last, so that every op that is observed has it.
-	removeLog := devicework.LogsOf(p.engine).Add(r.addDeviceWork)
-	stopObserving := p.engine.Observe(r.add)
+	removeLog := devicework.LogsOf(p.engine).Add(func(s devicework.Span) {
+		r.addSpan(Span{Name: s.Name, Start: s.Start, End: s.End, Queue: s.Queue})
+	})
+	stopObserving := r.attach()
 	return func() {
 		stopObserving()
 		removeLog()
@@ -105,7 +124,7 @@ func (p *Profiler) AddSpan(s Span) {
 	}
 }
 
-// Trace returns what has been recorded so far.
+// Trace returns what has been recorded so far. It works while the engine runs or hangs.
 func (p *Profiler) Trace() *Trace {
 	p.mu.Lock()
 	r := p.recording

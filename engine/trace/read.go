@@ -149,6 +149,11 @@ func (d *decoder) traces() ([]*Trace, error) {
 	for rank, dropped := range d.header.Dropped {
 		traces[rank] = &Trace{Rank: rank, Dropped: dropped}
 	}
+	for _, rank := range d.header.KeptLast {
+		if t := traces[rank]; t != nil {
+			t.KeptLast = true
+		}
+	}
 	inFileOrder := func(a, b int) int { return cmp.Compare(d.processes[a].firstRecord, d.processes[b].firstRecord) }
 	for _, pid := range slices.SortedFunc(maps.Keys(d.processes), inFileOrder) {
 		p, t := d.processes[pid], traces[pid-firstProcess]

@@ -19,18 +19,24 @@ const summaryRows = 20
 
 // Summary describes the trace in text: the time of the ops by name, how busy each worker and each queue of a device
 // was, and the critical path. An async op's time runs until its callback, and keeps its worker busy only until it
-// returns.
+// returns. If the trace has kept the last ops, it first names those that were still running, and those that have failed.
 func (t *Trace) Summary() string {
 	from, to := t.span()
 	wall := to.Sub(from)
 	var text strings.Builder
 	fmt.Fprintf(&text, "%d ops in %v", len(t.Events), round(wall))
-	if t.Dropped > 0 {
+	if t.Dropped > 0 && t.KeptLast {
+		fmt.Fprintf(&text, ", after %d that are no longer kept", t.Dropped)
+	} else if t.Dropped > 0 {
 		fmt.Fprintf(&text, ", and %d more that did not fit", t.Dropped)
 	}
 	text.WriteString("\n")
 
 	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	if t.KeptLast {
+		t.writeRunning(w)
+		t.writeFailures(w)
+	}
 	if len(t.Events) > 0 {
 		fmt.Fprintln(w)
 		writeByName(w, t.Events)

@@ -22,6 +22,13 @@ type Trace struct {
 	Dropped int
 	// Rank is that of the profiler's Config.
 	Rank int
+	// KeptLast says that the profiler had Config.KeepLast, so the dropped ops are the earliest. In such a trace:
+	//   - an op that has started and not ended is a span of [PhaseRunning];
+	//   - Event.Pushed is not measured, but is the earliest start of that op and the later ones;
+	//   - Event.After names only ops that the profiler has kept, and none from before a pause;
+	//   - an op that started before the others may seem to start with them, and then has no worker. One whose failure has
+	//     skipped some of them is always there, if need be as an op that failed at that moment.
+	KeptLast bool
 }
 
 // Span is a stretch of work that is not an op, such as one phase of a collective, or a kernel on a device.
@@ -39,6 +46,10 @@ type Span struct {
 
 // PhaseWait is the phase in which a collective waits for the other ranks.
 const PhaseWait = "wait"
+
+// PhaseRunning is the phase of an op that had not ended when its trace was taken, which is the span's End.
+// Only a profiler with Config.KeepLast gives such spans.
+const PhaseRunning = "running"
 
 // predecessors yields the indices of the recorded ops that the i-th had to follow.
 func (t *Trace) predecessors(i int) iter.Seq[int] {

@@ -157,6 +157,10 @@ func describe(t *trace.Trace, w benchmarks.Workload) []string {
 		notes = append(notes, fmt.Sprintf("Pool %q keeps its recorded size of %d, on top of the workers below.",
 			pool, w.Pools[pool]))
 	}
+	if t.KeptLast {
+		notes = append(notes, "The recording kept the last ops, and has no times of pushes. So an op seems pending only once it or a later one "+
+			"has started, and waits for children may be missed.")
+	}
 	if t.Dropped > 0 {
 		notes = append(notes, fmt.Sprintf("%d more ops or spans did not fit in the recording, and are left out.", t.Dropped))
 	}

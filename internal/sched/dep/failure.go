@@ -28,6 +28,9 @@ func (g *Graph) NewFailure(seq uint64, err error) *Failure {
 // Made tells whether f is the failure of one of g's ops. It needs no lock.
 func (g *Graph) Made(f *Failure) bool { return f.graph == g.id }
 
+// Seq returns the number of the op that failed, in its own graph.
+func (f *Failure) Seq() uint64 { return f.seq }
+
 // Compare orders failures as their ops were pushed. Those of an older graph come first.
 func (f *Failure) Compare(other *Failure) int {
 	return cmp.Or(cmp.Compare(f.graph, other.graph), cmp.Compare(f.seq, other.seq))

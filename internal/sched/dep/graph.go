@@ -25,7 +25,9 @@ type Graph struct {
 	retired         bool
 	// KeepReaders is how many readers of a variable are remembered even after they have ended, for Predecessors.
 	KeepReaders int
-	_           cpu.Pad
+	// Adopted, if set, is told of each variable that the graph takes, and the number of the first op that may use it.
+	Adopted func(v *Var, firstUse uint64)
+	_       cpu.Pad
 
 	// Workers use these, with no lock.
 	id         uint64
@@ -57,14 +59,20 @@ func (g *Graph) HasFailures() bool { return g.failedVars.Load() != 0 }
 func (g *Graph) Owns(v *Var) bool { return v.owner.Load() == g }
 
 // Claim tells whether v belongs to g, and takes it if it belongs to no graph.
-func (g *Graph) Claim(v *Var) bool { return g.Owns(v) || g.adopt(v) }
+func (g *Graph) Claim(v *Var) bool { return g.ClaimFor(v, g.pushed+1) }
 
-func (g *Graph) adopt(v *Var) bool {
+// ClaimFor is Claim for the op numbered seq, which may have been started.
+func (g *Graph) ClaimFor(v *Var, seq uint64) bool { return g.Owns(v) || g.adopt(v, seq) }
+
+func (g *Graph) adopt(v *Var, firstUse uint64) bool {
 	if !v.owner.CompareAndSwap(nil, g) {
 		return false
 	}
 	if v.failure != nil {
 		g.failedVars.Add(1)
+	}
+	if g.Adopted != nil {
+		g.Adopted(v, firstUse)
 	}
 	return true
 }

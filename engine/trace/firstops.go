@@ -9,11 +9,13 @@ import (
 
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/internal/base/cpu"
-	"github.com/varflow/varflow/internal/sched/devicework"
 )
 
-// recording collects events. Each worker adds to a shard of its own, up to the number of shards.
-type recording struct {
+const defaultMaxBytes = 64 << 20
+
+// firstOps collects events until it is full. Each worker adds to a shard of its own, up to the number of shards.
+type firstOps struct {
+	engine  *engine.Engine
 	rank    int
 	room    atomic.Int64 // in bytes; negative once an event has not fitted
 	dropped atomic.Int64
@@ -32,15 +34,17 @@ type shard struct {
 
 const chunkEvents = 32
 
-func newRecording(cfg Config) *recording {
-	r := &recording{rank: cfg.Rank}
+func newFirstOps(e *engine.Engine, cfg Config) *firstOps {
+	r := &firstOps{engine: e, rank: cfg.Rank}
 	if r.room.Store(defaultMaxBytes); cfg.MaxBytes > 0 {
 		r.room.Store(int64(cfg.MaxBytes))
 	}
 	return r
 }
 
-func (r *recording) add(ev engine.Event) {
+func (r *firstOps) attach() (detach func()) { return r.engine.Observe(r.add) }
+
+func (r *firstOps) add(ev engine.Event) {
 	size := int(unsafe.Sizeof(ev)) + 8*cap(ev.After) + len(ev.Name)
 	if isOrigin(&ev) {
 		size += len(ev.Err.Error())
@@ -58,7 +62,7 @@ func (r *recording) add(ev engine.Event) {
 	*last = append(*last, ev)
 }
 
-func (r *recording) fits(size int) bool {
+func (r *firstOps) fits(size int) bool {
 	ok := r.room.Add(-int64(size)) >= 0
 	if !ok {
 		r.dropped.Add(1)
@@ -66,7 +70,7 @@ func (r *recording) fits(size int) bool {
 	return ok
 }
 
-func (r *recording) addSpan(s Span) {
+func (r *firstOps) addSpan(s Span) {
 	if r.fits(2*int(unsafe.Sizeof(s)) + len(s.Name)) { // twice, for the slice's growth
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -74,11 +78,7 @@ func (r *recording) addSpan(s Span) {
 	}
 }
 
-func (r *recording) addDeviceWork(s devicework.Span) {
-	r.addSpan(Span{Name: s.Name, Start: s.Start, End: s.End, Queue: s.Queue})
-}
-
-func (r *recording) trace() *Trace {
+func (r *firstOps) trace() *Trace {
 	t := &Trace{Rank: r.rank, Dropped: int(r.dropped.Load())}
 	for i := range r.shards {
 		s := &r.shards[i]

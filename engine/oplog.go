@@ -1,0 +1,227 @@
+package engine
+
+import (
+	"slices"
+
+	"github.com/varflow/varflow/internal/base/cpu"
+	"github.com/varflow/varflow/internal/sched/dep"
+	"github.com/varflow/varflow/internal/sched/oplog"
+	"github.com/varflow/varflow/ops"
+)
+
+// This file is the engine's side of package oplog, with which a profiler keeps the last ops. Unlike an observer, a log
+// leaves a task on the short ways: pushFast, a streak, a compiled replay, and an end on the caller of done.
+//
+// A task takes the logs of the moment of its push, through a taskExtra that all such tasks share. Each tally has two lanes
+// in a log: one for the owner of its slot, and one that all other goroutines which count there share.
+
+func init() {
+	oplog.SourceOf = func(engine ops.Pusher) oplog.Source { return logSource{engine.(*Engine)} }
+}
+
+// logSource keeps the methods of oplog.Source out of the engine's API.
+type logSource struct{ *Engine }
+
+func (e logSource) Lanes() int { return 2 * len(e.tallies) }
+
+func (e logSource) Pools() (names []string) {
+	for _, p := range e.pools {
+		names = append(names, p.name)
+	}
+	return names
+}
+
+func (e logSource) Attach(log *oplog.Log) (detach func()) {
+	e.deps.Lock()
+	defer e.deps.Unlock()
+	log.Resume(e.deps.Pushed() + 1)
+	e.setLogsLocked(append(e.copyLogsLocked(), log))
+	return func() {
+		e.deps.Lock()
+		defer e.deps.Unlock()
+		e.setLogsLocked(slices.DeleteFunc(e.copyLogsLocked(), func(other *oplog.Log) bool { return other == log }))
+	}
+}
+
+func (e *Engine) copyLogsLocked() []*oplog.Log {
+	if e.logged == nil {
+		return nil
+	}
+	return slices.Clone(e.logged.logs)
+}
+
+func (e *Engine) setLogsLocked(logs []*oplog.Log) {
+	if len(logs) == 0 {
+		e.logged, e.deps.Adopted = nil, nil
+		return
+	}
+	e.logged = &taskExtra{logs: logs, deviceLog: e.deviceLogs.Current()}
+	e.deps.Adopted = func(v *dep.Var, firstUse uint64) {
+		for _, log := range logs {
+			log.NoteFirstUse(v, firstUse)
+		}
+	}
+}
+
+func (e logSource) Started() map[uint64]string {
+	started := map[uint64]string{}
+	e.deps.Lock()
+	defer e.deps.Unlock()
+	for t := range e.pendingTasksLocked {
+		if !t.has(taskLogged) {
+			continue
+		}
+		s := t.sync()
+		s.mu.Lock()
+		if s.async.seq == t.seq() {
+			started[t.seq()] = t.op.name
+		}
+		s.mu.Unlock()
+	}
+	return started
+}
+
+func (e logSource) Made(f *dep.Failure) bool { return e.deps.Made(f) }
+
+func (e logSource) OnFailure(listener func()) (stop func()) {
+	e.failureListeners.Store(&listener, nil)
+	return func() { e.failureListeners.Delete(&listener) }
+}
+
+// loggedLocked returns e.logged, which must not be nil, with the device logs of this moment.
+func (e *Engine) loggedLocked() *taskExtra {
+	if e.logged.deviceLog != e.deviceLogs.Current() {
+		e.setLogsLocked(e.logged.logs)
+	}
+	return e.logged
+}
+
+// setLoggedLocked comes after all else that gives the task a taskExtra of its own.
+func (e *Engine) setLoggedLocked(t *pushedTask) {
+	logged := e.loggedLocked()
+	t.flags |= taskLogged
+	if t.has(taskHasExtra) {
+		t.extra.logs, t.extra.deviceLog = logged.logs, logged.deviceLog
+	} else {
+		t.extra = logged
+	}
+}
+
+// setLoggedLocked prepares a run of the replay. Its tasks keep their flags from one run to the next.
+func (r *replay) setLoggedLocked(e *Engine) {
+	isLogged := e.logged != nil
+	if isLogged {
+		r.logged = e.loggedLocked()
+	}
+	if isLogged != r.isLogged {
+		r.isLogged = isLogged
+		for i := range r.tasks {
+			r.tasks[i].flags ^= taskLogged
+		}
+	}
+}
+
+// logged returns what holds the task's logs, or nil if it has none.
+func (t *task) logged() *taskExtra {
+	switch {
+	case !t.has(taskLogged):
+		return nil
+	case t.replay != nil:
+		return t.replay.logged
+	default:
+		return t.extra()
+	}
+}
+
+// ownsLane tells whether the runner is a slot's owner, which needs no lock to write to a log.
+func (x *runner) ownsLane() bool { return x.worker != nil && !x.worker.isStandIn }
+
+func (w *worker) ownLane(log *oplog.Log) *oplog.Lane { return log.Lane(2 * w.tally.index) }
+
+// takeLane returns the runner's lane, which must be given to leaveLane.
+func (x *runner) takeLane(log *oplog.Log) *oplog.Lane {
+	if x.ownsLane() {
+		return x.worker.ownLane(log)
+	}
+	lane := log.Lane(2*x.tally.index + 1)
+	lane.Lock()
+	return lane
+}
+
+func (x *runner) leaveLane(lane *oplog.Lane) {
+	if !x.ownsLane() {
+		lane.Unlock()
+	}
+}
+
+// logTurn notes that the turn of a logged task has come.
+func (x *runner) logTurn(t *task) {
+	o, seq := t.op, t.seq()
+	turn := oplog.Turn{Priority: o.pushedPriority(), Worker: -1, Pool: o.pool, Async: o.kind == kindAsync}
+	if w := x.worker; w != nil {
+		turn.Worker, turn.Pool, turn.StandIn = int32(w.slot.index), w.pool.index, w.isStandIn
+	}
+	now := cpu.Ticks()
+	for _, log := range t.logged().logs {
+		lane := x.takeLane(log)
+		lane.Begin(now, seq, o.name, turn, o.accesses())
+		x.leaveLane(lane)
+	}
+	// Others go on writing to a shared lane, so the turn may be lost while the op runs. This lets Started find it.
+	if !x.ownsLane() {
+		s := t.sync()
+		s.mu.Lock()
+		s.async.seq = seq
+		s.mu.Unlock()
+	}
+}
+
+// logReturn notes that an async op has given up its worker. It takes no task, since that may have ended by now.
+func (x *runner) logReturn(logs []*oplog.Log, seq uint64) {
+	now := cpu.Ticks()
+	for _, log := range logs {
+		lane := x.takeLane(log)
+		lane.Return(now, seq)
+		x.leaveLane(lane)
+	}
+}
+
+// logEnd notes the outcome of a logged task.
+func (x *runner) logEnd(t *task, o outcome) {
+	now := cpu.Ticks()
+	for _, log := range t.logged().logs {
+		lane := x.takeLane(log)
+		lane.End(now, t.seq(), t.op.name, uint8(o.Outcome), o.failure)
+		x.leaveLane(lane)
+	}
+	if o.Outcome == Failed || o.Outcome == Refused {
+		x.engine.tellFailureListeners()
+	}
+}
+
+func (e *Engine) tellFailureListeners() {
+	for listener := range e.failureListeners.Range {
+		(*listener.(*func()))()
+	}
+}
+
+// logTurnInStreak is logTurn for a simple task. Reading the clock is the dearest part of logging, so in a streak an op
+// starts at the tick at which the one before it ended. lastEnd is that, or 0 if there is none or time has passed since.
+func (w *worker) logTurnInStreak(t *task, logs []*oplog.Log, lastEnd uint64) {
+	if lastEnd == 0 {
+		lastEnd = cpu.Ticks()
+	}
+	turn := oplog.Turn{Worker: int32(w.slot.index), Pool: w.pool.index}
+	for _, log := range logs {
+		w.ownLane(log).Begin(lastEnd, t.seq(), t.op.name, turn, t.op.accesses())
+	}
+}
+
+// logEndInStreak is logEnd for a simple task that has succeeded. It returns the tick of that.
+func (w *worker) logEndInStreak(logs []*oplog.Log) uint64 {
+	now := cpu.Ticks()
+	for _, log := range logs {
+		w.ownLane(log).Succeed(now)
+	}
+	return now
+}

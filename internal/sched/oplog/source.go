@@ -1,0 +1,27 @@
+package oplog
+
+import (
+	"github.com/varflow/varflow/internal/sched/dep"
+	"github.com/varflow/varflow/ops"
+)
+
+// Source is an engine, as those who keep a log of it see it.
+type Source interface {
+	// Lanes is how many lanes the engine needs.
+	Lanes() int
+	// Pools returns the names of the pools, by their indices.
+	Pools() []string
+	// Attach has the ops that are pushed until detach is called written to a log.
+	Attach(*Log) (detach func())
+	// Started returns the number and the name of each logged op that has had its turn and has not ended. It may leave
+	// out those that have a lane to themselves, since that keeps their turns.
+	Started() map[uint64]string
+	// Made tells whether a failure is that of one of the engine's own ops.
+	Made(*dep.Failure) bool
+	// OnFailure has listener called for each logged op that makes an error, until stop is called. The op is in the logs by
+	// then, and no wait has seen its error. Calls may be concurrent, and must not push or wait.
+	OnFailure(listener func()) (stop func())
+}
+
+// SourceOf takes an *engine.Engine. Package engine sets it when it is initialized, which keeps logs out of its API.
+var SourceOf func(engine ops.Pusher) Source
