@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net"
 	"os"
 	"slices"
 	"strings"
@@ -101,26 +100,4 @@ func fillTimeout(timeout *time.Duration, field, variable string) error {
 // peerTimeoutOrDefault is what every back end but shm is given. The field itself stays 0 unless the user has set it.
 func (c Config) peerTimeoutOrDefault() time.Duration {
 	return cmp.Or(c.PeerTimeout, backend.DefaultPeerTimeout)
-}
-
-// interfaceAddress resolves Config.Interface, and prefers IPv4.
-func interfaceAddress(name string) (string, error) {
-	if name == "" || net.ParseIP(name) != nil {
-		return name, nil
-	}
-	device, err := net.InterfaceByName(name)
-	if err != nil {
-		return "", fmt.Errorf("interface %q: %w: want one IP address or interface of this host in VARFLOW_INTERFACE", name, err)
-	}
-	addresses, err := device.Addrs()
-	var best net.IP
-	for _, address := range addresses {
-		if n, ok := address.(*net.IPNet); ok && !n.IP.IsLinkLocalUnicast() && (best == nil || (best.To4() == nil && n.IP.To4() != nil)) {
-			best = n.IP
-		}
-	}
-	if best == nil {
-		return "", errors.Join(fmt.Errorf("interface %q has no address", name), err)
-	}
-	return best.String(), nil
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/varflow/varflow/internal/launch/launcher"
 	"github.com/varflow/varflow/internal/launch/meetplan"
 	"github.com/varflow/varflow/internal/launch/mpiinfo"
+	"github.com/varflow/varflow/internal/launch/setting"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -32,7 +33,7 @@ func (s *startup) open(ctx context.Context) (b backend.Backend, err error) {
 			ID: cmp.Or(strings.TrimSpace(os.Getenv("VARFLOW_JOB")), s.place.Job), Secret: s.Secret, TLS: s.TLS, PeerTimeout: s.peerTimeoutOrDefault(),
 		},
 	}
-	if job.Host, err = interfaceAddress(s.Interface); err != nil {
+	if job.Host, err = setting.Interface(s.Interface); err != nil {
 		return nil, err
 	}
 	switch {

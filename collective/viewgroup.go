@@ -8,6 +8,7 @@ import (
 	"github.com/varflow/varflow/internal/comm/viewgroup"
 	"github.com/varflow/varflow/internal/launch/launcher"
 	"github.com/varflow/varflow/internal/launch/meetplan"
+	"github.com/varflow/varflow/internal/launch/setting"
 )
 
 func init() {
@@ -34,7 +35,7 @@ func completeViewSettings(s viewgroup.Settings) (viewgroup.Settings, error) {
 	if err != nil {
 		return s, err
 	}
-	host, err := interfaceAddress(c.Interface)
+	host, err := setting.Interface(c.Interface)
 	return viewgroup.Settings{
 		Backend: c.Backend, Interface: host, Secret: c.Secret, RankOrder: c.RankOrder, TLS: c.TLS, PeerTimeout: c.PeerTimeout,
 	}, err

@@ -96,6 +96,7 @@ func (m *membership) run() protocol.Stop {
 			m.perform(ctx, action)
 		}
 		m.process.someoneWaits.Store(m.machine.WantsRegroup())
+		m.process.status.isSpare.Store(m.machine.IsSpare())
 		if period != m.tickPeriod() {
 			period = m.tickPeriod()
 			ticker.Reset(period)
@@ -172,6 +173,7 @@ func (m *membership) tick(period time.Duration) {
 		m.process.log.Warn("the rendezvous is failing, so steps go on and regroups wait", zap.Error(outage))
 	}
 	m.outage = outage
+	m.process.status.hasOutage.Store(outage != nil)
 	m.machine.SetOutage(outage != nil)
 	m.machine.Elapse(period)
 
@@ -184,6 +186,7 @@ func (m *membership) tick(period time.Duration) {
 		m.tooFewFor = 0
 		rankreport.TellStanding(rankreport.Working)
 	}
+	m.process.status.hasTooFewRanks.Store(m.tooFewFor > 0)
 	if before < patience && m.tooFewFor >= patience {
 		m.process.log.Warn("the job has too few ranks, and waits for more", zap.Stringer("for at most", m.process.cfg.RegroupTimeout))
 	}
@@ -230,6 +233,7 @@ func (m *membership) enter(a protocol.Enter) {
 	p, successor := m.process, m.successor()
 	m.settleLatest(a.View.Decision)
 	p.someoneWaits.Store(false)
+	p.status.isSpare.Store(false)
 	rankreport.TellStanding(rankreport.Working)
 	p.log.Info("entering a view", zap.Int("view", a.View.Number), zap.Int("rank", a.Rank), zap.Int("size", len(a.View.Members)))
 

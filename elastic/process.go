@@ -39,6 +39,8 @@ type process struct {
 	// finalSaveErr is that of the checkpoint before the last vote. It belongs to the goroutine of Run.
 	finalSaveErr error
 
+	status statusState
+
 	// mu also guards the seal of each view, so that a process either prepares or seals first. No other lock is taken under it.
 	mu      sync.Mutex
 	replica protocol.Replica

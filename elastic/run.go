@@ -39,6 +39,7 @@ func Run(ctx context.Context, e *engine.Engine, cfg Config, train func(ctx conte
 	}
 	p.wantsToLeave, p.beginLeaving = context.WithCancel(ctx)
 	defer p.beginLeaving()
+	defer p.publishStatus()()
 	defer p.enforceLeaveTimeout()()
 	if p.cfg.Rendezvous == "" {
 		return p.runOneView(ctx, train)

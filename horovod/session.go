@@ -66,7 +66,7 @@ func New(ctx context.Context, e *engine.Engine, g *collective.Group, cfg Config)
 		return nil, fmt.Errorf("horovod: %w", err)
 	}
 	s.executor = startExecutor(s.negotiator, &s.timeline, &s.work)
-	s.publishStatus()
+	s.publishStatus(g)
 	return s, nil
 }
 

@@ -1,6 +1,7 @@
 package horovod
 
 import (
+	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/internal/agree"
 	"github.com/varflow/varflow/internal/comm/liveset"
 	"github.com/varflow/varflow/status/live"
@@ -9,15 +10,27 @@ import (
 // statusState is what a session keeps only for its status.
 type statusState struct {
 	entry    liveset.Entry
+	place    liveset.Place
 	progress agree.Progress
 }
 
-// Status says what the session is doing now.
-func (s *Session) Status() live.Status {
-	return live.Status{Kind: live.Session, ID: s.status.entry.ID(), Step: s.status.progress.Step()}
+func (s *Session) publishStatus(g *collective.Group) {
+	s.status.place = liveset.PlaceOf(g)
+	liveset.Add(&s.status.entry, s, (*Session).Status)
 }
 
-func (s *Session) publishStatus() { liveset.Add(&s.status.entry, s, (*Session).Status) }
+// Status says what the session is doing now. Its waits are the uses that lack ranks, and those whose data is moving. A call
+// that waits for its own inputs is not among them: the engine's status has the op that holds it up.
+//
+// It waits for no op and no other rank, and may be called inside an op and after Close.
+func (s *Session) Status() live.Status {
+	status := live.Status{
+		Kind: live.Session, ID: s.status.entry.ID(), Engine: liveset.EngineID(s.engine),
+		Rank: s.status.place.Rank, Size: s.status.place.Size, Step: s.status.progress.Step(),
+	}
+	s.negotiator.FillStatus(&status)
+	return status
+}
 
 // countUpdate is called as each update is judged, so by one op at a time.
 func (o *Optimizer) countUpdate() {

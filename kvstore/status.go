@@ -1,6 +1,10 @@
 package kvstore
 
 import (
+	"slices"
+	"sync/atomic"
+	"time"
+
 	"github.com/varflow/varflow/internal/agree"
 	"github.com/varflow/varflow/internal/comm/liveset"
 	"github.com/varflow/varflow/status/live"
@@ -8,17 +12,78 @@ import (
 
 // statusState is what a store keeps only for its status.
 type statusState struct {
-	entry    liveset.Entry
-	progress agree.Progress
+	entry     liveset.Entry
+	place     liveset.Place
+	progress  agree.Progress
+	sightings liveset.Sightings[requestSighting]
+	hasEnded  atomic.Bool // Close has returned
 }
 
-// Status says what the store is doing now.
+// requestSighting is a worker's oldest request to a server, or what this rank's server has had from its workers so far.
+type requestSighting struct{ server, request int }
+
+// ownServer stands for this rank's server in a requestSighting.
+const ownServer = -1
+
+func (c *core) publishStatus() {
+	c.status.place = liveset.Place{Rank: -1}
+	if c.cfg.Group != nil {
+		c.status.place = liveset.PlaceOf(c.cfg.Group)
+	}
+	liveset.Add(&c.status.entry, c, (*core).readStatus)
+}
+
+func (c *core) withdrawStatus() {
+	c.status.hasEnded.Store(true)
+	c.status.entry.Remove()
+}
+
+// Status says what this rank of the store is doing now. Its waits are the uses that lack workers, the servers that have yet
+// to answer it, and the workers for which its own server waits. Its counts are of the uses on which several workers agree:
+// Inits, barriers and the like, and the rounds of any mode but Async.
+//
+// It waits for no op and no other rank, and may be called inside an op or an updater, and after Close.
 func (s *Store) Status() live.Status { return s.readStatus() }
 
 func (c *core) readStatus() live.Status {
-	return live.Status{Kind: live.Store, ID: c.status.entry.ID(), Step: c.status.progress.Step()}
+	s := live.Status{
+		Kind: live.Store, ID: c.status.entry.ID(), Engine: liveset.EngineID(c.engine), State: live.Open,
+		Rank: c.status.place.Rank, Size: c.status.place.Size, Step: c.status.progress.Step(),
+	}
+	if c.negotiation != nil {
+		c.negotiation.FillStatus(&s)
+	}
+	c.mu.Lock()
+	closed := c.closed
+	c.mu.Unlock()
+	switch broken := c.mesh.Broken(); {
+	case c.status.hasEnded.Load():
+		s.State, s.Err = live.Closed, ""
+		return s
+	case closed:
+		s.State, s.Err = live.Closing, ""
+	case broken != nil:
+		s.State, s.Err = live.Failed, liveset.Text(broken.Error())
+	}
+	liveset.AddWaits(&s, c.requestWaits()...)
+	return s
 }
 
-func (c *core) withdrawStatus() { c.status.entry.Remove() }
-
-func (c *core) publishStatus() { liveset.Add(&c.status.entry, c, (*core).readStatus) }
+// requestWaits returns the waits between workers and servers.
+func (c *core) requestWaits() (waits []live.Wait) {
+	now, place := time.Now(), c.status.place
+	var keys []requestSighting
+	for server, request := range c.mesh.Unanswered {
+		keys = append(keys, requestSighting{server, request})
+		ranks := []live.Range{place.Range(server, server+1)}
+		waits = append(waits, live.Wait{Name: "a server's answer", Phase: live.Waiting, Since: now, Ranks: ranks})
+	}
+	// A server that holds a read back lists all its workers, so it is only sure to wait for one of them.
+	if workers := c.server.Awaited(); len(workers) > 0 && c.cfg.Group != nil {
+		keys = append(keys, requestSighting{ownServer, c.server.Requests()})
+		ranks := []live.Range{place.Range(slices.Min(workers), slices.Max(workers)+1)}
+		waits = append(waits, live.Wait{Name: "the workers' requests", Phase: live.Waiting, Since: now, Ranks: ranks})
+	}
+	c.status.sightings.Date(keys, waits)
+	return waits
+}

@@ -2,12 +2,10 @@ package tcp
 
 import (
 	"cmp"
-	"crypto/ed25519"
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -16,6 +14,7 @@ import (
 	"time"
 
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/launch/jobsecret"
 )
 
 // The handshake has three messages of fixed size, so a stranger cannot make a rank allocate.
@@ -98,7 +97,7 @@ func newCredentials(n backend.Network, size int, group []byte) (*credentials, er
 		return nil, errors.New("TLS needs the job's secret: set VARFLOW_SECRET")
 	}
 	var err error
-	c.tls, err = anonymousTLS()
+	c.tls, err = jobsecret.TLS()
 	return c, err
 }
 
@@ -107,22 +106,6 @@ func (c *credentials) renamed(suffix string) *credentials {
 	other := *c
 	other.job = sha256.Sum256(fmt.Appendf(nil, "%x %s", c.job, suffix))
 	return &other
-}
-
-// anonymousTLS has a throwaway certificate that nobody checks: the handshake's proofs identify the peer.
-func anonymousTLS() (*tls.Config, error) {
-	public, private, err := ed25519.GenerateKey(nil)
-	if err != nil {
-		return nil, err
-	}
-	template := new(x509.Certificate)
-	certificate, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	return &tls.Config{
-		Certificates:           []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: private}},
-		InsecureSkipVerify:     true,
-		MinVersion:             tls.VersionTLS13,
-		SessionTicketsDisabled: true,
-	}, err
 }
 
 func newGreeting() (g greeting) {
@@ -142,16 +125,10 @@ func (g *greeting) check() verdict {
 	return accepted
 }
 
-func (c *credentials) prove(conn io.ReadWriter, role string, g *greeting, h *hello) (p proof) {
-	mac := hmac.New(sha256.New, c.secret)
-	mac.Write([]byte(role))
-	_, _ = binary.Write(mac, binary.LittleEndian, g), binary.Write(mac, binary.LittleEndian, h)
-	if secured, ok := conn.(*tls.Conn); ok {
-		state := secured.ConnectionState()
-		keys, _ := state.ExportKeyingMaterial("EXPORTER-varflow", nil, sha256.Size) // TLS 1.3 always can
-		mac.Write(keys)
-	}
-	return proof(mac.Sum(nil))
+func (c *credentials) prove(conn io.ReadWriter, role string, g *greeting, h *hello) proof {
+	said, _ := binary.Append([]byte(role), binary.LittleEndian, g) // Both have a fixed size.
+	said, _ = binary.Append(said, binary.LittleEndian, h)
+	return jobsecret.Prove(c.secret, conn, said)
 }
 
 type request struct {

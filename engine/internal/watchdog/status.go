@@ -2,10 +2,18 @@ package watchdog
 
 import "time"
 
-// StalledFor returns a time for which no op has ended, at least. It is 0 until a whole tick has passed without one.
-func (d *Watchdog) StalledFor() time.Duration {
-	if _, ended := d.cfg.Counts(); !d.armed || ended != d.ended {
-		return 0
+// Stall is a stretch up to now in which no op has ended.
+type Stall struct {
+	// For is how long it has lasted, at least.
+	For time.Duration
+	// Pushed counts the ops that had been pushed by its start.
+	Pushed uint64
+}
+
+// Stalled returns the zero value until a whole tick has passed in which no op has ended.
+func (d *Watchdog) Stalled() Stall {
+	if _, ended := d.cfg.Counts(); d.quiet == 0 || ended != d.ended {
+		return Stall{}
 	}
-	return time.Duration(d.quiet) * d.period
+	return Stall{For: time.Duration(d.quiet) * d.period, Pushed: d.pushed}
 }

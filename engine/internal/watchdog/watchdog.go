@@ -40,6 +40,7 @@ type Watchdog struct {
 	stopped bool
 	timer   *time.Timer
 	ended   uint64
+	pushed  uint64        // when ended was counted
 	quiet   uint          // ticks since an op ended
 	warnAt  time.Duration // the length of a stall at which to speak next
 }
@@ -63,7 +64,7 @@ func (d *Watchdog) NotePush() {
 
 func (d *Watchdog) arm() {
 	d.armed = true
-	_, d.ended = d.cfg.Counts()
+	d.pushed, d.ended = d.cfg.Counts()
 	d.quiet, d.warnAt = 0, d.cfg.Warning
 	if d.timer == nil {
 		d.timer = time.AfterFunc(d.period, d.tick)
@@ -93,7 +94,8 @@ func (d *Watchdog) tick() {
 	}
 	d.timer.Reset(d.period)
 	if ended != d.ended {
-		d.ended, d.quiet, d.warnAt = ended, 0, d.cfg.Warning
+		d.pushed, d.ended = pushed, ended
+		d.quiet, d.warnAt = 0, d.cfg.Warning
 		return
 	}
 

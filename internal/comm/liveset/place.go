@@ -33,6 +33,9 @@ func (p Place) World(rank int) int {
 
 // Range returns the least range that holds the group's ranks from first up to end, which is not empty.
 func (p Place) Range(first, end int) live.Range {
+	if p.Ranks == nil {
+		return live.Range{From: first, To: end - 1}
+	}
 	r := live.Range{From: p.World(first), To: p.World(first)}
 	for rank := first + 1; rank < end; rank++ {
 		r.From, r.To = min(r.From, p.World(rank)), max(r.To, p.World(rank))

@@ -58,6 +58,7 @@ type Server struct {
 	keys            map[string]*key
 	stopped         error
 	checkpointCalls int // that are under way
+	requests        int // for keys, so far
 	runners
 }
 
@@ -161,6 +162,7 @@ func (s *Server) arrive(name string, r *rounds.Request[request]) {
 		k = &key{name: name, state: s.machine.NewKey()}
 		s.keys[name] = k
 	}
+	s.requests++
 	r.Value.key = k
 	s.machine.Arrive(k.state, r)
 	s.wakeRunnerLocked()
