@@ -81,7 +81,7 @@ var (
 		(*kvstore.Store).Broadcast, (*kvstore.Store).Init, (*kvstore.Store).Pull, (*kvstore.Store).PullRows, (*kvstore.Store).Push,
 		(*kvstore.Store).PushPull, (*kvstore.Store).PushRows, (*kvstore.Store).LookUpRows, (*kvstore.Store).InitTable,
 
-		modelstore.LoadInto, modelstore.New, (*modelstore.Folder).LoadFile, (*modelstore.Folder).LoadLatest, (*modelstore.Folder).Rewind,
+		modelstore.LoadInto, modelstore.New, (*modelstore.Folder).LoadInto, (*modelstore.Folder).LoadLatest, (*modelstore.Folder).Rewind,
 		(*modelstore.Folder).Save, (*modelstore.Store).Reset, (*modelstore.Store).Restore, (*modelstore.Store).Rewind,
 		(*modelstore.Store).Snapshot,
 

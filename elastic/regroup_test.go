@@ -212,7 +212,7 @@ func TestTheLastHoldersHandTheStateToTheSparesAsTheyLeave(t *testing.T) {
 
 // requestsAt counts the requests to join that the job's rendezvous holds.
 func requestsAt(t *testing.T, j *job) (requests int) {
-	r, err := rendezvous.Open(t.Context(), j.rendezvous.URL(), rendezvous.Options{ProcessID: rand.Text(), Timeout: patience})
+	r, err := rendezvous.Open(t.Context(), j.rendezvous.URL(), rendezvous.Config{ProcessID: rand.Text(), PeerTimeout: patience})
 	require.NoError(t, err)
 	defer func() { assert.NoError(t, r.Close()) }()
 	changes, err := r.Watch(t.Context())

@@ -80,7 +80,7 @@ func (p *process) newMembership(ctx context.Context) (*membership, error) {
 	slow := time.AfterFunc(timeout, func() { p.log.Warn("the rendezvous does not answer yet") })
 	defer slow.Stop()
 
-	r, err := rendezvous.Open(ctx, p.cfg.Rendezvous, rendezvous.Options{ProcessID: self.ID, Timeout: timeout})
+	r, err := rendezvous.Open(ctx, p.cfg.Rendezvous, rendezvous.Config{ProcessID: self.ID, PeerTimeout: timeout})
 	if err != nil {
 		return nil, err
 	}

@@ -15,6 +15,30 @@ import (
 	"github.com/varflow/varflow/vars"
 )
 
+func ExampleNew() {
+	err := collective.RunLocal(context.Background(), 2, func(ctx context.Context, g *collective.Group) error {
+		e, _ := engine.New(engine.Config{})
+		defer e.Close(ctx)
+		loss := tensor.Wrap([]float32{float32(g.Rank())})
+
+		hvd, err := horovod.New(ctx, e, g, horovod.Config{})
+		if err != nil {
+			return err
+		}
+		defer hvd.Close(ctx)
+		hvd.AllReduce(ctx, "loss", loss, loss, collective.Average) // an op, so this does not wait
+		err = e.Wait(ctx, loss)
+
+		fmt.Println(tensor.Data[float32](loss))
+		return err
+	})
+	fmt.Println(err)
+	// Output:
+	// [0.5]
+	// [0.5]
+	// <nil>
+}
+
 func ExampleOptimizer() {
 	err := collective.RunLocal(context.Background(), 2, func(ctx context.Context, g *collective.Group) error {
 		e, _ := engine.New(engine.Config{})

@@ -70,7 +70,7 @@ func NewRendezvous(tb testing.TB, faults RendezvousFaults) *Rendezvous {
 	if err := faults.check(); err != nil {
 		tb.Fatalf("the faults are %+v: %v", faults, err)
 	}
-	registerMemory.Do(func() { rendezvous.Register(memoryScheme, openMemory) })
+	registerMemory.Do(func() { rendezvous.Register(memoryScheme, rendezvous.Driver{Open: openMemory}) })
 	r := &Rendezvous{
 		faults: faults, keys: map[string][]byte{}, presence: map[string]rendezvous.Presence{},
 		connections: map[*memoryConnection]bool{}, changed: make(chan struct{}),
@@ -80,12 +80,12 @@ func NewRendezvous(tb testing.TB, faults RendezvousFaults) *Rendezvous {
 	return r
 }
 
-func openMemory(ctx context.Context, url string, options rendezvous.Options) (rendezvous.Rendezvous, error) {
+func openMemory(ctx context.Context, url string, cfg rendezvous.Config) (rendezvous.Rendezvous, error) {
 	process, ok := memoryURLs.Load(url)
 	if !ok {
 		return nil, fmt.Errorf("testutil: no rendezvous is at %s: it lasts only for its test, and reaches no other process", url)
 	}
-	return process.(func() *RendezvousProcess)().connect(ctx, options)
+	return process.(func() *RendezvousProcess)().connect(ctx, cfg)
 }
 
 func (r *Rendezvous) addURL(process func() *RendezvousProcess) string {

@@ -23,7 +23,7 @@ func TestRendezvousInMemoryConforms(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			newURL := func(t *testing.T) string { return testutil.NewRendezvous(t, faults).URL() }
-			testutil.TestRendezvous(t, testutil.RendezvousSuite{NewURL: newURL, Timeout: 10 * time.Millisecond, InOneProcess: true})
+			testutil.TestRendezvous(t, testutil.RendezvousSuite{NewURL: newURL, PeerTimeout: 10 * time.Millisecond, InOneProcess: true})
 		})
 	}
 }
@@ -31,7 +31,7 @@ func TestRendezvousInMemoryConforms(t *testing.T) {
 const timeout = 5 * time.Second
 
 func connect(t *testing.T, url, id string) rendezvous.Rendezvous {
-	r, err := rendezvous.Open(t.Context(), url, rendezvous.Options{ProcessID: id, Timeout: timeout})
+	r, err := rendezvous.Open(t.Context(), url, rendezvous.Config{ProcessID: id, PeerTimeout: timeout})
 	require.NoError(t, err)
 	return r
 }
@@ -59,7 +59,7 @@ func TestKillEndsAProcessAtOnce(t *testing.T) {
 		assert.Equal(t, rendezvous.Changes{Keys: map[string][]byte{}, Processes: presences{"victim": rendezvous.Gone}}, watch(t, observer))
 		assert.NoError(t, victim.Close())
 		p.Reconnect()
-		_, err = rendezvous.Open(t.Context(), p.URL(), rendezvous.Options{ProcessID: "again", Timeout: timeout})
+		_, err = rendezvous.Open(t.Context(), p.URL(), rendezvous.Config{ProcessID: "again", PeerTimeout: timeout})
 		assert.ErrorIs(t, err, rendezvous.ErrGone)
 		assert.Equal(t, time.Second, time.Since(start))
 	})
@@ -104,7 +104,7 @@ func TestAnOutageFailsCallsAndMakesOpenWait(t *testing.T) {
 
 		soon, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		_, err = rendezvous.Open(soon, r.URL(), rendezvous.Options{ProcessID: "impatient", Timeout: timeout})
+		_, err = rendezvous.Open(soon, r.URL(), rendezvous.Config{ProcessID: "impatient", PeerTimeout: timeout})
 		assert.ErrorIs(t, err, context.DeadlineExceeded)
 
 		start := time.Now()
@@ -177,7 +177,7 @@ func TestARendezvousEndsWithItsTest(t *testing.T) {
 	})
 	_, err := left.Watch(t.Context())
 	assert.ErrorIs(t, err, rendezvous.ErrGone)
-	_, err = rendezvous.Open(t.Context(), url, rendezvous.Options{ProcessID: "late", Timeout: timeout})
+	_, err = rendezvous.Open(t.Context(), url, rendezvous.Config{ProcessID: "late", PeerTimeout: timeout})
 	assert.ErrorContains(t, err, "lasts only for its test")
 }
 

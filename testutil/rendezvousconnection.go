@@ -20,7 +20,7 @@ var (
 type memoryConnection struct {
 	r       *Rendezvous
 	process *RendezvousProcess
-	options rendezvous.Options
+	cfg     rendezvous.Config
 	random  *rand.Rand
 
 	// These say when Watch may return a key, or a process's presence. It returns the presence of that moment, so a
@@ -31,18 +31,18 @@ type memoryConnection struct {
 	silence, death *time.Timer
 }
 
-func (p *RendezvousProcess) connect(ctx context.Context, options rendezvous.Options) (rendezvous.Rendezvous, error) {
+func (p *RendezvousProcess) connect(ctx context.Context, cfg rendezvous.Config) (rendezvous.Rendezvous, error) {
 	r := p.r
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if err := p.awaitReachLocked(ctx); err != nil {
 		return nil, err
 	}
-	if r.presence[options.ProcessID] != 0 {
-		return nil, fmt.Errorf("testutil: another connection has had the id %q", options.ProcessID)
+	if r.presence[cfg.ProcessID] != 0 {
+		return nil, fmt.Errorf("testutil: another connection has had the id %q", cfg.ProcessID)
 	}
 	c := &memoryConnection{
-		r: r, process: p, options: options, random: rand.New(rand.NewPCG(r.faults.Seed, uint64(len(r.presence)))),
+		r: r, process: p, cfg: cfg, random: rand.New(rand.NewPCG(r.faults.Seed, uint64(len(r.presence)))),
 		dueKeys: map[string]time.Time{}, dueProcesses: map[string]time.Time{},
 	}
 	c.setPresenceLocked(rendezvous.Present)
@@ -76,7 +76,7 @@ func (c *memoryConnection) delayLocked() time.Duration {
 func (c *memoryConnection) failsLocked() bool { return c.random.Float64() < c.r.faults.FailureRate }
 
 func (c *memoryConnection) setPresenceLocked(presence rendezvous.Presence) {
-	id := c.options.ProcessID
+	id := c.cfg.ProcessID
 	if old := c.r.presence[id]; old == presence || old == rendezvous.Gone {
 		return
 	}
@@ -94,7 +94,7 @@ func (c *memoryConnection) stopHeartbeatLocked() {
 		return
 	}
 	var timer *time.Timer
-	timer = time.AfterFunc(c.options.Timeout, func() {
+	timer = time.AfterFunc(c.cfg.PeerTimeout, func() {
 		c.r.change(func() {
 			if c.silence == timer {
 				c.setPresenceLocked(rendezvous.Silent)
@@ -203,7 +203,7 @@ func takeDue(due map[string]time.Time, take func(name string)) (next time.Durati
 }
 
 func (c *memoryConnection) Close() error {
-	ctx, cancel := context.WithTimeout(context.Background(), c.options.Timeout)
+	ctx, cancel := context.WithTimeout(context.Background(), c.cfg.PeerTimeout)
 	defer cancel()
 	c.r.mu.Lock()
 	defer c.r.mu.Unlock()

@@ -15,9 +15,9 @@ type RendezvousSuite struct {
 	// and each must name yet another. Its calls do not overlap.
 	NewURL func(t *testing.T) string
 
-	// Timeout is that of the processes whose silence is tested, and 0 means 2 s. The suite takes about three times as long,
+	// PeerTimeout is that of the processes whose silence is tested, and 0 means 2 s. The suite takes about three times as long,
 	// so give the shortest that the driver does not round up.
-	Timeout time.Duration
+	PeerTimeout time.Duration
 
 	// InOneProcess skips the cases that kill and stop real processes, for a rendezvous that cannot reach any other.
 	InOneProcess bool
@@ -29,10 +29,10 @@ type RendezvousSuite struct {
 // Some cases start the test binary again, and kill or stop it. Such a process runs no test, so the driver must be
 // registered by an init function, or by TestMain.
 func TestRendezvous(t *testing.T, suite RendezvousSuite) {
-	if suite.NewURL == nil || suite.Timeout < 0 {
-		t.Fatalf("the suite needs a NewURL, and a Timeout that is not negative: it is %v", suite.Timeout)
+	if suite.NewURL == nil || suite.PeerTimeout < 0 {
+		t.Fatalf("the suite needs a NewURL, and a PeerTimeout that is not negative: it is %v", suite.PeerTimeout)
 	}
-	suite.Timeout = cmp.Or(suite.Timeout, 2*time.Second)
+	suite.PeerTimeout = cmp.Or(suite.PeerTimeout, 2*time.Second)
 	var newURLMu sync.Mutex
 	nextURL := func(t *testing.T) string {
 		newURLMu.Lock()
@@ -44,7 +44,7 @@ func TestRendezvous(t *testing.T, suite RendezvousSuite) {
 			if reason := c.Skip(suite.InOneProcess); reason != "" {
 				t.Skip(reason)
 			}
-			config := rendezvouskit.Config{URL: nextURL(t), Timeout: suite.Timeout, Watchdog: time.Minute + 10*suite.Timeout}
+			config := rendezvouskit.Config{URL: nextURL(t), Timeout: suite.PeerTimeout, Watchdog: time.Minute + 10*suite.PeerTimeout}
 			if c.NeedsOtherURL {
 				config.OtherURL = nextURL(t)
 			}

@@ -31,7 +31,7 @@ func TestConformance(t *testing.T) {
 		jobs++
 		return s.url(fmt.Sprint("/jobs/", jobs, "/job"))
 	}
-	testutil.TestRendezvous(t, testutil.RendezvousSuite{NewURL: newURL, Timeout: time.Second})
+	testutil.TestRendezvous(t, testutil.RendezvousSuite{NewURL: newURL, PeerTimeout: time.Second})
 }
 
 // stored returns all that a server holds, with a mark on what a lease holds.
@@ -51,7 +51,7 @@ func TestTheStoredFormat(t *testing.T) {
 	t.Parallel()
 	s := startServer(t)
 	admin := s.admin()
-	a := must(rendezvous.Open(bounded(t), s.url("/jobs/42/"), rendezvous.Options{ProcessID: "a", Timeout: patience}))
+	a := must(rendezvous.Open(bounded(t), s.url("/jobs/42/"), rendezvous.Config{ProcessID: "a", PeerTimeout: patience}))
 	require.NoError(t, a.Create(bounded(t), "view.1", []byte("value")))
 	require.NoError(t, open(t, s.url("/jobs/42"), "b").Close())
 	assert.Equal(t, map[string]string{
@@ -89,7 +89,7 @@ func TestOpenWaitsForTheServerAndSaysWhy(t *testing.T) {
 	url := "etcd://me:hunter2@" + s.address + "/job"
 	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 	defer cancel()
-	_, err := rendezvous.Open(ctx, url, rendezvous.Options{ProcessID: "early", Timeout: time.Second})
+	_, err := rendezvous.Open(ctx, url, rendezvous.Config{ProcessID: "early", PeerTimeout: time.Second})
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	assert.Regexp(t, "^etcd://"+s.address+"/job: cannot reach the server: .*connection refused", err)
 

@@ -12,8 +12,8 @@ import (
 // The import is all that a program needs: elastic.Run then opens the URL in VARFLOW_RENDEZVOUS as this example does.
 // A mistake in the URL is reported at once, and without the password.
 func Example() {
-	options := rendezvous.Options{ProcessID: "example", Timeout: 5 * time.Second}
-	_, err := rendezvous.Open(context.Background(), "etcds://trainer:hunter2@etcd1,etcd2,etcd3", options)
+	cfg := rendezvous.Config{ProcessID: "example", PeerTimeout: 5 * time.Second}
+	_, err := rendezvous.Open(context.Background(), "etcds://trainer:hunter2@etcd1,etcd2,etcd3", cfg)
 	fmt.Println(err)
 	// Output: etcd: the URL is wrong: it has no path to name the job, as in etcd://HOST/jobs/42
 }

@@ -11,33 +11,33 @@ import (
 )
 
 func init() {
-	rendezvous.Register("etcd", open)
-	rendezvous.Register("etcds", open)
+	rendezvous.Register("etcd", rendezvous.Driver{Open: open})
+	rendezvous.Register("etcds", rendezvous.Driver{Open: open})
 }
 
-func open(ctx context.Context, url string, options rendezvous.Options) (rendezvous.Rendezvous, error) {
+func open(ctx context.Context, url string, cfg rendezvous.Config) (rendezvous.Rendezvous, error) {
 	l, err := parseURL(url)
 	if err != nil {
 		return nil, fmt.Errorf("etcd: the URL is wrong: %w", err)
 	}
-	c, err := connect(ctx, l, options)
+	c, err := connect(ctx, l, cfg)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", l, err)
 	}
 	return c, nil
 }
 
-func connect(ctx context.Context, l location, options rendezvous.Options) (*connection, error) {
+func connect(ctx context.Context, l location, cfg rendezvous.Config) (*connection, error) {
 	creds, err := loadCredentials(l)
 	if err != nil {
 		return nil, err
 	}
-	timeout := wholeSeconds(options.Timeout)
+	timeout := wholeSeconds(cfg.PeerTimeout)
 	client, err := newClient(l, creds, timeout)
 	if err != nil {
 		return nil, err
 	}
-	c := &connection{client: client, name: l.String(), layout: newLayout(l.path), process: options.ProcessID, timeout: timeout}
+	c := &connection{client: client, name: l.String(), layout: newLayout(l.path), process: cfg.ProcessID, timeout: timeout}
 	c.mirror = newMirror(c.layout, c.process)
 
 	err = c.checkFormat(ctx, func(error) error { return diagnose(ctx, l.endpoints, creds.tls) })

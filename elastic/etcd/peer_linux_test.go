@@ -21,7 +21,7 @@ type peer struct {
 
 func open(t *testing.T, url, process string) *peer {
 	t.Helper()
-	r, err := rendezvous.Open(bounded(t), url, rendezvous.Options{ProcessID: process, Timeout: time.Second})
+	r, err := rendezvous.Open(bounded(t), url, rendezvous.Config{ProcessID: process, PeerTimeout: time.Second})
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = r.Close() })
 	p := &peer{r, t, map[string]string{}, map[string]rendezvous.Presence{}}
@@ -33,7 +33,7 @@ func open(t *testing.T, url, process string) *peer {
 func refusal(t *testing.T, url string) error {
 	t.Helper()
 	ctx := bounded(t)
-	_, err := rendezvous.Open(ctx, url, rendezvous.Options{ProcessID: "refused", Timeout: time.Second})
+	_, err := rendezvous.Open(ctx, url, rendezvous.Config{ProcessID: "refused", PeerTimeout: time.Second})
 	require.Error(t, err)
 	require.NoError(t, ctx.Err(), err)
 	require.NotContains(t, err.Error(), "hunter")

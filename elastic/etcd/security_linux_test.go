@@ -137,7 +137,7 @@ func TestTokensThatExpire(t *testing.T) {
 	// The lease of this one lasts, so only its watch has a reason to log in again.
 	url := "etcd://trainer:hunter2@" + link.address + "/jobs/1"
 	far := open(t, url, "far")
-	lasting := &peer{must(rendezvous.Open(bounded(t), url, rendezvous.Options{ProcessID: "lasting", Timeout: time.Hour})), t,
+	lasting := &peer{must(rendezvous.Open(bounded(t), url, rendezvous.Config{ProcessID: "lasting", PeerTimeout: time.Hour})), t,
 		map[string]string{}, map[string]rendezvous.Presence{}}
 
 	link.cut()

@@ -83,7 +83,7 @@ func TestWrongSettingsAreNamedAndShowNoPassword(t *testing.T) {
 			if name, value, ok := strings.Cut(c.variable, "="); ok {
 				t.Setenv(name, value)
 			}
-			_, err := rendezvous.Open(t.Context(), c.url, rendezvous.Options{ProcessID: "a", Timeout: time.Second})
+			_, err := rendezvous.Open(t.Context(), c.url, rendezvous.Config{ProcessID: "a", PeerTimeout: time.Second})
 			require.ErrorContains(t, err, c.want, c.url)
 			assert.NotContains(t, err.Error(), "hunter2")
 		})

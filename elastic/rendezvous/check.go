@@ -13,12 +13,12 @@ var (
 
 func isKey(text string) bool { return len(text) <= MaxKeyBytes && keySpelling.MatchString(text) }
 
-func checkOptions(options Options) error {
-	if !isKey(options.ProcessID) {
-		return fmt.Errorf("rendezvous: Options.ProcessID is %q: want %s", options.ProcessID, keyRule)
+func checkConfig(cfg Config) error {
+	if !isKey(cfg.ProcessID) {
+		return fmt.Errorf("rendezvous: Config.ProcessID is %q: want %s", cfg.ProcessID, keyRule)
 	}
-	if options.Timeout <= 0 {
-		return fmt.Errorf("rendezvous: Options.Timeout is %v: want more than 0", options.Timeout)
+	if cfg.PeerTimeout <= 0 {
+		return fmt.Errorf("rendezvous: Config.PeerTimeout is %v: want more than 0", cfg.PeerTimeout)
 	}
 	return nil
 }

@@ -10,5 +10,5 @@ import (
 
 func TestAFolderConforms(t *testing.T) {
 	newURL := func(t *testing.T) string { return filepath.Join(t.TempDir(), "job") }
-	testutil.TestRendezvous(t, testutil.RendezvousSuite{NewURL: newURL, Timeout: 400 * time.Millisecond})
+	testutil.TestRendezvous(t, testutil.RendezvousSuite{NewURL: newURL, PeerTimeout: 400 * time.Millisecond})
 }

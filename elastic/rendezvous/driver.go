@@ -13,38 +13,41 @@ import (
 	"github.com/varflow/varflow/internal/sched/recording"
 )
 
-// Driver connects to the rendezvous at a URL. While its server cannot be reached it waits, until ctx ends, which bounds
-// only the opening. It fails at once for what waiting cannot mend, such as a wrong password. Its errors show no password.
-//
-// [Open] gives it the scheme in lower case, and lets only valid options, keys and values through.
-type Driver func(ctx context.Context, url string, options Options) (Rendezvous, error)
+// Driver is a kind of rendezvous.
+type Driver struct {
+	// Open connects to the rendezvous at a URL. While its server cannot be reached it waits, until ctx ends, which bounds
+	// only the opening. It fails at once for what waiting cannot mend, such as a wrong password. Its errors show no password.
+	//
+	// It gets the scheme in lower case, and only a valid Config, valid keys and valid values.
+	Open func(ctx context.Context, url string, cfg Config) (Rendezvous, error)
+}
 
 var (
 	driversMu sync.Mutex
-	drivers   = map[string]Driver{jobfolder.Scheme: openFolder}
+	drivers   = map[string]Driver{jobfolder.Scheme: {Open: openFolder}}
 
 	validScheme = regexp.MustCompile(`^[a-z][a-z0-9+.-]*$`)
 )
 
 // Register makes a driver known to [Open] for the URLs that begin with "scheme://", in any case, usually from the init
-// function of its package. It panics if the scheme is taken or is none that a URL can have, or if d is nil.
+// function of its package. It panics if the scheme is taken or is none that a URL can have, or if d has no Open.
 func Register(scheme string, d Driver) {
 	scheme = strings.ToLower(scheme)
 	driversMu.Lock()
 	defer driversMu.Unlock()
-	if drivers[scheme] != nil || !validScheme.MatchString(scheme) || d == nil {
-		panic(fmt.Sprintf("rendezvous: cannot register %q: it needs a new scheme, without ://, and a driver", scheme))
+	if drivers[scheme].Open != nil || !validScheme.MatchString(scheme) || d.Open == nil {
+		panic(fmt.Sprintf("rendezvous: cannot register %q: it needs a new scheme, without ://, and a driver with an Open", scheme))
 	}
 	drivers[scheme] = d
 }
 
 // Open connects to a rendezvous through the driver of its URL's scheme. A path, or a file: URL, is a folder, which Open
 // makes if need be. It may be relative, or begin with ~/.
-func Open(ctx context.Context, url string, options Options) (Rendezvous, error) {
+func Open(ctx context.Context, url string, cfg Config) (Rendezvous, error) {
 	if err := recording.Forbid(ctx, "rendezvous.Open"); err != nil {
 		return nil, err
 	}
-	if err := checkOptions(options); err != nil {
+	if err := checkConfig(cfg); err != nil {
 		return nil, err
 	}
 	url = strings.TrimSpace(url)
@@ -59,7 +62,7 @@ func Open(ctx context.Context, url string, options Options) (Rendezvous, error) 
 	if scheme != jobfolder.Scheme {
 		url = scheme + url[len(scheme):]
 	}
-	r, err := d(ctx, url, options)
+	r, err := d.Open(ctx, url, cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +72,7 @@ func Open(ctx context.Context, url string, options Options) (Rendezvous, error) 
 func driverOf(scheme string) (Driver, error) {
 	driversMu.Lock()
 	defer driversMu.Unlock()
-	if d := drivers[scheme]; d != nil {
+	if d := drivers[scheme]; d.Open != nil {
 		return d, nil
 	}
 	hint := ""
@@ -77,5 +80,5 @@ func driverOf(scheme string) (Driver, error) {
 		hint = `; for etcd, the program must import _ "github.com/varflow/varflow/elastic/etcd"`
 	}
 	known := strings.Join(slices.Sorted(maps.Keys(drivers)), ", ")
-	return nil, fmt.Errorf("rendezvous: unknown scheme %q: this program knows %s%s", scheme, known, hint)
+	return Driver{}, fmt.Errorf("rendezvous: unknown scheme %q: this program knows %s%s", scheme, known, hint)
 }

@@ -18,7 +18,7 @@ func Example() {
 		log.Fatal(err)
 	}
 	for _, id := range []string{"a", "b"} {
-		r, err := rendezvous.Open(ctx, dir, rendezvous.Options{ProcessID: id, Timeout: 5 * time.Second})
+		r, err := rendezvous.Open(ctx, dir, rendezvous.Config{ProcessID: id, PeerTimeout: 5 * time.Second})
 		if err != nil {
 			log.Fatal(err)
 		}

@@ -54,7 +54,7 @@ type createRequest struct {
 	result chan error
 }
 
-func openFolder(ctx context.Context, url string, options Options) (Rendezvous, error) {
+func openFolder(ctx context.Context, url string, cfg Config) (Rendezvous, error) {
 	dir, _ := jobfolder.Path(url)
 	dir, err := filepath.Abs(dir) // the program may change its directory later
 	if err != nil {
@@ -63,13 +63,13 @@ func openFolder(ctx context.Context, url string, options Options) (Rendezvous, e
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	options.Timeout = max(options.Timeout, minFolderTimeout)
+	cfg.PeerTimeout = max(cfg.PeerTimeout, minFolderTimeout)
 	f := &folder{
-		dir: dir, timeout: options.Timeout, news: noChanges(),
+		dir: dir, timeout: cfg.PeerTimeout, news: noChanges(),
 		creates: make(chan createRequest), closing: make(chan struct{}), closed: make(chan struct{}), hasNews: make(chan struct{}, 1),
 	}
 	opened := make(chan error, 1)
-	go f.serve(options, opened)
+	go f.serve(cfg, opened)
 	select {
 	case err := <-opened:
 		if err != nil {
@@ -93,9 +93,9 @@ func (f *folder) named(err error) error {
 	return fmt.Errorf("rendezvous: the folder %s: %w", f.dir, err)
 }
 
-func (f *folder) serve(options Options, opened chan<- error) {
+func (f *folder) serve(cfg Config, opened chan<- error) {
 	defer close(f.closed)
-	s, err := joinFolder(f.dir, options)
+	s, err := joinFolder(f.dir, cfg)
 	if err != nil {
 		opened <- err
 		return

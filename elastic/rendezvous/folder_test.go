@@ -27,7 +27,7 @@ type connection struct {
 }
 
 func connect(t *testing.T, url, id string) connection {
-	r, err := rendezvous.Open(t.Context(), url, rendezvous.Options{ProcessID: id, Timeout: timeout})
+	r, err := rendezvous.Open(t.Context(), url, rendezvous.Config{ProcessID: id, PeerTimeout: timeout})
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = r.Close() })
 	return connection{r, t}

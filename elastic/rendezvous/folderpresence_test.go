@@ -13,7 +13,7 @@ import (
 
 // join returns a process that runs only when the test makes it poll.
 func join(t *testing.T, dir, id string) *folderState {
-	s, err := joinFolder(dir, Options{ProcessID: id, Timeout: time.Second})
+	s, err := joinFolder(dir, Config{ProcessID: id, PeerTimeout: time.Second})
 	require.NoError(t, err)
 	t.Cleanup(s.lock.Release)
 	return s

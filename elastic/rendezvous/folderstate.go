@@ -32,12 +32,12 @@ type folderState struct {
 	beats    uint64
 }
 
-func joinFolder(dir string, options Options) (*folderState, error) {
+func joinFolder(dir string, cfg Config) (*folderState, error) {
 	log, err := folderlog.Open(dir)
 	if err != nil {
 		return nil, err
 	}
-	self := &folderlog.Process{ID: options.ProcessID, Files: rand.Text(), Timeout: options.Timeout}
+	self := &folderlog.Process{ID: cfg.ProcessID, Files: rand.Text(), Timeout: cfg.PeerTimeout}
 	lock, err := filelock.Create(log.LockPath(self))
 	if err != nil {
 		return nil, err

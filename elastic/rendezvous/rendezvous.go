@@ -25,7 +25,7 @@ type Rendezvous interface {
 	Watch(ctx context.Context) (Changes, error)
 
 	// Close makes this process [Gone], and frees the connection. During an outage it gives up after about
-	// Options.Timeout, and the process becomes [Silent].
+	// Config.PeerTimeout, and the process becomes [Silent].
 	Close() error
 }
 
@@ -49,7 +49,7 @@ type Presence int
 const (
 	// Present is a process that shows signs of life.
 	Present Presence = iota + 1
-	// Silent is one that has shown none for about Options.Timeout. It may be dead, stopped or cut off, and is Present again
+	// Silent is one that has shown none for about Config.PeerTimeout. It may be dead, stopped or cut off, and is Present again
 	// if it comes back.
 	Silent
 	// Gone is one that has closed its connection, or is dead for certain. That is final. A job may go back to a checkpoint
@@ -61,10 +61,10 @@ const (
 // feigned. The process then leaves its job at once.
 var ErrGone = errors.New("the rendezvous counts this process as gone")
 
-// Options are what a driver is told beside the URL.
-type Options struct {
+// Config is what a driver is told beside the URL.
+type Config struct {
 	// ProcessID names the process that connects. It is spelled as a key is, and no other connection ever has it.
 	ProcessID string
-	// Timeout is how long this process may show no sign of life before it is [Silent]. A driver may round it up.
-	Timeout time.Duration
+	// PeerTimeout is how long this process may show no sign of life before it is [Silent]. A driver may round it up.
+	PeerTimeout time.Duration
 }

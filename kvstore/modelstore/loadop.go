@@ -75,8 +75,9 @@ func (f *Folder) LoadLatest(ctx context.Context, tensors map[string]*tensor.Tens
 	})
 }
 
-// LoadFile is [Folder.LoadLatest] of one file, which may be anywhere, and from another tool.
-func (f *Folder) LoadFile(ctx context.Context, path string, tensors map[string]*tensor.Tensor, after ...vars.Ref) *Loaded {
+// LoadInto is the function [LoadInto], after the calls so far, and with a Group on all ranks or none. The file may be
+// anywhere, and from another tool.
+func (f *Folder) LoadInto(ctx context.Context, path string, tensors map[string]*tensor.Tensor, after ...vars.Ref) *Loaded {
 	return f.load(ctx, fileLoad(path, tensors, after))
 }
 
@@ -102,7 +103,7 @@ type loadCall struct {
 
 func fileLoad(path string, tensors map[string]*tensor.Tensor, after []vars.Ref) loadCall {
 	return loadCall{
-		method: "LoadFile", subject: path, tensors: tensors, after: after,
+		method: "LoadInto", subject: path, tensors: tensors, after: after,
 		choose: func(ctx context.Context, l *loading) error { return l.chooseFile(ctx, path) },
 	}
 }

@@ -219,7 +219,7 @@ func TestLoadLatestPassesOverDamageButNotOverAMisfit(t *testing.T) {
 	r.Save(ctx, sample(3))
 	require.ErrorIs(t, r.e.Wait(ctx, r.LoadLatest(ctx, model{"w": r.w})), collective.ErrMismatch)
 
-	r.LoadFile(ctx, fileOf(t, trained(7).Tensors), model{"w": r.w})
+	r.LoadInto(ctx, fileOf(t, trained(7).Tensors), model{"w": r.w})
 	require.EqualValues(t, 7, r.weight(t))
 }
 

@@ -28,7 +28,7 @@ func TestReplayedSavesAndLoadsAreTheSameCalls(t *testing.T) {
 				c := &modelstore.Checkpoint{Iteration: 7, Tensors: model{"w": w}, Metadata: map[string]string{"epoch": "1"}}
 				inputs, into := []vars.Ref{outcome}, model{"w": loaded}
 				after := []vars.Ref{f.Save(ctx, c, inputs...)}
-				f.LoadFile(ctx, filepath.Join(dir, nameOf(7)), into, after...)
+				f.LoadInto(ctx, filepath.Join(dir, nameOf(7)), into, after...)
 				f.LoadLatest(ctx, into)
 				f.Rewind(ctx, 7, into)
 

@@ -216,9 +216,9 @@ func TestEveryLoadHealsATensorThatHasFailedOnOneRank(t *testing.T) {
 		"LoadInto": func(ctx context.Context, m member, w model) *modelstore.Loaded {
 			return modelstore.LoadInto(ctx, m.e, path, w)
 		},
-		"LoadFile":   func(ctx context.Context, m member, w model) *modelstore.Loaded { return m.LoadFile(ctx, path, w) },
-		"LoadLatest": func(ctx context.Context, m member, w model) *modelstore.Loaded { return m.LoadLatest(ctx, w) },
-		"Rewind":     func(ctx context.Context, m member, w model) *modelstore.Loaded { return m.Rewind(ctx, 7, w) },
+		"Folder.LoadInto": func(ctx context.Context, m member, w model) *modelstore.Loaded { return m.LoadInto(ctx, path, w) },
+		"LoadLatest":      func(ctx context.Context, m member, w model) *modelstore.Loaded { return m.LoadLatest(ctx, w) },
+		"Rewind":          func(ctx context.Context, m member, w model) *modelstore.Loaded { return m.Rewind(ctx, 7, w) },
 	} {
 		for _, bounds := range [][]int{{0, tableRows}, threeRanks} {
 			require.NoError(t, job(dir, bounds, func(ctx context.Context, m member) {
@@ -258,7 +258,7 @@ func TestAFreedVariableOnOneRankFailsTheCallOnAllAndChangesNothing(t *testing.T)
 			m.e.Free(ctx, w, nil)
 		}
 		assert.ErrorContains(t, m.e.Wait(ctx, m.Rewind(ctx, 1, model{"dense": w})), "used after Free")
-		assert.ErrorContains(t, m.e.Wait(ctx, m.LoadFile(ctx, filepath.Join(dir, nameOf(1)), nil, w)), "used after Free")
+		assert.ErrorContains(t, m.e.Wait(ctx, m.LoadInto(ctx, filepath.Join(dir, nameOf(1)), nil, w)), "used after Free")
 		assert.Zero(t, tensor.Data[float32](w)[0])
 		_ = m.e.WaitAll(ctx) // the engine has refused more than one op
 		m.assertLoads(ctx, t, 2)
@@ -353,7 +353,7 @@ func TestOnlyRank0MayHaveATensorAlone(t *testing.T) {
 func TestRanksNeverLoadDifferentFiles(t *testing.T) {
 	paths := []string{fileOf(t, model{"w": floats(1)}), fileOf(t, model{"w": floats(2)})}
 	require.NoError(t, job(t.TempDir(), []int{0, 6, tableRows}, func(ctx context.Context, m member) {
-		assert.ErrorContains(t, m.e.Wait(ctx, m.LoadFile(ctx, paths[m.g.Rank()], model{"w": floats(0)})), "see different files")
+		assert.ErrorContains(t, m.e.Wait(ctx, m.LoadInto(ctx, paths[m.g.Rank()], model{"w": floats(0)})), "see different files")
 	}))
 }
 

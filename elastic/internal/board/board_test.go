@@ -44,7 +44,7 @@ var (
 )
 
 func connect(t *testing.T, url, id string) rendezvous.Rendezvous {
-	r, err := rendezvous.Open(t.Context(), url, rendezvous.Options{ProcessID: id, Timeout: time.Minute})
+	r, err := rendezvous.Open(t.Context(), url, rendezvous.Config{ProcessID: id, PeerTimeout: time.Minute})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, r.Close()) })
 	return r

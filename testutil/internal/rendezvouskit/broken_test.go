@@ -25,20 +25,20 @@ type broken struct {
 // leaked holds the goroutine of the flaw "leaks".
 var leaked = make(chan struct{})
 
-func init() {
-	rendezvous.Register("broken", func(ctx context.Context, url string, options rendezvous.Options) (rendezvous.Rendezvous, error) {
-		flaw, dir, _ := strings.Cut(strings.TrimPrefix(url, "broken://"), "/")
-		switch flaw {
-		case "shares-prefixes":
-			dir = strings.TrimSuffix(dir, "0")
-		case "leaks":
-			if options.ProcessID == "a" {
-				go func() { <-leaked }()
-			}
+func init() { rendezvous.Register("broken", rendezvous.Driver{Open: openBroken}) }
+
+func openBroken(ctx context.Context, url string, cfg rendezvous.Config) (rendezvous.Rendezvous, error) {
+	flaw, dir, _ := strings.Cut(strings.TrimPrefix(url, "broken://"), "/")
+	switch flaw {
+	case "shares-prefixes":
+		dir = strings.TrimSuffix(dir, "0")
+	case "leaks":
+		if cfg.ProcessID == "a" {
+			go func() { <-leaked }()
 		}
-		r, err := rendezvous.Open(ctx, dir, options)
-		return &broken{Rendezvous: r, flaw: flaw, own: map[string][]byte{}}, err
-	})
+	}
+	r, err := rendezvous.Open(ctx, dir, cfg)
+	return &broken{Rendezvous: r, flaw: flaw, own: map[string][]byte{}}, err
 }
 
 func (b *broken) Create(ctx context.Context, key string, value []byte) error {

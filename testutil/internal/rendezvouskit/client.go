@@ -34,7 +34,7 @@ func (r *run) open(id string) *client { return r.openAt(r.URL, id, longTimeout) 
 func (r *run) openAt(url, id string, timeout time.Duration) *client {
 	ctx, cancel := context.WithCancel(r.ctx)
 	defer cancel() // the context bounds only the opening
-	connection, err := rendezvous.Open(ctx, url, rendezvous.Options{ProcessID: id, Timeout: timeout})
+	connection, err := rendezvous.Open(ctx, url, rendezvous.Config{ProcessID: id, PeerTimeout: timeout})
 	r.require(err == nil, "%s cannot open the rendezvous: %w", id, err)
 	c := &client{run: r, id: id, connection: connection, keys: map[string][]byte{}, presence: map[string]rendezvous.Presence{}}
 	r.atEnd(c.close)
