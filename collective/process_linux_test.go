@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/internal/testsupport/emulator"
 	"github.com/varflow/varflow/internal/testsupport/ranktest"
 )
 
@@ -128,6 +129,7 @@ func init() {
 }
 
 func TestACutLinkIsALoss(t *testing.T) {
+	emulator.Skip(t, "the user namespace may not add named network namespaces")
 	t.Parallel()
 	spaces := []string{fmt.Sprintf("varflow-%d-0", os.Getpid()), fmt.Sprintf("varflow-%d-1", os.Getpid())}
 	ip := func(format string, args ...any) error {

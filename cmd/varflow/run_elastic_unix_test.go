@@ -85,7 +85,7 @@ func TestHowAnElasticJobEnds(t *testing.T) {
 			want:   `written\nvarflow: the job has finished, but then rank 0 failed: exit status 9\n$`, not: "replaced",
 		},
 		"a replacement that is too late": {
-			flags: "--max-restarts 5", script: `0/0) exit 5;; 0/1) tell TooLate; die 1;; 1/0) outlive 0; tell Finished;;`,
+			flags: "--max-restarts 5 --grace 1m", script: `0/0) exit 5;; 0/1) tell TooLate; die 1;; 1/0) outlive 0; tell Finished;;`,
 			not: "restart 2|earlier",
 		},
 		"a process that never joins": {

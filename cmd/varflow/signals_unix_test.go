@@ -15,6 +15,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/varflow/varflow/internal/testsupport/emulator"
 	"github.com/varflow/varflow/internal/testsupport/ranktest"
 )
 
@@ -34,6 +35,7 @@ func TestWarningsArePassedOnAndEndNothing(t *testing.T) {
 }
 
 func TestAnIgnoredHangUpEndsNothing(t *testing.T) {
+	emulator.Skip(t, "a child does not inherit an ignored signal, since qemu handles them all")
 	launcher := ranktest.Start(t, "varflow", nil, "sh", "-c", `trap '' HUP; exec "$@"`, "sh",
 		ranktest.Self(t), "run", "-n", "1", "--grace", "0", "sh", "-c", `kill -HUP $$; trap 'exit 0' USR1; `+idle)
 	launcher.Expect("ready")

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/internal/testsupport/emulator"
 	"github.com/varflow/varflow/internal/testsupport/mpitest"
 	"github.com/varflow/varflow/internal/testsupport/ranktest"
 )
@@ -51,6 +52,7 @@ func printLibrary() error {
 
 // compile builds a file of testdata into a library with a name, and returns its path.
 func compile(t *testing.T, source, name string, flags ...string) string {
+	emulator.Skip(t, "gcc builds libraries for another processor")
 	if _, err := exec.LookPath("gcc"); err != nil {
 		require.Empty(t, os.Getenv("VARFLOW_TEST_MPI"), err)
 		t.Skipf("this needs gcc: %v", err)

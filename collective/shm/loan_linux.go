@@ -31,6 +31,7 @@ const minLoanBytes, maxLoanBytes = 16 << 10, 512 << 10
 
 // loansPay is false where a ring's two copies are faster than the kernel's one. They take 0.6 of its time on an AMD EPYC, whose
 // cores pass lines through a cache that they share. Only on Intel's processors has a loan been measured to win.
+// A processor that reorders loads, such as an ARM, would also need a barrier between the reads of the data and of the token.
 var loansPay = cpu.IsIntel()
 
 // loans is the state of one Transpose with one peer.

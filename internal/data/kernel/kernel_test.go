@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -164,4 +165,38 @@ func TestConvert(t *testing.T) {
 			require.Equal(t, want, got, "%v to %v", from, to)
 		}
 	}
+}
+
+// The hash was taken on amd64 with the vector kernels. Each rank may take a small sum for itself, so ranks on different
+// processors stay alike only if all get these bits. A NaN's sign and payload are left out, since they do differ.
+func TestReductionsAndConversionsHaveTheSameBitsOnEveryProcessor(t *testing.T) {
+	const n = 203
+	special := []float64{0, math.Copysign(0, -1), math.NaN(), math.Inf(1), math.Inf(-1), 1e-7, -1e-40, 1e-310, 65504}
+	random, hash := rand.New(rand.NewPCG(9, 10)), sha256.New()
+	operand := func(dtype tensor.DType) tensor.Buffer {
+		b := evenFloats(random, dtype, n)
+		for i := range n / 4 {
+			Fill(b.Slice(i, i+1), special[random.IntN(len(special))])
+		}
+		return b
+	}
+	for _, dtype := range floatTypes {
+		srcs := [][]byte{operand(dtype).Bytes()}
+		for range 4 {
+			srcs = append(srcs, operand(dtype).Bytes())
+			for op := range opCount {
+				result := tensor.NewBuffer(dtype, n)
+				Reduce(dtype, op, [][]byte{result.Bytes()}, srcs)
+				fmt.Fprintln(hash, values(result))
+			}
+		}
+		for _, to := range floatTypes {
+			for _, factor := range []float64{1, 1.0 / 3, 1e5} {
+				result := tensor.NewBuffer(to, n)
+				Convert(result, operand(dtype), factor)
+				fmt.Fprintln(hash, values(result))
+			}
+		}
+	}
+	require.Equal(t, "5ef69eaca2cf8d0b", fmt.Sprintf("%x", hash.Sum(nil)[:8]))
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varflow/varflow/internal/launch/launcher"
+	"github.com/varflow/varflow/internal/testsupport/emulator"
 	"github.com/varflow/varflow/internal/testsupport/ranktest"
 )
 
@@ -82,6 +83,7 @@ func EachPrefixed(t *testing.T, test func(t *testing.T, mpi Installation)) {
 }
 
 func (p prefixed) find(t *testing.T) Installation {
+	emulator.Skip(t, "the MPI libraries are for another processor")
 	prefix := os.Getenv(p.variable)
 	if prefix == "" {
 		require.True(t, p.optional || os.Getenv("VARFLOW_TEST_MPI") == "", "VARFLOW_TEST_MPI is set, but %s is not", p.variable)

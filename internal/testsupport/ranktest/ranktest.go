@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varflow/varflow/internal/launch/launcher"
+	"github.com/varflow/varflow/internal/testsupport/emulator"
 )
 
 const roleVariable = "RANKTEST_ROLE"
@@ -157,6 +158,7 @@ func NeedMPI(t *testing.T) {
 }
 
 func needLauncher(t *testing.T, name string) {
+	emulator.Skip(t, "the MPI libraries are for another processor")
 	if _, err := exec.LookPath(launchers[name][0]); err != nil {
 		require.Empty(t, os.Getenv("VARFLOW_TEST_MPI"), err)
 		t.Skipf("%s is not installed under its Debian name: %v", name, err)
