@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/engine/internal/callsite"
@@ -24,6 +25,10 @@ import (
 //
 // All three hold the op's variables, so a variable's anomaly.State needs no lock.
 
+func init() {
+	anomaly.DetectedBy = func(e anomaly.Engine) bool { return e.(*Engine).detectsAnomalies }
+}
+
 // anomalyCheck is the check of one op. It never changes, since the replays of a graph share it.
 type anomalyCheck struct {
 	op       *anomaly.Op
@@ -39,6 +44,8 @@ type operand struct {
 	data     anomaly.Checker // nil for a variable that was declared alone
 	// isInput says that the op reads the data. The mode does not tell, since it is Write to overwrite a part.
 	isInput bool
+	// mayChange says that the op writes the variable, through this access or another.
+	mayChange bool
 }
 
 // withAnomalyCheck returns spec with a body that checks what it writes.
@@ -60,6 +67,7 @@ func (e *Engine) withAnomalyCheck(spec ops.Op, k kind, site *callsite.Site, acce
 
 func operandsOf(access []vars.Access) []operand {
 	operands := make([]operand, 0, len(access))
+	written := map[*dep.Var]bool{}
 	for i, declared := range access {
 		a := dep.Access(declared).Plain()
 		if a.Var() == nil {
@@ -69,7 +77,13 @@ func operandsOf(access []vars.Access) []operand {
 		if d := dep.Access(declared).Description(); d != nil {
 			o.data, o.isInput = d.Data, !d.Overwrites
 		}
+		if o.mode.Writes() {
+			written[o.variable] = true
+		}
 		operands = append(operands, o)
+	}
+	for i := range operands {
+		operands[i].mayChange = written[operands[i].variable]
 	}
 	return operands
 }
@@ -121,12 +135,14 @@ func (c *anomalyCheck) begin(ctx context.Context) *checkedRun {
 			r.scaledBy = scale
 		}
 	}
-	r.earlier = r.findInInputs(func(o operand) bool { return r.checks(o) })
+	if slices.ContainsFunc(c.operands, r.checks) {
+		r.earlier = r.findInInputs(func(o operand) bool { return o.mayChange })
+	}
 	for _, o := range c.operands {
 		if !o.mode.Writes() {
 			continue
 		}
-		o.state.Writer, o.state.Passed = c.op, false
+		o.state.Writer, o.state.Passed, o.state.ScaledBy = c.op, false, nil
 		if !o.mode.OutlivesSkip() {
 			o.state.ScaledBy = r.scaledBy
 		}
@@ -159,8 +175,8 @@ func (r *checkedRun) finish(err error) error {
 		return err
 	}
 	for _, o := range r.operands {
-		if o.state.Scale.Load() != nil {
-			o.state.Scale.Load().Refresh() // The op may have changed it.
+		if scale := o.state.Scale.Load(); scale != nil {
+			scale.Refresh() // The op may have changed it.
 		}
 		if !r.checks(o) {
 			continue
@@ -190,21 +206,12 @@ func (r *checkedRun) explain(o operand, err error) error {
 	}
 	earlier := r.earlier
 	if earlier == "" {
-		earlier = r.findInInputs(func(o operand) bool { return !r.writes(o.variable) })
+		earlier = r.findInInputs(func(o operand) bool { return !o.mayChange })
 	}
 	if earlier == "" {
 		return fmt.Errorf("wrote %v: %w", o, err)
 	}
 	return fmt.Errorf("wrote %v: %w; but it may have begun earlier: %s", o, err, earlier)
-}
-
-func (c *anomalyCheck) writes(v *dep.Var) bool {
-	for _, o := range c.operands {
-		if o.variable == v && o.mode.Writes() {
-			return true
-		}
-	}
-	return false
 }
 
 // findInInputs tells of the first of some inputs that is not finite, or returns "". It only adds to a message, so it passes
@@ -215,7 +222,7 @@ func (r *checkedRun) findInInputs(among func(operand) bool) string {
 			continue
 		}
 		if err := r.look(o); errors.Is(err, vars.ErrNotFinite) {
-			return fmt.Sprintf("before the op ran, %v (%s) had %v", o, o.provenance(), err)
+			return fmt.Sprintf("before the op ran, in %v (%s), %v", o, o.provenance(), err)
 		}
 	}
 	return ""

@@ -8,6 +8,7 @@ import (
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/internal/agree"
+	"github.com/varflow/varflow/internal/sched/anomaly"
 	"github.com/varflow/varflow/internal/sched/leanop"
 	"github.com/varflow/varflow/internal/sched/recording"
 	"github.com/varflow/varflow/ops"
@@ -118,6 +119,9 @@ func (s *Session) beginInNegotiator(to address) (*agree.Call[call], error) {
 func (c *call) push(ctx context.Context) {
 	s := c.session
 	access := c.appendAccesses(c.access[:0])
+	if anomaly.InUse() && !c.checksResult() {
+		withoutChecks(access)
+	}
 	if v := s.timeline.open; v != nil {
 		access = append(access, vars.Read(v))
 	}

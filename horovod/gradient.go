@@ -104,7 +104,7 @@ func (g *gradient) checkOwn(ctx context.Context) error {
 		return err
 	}
 	if !isFinite(top) {
-		return fmt.Errorf("the gradient is %w", ErrNotFinite)
+		return g.optimizer.notFiniteError()
 	}
 	r, dtype := g.slot.reduction, g.slot.sum.DType()
 	if r.prescale != 1 && !staysFinite(top, dtype, r.prescale, dtype) {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/internal/data/stepper"
+	"github.com/varflow/varflow/internal/sched/anomaly"
 	"github.com/varflow/varflow/internal/sched/ctxkey"
 	"github.com/varflow/varflow/internal/sched/recording"
 	"github.com/varflow/varflow/ops"
@@ -133,6 +134,9 @@ func (o *Optimizer) init(params []Parameter) (err error) {
 		if !o.steps(p.Name) {
 			o.local.NoteUnstepped(p.Name)
 		}
+	}
+	if anomaly.DetectedBy(o.session.engine) {
+		o.prepareForAnomalies()
 	}
 	o.session.unflushed.dropReplaced(o)
 	o.session.status.progress.NoteUpdates(0)

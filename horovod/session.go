@@ -9,6 +9,7 @@ import (
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/internal/agree"
+	"github.com/varflow/varflow/internal/sched/anomaly"
 	"github.com/varflow/varflow/internal/sched/devicework"
 	"github.com/varflow/varflow/internal/sched/recording"
 )
@@ -57,6 +58,8 @@ func New(ctx context.Context, e *engine.Engine, g *collective.Group, cfg Config)
 		End:        s.endOutsideBatch,
 		Contrast:   contrast,
 		Agreed:     s.timeline.agreed,
+
+		DetectsAnomalies: anomaly.DetectedBy(e),
 	})
 	if err != nil {
 		return nil, fmt.Errorf("horovod: %w", err)

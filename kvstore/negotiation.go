@@ -10,6 +10,7 @@ import (
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/internal/agree"
+	"github.com/varflow/varflow/internal/sched/anomaly"
 	"github.com/varflow/varflow/kvstore/internal/mesh"
 )
 
@@ -55,6 +56,8 @@ func startNegotiation(ctx context.Context, c *core, limits agree.Limits) (*negot
 		Left:       mesh.ErrFinished,
 		End:        func(use *agree.Call[participant], err error) { takeParticipant(use).end(err) },
 		Contrast:   func(a, b agree.Signature) (string, string) { return string(a), string(b) },
+
+		DetectsAnomalies: anomaly.DetectedBy(c.engine),
 	})
 	if err != nil {
 		return nil, err

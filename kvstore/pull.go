@@ -7,6 +7,7 @@ import (
 
 	"github.com/varflow/varflow/internal/agree"
 	"github.com/varflow/varflow/internal/data/staging"
+	"github.com/varflow/varflow/internal/sched/anomaly"
 	"github.com/varflow/varflow/internal/sched/dep"
 	"github.com/varflow/varflow/internal/sched/recording"
 	"github.com/varflow/varflow/kvstore/internal/mesh"
@@ -55,13 +56,18 @@ func (s *Store) pullAccesses(k lockedKey, outs ...*tensor.Tensor) []vars.Access 
 }
 
 func (s *Store) pullAccess(out *tensor.Tensor) vars.Access {
+	a := dep.Access(vars.Overwrite(out))
+	// If only some workers failed a pull for an anomaly, they would skip a step that the others take.
+	if n := s.core.negotiation; anomaly.InUse() && n != nil && !n.AllDetectAnomalies() {
+		a = a.Plain()
+	}
 	switch {
 	case !s.keepOnFailure || out == nil:
-		return vars.Overwrite(out)
-	case isWhole(out):
-		return vars.Access(dep.NewAccess(varOf(out), dep.Replace))
+		return vars.Access(a)
+	case a.Mode() == dep.Overwrite: // It is Write for a slice.
+		return vars.Access(a.WithMode(dep.Replace))
 	}
-	return vars.Update(out)
+	return vars.Access(a.WithMode(dep.Update))
 }
 
 func (p *pullCall) prepare() (agree.Offer, error) { return agree.Offer{}, nil }

@@ -26,6 +26,8 @@ type Negotiator[T any] struct {
 	// The groups are private duplicates, so that the ranks can negotiate the next batch while one travels.
 	control, data, pairGroup *collective.Group
 
+	allDetectAnomalies bool
+
 	goroutines sync.WaitGroup
 	writers    sync.WaitGroup // of the pairs
 	finished   chan struct{}  // closed once this rank has left, and its goroutines have ended
@@ -75,6 +77,9 @@ type Config[T any] struct {
 	// Recurs, if set, tells which names will be used again and again. They are kept from their first use, and the bound on
 	// kept names is lifted. It is for a user that has state for each such name anyway.
 	Recurs func(name string) bool
+	// DetectsAnomalies says that this rank's engine does. See AllDetectAnomalies.
+	DetectsAnomalies bool
+
 	Logger *zap.Logger
 	// Context, if set, has the values for all transfers, such as where a device's work is traced. It must never end.
 	Context context.Context
@@ -98,12 +103,15 @@ func Open[T any](ctx context.Context, g *collective.Group, cfg Config[T]) (*Nego
 	if err := checkProtocol(ctx, g); err != nil {
 		return nil, err
 	}
+	allDetectAnomalies, err := onAllRanks(ctx, g, cfg.DetectsAnomalies)
+	if err != nil {
+		return nil, err
+	}
 	if cfg.Context == nil {
 		cfg.Context = uncancelled
 	}
 	var groups [3]*collective.Group
 	for i := range groups {
-		var err error
 		if groups[i], err = g.Duplicate(ctx); err != nil {
 			return nil, errors.Join(err, closeAll(err, groups[:i]...))
 		}
@@ -112,6 +120,7 @@ func Open[T any](ctx context.Context, g *collective.Group, cfg Config[T]) (*Nego
 		cfg: cfg, control: groups[0], data: groups[1], pairGroup: groups[2], finished: make(chan struct{}), pairs: map[int]*team[T]{},
 	}
 	n.status.timesLast = make([]uint64, g.Size())
+	n.allDetectAnomalies = allDetectAnomalies
 	n.changed.L, n.ending.L = &n.mu, &n.mu
 	if n.owner = ownerOf(ctx); n.owner != nil {
 		n.cfg.Left = n.owner.Left

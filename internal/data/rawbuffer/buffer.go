@@ -1,6 +1,9 @@
 package rawbuffer
 
-import "math/bits"
+import (
+	"context"
+	"math/bits"
+)
 
 // Buffer converts to and from a tensor.Buffer.
 type Buffer struct {
@@ -29,6 +32,10 @@ type DeviceMemory interface {
 	// DeviceName is for messages, such as "opencl:0".
 	DeviceName() string
 }
+
+// ScanDevice shows visit the bytes of a buffer on a device, piece by piece, and nothing if they have no value yet. Package
+// staging sets it, which package tensor cannot import, and without which there is no such buffer.
+var ScanDevice func(ctx context.Context, b Buffer, visit func(offset int, piece []byte) error) error
 
 // New takes nil bytes for a buffer on a device.
 func New(bytes []byte, form *Form) Buffer { return Buffer{bytes, form} }

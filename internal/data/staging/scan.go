@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/varflow/varflow/internal/data/rawbuffer"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -15,6 +16,16 @@ type Visit func(i, offset int, piece []byte) error
 // that a copy has failed to deliver.
 func Scan(ctx context.Context, buffers []tensor.Buffer, visit Visit) error {
 	return walk(ctx, buffers, In, visit)
+}
+
+func init() {
+	rawbuffer.ScanDevice = func(ctx context.Context, raw rawbuffer.Buffer, visit func(offset int, piece []byte) error) error {
+		b := tensor.Buffer(raw)
+		if !HasValue(b) {
+			return nil
+		}
+		return Scan(ctx, []tensor.Buffer{b}, func(_, offset int, piece []byte) error { return visit(offset, piece) })
+	}
 }
 
 // Overwrite is [Scan] for a visit that overwrites each piece whole, without reading it. If it fails, the buffers hold no

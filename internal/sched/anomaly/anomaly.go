@@ -2,6 +2,7 @@ package anomaly
 
 import (
 	"context"
+	"fmt"
 	"sync/atomic"
 )
 
@@ -17,6 +18,14 @@ func Acquire() { engines.Add(1) }
 
 // Release undoes Acquire.
 func Release() { engines.Add(-1) }
+
+// Engine is an *engine.Engine, a type that this package cannot name.
+type Engine interface {
+	WaitAll(ctx context.Context) error
+}
+
+// DetectedBy tells whether an engine has DetectAnomalies. Package engine sets it, since it is no part of the public API.
+var DetectedBy func(e Engine) bool
 
 // Checker is the data that an access names: a vars.FiniteChecker, which this package cannot name.
 type Checker interface {
@@ -43,7 +52,7 @@ type State struct {
 type Op struct {
 	Name string
 	// Site gives the file and line of its push.
-	Site interface{ String() string }
+	Site fmt.Stringer
 }
 
 // LossScale stands for dynamic loss scaling, under which what is computed from the scale is meant to overflow now and then.
