@@ -2,37 +2,29 @@ package main
 
 import (
 	"io"
-	"math/rand/v2"
 
 	"github.com/gomlx/gomlx/pkg/core/tensors"
 
 	"github.com/varflow/varflow/examples/internal/mnistdata"
 )
 
-// shard is a train.Dataset of one rank's share of each batch. All ranks shuffle alike, so the batches do not depend on
-// their number.
-type shard struct {
-	set               *mnistdata.Set
-	rank, size, batch int // batch is over all ranks
-	epoch             uint64
-	left              []int
+// oneBatch is a train.Dataset that has one batch, of some images of a set. There may be none.
+type oneBatch struct {
+	set    *mnistdata.Set
+	chosen []int
+	ended  bool
 }
 
-func (s *shard) Name() string { return "mnist" }
+func (b *oneBatch) Name() string { return "mnist" }
 
-// Reset begins the next epoch.
-func (s *shard) Reset() {
-	s.epoch++
-	s.left = rand.New(rand.NewPCG(seed, s.epoch)).Perm(s.set.Len())
-}
+func (b *oneBatch) Reset() { b.ended = false }
 
-func (s *shard) Yield() (spec any, inputs, labels []*tensors.Tensor, err error) {
-	if len(s.left) < s.batch {
+func (b *oneBatch) Yield() (spec any, inputs, labels []*tensors.Tensor, err error) {
+	if b.ended {
 		return nil, nil, nil, io.EOF
 	}
-	rows := s.batch / s.size
-	x, y := batchOf(s.set, s.left[s.rank*rows:][:rows])
-	s.left = s.left[s.batch:]
+	b.ended = true
+	x, y := batchOf(b.set, b.chosen)
 	return nil, []*tensors.Tensor{x}, []*tensors.Tensor{y}, nil
 }
 

@@ -5,9 +5,10 @@ go 1.26.0
 require (
 	github.com/gomlx/gomlx v0.27.2
 	github.com/varflow/varflow v0.0.0
-	github.com/sourcegraph/conc v0.3.0
 	github.com/stretchr/testify v1.12.1
 )
+
+require github.com/sourcegraph/conc v0.3.0 // indirect
 
 require (
 	github.com/dustin/go-humanize v1.1.0 // indirect
@@ -17,6 +18,7 @@ require (
 	github.com/go-logr/logr v1.4.3 // indirect
 	github.com/google/uuid v1.6.0 // indirect
 	github.com/pkg/errors v0.9.1 // indirect
+	github.com/varflow/varflow/gomlx v0.0.0
 	github.com/segmentio/asm v1.2.1 // indirect
 	github.com/x448/float16 v0.8.4 // indirect
 	github.com/zeebo/xxh3 v1.2.1 // indirect
@@ -32,3 +34,5 @@ require (
 )
 
 replace github.com/varflow/varflow => ../..
+
+replace github.com/varflow/varflow/gomlx => ../../gomlx

@@ -8,20 +8,24 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
+	"syscall"
 
-	"github.com/varflow/varflow/collective"
 	_ "github.com/varflow/varflow/collective/mpi"
+	"github.com/varflow/varflow/elastic"
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/horovod"
 )
 
 type options struct {
 	epochs, batch, hidden int
-	data                  string
+	data, checkpoint      string
 }
 
 func main() {
-	if err := run(context.Background(), os.Args[1:], os.Stdout); err != nil && !errors.Is(err, flag.ErrHelp) {
+	// The end of this context asks the job to let this process go, which it does between two steps.
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal kills
+	if err := run(ctx, os.Args[1:], os.Stdout); err != nil && !errors.Is(err, flag.ErrHelp) {
 		fmt.Fprintln(os.Stderr, "gomlx:", err)
 		os.Exit(1)
 	}
@@ -33,6 +37,7 @@ func parseFlags(args []string) (o options, err error) {
 	flags.IntVar(&o.batch, "batch", 128, "images in a step, over all ranks")
 	flags.IntVar(&o.hidden, "hidden", 32, "width of the hidden layer")
 	flags.StringVar(&o.data, "data", "", "`folder` with the four IDX files, gzipped or not (default: fetch them)")
+	flags.StringVar(&o.checkpoint, "checkpoint", "", "`folder` in which to save each epoch, and from which to resume")
 	switch err := flags.Parse(args); {
 	case err != nil:
 		return o, err
@@ -49,23 +54,18 @@ func run(ctx context.Context, args []string, out io.Writer) (err error) {
 	if err != nil {
 		return err
 	}
-	g, err := collective.Init(ctx, collective.Config{})
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, g.CloseWithError(err)) }()
-	if g.Rank() != 0 {
-		out = io.Discard
-	}
 	e, err := engine.New(engine.Config{Workers: 1}) // GoMLX does the computing
 	if err != nil {
 		return err
 	}
-	defer func() { err = cmp.Or(err, e.Close(ctx)) }()
-	hvd, err := horovod.New(ctx, e, g, horovod.Config{})
-	if err != nil {
+	defer func() { err = cmp.Or(err, e.Close(context.WithoutCancel(ctx))) }()
+	switch err := o.run(ctx, e, out); {
+	case errors.Is(err, elastic.ErrFinished):
+		fmt.Fprintf(out, "pid %d comes too late: the job has finished\n", os.Getpid())
+	case ctx.Err() != nil && errors.Is(err, context.Cause(ctx)):
+		fmt.Fprintf(out, "pid %d leaves the job: %v\n", os.Getpid(), err)
+	default:
 		return err
 	}
-	defer func() { err = cmp.Or(err, hvd.Close(ctx)) }()
-	return o.train(ctx, hvd, out)
+	return nil
 }

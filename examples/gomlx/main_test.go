@@ -40,8 +40,25 @@ func TestItTrainsUnderEveryLauncher(t *testing.T) {
 	build.Dir = "../.."
 	output, err := build.CombinedOutput()
 	require.NoError(t, err, string(output))
+	check(t, append([]string{launcher, "run", "-n", "3", "--min-ranks", "2", "--", ranktest.Self(t)}, args...))
 	check(t, append([]string{launcher, "run", "-n", "2", "--", ranktest.Self(t)}, args...))
 	ranktest.EachMPI(t, func(t *testing.T, _ string, mpirun func(int, ...string) []string) { check(t, mpirun(2, args...)) })
+}
+
+func TestItResumesToTheWeightsOfAnUnbrokenRun(t *testing.T) {
+	args := []string{"-data", mnisttest.Stripes(t, 50), "-batch", "20", "-hidden", "4"}
+	train := func(more ...string) string {
+		var out strings.Builder
+		require.NoError(t, run(t.Context(), append(more, args...), &out))
+		return out.String()
+	}
+	dir := t.TempDir()
+	require.Regexp(t, `epoch 1: .* accuracy \d+\.\d\d%`, train("-checkpoint", dir))
+	resumed := train("-checkpoint", dir, "-epochs", "2")
+	require.NotContains(t, resumed, "epoch 1")
+	_, result, ok := strings.Cut(train("-epochs", "2"), "weights sha256")
+	require.True(t, ok)
+	require.Contains(t, resumed, result)
 }
 
 func TestBadFlags(t *testing.T) {

@@ -3,13 +3,10 @@ package main
 import (
 	"crypto/sha256"
 
-	"github.com/gomlx/gomlx/backends"
 	"github.com/gomlx/gomlx/pkg/core/graph"
-	"github.com/gomlx/gomlx/pkg/core/tensors"
 	mlcontext "github.com/gomlx/gomlx/pkg/ml/context"
 	"github.com/gomlx/gomlx/pkg/ml/layers"
 	"github.com/gomlx/gomlx/pkg/ml/layers/activations"
-	"github.com/gomlx/gomlx/pkg/ml/train/metrics"
 
 	"github.com/varflow/varflow/examples/internal/mnistdata"
 )
@@ -21,22 +18,6 @@ const paramHidden = "hidden"
 func model(ctx *mlcontext.Context, _ any, inputs []*graph.Node) []*graph.Node {
 	hidden := activations.Relu(layers.DenseWithBias(ctx.In("hidden"), inputs[0], mlcontext.MustGetParam[int](ctx, paramHidden)))
 	return []*graph.Node{layers.DenseWithBias(ctx.In("output"), hidden, mnistdata.Classes)}
-}
-
-// accuracy returns the share of the set that the model gets right.
-func accuracy(backend backends.Backend, ctx *mlcontext.Context, set *mnistdata.Set) (float64, error) {
-	all := make([]int, set.Len())
-	for i := range all {
-		all[i] = i
-	}
-	images, labels := batchOf(set, all)
-	share, err := mlcontext.ExecOnce(backend, ctx.Reuse(), func(ctx *mlcontext.Context, images, labels *graph.Node) *graph.Node {
-		return metrics.SparseCategoricalAccuracyGraph(ctx, []*graph.Node{labels}, model(ctx, nil, []*graph.Node{images}))
-	}, images, labels)
-	if err != nil {
-		return 0, err
-	}
-	return float64(tensors.ToScalar[float32](share)), nil
 }
 
 // hash covers the trainable variables.
