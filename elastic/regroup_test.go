@@ -181,6 +181,24 @@ func TestARankLeavesAtTheEndOfAStep(t *testing.T) {
 	}
 }
 
+// The rank that stays has too few others for a next view, so nothing but the end of this one can fail the leaver's call.
+func TestARankThatLeavesWithCallsPushedAheadDoesNotWaitForTheNextView(t *testing.T) {
+	j := newJob(t, 2, 2)
+	leaver, stayer := j.newRank(), j.newRank()
+	leaver.afterApply = func(context.Context, *elastic.View, int) error { leaver.leave(nil); return nil }
+	leaver.start(func(ctx context.Context, v *elastic.View) error {
+		x := tensor.New[float32]()
+		v.Session().AllReduce(ctx, "ahead", x, x, collective.Sum)
+		return leaver.trainWhile(ctx, v, upTo(6))
+	})
+	stayer.startSteps(upTo(6))
+	assert.ErrorIs(t, leaver.wait(), context.Canceled)
+
+	newcomer := j.newRank().startSteps(upTo(6))
+	assert.Equal(t, 6, stayer.finishes())
+	assert.Equal(t, 6, newcomer.finishes())
+}
+
 func TestTheLastHoldersHandTheStateToTheSparesAsTheyLeave(t *testing.T) {
 	j := newJob(t, 4, 2)
 	j.cfg.MaxRanks, j.cfg.LeaveTimeout = 2, time.Millisecond // which must not cut the hand-over short

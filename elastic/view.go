@@ -114,6 +114,11 @@ func (v *View) serve(openGroup func() (*collective.Group, error)) {
 		v.group.Abort(v.regrouped)
 	}
 	v.report <- v.makeReport()
+	if v.sealed.knownToAll && v.session != nil {
+		// No abort has failed the calls that other ranks have pushed ahead. They must not wait for the next view, which
+		// may be long in coming, or may itself wait for one of those ranks to drain and save.
+		v.closeSession()
+	}
 	<-v.settled
 	if v.session != nil {
 		v.closeSession()
