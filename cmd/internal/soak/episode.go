@@ -13,39 +13,25 @@ import (
 	"github.com/varflow/varflow/testutil"
 )
 
-type tally struct{ broken, ops, checks uint64 }
-
-// mishap is what befalls an episode.
-type mishap string
-
-const (
-	none    mishap = "no fault"
-	delays  mishap = "delays"
-	failure mishap = "a call that fails"
-	cut     mishap = "a rank cut off"
-	hang    mishap = "a call that hangs, and an abort"
-	abort   mishap = "an abort"
-	leave   mishap = "a rank that closes early"
-)
-
 // episode is the life of one stack on a new group.
 type episode struct {
 	seed      uint64
 	transport string
-	mishap    mishap
+	mishap    fault
 	rank      int // that it befalls
 	call      int
 	after     time.Duration
 }
 
+// newEpisode gives consecutive seeds the faults in turn, so that a long run is sure to have them all.
 func newEpisode(world *collective.Group, seed uint64) *episode {
 	random := rand.New(rand.NewPCG(seed, 1))
 	e := &episode{
-		seed: seed, transport: pick(random, "split", "tcp", "tls"), mishap: pick(random, none, delays, failure, cut, hang, abort, leave),
-		rank: random.IntN(world.Size()), call: 1 + random.IntN(pick(random, 30, 400)), after: time.Duration(random.IntN(20_000)) * time.Microsecond,
+		seed: seed, transport: pick(random, "split", "tcp", "tls"), mishap: episodeFaults[seed%uint64(len(episodeFaults))],
+		rank: random.IntN(world.Size()), call: 1 + random.IntN(pick(random, 30, 400)), after: upTo(random, 50*time.Millisecond),
 	}
 	if world.BackendName() == "mpi" { // which survives no loss, and may span hosts
-		e.transport, e.mishap = "split", pick(random, none, delays)
+		e.transport, e.mishap = "split", pick(random, noFault, delays)
 	}
 	return e
 }
@@ -58,7 +44,7 @@ func (e *episode) connect(ctx context.Context, world *collective.Group) (*collec
 	var b backend.Backend
 	if e.transport == "split" {
 		g, err := world.Split(ctx, 0, -1)
-		if err != nil || e.mishap == none {
+		if err != nil || e.mishap == noFault {
 			return g, err
 		}
 		b = owned{g.Backend(), g}
@@ -74,7 +60,7 @@ func (e *episode) connect(ctx context.Context, world *collective.Group) (*collec
 	}
 	if e.mishap == delays {
 		b = testutil.Inject(b, e.seed, testutil.Fault{Kind: testutil.Delay, Rank: testutil.AllRanks, Probability: 0.02, Delay: 2 * time.Millisecond, Optional: true})
-	} else if kind, ok := map[mishap]testutil.FaultKind{failure: testutil.Fail, cut: testutil.Cut, hang: testutil.Hang}[e.mishap]; ok {
+	} else if kind, ok := map[fault]testutil.FaultKind{failedCall: testutil.Fail, cut: testutil.Cut, hang: testutil.Hang}[e.mishap]; ok {
 		b = testutil.Inject(b, e.seed, testutil.Fault{Kind: kind, Rank: e.rank, Call: e.call, Optional: true})
 	}
 	return collective.New(b), nil
@@ -88,32 +74,49 @@ type owned struct {
 
 func (o owned) Close(cause error) error { return errors.Join(o.Backend.Close(cause), o.group.Close()) }
 
-func (e *episode) run(ctx context.Context, world *collective.Group, total *tally) (err error) {
+// run leaves its checkpoints in dir.
+func (e *episode) run(ctx context.Context, world *collective.Group, dir string, r *reporter) (err error) {
 	g, err := e.connect(ctx, world)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, g.Close()) }()
-	if g.Rank() == e.rank && (e.mishap == abort || e.mishap == hang) {
+	isVictim := g.Rank() == e.rank
+	if isVictim && (e.mishap == abort || e.mishap == hang) {
 		defer time.AfterFunc(e.after, func() { g.Abort(testutil.ErrInjected) }).Stop()
 	}
 
-	fragile := e.mishap != none && e.mishap != delays
-	s, err := openStack(ctx, g, e.seed, fragile)
-	if fragile && isBreakdown(err) {
-		total.broken++
+	cfg := stackConfig{seed: e.seed, dir: dir, reporter: r, hasFaults: e.mishap != noFault}
+	cfg.fragile = cfg.hasFaults && e.mishap != delays
+	// The victim of an early close never sees it, so its neighbour does the counting.
+	counts := g.Rank() == (e.rank+1)%g.Size()
+	s, err := openStack(ctx, g, cfg)
+	if cfg.fragile && isBreakdown(err) {
+		if counts {
+			r.countFault(e.mishap)
+		}
 		return nil
 	} else if err != nil {
 		return err
 	}
-	for batch := 0; batch < 2 && err == nil && (e.mishap != leave || g.Rank() != e.rank || batch < e.call%2); batch++ {
-		err = s.runBatch(ctx)
+
+	batches := 2
+	switch {
+	case !isVictim:
+	case e.mishap == earlyClose:
+		batches = e.call % 2
+	case e.mishap == deviceFault:
+		s.device.mock.FailAfter(e.call, errDevice)
+	case e.mishap == deviceLoss:
+		defer time.AfterFunc(e.after, func() { s.device.mock.Lose(errDevice) }).Stop()
 	}
-	if err != nil {
-		return err
+	for range batches {
+		if err := s.runBatch(ctx); err != nil {
+			return err
+		}
 	}
-	if total.ops, total.checks = total.ops+s.engine.Stats().Pushed, total.checks+s.checks; s.breakdown.Load() != nil {
-		total.broken++
+	if counts && (!cfg.fragile || s.breakdown.Load() != nil) {
+		r.countFault(e.mishap)
 	}
 	return s.close(ctx)
 }

@@ -15,26 +15,31 @@ const (
 	heapSlack, goroutineSlack = 4 << 20, 20
 )
 
-func exceeds(u, base footprint.Usage) bool {
-	return u.Heap > base.Heap+heapSlack || u.Goroutines > base.Goroutines+goroutineSlack ||
+// heldTensors bounds the copies of its longest tensor that a stack holds at some times and not at others, such as in its
+// device's pool, its folder and its recordings.
+const heldTensors = 24
+
+func exceeds(u, base footprint.Usage, heldBytes int) bool {
+	return u.Heap > base.Heap+heapSlack+heldBytes || u.Goroutines > base.Goroutines+goroutineSlack ||
 		u.Descriptors > base.Descriptors || u.Mappings > base.Mappings
 }
 
-// growth compares a process with what it held after warming up. The zero value has seen nothing.
+// growth compares a process with what it held after warming up.
 type growth struct {
-	samples      int
-	base, latest footprint.Usage
+	longestTensorBytes int
+	samples            int
+	base, latest       footprint.Usage
 }
 
-// check is called between rounds. It gives goroutines that are on their way out a moment.
+// check is called between rounds. It gives goroutines that are on their way out as long as a busy machine needs.
 func (g *growth) check() error {
 	if g.samples++; g.samples <= warmUpSamples {
 		g.latest = footprint.Measure()
 		g.base = g.latest
 		return nil
 	}
-	for pause := time.Millisecond; pause < time.Second; pause *= 4 {
-		if g.latest = footprint.Measure(); !exceeds(g.latest, g.base) {
+	for pause := time.Millisecond; pause < 20*time.Second; pause *= 4 {
+		if g.latest = footprint.Measure(); !exceeds(g.latest, g.base, heldTensors*g.longestTensorBytes) {
 			return nil
 		}
 		time.Sleep(pause)
