@@ -40,7 +40,7 @@ func newRoot() *cobra.Command {
 		root.Version = info.Main.Version
 	}
 	root.Version = cmp.Or(root.Version, "(unknown)")
-	root.AddCommand(newRun(), newBench(), newDoctor(), newTrace())
+	root.AddCommand(newRun(), newStatus(), newBench(), newDoctor(), newTrace())
 	return root
 }
 

@@ -66,8 +66,9 @@ func (m *elasticMode) prepare() (err error) {
 		// A rank that waited for the end of a long step would be killed before it had written its checkpoint.
 		s.env = append(s.env, leaveVariable+"="+max(s.job.Grace/3, time.Millisecond).String())
 	}
-	m.invitation = r.invitation(s.job.Command)
-	return nil
+	statusFolder, err := s.job.statusFolder()
+	m.invitation = r.invitation(s.job.Command, statusFolder)
+	return err
 }
 
 func (m *elasticMode) onStart() { m.s.out.say("%s", m.invitation) }

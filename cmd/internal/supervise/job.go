@@ -23,6 +23,8 @@ type Job struct {
 	OutputTimeout time.Duration
 	// MinRanks, unless it is nil, makes the job elastic. MaxRestarts then counts the replacements of single processes.
 	MinRanks *int
+	// StatusFolder takes the place of VARFLOW_STATUS.
+	StatusFolder string
 }
 
 // Failure is the end of a job that did not succeed. Run has reported it already, since printing it could block for ever.

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/varflow/varflow/internal/comm/statuspost"
 	"github.com/varflow/varflow/internal/launch/jobfolder"
 )
 
@@ -67,9 +68,12 @@ func chooseRendezvous() (r rendezvous, err error) {
 }
 
 // invitation is the line that tells how to add a process by hand.
-func (r rendezvous) invitation(command []string) string {
+func (r rendezvous) invitation(command []string, statusFolder string) string {
 	words := hideSecrets(append([]string{r.address}, command...), r.secret)
 	line := rendezvousVariable + "=" + shellLine(words)
+	if statusFolder != "" {
+		line = statuspost.Variable + "=" + shellWord(statusFolder) + " " + line
+	}
 	switch r.secretFrom {
 	case fromUser:
 		return "to add a process, give it the same " + secretVariable + " and run: " + line

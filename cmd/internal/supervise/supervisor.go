@@ -76,6 +76,9 @@ func (j *Job) attempt(restarts int, out *output, signals <-chan os.Signal) *Fail
 	if err = s.mode.prepare(); err != nil {
 		return launcherFailure(err)
 	}
+	if err = s.prepareStatus(); err != nil {
+		return launcherFailure(err)
+	}
 	if s.group, err = newProcessGroup(s.reports.Path(), s.folder); err != nil {
 		return launcherFailure(err)
 	}

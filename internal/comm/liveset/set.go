@@ -37,13 +37,14 @@ func Add[T any](e *Entry, thing *T, status func(*T) live.Status) {
 	e.cleanup = runtime.AddCleanup(thing, remove, e.id)
 	pointer := weak.Make(thing)
 	mu.Lock()
-	defer mu.Unlock()
 	readers[e.id] = func() (live.Status, bool) {
 		if thing := pointer.Value(); thing != nil {
 			return status(thing), true
 		}
 		return live.Status{}, false
 	}
+	mu.Unlock()
+	serveIfAsked()
 }
 
 // ID is 0 until the entry has been added.
@@ -57,8 +58,9 @@ func (e *Entry) Remove() {
 
 func remove(id uint64) {
 	mu.Lock()
-	defer mu.Unlock()
 	delete(readers, id)
+	mu.Unlock()
+	stopServingIfEmpty()
 }
 
 // Read returns the status of all that is in the set.

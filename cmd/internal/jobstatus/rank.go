@@ -1,0 +1,121 @@
+package jobstatus
+
+import (
+	"slices"
+	"time"
+
+	"github.com/varflow/varflow/status/live"
+)
+
+// noRank is the number of a process that has none, such as a spare.
+const noRank = -1
+
+// rank is one rank's part of a process, or all of a process that has no rank.
+type rank struct {
+	number   int
+	process  *Process
+	statuses []*live.Status
+	// isCurrent says that number is a rank of the job as it is now.
+	isCurrent bool
+}
+
+// ranks returns those of all processes but the former ones.
+func (j *Job) ranks() (ranks []*rank) {
+	for i := range j.Processes {
+		p := &j.Processes[i]
+		if p.Former {
+			continue
+		}
+		numbers := p.Ranks
+		if len(numbers) == 0 {
+			numbers = []int{noRank}
+		}
+		statuses := p.statusesByRank(numbers)
+		for _, number := range numbers {
+			ranks = append(ranks, &rank{number: number, process: p, statuses: statuses[number], isCurrent: number != noRank && j.fits(p)})
+		}
+	}
+	return ranks
+}
+
+// statusesByRank gives a process's only rank all its engines. Among several ranks, each gets those that it is known to use.
+func (p *Process) statusesByRank(numbers []int) map[int][]*live.Status {
+	if p.Status == nil {
+		return nil
+	}
+	byRank, byID := map[int][]*live.Status{}, map[uint64]*live.Status{}
+	for i := range p.Status.Statuses {
+		s := &p.Status.Statuses[i]
+		byID[s.ID] = s
+		switch {
+		case s.Rank == noRank && len(numbers) == 1:
+			byRank[numbers[0]] = append(byRank[numbers[0]], s)
+		case s.Rank != noRank && s.Size == p.Size:
+			byRank[s.Rank] = append(byRank[s.Rank], s)
+			if e := byID[s.Engine]; e != nil && !slices.Contains(byRank[s.Rank], e) { // An engine is older than its users.
+				byRank[s.Rank] = append(byRank[s.Rank], e)
+			}
+		}
+	}
+	return byRank
+}
+
+// isSilent tells whether the rank was asked in vain.
+func (r *rank) isSilent() bool { return r.process.Status == nil && !r.process.notAdmitted }
+
+// step returns nil if it is not known.
+func (r *rank) step() *int {
+	for _, kind := range []live.Kind{live.Job, live.Session, live.Store} {
+		for _, s := range r.statuses {
+			if s.Kind == kind && s.Step != nil {
+				return s.Step
+			}
+		}
+	}
+	return nil
+}
+
+// unusual returns a status whose state is not Open, or nil. An elastic job's explains those of its group and its session.
+func (r *rank) unusual() (found *live.Status) {
+	for _, s := range r.statuses {
+		if s.State != live.Open && (found == nil || s.Kind == live.Job) {
+			found = s
+		}
+	}
+	return found
+}
+
+// age goes by the rank's own clock, since those of two hosts may differ.
+func (r *rank) age(w *live.Wait) time.Duration { return max(r.process.Status.Time.Sub(w.Since), 0) }
+
+// sharedWaits yields the waits that involve other ranks.
+func (r *rank) sharedWaits(yield func(*live.Wait) bool) {
+	for _, s := range r.statuses {
+		for i := range s.Waits {
+			if s.Kind != live.Engine && !yield(&s.Waits[i]) {
+				return
+			}
+		}
+	}
+}
+
+// ownWait returns its oldest wait for other ranks, or nil. A use that lacks this very rank is only other ranks' wait, of which
+// it has heard.
+func (r *rank) ownWait() (oldest *live.Wait) {
+	for w := range r.sharedWaits {
+		if !slices.Contains(w.Ranks, live.Range{From: r.number, To: r.number}) && (oldest == nil || w.Since.Before(oldest.Since)) {
+			oldest = w
+		}
+	}
+	return oldest
+}
+
+// op returns the op that is likeliest to hold its engines up, or nil.
+func (r *rank) op() (first *live.Wait) {
+	for _, s := range r.statuses {
+		if s.Kind == live.Engine && len(s.Waits) > 0 && (first == nil || (first.Phase != live.Running && s.Waits[0].Phase == live.Running)) {
+			first = &s.Waits[0]
+		}
+	}
+	return first
+}

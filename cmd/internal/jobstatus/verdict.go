@@ -1,0 +1,123 @@
+package jobstatus
+
+import (
+	"slices"
+	"time"
+
+	"github.com/varflow/varflow/status/live"
+)
+
+// hangTime is how long a wait must have lasted to count. The ranks of a sound job wait for each other all the time, and they
+// are not all asked at one instant.
+const hangTime = time.Second
+
+func (j *Job) findAbsent(ranks []*rank) {
+	present := map[int]bool{}
+	for _, r := range ranks {
+		present[r.number] = present[r.number] || r.isCurrent
+	}
+	for number := range j.Size {
+		if !present[number] {
+			j.Absent = append(j.Absent, number)
+		}
+	}
+}
+
+// findAwaited looks for the end of the chains of waits: the ranks that some wait needs, and that wait for no other rank.
+//
+// Few waits know whom they need. In a session only the ranks above a missing one do, and no plain collective call does. So the
+// ranks that are named come first, and then all are considered.
+func (j *Job) findAwaited(all []*rank) {
+	ranks := slices.DeleteFunc(slices.Clone(all), func(r *rank) bool { return !r.isCurrent })
+	lasting := map[string]bool{} // by name
+	for _, r := range ranks {
+		for w := range r.sharedWaits {
+			if r.age(w) >= hangTime {
+				lasting[w.Name] = true
+			}
+		}
+	}
+	j.Hung = len(lasting) > 0
+
+	// One rank may have noticed a wait later than another, so the names decide, and not the ages.
+	isNamed, explained := make([]bool, j.Size), map[string]bool{}
+	for _, r := range ranks {
+		for w := range r.sharedWaits {
+			if lasting[w.Name] && len(w.Ranks) > 0 {
+				explained[w.Name] = true
+				mark(isNamed, w.Ranks)
+			}
+		}
+	}
+	suspects := [][]bool{isNamed}
+	if len(explained) < len(lasting) {
+		suspects = append(suspects, slices.Repeat([]bool{true}, j.Size))
+	}
+	for _, isStuck := range []func(*rank) bool{(*rank).isAtTheEnd, (*rank).hasLongOp} {
+		for _, isSuspect := range suspects {
+			if j.Awaited = j.choose(ranks, isSuspect, isStuck); len(j.Awaited) > 0 {
+				return
+			}
+		}
+	}
+}
+
+func mark(ranks []bool, ranges []live.Range) {
+	for _, r := range ranges {
+		for number := max(r.From, 0); number <= min(r.To, len(ranks)-1); number++ {
+			ranks[number] = true
+		}
+	}
+}
+
+// choose returns the suspects that are stuck or absent.
+func (j *Job) choose(ranks []*rank, isSuspect []bool, isStuck func(*rank) bool) (chosen []int) {
+	for _, r := range ranks {
+		if isSuspect[r.number] && isStuck(r) {
+			chosen = append(chosen, r.number)
+		}
+	}
+	for _, number := range j.Absent {
+		if isSuspect[number] {
+			chosen = append(chosen, number)
+		}
+	}
+	slices.Sort(chosen)
+	return slices.Compact(chosen)
+}
+
+// isAtTheEnd tells whether a chain of waits can end at the rank. One that has joined makes no calls, and needs to make none.
+func (r *rank) isAtTheEnd() bool {
+	hasJoined := slices.ContainsFunc(r.statuses, func(s *live.Status) bool { return s.State == live.Joined })
+	return r.isSilent() || (r.process.Status != nil && r.ownWait() == nil && !hasJoined)
+}
+
+// hasLongOp is for a job in which every rank waits for some other. One of them may owe a call all the same, as when it has
+// pushed a receive ahead, or is also a server.
+func (r *rank) hasLongOp() bool {
+	op := r.op()
+	return op != nil && op.Phase == live.Running && r.age(op) >= hangTime
+}
+
+// findStragglers takes the session or store in which one rank has been last most often. All its ranks count alike.
+func (j *Job) findStragglers(ranks []*rank) {
+	for _, r := range ranks {
+		for _, s := range r.statuses {
+			if !r.isCurrent || j.Size < 2 || len(s.Stragglers) == 0 {
+				continue
+			}
+			if len(j.Stragglers) == 0 || s.Stragglers[0].TimesLast > j.Stragglers[0].TimesLast {
+				j.Stragglers = s.Stragglers
+				j.Uses = max(s.Ended-s.Failed, timesLastOfAll(s.Stragglers))
+			}
+		}
+	}
+}
+
+// timesLastOfAll may exceed the uses that have ended, by those whose data is moving.
+func timesLastOfAll(stragglers []live.Straggler) (sum uint64) {
+	for _, s := range stragglers {
+		sum += s.TimesLast
+	}
+	return sum
+}
