@@ -17,7 +17,7 @@ import (
 // its task's sequence number, which no later task in the same memory has, so a late call finds a stranger there and
 // leaves it alone.
 type asyncCall struct {
-	seq      uint64 // zero when no call is under way, but logTurn also sets it
+	seq      uint64 // zero when no call is under way, but logSharedTurn also sets it
 	result   error
 	skipped  bool // it is an Always op whose input had failed
 	refused  bool // it is an Always op whose context had ended

@@ -14,6 +14,7 @@ func (x *runner) end(t *task, o outcome) (next *task) {
 		if t.has(taskObserved) {
 			t.extra().event.finish(o)
 		}
+		x.worker.noteDelay()
 		x.callListeners(t, o, 0)
 	}
 	return x.release(t, o)
@@ -49,14 +50,17 @@ func (h *handoff) finish() {
 	if h.staged {
 		w.slot.local.Publish()
 		w.pool.notify()
+		w.noteDelay()
 	}
 	if e.limits.room.Armed() && x.tally.alarmDue() {
 		e.limits.room.Fire()
+		w.noteDelay()
 	}
 	if w == nil {
 		e.checkIdle()
 	} else if h.woke {
 		w.woke = true
+		w.noteDelay()
 	}
 }
 
@@ -142,12 +146,15 @@ func (h *handoff) send(t *task) {
 	switch {
 	case o.kind >= kindDo || t.has(taskScheduled):
 		h.sendSpecial(t)
+		w.noteDelay()
 	case !h.runner.inPoolOf(t):
 		e.enqueue(t)
+		w.noteDelay()
 	case h.next == nil && o.effectivePriority() >= 0:
 		h.next = t
 	case o.has(opPriority) || w.isStandIn:
 		e.enqueue(t)
+		w.noteDelay()
 	default:
 		w.slot.local.Stage(t)
 		h.staged = true

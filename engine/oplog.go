@@ -156,46 +156,83 @@ func (x *runner) leaveLane(lane *oplog.Lane) {
 
 // logTurn notes that the turn of a logged task has come.
 func (x *runner) logTurn(t *task) {
-	o, seq := t.op, t.seq()
-	turn := oplog.Turn{Priority: o.pushedPriority(), Worker: -1, Pool: o.pool, Async: o.kind == kindAsync}
-	if w := x.worker; w != nil {
-		turn.Worker, turn.Pool, turn.StandIn = int32(w.slot.index), w.pool.index, w.isStandIn
+	if x.ownsLane() {
+		x.worker.logOwnTurn(t, t.logged().logs)
+	} else {
+		x.logSharedTurn(t)
+	}
+}
+
+// logOwnTurn is logTurn for a slot's owner.
+func (w *worker) logOwnTurn(t *task, logs []*oplog.Log) {
+	now := w.lastStop.tick
+	if now == 0 || w.lastStop.pick+1 != w.picks {
+		now = cpu.Ticks()
+	}
+	for _, log := range logs {
+		lane, o := w.ownLane(log), t.op
+		turn := lane.Prepare(t.seq(), o.accesses())
+		turn.Name, turn.Worker, turn.Pool = o.name, int32(w.slot.index), w.pool.index
+		if !t.has(taskSimple) {
+			turn.Priority, turn.Async = o.pushedPriority(), o.kind == kindAsync
+		}
+		lane.Begin(now)
+	}
+}
+
+func (x *runner) logSharedTurn(t *task) {
+	o, w, seq := t.op, x.worker, t.seq()
+	turn := oplog.Turn{Name: o.name, Priority: o.pushedPriority(), Worker: -1, Pool: o.pool, Async: o.kind == kindAsync}
+	if w != nil {
+		turn.Worker, turn.Pool, turn.StandIn = int32(w.slot.index), w.pool.index, true
 	}
 	now := cpu.Ticks()
 	for _, log := range t.logged().logs {
 		lane := x.takeLane(log)
-		lane.Begin(now, seq, o.name, turn, o.accesses())
+		*lane.Prepare(seq, o.accesses()) = turn
+		lane.Begin(now)
 		x.leaveLane(lane)
 	}
 	// Others go on writing to a shared lane, so the turn may be lost while the op runs. This lets Started find it.
-	if !x.ownsLane() {
-		s := t.sync()
-		s.mu.Lock()
-		s.async.seq = seq
-		s.mu.Unlock()
-	}
+	s := t.sync()
+	s.mu.Lock()
+	s.async.seq = seq
+	s.mu.Unlock()
 }
 
 // logReturn notes that an async op has given up its worker. It takes no task, since that may have ended by now.
-func (x *runner) logReturn(logs []*oplog.Log, seq uint64) {
-	now := cpu.Ticks()
+func (w *worker) logReturn(logs []*oplog.Log, seq uint64) {
+	now := w.tickOfStop()
 	for _, log := range logs {
-		lane := x.takeLane(log)
+		lane := w.takeLane(log)
 		lane.Return(now, seq)
-		x.leaveLane(lane)
+		w.leaveLane(lane)
 	}
 }
 
 // logEnd notes the outcome of a logged task.
 func (x *runner) logEnd(t *task, o outcome) {
-	now := cpu.Ticks()
+	if o.failure == nil && x.ownsLane() { // An owner ends only the task that it has begun last.
+		x.worker.logOwnSuccess(t.logged().logs)
+		return
+	}
+	now := x.worker.tickOfStop()
 	for _, log := range t.logged().logs {
 		lane := x.takeLane(log)
 		lane.End(now, t.seq(), t.op.name, uint8(o.Outcome), o.failure)
 		x.leaveLane(lane)
 	}
 	if o.Outcome == Failed || o.Outcome == Refused {
+		x.worker.noteDelay()
 		x.engine.tellFailureListeners()
+	}
+}
+
+// logOwnSuccess is logEnd for the common case.
+func (w *worker) logOwnSuccess(logs []*oplog.Log) {
+	now := w.tickOfStop()
+	for _, log := range logs {
+		w.ownLane(log).Succeed(now)
 	}
 }
 
@@ -205,23 +242,24 @@ func (e *Engine) tellFailureListeners() {
 	}
 }
 
-// logTurnInStreak is logTurn for a simple task. Reading the clock is the dearest part of logging, so in a streak an op
-// starts at the tick at which the one before it ended. lastEnd is that, or 0 if there is none or time has passed since.
-func (w *worker) logTurnInStreak(t *task, logs []*oplog.Log, lastEnd uint64) {
-	if lastEnd == 0 {
-		lastEnd = cpu.Ticks()
-	}
-	turn := oplog.Turn{Worker: int32(w.slot.index), Pool: w.pool.index}
-	for _, log := range logs {
-		w.ownLane(log).Begin(lastEnd, t.seq(), t.op.name, turn, t.op.accesses())
-	}
+// lastStop is when a logged op last gave up a worker. Reading the clock is the dearest part of logging, so if the worker
+// goes straight on to another op, that starts at the same tick. The methods for this accept a nil worker.
+type lastStop struct {
+	tick uint64 // or 0, if something has taken time since
+	pick uint32 // worker.picks at that time
 }
 
-// logEndInStreak is logEnd for a simple task that has succeeded. It returns the tick of that.
-func (w *worker) logEndInStreak(logs []*oplog.Log) uint64 {
+func (w *worker) tickOfStop() uint64 {
 	now := cpu.Ticks()
-	for _, log := range logs {
-		w.ownLane(log).Succeed(now)
+	if w != nil {
+		w.lastStop = lastStop{now, w.picks}
 	}
 	return now
+}
+
+// noteDelay says that the worker does something between two ops that may take microseconds, such as to wake another.
+func (w *worker) noteDelay() {
+	if w != nil {
+		w.lastStop.tick = 0
+	}
 }

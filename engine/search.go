@@ -47,6 +47,7 @@ func (w *worker) choose(next *task) *task {
 		next = w.poll()
 	}
 	if next == nil {
+		w.noteDelay()
 		next = w.search()
 	}
 	return next

@@ -60,7 +60,6 @@ func (w *worker) runSimpleTasks(t *task) (next *task, obstructed bool, err error
 	var pushedWith context.Context
 	var ctx *framed
 	var logged *taskExtra // of the present task
-	var lastEnd uint64    // see logTurnInStreak
 	for {
 		w.current = t
 		var inPlan []int32 // the task's successors there
@@ -73,10 +72,10 @@ func (w *worker) runSimpleTasks(t *task) (next *task, obstructed bool, err error
 			t.replay.prefetch(inPlan)
 		}
 		if !ctxkey.Same(t.context(), pushedWith) || t.logged() != logged {
-			pushedWith, ctx, logged, lastEnd = t.context(), w.contexts.get(t, w), t.logged(), 0
+			pushedWith, ctx, logged = t.context(), w.contexts.get(t, w), t.logged()
 		}
 		if logged != nil {
-			w.logTurnInStreak(t, logged.logs, lastEnd)
+			w.logOwnTurn(t, logged.logs)
 		}
 		if e.aborted.Load() || e.hasFailedInput(t) || pushedWith.Err() != nil {
 			return nil, true, nil
@@ -89,7 +88,7 @@ func (w *worker) runSimpleTasks(t *task) (next *task, obstructed bool, err error
 		}
 
 		if logged != nil {
-			lastEnd = w.logEndInStreak(logged.logs)
+			w.logOwnSuccess(logged.logs)
 		}
 		for _, a := range t.op.accesses() {
 			if a.Mode().Writes() {
@@ -111,7 +110,6 @@ func (w *worker) runSimpleTasks(t *task) (next *task, obstructed bool, err error
 		}
 		if h.needsFinish() || e.limits.room.Armed() {
 			h.finish()
-			lastEnd = 0
 		}
 
 		if p.byPriority.Top() > 0 || (w.picks+1)%fairPeriod == 0 {

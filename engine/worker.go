@@ -24,6 +24,7 @@ type worker struct {
 	contexts  contextCache
 	current   *task // the task that it is executing, whenever users' code runs on it
 	picks     uint32
+	lastStop  lastStop
 	victim    int  // the slot to steal from first
 	woke      bool // its last task has woken a waiter
 	inBody    bool // of a task in a streak

@@ -82,7 +82,6 @@ var ways = []way{
 // BenchmarkKeepLast reports what the profiler adds to an op, whose target is 50 ns. It takes turns on one engine with the
 // profiler running and paused, and compares the fastest turn of each, which a busy machine disturbs least.
 func BenchmarkKeepLast(b *testing.B) {
-	const roundsInTurn = 5
 	for _, w := range ways {
 		b.Run(w.name, func(b *testing.B) {
 			e, err := engine.New(engine.Config{})
@@ -91,10 +90,8 @@ func BenchmarkKeepLast(b *testing.B) {
 			round, p := w.prepare(b, e), trace.New(e, trace.Config{KeepLast: true})
 			turn := func() float64 {
 				start := time.Now()
-				for range roundsInTurn {
-					round()
-				}
-				return float64(time.Since(start)) / (roundsInTurn * opsInRound)
+				round()
+				return float64(time.Since(start)) / opsInRound
 			}
 			p.Start()
 			plain, profiled := math.Inf(1), math.Inf(1)

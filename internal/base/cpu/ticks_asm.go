@@ -2,7 +2,7 @@
 
 package cpu
 
-// Ticks reads a counter that rises at a steady rate and is the same on all cores. It takes a third of the time of the
+// Ticks reads a counter that rises at a steady rate and is the same on all cores. It takes half the time of the
 // system's clock, because it does not wait for the instructions before it. Its unit is unknown, so a caller compares it
 // with that clock.
 func Ticks() uint64

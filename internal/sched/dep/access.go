@@ -65,5 +65,17 @@ func NewAccess(v *Var, m Mode) Access {
 // Var returns the variable, or nil.
 func (a Access) Var() *Var { return (*Var)(unsafe.Pointer(uintptr(a.tagged) &^ modeMask)) }
 
+// WeakAccess is an access that does not keep its variable alive, and so can only tell it from others that are.
+type WeakAccess uintptr
+
+// Weak returns the weak form of a.
+func (a Access) Weak() WeakAccess { return WeakAccess(a.tagged) }
+
+// Address returns the address of the variable.
+func (a WeakAccess) Address() uintptr { return uintptr(a) &^ modeMask }
+
+// Mode returns the mode.
+func (a WeakAccess) Mode() Mode { return Mode(a & modeMask) }
+
 // Mode returns the mode.
 func (a Access) Mode() Mode { return Mode(uintptr(a.tagged) & modeMask) }

@@ -10,6 +10,7 @@ import (
 
 // Turn is what is known of an op when its turn comes.
 type Turn struct {
+	Name     string
 	Priority int64
 	// Worker is -1 if no worker has taken the op.
 	Worker int32
@@ -19,24 +20,24 @@ type Turn struct {
 }
 
 // holdsLane tells whether the op has its lane to itself until it ends, so that its end goes into the entry of its turn.
-func (t Turn) holdsLane() bool { return t.Worker >= 0 && !t.Async && !t.StandIn }
+func (t *Turn) holdsLane() bool { return t.Worker >= 0 && !t.Async && !t.StandIn }
 
-// entry is one fact about the op numbered seq. Most ops need only one.
+// entry is one fact about the op numbered seq. Most ops need only one. It starts out zero, which is right for most
+// of its fields.
 type entry struct {
-	seq  uint64
-	name string
+	seq uint64
 	Turn
 	started uint64
-	// stopped is when the op ended or gave up its worker, as ended tells, and 0 until then. It is accessed atomically, and
+	// stopped is when the op ended or gave up its worker, and 0 until then. It is accessed atomically, and
 	// the three fields after it may be read only once it is set.
-	stopped uint64
-	ended   bool
-	outcome uint8
-	failure uint8 // one more than an index in the chunk's failures, or 0
+	stopped      uint64
+	onlyReturned bool
+	outcome      uint8
+	failure      uint8 // one more than an index in the chunk's failures, or 0
 
 	kind entryKind
-	// The entry's uses are those of its chunk from firstUse until endOfUses.
-	firstUse, endOfUses uint16
+	// The entry's uses are those of its chunk from the end of the last entry's until endOfUses.
+	endOfUses uint16
 }
 
 type entryKind uint8
@@ -49,21 +50,6 @@ const (
 	kindGap                       // from this op on, any address may be that of another variable
 )
 
-// use is the address of a variable, with the lowest bit set if an op writes it.
-type use uintptr
-
-func useOf(a dep.Access) use {
-	u := use(unsafe.Pointer(a.Var()))
-	if a.Mode().Writes() {
-		u |= 1
-	}
-	return u
-}
-
-func (u use) writes() bool { return u&1 != 0 }
-
-func (u use) variable() use { return u &^ 1 }
-
 // The shape of a chunk. It is full as soon as it lacks room of any one kind.
 const (
 	mostEntries       = 256
@@ -71,13 +57,13 @@ const (
 	usesPerEntry      = 3
 	entriesPerFailure = 8
 	// bytesPerEntry includes an entry's share of the uses and the failures.
-	bytesPerEntry = int(unsafe.Sizeof(entry{})+usesPerEntry*unsafe.Sizeof(use(0))) + 1
+	bytesPerEntry = int(unsafe.Sizeof(entry{})+usesPerEntry*unsafe.Sizeof(dep.WeakAccess(0))) + 1
 )
 
 // chunk holds a stretch of one lane's entries. It also holds their failures, which bounds how many a log keeps alive.
 type chunk struct {
 	entries  []entry
-	uses     []use
+	uses     []dep.WeakAccess
 	failures []*dep.Failure
 
 	count uint32 // of entries; readers load it atomically
@@ -94,18 +80,13 @@ func (c *chunk) hasRoom(uses int) bool {
 }
 
 // next returns the entry to be filled in and then published.
-func (c *chunk) next(kind entryKind, seq uint64, accesses []dep.Access) *entry {
-	e := &c.entries[c.count]
-	uses := c.uses[c.useCount:][:len(accesses)]
-	for i, a := range accesses {
-		uses[i] = useOf(a)
+func (c *chunk) next(seq uint64, accesses []dep.Access) *entry {
+	e, n := &c.entries[c.count], c.useCount
+	for _, a := range accesses {
+		c.uses[n] = a.Weak()
+		n++
 	}
-	e.seq, e.kind, e.stopped, e.firstUse = seq, kind, 0, uint16(c.useCount)
-	c.useCount += len(accesses)
-	e.endOfUses = uint16(c.useCount)
-	if kind != kindTurn {
-		c.notTurns++
-	}
+	e.seq, e.endOfUses, c.useCount = seq, uint16(n), n
 	return e
 }
 
@@ -123,9 +104,11 @@ func (c *chunk) keep(f *dep.Failure) uint8 {
 	return uint8(c.failureCount)
 }
 
-func (c *chunk) empty() {
-	clear(c.failures[:c.failureCount])
-	c.count, c.useCount, c.failureCount, c.notTurns = 0, 0, 0, 0
+// wipe completes the emptying of a chunk whose count has been set to zero. It also brings the entries into the cache.
+func (c *chunk) wipe() {
+	clear(c.entries)
+	clear(c.failures)
+	c.useCount, c.failureCount, c.notTurns = 0, 0, 0
 }
 
 // copyFrom copies what has been published of from, which has the same shape, while its writer goes on.
@@ -133,12 +116,12 @@ func (c *chunk) copyFrom(from *chunk) {
 	c.count = atomic.LoadUint32(&from.count)
 	for i := range c.count {
 		e, to := &from.entries[i], &c.entries[i]
-		to.seq, to.kind, to.firstUse, to.endOfUses = e.seq, e.kind, e.firstUse, e.endOfUses
-		to.name, to.Turn, to.started = e.name, e.Turn, e.started
+		to.seq, to.kind, to.endOfUses = e.seq, e.kind, e.endOfUses
+		to.Turn, to.started = e.Turn, e.started
 		c.useCount = int(e.endOfUses)
 		to.stopped = atomic.LoadUint64(&e.stopped)
 		if to.stopped != 0 {
-			to.ended, to.outcome, to.failure = e.ended, e.outcome, e.failure
+			to.onlyReturned, to.outcome, to.failure = e.onlyReturned, e.outcome, e.failure
 			c.failureCount = max(c.failureCount, int(e.failure))
 		}
 	}
@@ -149,7 +132,7 @@ func (c *chunk) copyFrom(from *chunk) {
 // newChunks takes their memory in a few large pieces, which the allocator does not round up by much.
 func newChunks(count, entriesEach int) []chunk {
 	usesEach, failuresEach := entriesEach*usesPerEntry, entriesEach/entriesPerFailure
-	entries, uses, failures := make([]entry, count*entriesEach), make([]use, count*usesEach), make([]*dep.Failure, count*failuresEach)
+	entries, uses, failures := make([]entry, count*entriesEach), make([]dep.WeakAccess, count*usesEach), make([]*dep.Failure, count*failuresEach)
 	chunks := make([]chunk, count)
 	for i := range chunks {
 		c := &chunks[i]

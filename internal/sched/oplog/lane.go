@@ -16,23 +16,28 @@ type Lane struct {
 	_     cpu.Pad
 }
 
-// Begin notes that the turn of the op numbered seq has come.
-func (l *Lane) Begin(now, seq uint64, name string, turn Turn, accesses []dep.Access) {
+// Prepare makes an entry for the turn of the op numbered seq. The caller fills it in, and then calls Begin.
+// To pass a Turn instead would copy it twice, which is a fifth of the cost of an op.
+func (l *Lane) Prepare(seq uint64, accesses []dep.Access) *Turn {
 	if !l.chunk.hasRoom(len(accesses)) {
 		accesses = l.makeRoom(seq, accesses)
 	}
-	c := l.chunk
-	e := c.next(kindTurn, seq, accesses)
-	e.name, e.Turn, e.started = name, turn, now
-	c.publish()
+	e := l.chunk.next(seq, accesses)
 	l.open = e
+	return &e.Turn
+}
+
+// Begin notes that the turn which has been prepared has come.
+func (l *Lane) Begin(now uint64) {
+	l.open.started = now
+	l.chunk.publish()
 }
 
 // makeRoom returns the accesses that are left for the op's own entry, which now fits.
 func (l *Lane) makeRoom(seq uint64, accesses []dep.Access) []dep.Access {
 	most := len(l.chunk.uses)
 	for len(accesses) > most {
-		l.add(kindMoreUses, seq, accesses[:most])
+		l.add(kindMoreUses, seq, "", accesses[:most])
 		accesses = accesses[most:]
 	}
 	l.needRoom(len(accesses))
@@ -41,52 +46,52 @@ func (l *Lane) makeRoom(seq uint64, accesses []dep.Access) []dep.Access {
 
 func (l *Lane) needRoom(uses int) {
 	if !l.chunk.hasRoom(uses) {
-		l.open = nil
 		l.log.trade(l)
 	}
 }
 
-// add writes an entry that has no time.
-func (l *Lane) add(kind entryKind, seq uint64, accesses []dep.Access) {
+// add publishes an entry that is no turn, and has no time yet.
+func (l *Lane) add(kind entryKind, seq uint64, name string, accesses []dep.Access) *entry {
 	l.needRoom(len(accesses))
-	l.chunk.next(kind, seq, accesses)
-	l.chunk.publish()
+	l.open = nil // The new entry may take the last room for a failure.
+	c := l.chunk
+	e := c.next(seq, accesses)
+	e.kind, e.Name = kind, name
+	c.notTurns++
+	c.publish()
+	return e
 }
 
 // Succeed is End for an op that has succeeded, if the lane's last call was its Begin. It can be inlined.
-func (l *Lane) Succeed(now uint64) {
-	e := l.open
-	e.ended, e.outcome, e.failure = true, 0, 0
-	cpu.StoreRelease(&e.stopped, now)
-}
+func (l *Lane) Succeed(now uint64) { cpu.StoreRelease(&l.open.stopped, now) }
 
 // Return notes that an async op has given up its worker.
 func (l *Lane) Return(now, seq uint64) {
 	e := l.entryToStop(seq, "")
-	e.ended, e.failure = false, 0
+	e.onlyReturned = true
 	cpu.StoreRelease(&e.stopped, now)
 }
 
 // End notes that an op has ended. Its outcome is 0 and f is nil if it has succeeded.
 func (l *Lane) End(now, seq uint64, name string, outcome uint8, f *dep.Failure) {
 	e := l.entryToStop(seq, name)
-	e.ended, e.outcome, e.failure = true, outcome, 0
+	e.outcome = outcome
 	if f != nil {
 		e.failure = l.chunk.keep(f)
 	}
 	cpu.StoreRelease(&e.stopped, now)
 }
 
+// isOpen tells whether the lane's last call was the Begin of the op numbered seq.
+func (l *Lane) isOpen(seq uint64) bool {
+	return l.open != nil && l.open.seq == seq && l.open.stopped == 0
+}
+
 // entryToStop returns an entry in the lane's chunk, which has room for a failure. A new one repeats the op's name, since
 // it may outlast the entry of the turn.
 func (l *Lane) entryToStop(seq uint64, name string) *entry {
-	if e := l.open; e != nil && e.seq == seq && e.stopped == 0 {
-		return e
+	if l.isOpen(seq) {
+		return l.open
 	}
-	l.needRoom(0)
-	l.open = nil // This entry may take the last room for a failure.
-	e := l.chunk.next(kindStop, seq, nil)
-	e.name = name
-	l.chunk.publish()
-	return e
+	return l.add(kindStop, seq, name, nil)
 }

@@ -73,7 +73,7 @@ func (g *Log) Lane(index int) *Lane { return &g.lanes[index] }
 
 // Resume notes that the ops from seq on are logged, and that those just before were not. It needs the push lock.
 func (g *Log) Resume(seq uint64) {
-	g.pusher.add(kindGap, seq, nil)
+	g.pusher.add(kindGap, seq, "", nil)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.firstSeq == 0 {
@@ -83,13 +83,12 @@ func (g *Log) Resume(seq uint64) {
 
 // NoteFirstUse notes that no op before seq has used v. It needs the push lock.
 func (g *Log) NoteFirstUse(v *dep.Var, seq uint64) {
-	g.pusher.add(kindFirstUse, seq, []dep.Access{dep.NewAccess(v, dep.Read)})
+	g.pusher.add(kindFirstUse, seq, "", []dep.Access{dep.NewAccess(v, dep.Read)})
 }
 
 // trade gives l an empty chunk for its own.
 func (g *Log) trade(l *Lane) {
 	g.mu.Lock()
-	defer g.mu.Unlock()
 	full, c := l.chunk, g.queue[g.oldest]
 	full.fullAt = cpu.Ticks()
 	g.queue[g.oldest] = full
@@ -97,6 +96,7 @@ func (g *Log) trade(l *Lane) {
 
 	g.horizon = max(g.horizon, c.fullAt)
 	g.lostTurns += int(c.count) - c.notTurns
-	c.empty()
-	l.chunk = c
+	c.count, l.chunk = 0, c
+	g.mu.Unlock()
+	c.wipe()
 }

@@ -3,7 +3,7 @@ package oplog
 import "slices"
 
 // order works out which ops each op had to follow, by the rule of dep.Graph.Predecessors. It takes them in push order.
-type order struct{ variables map[use]*variable }
+type order struct{ variables map[uintptr]*variable }
 
 type variable struct {
 	writer  uint64
@@ -16,7 +16,7 @@ func (o *order) forgetReplaced(facts []fact) {
 		if f.kind == kindGap {
 			o.variables = nil
 		} else if f.kind == kindFirstUse {
-			delete(o.variables, f.uses()[0])
+			delete(o.variables, f.uses[0].Address())
 		}
 	}
 }
@@ -27,12 +27,12 @@ func (o *order) join(facts []fact) (after []uint64) {
 		if f.kind != kindTurn && f.kind != kindMoreUses {
 			continue
 		}
-		for _, u := range f.uses() {
-			v := o.variable(u.variable())
+		for _, u := range f.uses {
+			v := o.variable(u.Address())
 			if v.writer != 0 {
 				after = append(after, v.writer)
 			}
-			if u.writes() {
+			if u.Mode().Writes() {
 				after = append(after, v.readers...)
 				v.writer, v.readers = f.seq, v.readers[:0]
 			} else {
@@ -44,9 +44,9 @@ func (o *order) join(facts []fact) (after []uint64) {
 	return slices.Compact(after)
 }
 
-func (o *order) variable(address use) *variable {
+func (o *order) variable(address uintptr) *variable {
 	if o.variables == nil {
-		o.variables = map[use]*variable{}
+		o.variables = map[uintptr]*variable{}
 	}
 	v := o.variables[address]
 	if v == nil {

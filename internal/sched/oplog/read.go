@@ -11,12 +11,11 @@ import (
 
 // Op is an op that a log holds.
 type Op struct {
-	Seq  uint64
-	Name string
+	Seq uint64
 	Turn
 	// After lists, in order, the ops in the log that it had to follow.
 	After []uint64
-	// Started is the start of the window if the op's turn came earlier and has been lost. Turn is then unknown too.
+	// Started is the start of the window if the op's turn came earlier and has been lost. Of Turn, only the name is then known.
 	Started, Returned, Ended time.Time
 	// Running says that the op has not ended. Ended is then the time of the reading.
 	Running bool
@@ -37,10 +36,9 @@ type Window struct {
 // fact is an entry with what it refers to.
 type fact struct {
 	*entry
-	chunk *chunk
+	uses    []dep.WeakAccess
+	failure *dep.Failure
 }
-
-func (f fact) uses() []use { return f.chunk.uses[f.firstUse:f.endOfUses] }
 
 // reading is a copy of a log.
 type reading struct {
@@ -78,6 +76,19 @@ func (g *Log) Read(source Source) Window {
 	return w
 }
 
+func (c *chunk) appendFacts(facts []fact) []fact {
+	var firstUse uint16
+	for i := range c.count {
+		e := &c.entries[i]
+		f := fact{entry: e, uses: c.uses[firstUse:e.endOfUses]}
+		if e.failure != 0 {
+			f.failure = c.failures[e.failure-1]
+		}
+		facts, firstUse = append(facts, f), e.endOfUses
+	}
+	return facts
+}
+
 func (g *Log) copy(started map[uint64]string) *reading {
 	chunks := newChunks(len(g.chunks), len(g.chunks[0].entries))
 	// What happens after r.at is left out, since the lanes are copied one after another.
@@ -90,19 +101,17 @@ func (g *Log) copy(started map[uint64]string) *reading {
 	g.mu.Unlock()
 
 	for i := range chunks {
-		c := &chunks[i]
-		for j := range c.count {
-			e := &c.entries[j]
-			if e.kind == kindTurn && e.started <= r.at.ticks {
-				r.turns++
-			}
-			r.facts = append(r.facts, fact{e, c})
+		r.facts = chunks[i].appendFacts(r.facts)
+	}
+	for _, f := range r.facts {
+		if f.kind == kindTurn && f.started <= r.at.ticks {
+			r.turns++
 		}
 	}
 	maps.DeleteFunc(started, func(seq uint64, _ string) bool { return r.horizon == 0 || seq < firstSeq })
 	for seq := range started {
 		// This says nothing, but makes sure that the op is looked at.
-		r.facts = append(r.facts, fact{&entry{seq: seq, kind: kindMoreUses}, &chunks[0]})
+		r.facts = append(r.facts, fact{entry: &entry{seq: seq, kind: kindMoreUses}})
 	}
 	slices.SortFunc(r.facts, func(a, b fact) int { return cmp.Compare(a.seq, b.seq) })
 	return r
@@ -117,17 +126,15 @@ func (r *reading) op(facts []fact) (_ Op, inWindow bool) {
 	hasTurn := false
 	for _, f := range facts {
 		if f.kind == kindTurn {
-			op.Name, op.Turn, started, hasTurn = f.name, f.Turn, f.started, true
+			op.Turn, started, hasTurn = f.Turn, f.started, true
 		}
 		switch {
 		case f.stopped == 0 || f.stopped > r.at.ticks:
-		case !f.ended:
+		case f.onlyReturned:
 			returned = f.stopped
 		default:
-			op.Name, op.Running, op.Outcome, ended = f.name, false, f.outcome, f.stopped
-			if f.failure != 0 {
-				op.Failure = f.chunk.failures[f.failure-1]
-			}
+			op.Name, op.Running, op.Outcome, ended = f.Name, false, f.outcome, f.stopped
+			op.Failure = f.failure
 		}
 	}
 	switch {
