@@ -12,7 +12,7 @@ import (
 // This file is the engine's side of package oplog, with which a profiler keeps the last ops. Unlike an observer, a log
 // leaves a task on the short ways: pushFast, a streak, a compiled replay, and an end on the caller of done.
 //
-// A task takes the logs of the moment of its push, through a taskExtra that all such tasks share. Each tally has two lanes
+// A task takes the logs of the moment of its push, through a taskExtra that all such tasks share. Each tally has two appenders
 // in a log: one for the owner of its slot, and one that all other goroutines which count there share.
 
 func init() {
@@ -22,7 +22,7 @@ func init() {
 // logSource keeps the methods of oplog.Source out of the engine's API.
 type logSource struct{ *Engine }
 
-func (e logSource) Lanes() int { return 2 * len(e.tallies) }
+func (e logSource) Appenders() int { return 2 * len(e.tallies) }
 
 func (e logSource) Pools() (names []string) {
 	for _, p := range e.pools {
@@ -81,6 +81,12 @@ func (e logSource) Started() map[uint64]string {
 	return started
 }
 
+func (e logSource) Closed() bool {
+	e.deps.Lock()
+	defer e.deps.Unlock()
+	return e.phase == closed
+}
+
 func (e logSource) Made(f *dep.Failure) bool { return e.deps.Made(f) }
 
 func (e logSource) OnFailure(listener func()) (stop func()) {
@@ -133,30 +139,30 @@ func (t *task) logged() *taskExtra {
 	}
 }
 
-// ownsLane tells whether the runner is a slot's owner, which needs no lock to write to a log.
-func (x *runner) ownsLane() bool { return x.worker != nil && !x.worker.isStandIn }
+// ownsAppender tells whether the runner is a slot's owner, which needs no lock to write to a log.
+func (x *runner) ownsAppender() bool { return x.worker != nil && !x.worker.isStandIn }
 
-func (w *worker) ownLane(log *oplog.Log) *oplog.Lane { return log.Lane(2 * w.tally.index) }
+func (w *worker) ownAppender(log *oplog.Log) *oplog.Appender { return log.Appender(2 * w.tally.index) }
 
-// takeLane returns the runner's lane, which must be given to leaveLane.
-func (x *runner) takeLane(log *oplog.Log) *oplog.Lane {
-	if x.ownsLane() {
-		return x.worker.ownLane(log)
+// takeAppender returns the runner's appender, which must be given to leaveAppender.
+func (x *runner) takeAppender(log *oplog.Log) *oplog.Appender {
+	if x.ownsAppender() {
+		return x.worker.ownAppender(log)
 	}
-	lane := log.Lane(2*x.tally.index + 1)
-	lane.Lock()
-	return lane
+	appender := log.Appender(2*x.tally.index + 1)
+	appender.Lock()
+	return appender
 }
 
-func (x *runner) leaveLane(lane *oplog.Lane) {
-	if !x.ownsLane() {
-		lane.Unlock()
+func (x *runner) leaveAppender(appender *oplog.Appender) {
+	if !x.ownsAppender() {
+		appender.Unlock()
 	}
 }
 
 // logTurn notes that the turn of a logged task has come.
 func (x *runner) logTurn(t *task) {
-	if x.ownsLane() {
+	if x.ownsAppender() {
 		x.worker.logOwnTurn(t, t.logged().logs)
 	} else {
 		x.logSharedTurn(t)
@@ -170,13 +176,13 @@ func (w *worker) logOwnTurn(t *task, logs []*oplog.Log) {
 		now = cpu.Ticks()
 	}
 	for _, log := range logs {
-		lane, o := w.ownLane(log), t.op
-		turn := lane.Prepare(t.seq(), o.accesses())
+		appender, o := w.ownAppender(log), t.op
+		turn := appender.Prepare(t.seq(), o.accesses())
 		turn.Name, turn.Worker, turn.Pool = o.name, int32(w.slot.index), w.pool.index
 		if !t.has(taskSimple) {
 			turn.Priority, turn.Async = o.pushedPriority(), o.kind == kindAsync
 		}
-		lane.Begin(now)
+		appender.Begin(now)
 	}
 }
 
@@ -188,12 +194,12 @@ func (x *runner) logSharedTurn(t *task) {
 	}
 	now := cpu.Ticks()
 	for _, log := range t.logged().logs {
-		lane := x.takeLane(log)
-		*lane.Prepare(seq, o.accesses()) = turn
-		lane.Begin(now)
-		x.leaveLane(lane)
+		appender := x.takeAppender(log)
+		*appender.Prepare(seq, o.accesses()) = turn
+		appender.Begin(now)
+		x.leaveAppender(appender)
 	}
-	// Others go on writing to a shared lane, so the turn may be lost while the op runs. This lets Started find it.
+	// Others go on writing to a shared appender, so the turn may be lost while the op runs. This lets Started find it.
 	s := t.sync()
 	s.mu.Lock()
 	s.async.seq = seq
@@ -204,23 +210,23 @@ func (x *runner) logSharedTurn(t *task) {
 func (w *worker) logReturn(logs []*oplog.Log, seq uint64) {
 	now := w.tickOfStop()
 	for _, log := range logs {
-		lane := w.takeLane(log)
-		lane.Return(now, seq)
-		w.leaveLane(lane)
+		appender := w.takeAppender(log)
+		appender.Return(now, seq)
+		w.leaveAppender(appender)
 	}
 }
 
 // logEnd notes the outcome of a logged task.
 func (x *runner) logEnd(t *task, o outcome) {
-	if o.failure == nil && x.ownsLane() { // An owner ends only the task that it has begun last.
+	if o.failure == nil && x.ownsAppender() { // An owner ends only the task that it has begun last.
 		x.worker.logOwnSuccess(t.logged().logs)
 		return
 	}
 	now := x.worker.tickOfStop()
 	for _, log := range t.logged().logs {
-		lane := x.takeLane(log)
-		lane.End(now, t.seq(), t.op.name, uint8(o.Outcome), o.failure)
-		x.leaveLane(lane)
+		appender := x.takeAppender(log)
+		appender.End(now, t.seq(), t.op.name, uint8(o.Outcome), o.failure)
+		x.leaveAppender(appender)
 	}
 	if o.Outcome == Failed || o.Outcome == Refused {
 		x.worker.noteDelay()
@@ -232,7 +238,7 @@ func (x *runner) logEnd(t *task, o outcome) {
 func (w *worker) logOwnSuccess(logs []*oplog.Log) {
 	now := w.tickOfStop()
 	for _, log := range logs {
-		w.ownLane(log).Succeed(now)
+		w.ownAppender(log).Succeed(now)
 	}
 }
 

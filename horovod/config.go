@@ -31,7 +31,8 @@ type Config struct {
 	Logger *zap.Logger
 
 	// Profiler, if set, is told each use's wait for the other ranks, its packing and its transfer. If it is nil and
-	// HOROVOD_TIMELINE names a file, the session has a profiler of its own, which Close writes out. DYNAMIC names none.
+	// HOROVOD_TIMELINE names a file, the session has a profiler of its own, which Close writes out. Until then the file
+	// has the last ops, in case the rank dies. DYNAMIC names none.
 	Profiler *trace.Profiler
 }
 

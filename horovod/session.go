@@ -64,7 +64,7 @@ func New(ctx context.Context, e *engine.Engine, g *collective.Group, cfg Config)
 	if err != nil {
 		return nil, fmt.Errorf("horovod: %w", err)
 	}
-	if err := s.timeline.start(ctx, e, g, cfg.Profiler); err != nil {
+	if err := s.timeline.start(ctx, s, g); err != nil {
 		s.negotiator.Abandon(err)
 		return nil, fmt.Errorf("horovod: %w", err)
 	}

@@ -35,7 +35,7 @@ func newLastOps(e *engine.Engine, cfg Config) *lastOps {
 	spanBytes := bytes / spanShare
 	source := oplog.SourceOf(e)
 	return &lastOps{
-		rank: cfg.Rank, source: source, log: oplog.New(source.Lanes(), bytes-spanBytes),
+		rank: cfg.Rank, source: source, log: oplog.New(source.Appenders(), bytes-spanBytes),
 		spans: make([]Span, max(spanBytes/int(unsafe.Sizeof(Span{})), 1)),
 	}
 }

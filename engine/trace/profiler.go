@@ -11,7 +11,7 @@ import (
 // Config sets a profiler up. The zero value is a good default.
 type Config struct {
 	// MaxBytes bounds the memory of the recorded ops. Ops that do not fit are counted and dropped.
-	// 0 or less means 64 MiB, or 16 MiB with KeepLast. Either holds some 150,000 to 200,000 ops.
+	// 0 or less means 64 MiB, which holds about 200,000, or with KeepLast 16 MiB, which holds about 130,000.
 	MaxBytes int
 	// KeepLast drops the oldest ops to make room, so that the profiler can run for as long as a job, and shows how that
 	// ends. Start then takes all of MaxBytes, and an op costs some tens of nanoseconds and no allocation.

@@ -19,8 +19,8 @@ type Turn struct {
 	Async, StandIn bool
 }
 
-// holdsLane tells whether the op has its lane to itself until it ends, so that its end goes into the entry of its turn.
-func (t *Turn) holdsLane() bool { return t.Worker >= 0 && !t.Async && !t.StandIn }
+// holdsAppender tells whether the op has its appender to itself until it ends, so that its end goes into the entry of its turn.
+func (t *Turn) holdsAppender() bool { return t.Worker >= 0 && !t.Async && !t.StandIn }
 
 // entry is one fact about the op numbered seq. Most ops need only one. It starts out zero, which is right for most
 // of its fields.
@@ -44,7 +44,7 @@ type entryKind uint8
 
 const (
 	kindTurn     entryKind = iota // the op's turn has come
-	kindStop                      // it has stopped, and its turn is not the last entry of the same lane
+	kindStop                      // it has stopped, and its turn is not the last entry of the same appender
 	kindMoreUses                  // uses that did not fit in one chunk with its turn
 	kindFirstUse                  // from this op on, the address of the one use is that of another variable
 	kindGap                       // from this op on, any address may be that of another variable
@@ -60,7 +60,7 @@ const (
 	bytesPerEntry = int(unsafe.Sizeof(entry{})+usesPerEntry*unsafe.Sizeof(dep.WeakAccess(0))) + 1
 )
 
-// chunk holds a stretch of one lane's entries. It also holds their failures, which bounds how many a log keeps alive.
+// chunk holds a stretch of one appender's entries. It also holds their failures, which bounds how many a log keeps alive.
 type chunk struct {
 	entries  []entry
 	uses     []dep.WeakAccess

@@ -3,7 +3,7 @@
 // An op may cost only some tens of nanoseconds here, which rules out a lock, a counter that workers share, and the
 // system's clock. So all that can wait is left to the reader:
 //
-//   - The memory is cut into chunks. Each worker has a [Lane], which fills one chunk at a time with no lock, and then
+//   - The memory is cut into chunks. Each worker has an [Appender], which fills one chunk at a time with no lock, and then
 //     trades it for the chunk that has been full for longest. A busy worker thus gets as much of the memory as it needs.
 //   - Times are the processor's ticks. The reader converts them.
 //   - A pusher writes nothing for an op. The worker notes the addresses of the op's variables, and the reader works the

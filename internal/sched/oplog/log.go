@@ -9,21 +9,21 @@ import (
 	"github.com/varflow/varflow/internal/sched/dep"
 )
 
-// chunksPerLane keeps the chunks that idle lanes hold to a small part of the memory.
-const chunksPerLane = 8
+// chunksPerAppender keeps the chunks that idle appenders hold to a small part of the memory.
+const chunksPerAppender = 8
 
 // Log holds the last ops of one engine.
 type Log struct {
-	lanes  []Lane
-	pusher Lane // under the engine's push lock
-	made   moment
+	appenders []Appender
+	pusher    Appender // under the engine's push lock
+	made      moment
 	// firstSeq is the number of the first op that may be in the log. It is set once, under mu.
 	firstSeq uint64
 	_        cpu.Pad
 
 	mu     sync.Mutex
 	chunks []chunk
-	// queue is a ring of the chunks that no lane has. From oldest on come the unused ones, and then the full ones in the
+	// queue is a ring of the chunks that no appender has. From oldest on come the unused ones, and then the full ones in the
 	// order in which they filled.
 	queue  []*chunk
 	oldest int
@@ -52,24 +52,24 @@ func now() (best moment) {
 	return best
 }
 
-// New returns a log that takes maxBytes, or else the least that works for so many lanes: two short chunks for each.
-func New(lanes, maxBytes int) *Log {
-	writers := lanes + 1
-	entries := min(max(maxBytes/(writers*chunksPerLane*bytesPerEntry), fewestEntries), mostEntries)
+// New returns a log that takes maxBytes, or else the least that works for so many appenders: two short chunks for each.
+func New(appenders, maxBytes int) *Log {
+	writers := appenders + 1
+	entries := min(max(maxBytes/(writers*chunksPerAppender*bytesPerEntry), fewestEntries), mostEntries)
 	count := max(maxBytes/(entries*bytesPerEntry+int(unsafe.Sizeof(chunk{}))), 2*writers)
-	g := &Log{lanes: make([]Lane, lanes), chunks: newChunks(count, entries), made: now()}
-	for i := range g.lanes {
-		g.lanes[i].log, g.lanes[i].chunk = g, &g.chunks[i]
+	g := &Log{appenders: make([]Appender, appenders), chunks: newChunks(count, entries), made: now()}
+	for i := range g.appenders {
+		g.appenders[i].log, g.appenders[i].chunk = g, &g.chunks[i]
 	}
-	g.pusher.log, g.pusher.chunk = g, &g.chunks[lanes]
+	g.pusher.log, g.pusher.chunk = g, &g.chunks[appenders]
 	for i := writers; i < count; i++ {
 		g.queue = append(g.queue, &g.chunks[i])
 	}
 	return g
 }
 
-// Lane returns one of the lanes.
-func (g *Log) Lane(index int) *Lane { return &g.lanes[index] }
+// Appender returns one of the appenders.
+func (g *Log) Appender(index int) *Appender { return &g.appenders[index] }
 
 // Resume notes that the ops from seq on are logged, and that those just before were not. It needs the push lock.
 func (g *Log) Resume(seq uint64) {
@@ -86,17 +86,17 @@ func (g *Log) NoteFirstUse(v *dep.Var, seq uint64) {
 	g.pusher.add(kindFirstUse, seq, "", []dep.Access{dep.NewAccess(v, dep.Read)})
 }
 
-// trade gives l an empty chunk for its own.
-func (g *Log) trade(l *Lane) {
+// trade gives a an empty chunk for its own.
+func (g *Log) trade(a *Appender) {
 	g.mu.Lock()
-	full, c := l.chunk, g.queue[g.oldest]
+	full, c := a.chunk, g.queue[g.oldest]
 	full.fullAt = cpu.Ticks()
 	g.queue[g.oldest] = full
 	g.oldest = (g.oldest + 1) % len(g.queue)
 
 	g.horizon = max(g.horizon, c.fullAt)
 	g.lostTurns += int(c.count) - c.notTurns
-	c.count, l.chunk = 0, c
+	c.count, a.chunk = 0, c
 	g.mu.Unlock()
 	c.wipe()
 }

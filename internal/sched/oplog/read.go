@@ -91,7 +91,7 @@ func (c *chunk) appendFacts(facts []fact) []fact {
 
 func (g *Log) copy(started map[uint64]string) *reading {
 	chunks := newChunks(len(g.chunks), len(g.chunks[0].entries))
-	// What happens after r.at is left out, since the lanes are copied one after another.
+	// What happens after r.at is left out, since the appenders are copied one after another.
 	g.mu.Lock()
 	r := &reading{made: g.made, at: now(), horizon: g.horizon, turns: g.lostTurns, started: started}
 	firstSeq := g.firstSeq
@@ -140,8 +140,8 @@ func (r *reading) op(facts []fact) (_ Op, inWindow bool) {
 	switch {
 	case started > r.at.ticks || ended < r.horizon:
 		return op, false
-	// An idle lane may still hold the turn of an op whose end has been lost.
-	case op.Running && !stillRunning && !op.holdsLane() && (!hasTurn || started < r.horizon):
+	// An idle appender may still hold the turn of an op whose end has been lost.
+	case op.Running && !stillRunning && !op.holdsAppender() && (!hasTurn || started < r.horizon):
 		return op, false
 	}
 	switch {

@@ -7,15 +7,17 @@ import (
 
 // Source is an engine, as those who keep a log of it see it.
 type Source interface {
-	// Lanes is how many lanes the engine needs.
-	Lanes() int
+	// Appenders is how many appenders the engine needs.
+	Appenders() int
 	// Pools returns the names of the pools, by their indices.
 	Pools() []string
 	// Attach has the ops that are pushed until detach is called written to a log.
 	Attach(*Log) (detach func())
 	// Started returns the number and the name of each logged op that has had its turn and has not ended. It may leave
-	// out those that have a lane to themselves, since that keeps their turns.
+	// out those that have an appender to themselves, whose chunk keeps their turns.
 	Started() map[uint64]string
+	// Closed tells whether the engine takes no more ops.
+	Closed() bool
 	// Made tells whether a failure is that of one of the engine's own ops.
 	Made(*dep.Failure) bool
 	// OnFailure has listener called for each logged op that makes an error, until stop is called. The op is in the logs by

@@ -1,0 +1,207 @@
+package horovod
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/varflow/varflow/engine"
+	"github.com/varflow/varflow/engine/trace"
+	"github.com/varflow/varflow/internal/sched/oplog"
+)
+
+const (
+	// recentBytes holds some 15,000 ops. It bounds what each rewriting of the file costs.
+	recentBytes = 2 << 20
+	// The time between two rewritings is leastRest, or restPerWork times what the last one took if that is longer.
+	leastRest   = time.Second
+	restPerWork = 30
+)
+
+// timelineFile is the file that HOROVOD_TIMELINE names for one session.
+//
+// A rank may die at any moment, so until Close the file is replaced again and again with the last ops. That is also done
+// when an op fails, before any wait has seen the error, since many programs exit as soon as one does.
+type timelineFile struct {
+	session *Session
+	source  oplog.Source
+	path    string
+	// inPlace is set if the path cannot be replaced, as that of a pipe cannot. Only Close then writes.
+	inPlace *os.File
+	// first is nil if Close too is to write the last ops.
+	first, last   *trace.Profiler
+	stopListening func()
+
+	mu     sync.Mutex
+	timer  *time.Timer
+	closed bool
+	shown  int // how many ops and spans there had been when the file was written
+	// A stream of failures must not hold the engine up. So only the first after each rest is written at once, and the first
+	// after the session has ended.
+	wroteFailure, wroteEnd bool
+	warned                 bool
+}
+
+// timelinePaths holds the files that the sessions of this process are writing.
+var timelinePaths sync.Map
+
+// reservePath gives rank 0 the path itself and rank r one with .rank<r> before its extension. Each further session of
+// a rank adds a number, so that none overwrites another's.
+func reservePath(base string, rank int) string {
+	extension := filepath.Ext(base)
+	stem := strings.TrimSuffix(base, extension)
+	if rank > 0 {
+		stem += fmt.Sprint(".rank", rank)
+	}
+	for n, path := 2, stem+extension; ; n, path = n+1, fmt.Sprint(stem, ".", n, extension) {
+		if _, taken := timelinePaths.LoadOrStore(path, true); !taken {
+			return path
+		}
+	}
+}
+
+func openTimelineFile(s *Session, base string, rank int, keepLast bool) (*timelineFile, error) {
+	f := &timelineFile{session: s, source: oplog.SourceOf(s.engine)}
+	path := reservePath(base, rank)
+	if err := f.create(path, rank); err != nil {
+		timelinePaths.Delete(path)
+		return nil, fmt.Errorf("HOROVOD_TIMELINE: %w", err)
+	}
+	f.last = trace.New(s.engine, trace.Config{Rank: rank, KeepLast: true, MaxBytes: recentBytes})
+	if !keepLast {
+		f.first = trace.New(s.engine, trace.Config{Rank: rank})
+	}
+	for _, p := range f.profilers() {
+		p.Start()
+	}
+	if f.inPlace == nil {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.stopListening = f.source.OnFailure(f.opFailed)
+		f.timer = time.AfterFunc(leastRest, f.rested)
+	}
+	return f, nil
+}
+
+func (f *timelineFile) profilers() []*trace.Profiler {
+	if f.first == nil {
+		return []*trace.Profiler{f.last}
+	}
+	return []*trace.Profiler{f.first, f.last}
+}
+
+// create puts a trace with no ops at path, or else opens it to be written in place. A link is not replaced, since it may
+// be one such as /dev/stdout.
+func (f *timelineFile) create(path string, rank int) (err error) {
+	if f.path, err = filepath.Abs(path); err != nil { // The program may change its directory.
+		return err
+	}
+	info, err := os.Lstat(path)
+	if (err != nil || info.Mode().IsRegular()) && f.replace(&trace.Trace{Rank: rank}) == nil {
+		return nil
+	}
+	f.inPlace, err = os.Create(path)
+	return err
+}
+
+// replace leaves the file whole at every moment, and keeps its permissions.
+func (f *timelineFile) replace(t *trace.Trace) error {
+	permissions := os.FileMode(0o666)
+	if info, err := os.Stat(f.path); err == nil {
+		permissions = info.Mode().Perm()
+	}
+	temporary := fmt.Sprintf("%s.%d.tmp", f.path, os.Getpid())
+	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, permissions)
+	if err != nil {
+		return err
+	}
+	if err = errors.Join(t.WriteJSON(file), file.Close()); err == nil {
+		err = os.Rename(temporary, f.path)
+	}
+	if err != nil {
+		_ = os.Remove(temporary) // The first error says what is wrong.
+	}
+	return err
+}
+
+func (f *timelineFile) rested() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.closed {
+		return
+	}
+	start, engineClosed := time.Now(), f.source.Closed()
+	f.rewriteLocked()
+	f.wroteFailure = false
+	if !engineClosed { // A program may close its engine and never its session.
+		f.timer.Reset(max(leastRest, restPerWork*time.Since(start)))
+	}
+}
+
+// opFailed also holds back the other ops that fail while the file is written.
+func (f *timelineFile) opFailed() {
+	ended := f.session.Err() != nil
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !f.closed && (!f.wroteFailure || (ended && !f.wroteEnd)) {
+		f.wroteFailure, f.wroteEnd = true, ended
+		f.rewriteLocked()
+	}
+}
+
+// rewriteLocked writes the last ops, unless nothing has happened. That an op is still running is news.
+func (f *timelineFile) rewriteLocked() {
+	t := f.last.Trace()
+	count := t.Dropped + len(t.Events) + len(t.Spans)
+	running := 0
+	for _, s := range t.Spans {
+		if s.Phase == trace.PhaseRunning {
+			running++
+		}
+	}
+	if count == f.shown && running == 0 {
+		return
+	}
+	err := f.replace(t)
+	if err == nil {
+		f.shown = count - running
+	} else if !f.warned {
+		f.warned = true
+		// A logger is the user's code, which might wait for the op that has failed.
+		go f.session.cfg.Logger.Warn("HOROVOD_TIMELINE could not be brought up to date", zap.Error(err))
+	}
+}
+
+// close writes the file for the last time.
+func (f *timelineFile) close() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.closed = true
+	t := f.finalTrace()
+	if f.inPlace != nil {
+		return errors.Join(t.WriteJSON(f.inPlace), f.inPlace.Close())
+	}
+	f.timer.Stop()
+	f.stopListening()
+	return f.replace(t)
+}
+
+// finalTrace is that of the first ops, unless it would leave out a failure among the last.
+func (f *timelineFile) finalTrace() *trace.Trace {
+	last := f.last.Trace()
+	if f.first == nil {
+		return last
+	}
+	first := f.first.Trace()
+	if first.Dropped > 0 && slices.ContainsFunc(last.Events, func(ev engine.Event) bool { return ev.Err != nil }) {
+		return last
+	}
+	return first
+}
