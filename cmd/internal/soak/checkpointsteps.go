@@ -39,6 +39,12 @@ func (s *stack) checkpointFolder(m move) action {
 			m.cells[m.dst][rank].overwrite(cell{c.pattern, fails})
 		}
 	}
+	// A load that fails leaves dst as it was, so an op after it fails dst, as every other step does. A Write there shows that
+	// the load has healed dst. But after a load that fails unforeseen, it would keep an error that the oracle has dropped.
+	write := vars.Write
+	if s.fragile {
+		write = vars.Overwrite
+	}
 	saveAndLoad := func(ctx context.Context) {
 		saved := s.saveInFolder(ctx, m, saves)
 		into := map[string]*tensor.Tensor{name: m.tensors[m.dst]}
@@ -46,10 +52,9 @@ func (s *stack) checkpointFolder(m move) action {
 		if latest && !fails && !s.fragile {
 			loaded = s.folder.LoadLatest(ctx, into)
 		} else {
-			loaded = s.folder.LoadFile(ctx, filepath.Join(s.folderDir(), checkpointname.Of(s.iteration)), into, saved)
+			loaded = s.folder.LoadInto(ctx, filepath.Join(s.folderDir(), checkpointname.Of(s.iteration)), into, saved)
 		}
-		// A load that fails leaves dst good. This op fails it, as every other step does.
-		s.engine.Push(ctx, ops.Op{Name: "loaded", Run: func(context.Context) error { return nil }}, vars.Read(loaded), vars.Write(m.tensors[m.dst]))
+		s.engine.Push(ctx, ops.Op{Name: "loaded", Run: func(context.Context) error { return nil }}, vars.Read(loaded), write(m.tensors[m.dst]))
 	}
 	push := func(ctx context.Context) {
 		if !ops.AtReplay(ctx, saveAndLoad) { // Each replay has an iteration and contents of its own.

@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -135,6 +136,9 @@ func (j *job) running() []*process {
 	return slices.DeleteFunc(slices.Clone(j.processes), func(p *process) bool { return p.exited || p.killed })
 }
 
+// complaint finds the line with which a process has failed, which would be hard to see among the stacks of the others.
+var complaint = regexp.MustCompile(`(?m)^(soak|panic|fatal error): .*`)
+
 func (j *job) take(n news) {
 	p := n.from
 	if n.event != nil {
@@ -149,7 +153,7 @@ func (j *job) take(n news) {
 		j.fail(fmt.Errorf("process %d has a data race", number))
 	case p.killed && !p.cmd.ProcessState.Exited():
 	case n.exitErr != nil:
-		j.fail(fmt.Errorf("process %d: %w", number, n.exitErr))
+		j.fail(fmt.Errorf("process %d: %w: %s", number, n.exitErr, complaint.FindString(p.stderr.String())))
 	case !p.mayExit:
 		j.fail(fmt.Errorf("process %d has ended too soon", number))
 	}

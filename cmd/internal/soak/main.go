@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"log"
 	"math/rand/v2"
 	"os"
 	"time"
@@ -36,9 +37,10 @@ const (
 const maxRanks = 64
 
 func main() {
+	log.SetFlags(0)
+	log.SetPrefix("soak: ")
 	if err := run(context.Background(), os.Args[1:], os.Stdout); err != nil && !errors.Is(err, flag.ErrHelp) {
-		fmt.Fprintln(os.Stderr, "soak:", err)
-		os.Exit(1)
+		log.Fatal(err)
 	}
 }
 
