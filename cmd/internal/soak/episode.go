@@ -25,9 +25,11 @@ type episode struct {
 
 // newEpisode gives consecutive seeds the faults in turn, so that a long run is sure to have them all.
 func newEpisode(world *collective.Group, seed uint64) *episode {
+	// Two come twice, since only a stack that is not fragile keeps residuals, loads its store or has an Async one.
+	turns := append([]fault{noFault, delays}, episodeFaults...)
 	random := rand.New(rand.NewPCG(seed, 1))
 	e := &episode{
-		seed: seed, transport: pick(random, "split", "tcp", "tls"), mishap: episodeFaults[seed%uint64(len(episodeFaults))],
+		seed: seed, transport: pick(random, "split", "tcp", "tls"), mishap: turns[seed%uint64(len(turns))],
 		rank: random.IntN(world.Size()), call: 1 + random.IntN(pick(random, 30, 400)), after: upTo(random, 50*time.Millisecond),
 	}
 	if world.BackendName() == "mpi" { // which survives no loss, and may span hosts
