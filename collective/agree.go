@@ -7,7 +7,7 @@ import (
 
 // Barrier returns once every rank has called it.
 func (g *Group) Barrier(ctx context.Context) error {
-	return g.do(ctx, "Group.Barrier", func() error { return g.agree(ctx, &header{kind: kindBarrier}, nil) })
+	return g.do(ctx, "Group.Barrier", summary(kindBarrier), func() error { return g.agree(ctx, &header{kind: kindBarrier}, nil) })
 }
 
 // agree gives every rank all the headers, each with its payload if that fits, and checks them. All ranks judge the

@@ -15,7 +15,7 @@ import (
 // AllToAll sends the r-th part of src to rank r, and fills the r-th part of dst from rank r. The counts give the
 // lengths of the parts in elements, and nil means equal ones. If dst overlaps src, src is copied first.
 func (g *Group) AllToAll(ctx context.Context, dst, src tensor.Buffer, dstCounts, srcCounts []int) error {
-	return g.do(ctx, "Group.AllToAll", func() error { return g.allToAll(ctx, dst, src, dstCounts, srcCounts) })
+	return g.do(ctx, "Group.AllToAll", summarize(kindAllToAll, src, 0), func() error { return g.allToAll(ctx, dst, src, dstCounts, srcCounts) })
 }
 
 func (g *Group) allToAll(ctx context.Context, dst, src tensor.Buffer, dstCounts, srcCounts []int) error {

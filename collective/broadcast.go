@@ -10,7 +10,7 @@ import (
 
 // Broadcast copies the root's buf to every other rank's.
 func (g *Group) Broadcast(ctx context.Context, buf tensor.Buffer, root int) error {
-	return g.do(ctx, "Group.Broadcast", func() error { return g.broadcast(ctx, buf, root) })
+	return g.do(ctx, "Group.Broadcast", summarize(kindBroadcast, buf, root), func() error { return g.broadcast(ctx, buf, root) })
 }
 
 func (g *Group) broadcast(ctx context.Context, buf tensor.Buffer, root int) error {

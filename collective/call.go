@@ -12,14 +12,24 @@ import (
 )
 
 // do runs one collective, for the method with this name.
-func (g *Group) do(ctx context.Context, method string, call func() error) error {
+func (g *Group) do(ctx context.Context, method string, s summary, call func() error) (err error) {
 	if err := recording.Forbid(ctx, method); err != nil {
 		return err
 	}
-	if !g.users.CompareAndSwap(0, inCollective) {
+	idle := usage(g.users.Load())
+	if !idle.isIdle() || !g.users.CompareAndSwap(int64(idle), int64(idle.enter(s))) {
 		return errOverlap
 	}
-	defer g.users.Store(0)
+	log := g.flight.calls
+	log.begin()
+	err = errInterrupted
+	defer func() {
+		log.end(idle.collectives(), s, err)
+		g.users.Store(int64(idle.afterCollective()))
+		if err != nil {
+			g.recordFailedCall(err)
+		}
+	}()
 	if err := g.usable(ctx); err != nil {
 		return err
 	}
@@ -27,7 +37,7 @@ func (g *Group) do(ctx context.Context, method string, call func() error) error 
 		g.withdrawReport()
 	}
 	g.progress = progress.Of(ctx)
-	err := g.guarded(call)
+	err = g.guarded(call)
 	g.progress.Advance()
 	if err == nil {
 		return nil

@@ -5,6 +5,7 @@ import (
 
 	"github.com/varflow/varflow/collective/backend"
 	registry "github.com/varflow/varflow/internal/base/sentinel"
+	"github.com/varflow/varflow/internal/comm/flight"
 )
 
 // RankError is a failure that began on one rank. It is used as a *RankError.
@@ -21,7 +22,9 @@ var (
 
 var (
 	errOverlap = errors.New("collective: the group is busy: it runs one call at a time")
-	errClosed  = errors.New("it closed its group")
+	errClosed  = flight.ErrGroupClosed
+	// errInterrupted is what the flight recorder has for a call that never returns.
+	errInterrupted = errors.New("the call has panicked, or its goroutine has ended")
 )
 
 // RegisterError makes errors.Is hold for sentinel on other ranks, if they register it too. An error from another rank

@@ -11,7 +11,7 @@ import (
 // AllGather joins the ranks' src, in rank order, in every rank's dst. The parts may differ in length and be empty, and
 // add up to the length of dst. In place, src is this rank's part of dst.
 func (g *Group) AllGather(ctx context.Context, dst, src tensor.Buffer) error {
-	return g.do(ctx, "Group.AllGather", func() error { return g.allGather(ctx, dst, src) })
+	return g.do(ctx, "Group.AllGather", summarize(kindAllGather, dst, 0), func() error { return g.allGather(ctx, dst, src) })
 }
 
 func (g *Group) allGather(ctx context.Context, dst, src tensor.Buffer) error {

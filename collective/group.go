@@ -27,12 +27,13 @@ type Group struct {
 	localRank   int
 	host        uint64 // equal among ranks on one host
 
-	users  atomic.Int32 // the number of Send and Recv calls under way, or inCollective
+	users  atomic.Int64 // a usage
 	lanes  []lane       // of Send and Recv
 	broken atomic.Pointer[error]
 
 	workspace
 	status statusState
+	flight flightState
 
 	mu       sync.Mutex
 	parent   *Group
@@ -40,11 +41,12 @@ type Group struct {
 	closed   bool
 }
 
-const inCollective = -1
-
 // New returns the group that b is one end of. Closing the group closes b.
-func New(b backend.Backend) *Group {
+func New(b backend.Backend) *Group { return newFirstGroup(b, readFlightSettings()) }
+
+func newFirstGroup(b backend.Backend, settings flightSettings) *Group {
 	g := newGroup(b)
+	g.startRecorder(settings)
 	g.publishStatus()
 	return g
 }
@@ -86,6 +88,7 @@ func (g *Group) Abort(cause error) {
 	}
 	if g.broken.Load() == nil {
 		g.reportEnd(err)
+		g.flight.place.WriteFailure(err)
 	}
 	if g.broken.CompareAndSwap(nil, &err) {
 		g.abortBackend(err)
@@ -113,6 +116,8 @@ func (g *Group) close(cause error, splits bool) error {
 
 	if !again {
 		g.reportEnd(cause)
+		g.recordClose(cause)
+		defer g.flight.closeLogs()
 	}
 	var errs []error
 	for child, duplicate := range g.family() {

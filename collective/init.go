@@ -64,6 +64,10 @@ func join(ctx context.Context, cfg Config) (*Group, error) {
 	if cfg, err = cfg.withEnvironment(place); err != nil {
 		return nil, err
 	}
+	settings := readFlightSettings()
+	if settings.invalid != nil {
+		return nil, settings.invalid
+	}
 	if place.Warning != "" {
 		warn(place.Warning)
 	}
@@ -82,7 +86,7 @@ func join(ctx context.Context, cfg Config) (*Group, error) {
 	case place.Launcher == "" && cfg.Strict:
 		return nil, errors.New("no launcher found: start the program with varflow run, mpirun or srun")
 	case place.Launcher == "" || (place.Size == 1 && cfg.Backend == "local"):
-		g := New(local.New(1)[0])
+		g := newFirstGroup(local.New(1)[0], settings)
 		g.backendName = "local"
 		return g, nil
 	case place.Size == 0 && (cfg.Backend == "local" || !Available("mpi")):
@@ -107,9 +111,9 @@ func join(ctx context.Context, cfg Config) (*Group, error) {
 		rankreport.TellError(joiner(place.Rank), err)
 		return nil, err
 	}
-	g := New(b)
+	g := newFirstGroup(b, settings)
 	g.backendName, g.bootstrap, g.host = s.Backend, s.mpi, launcher.HostID()
-	if err := g.findLocalRank(ctx); err != nil {
+	if err := g.findLocalRankAndJob(ctx); err != nil {
 		return nil, errors.Join(err, g.CloseWithError(err))
 	}
 	if place.LocalRank >= 0 {
@@ -131,11 +135,22 @@ func callsForMPI(place launcher.Place) bool {
 	return err == nil
 }
 
-func (g *Group) findLocalRank(ctx context.Context) error {
-	hosts := make([]int64, g.size)
-	err := g.AllGather(ctx, tensor.BufferOf(hosts), tensor.BufferOf([]int64{int64(g.host)}))
-	g.localRank = len(slices.DeleteFunc(hosts[:g.rank], func(host int64) bool { return host != int64(g.host) }))
-	return err
+// findLocalRankAndJob takes one collective for both. The job's id, for its flight records, is the one that rank 0 proposes.
+func (g *Group) findLocalRankAndJob(ctx context.Context) error {
+	const host, proposal, fields = 0, 1, 2
+	mine := []int64{host: int64(g.host), proposal: int64(g.flight.place.Proposal())}
+	all := make([]int64, fields*g.size)
+	if err := g.AllGather(ctx, tensor.BufferOf(all), tensor.BufferOf(mine)); err != nil {
+		return err
+	}
+	g.flight.place.SetJob(uint64(all[proposal]))
+	g.localRank = 0
+	for theirs := range slices.Chunk(all[:fields*g.rank], fields) {
+		if theirs[host] == mine[host] {
+			g.localRank++
+		}
+	}
+	return nil
 }
 
 // BackendName returns the name of the back end that [Init] or [RunLocal] chose, or "" for a group made by [New].

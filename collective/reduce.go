@@ -21,7 +21,7 @@ const (
 // AllReduce combines the ranks' src element by element, and leaves the result in every rank's dst, which may be src.
 // It fails with [ErrMismatch] if the dtype has no arithmetic.
 func (g *Group) AllReduce(ctx context.Context, dst, src tensor.Buffer, op ReduceOp) error {
-	return g.do(ctx, "Group.AllReduce", func() error { return g.allReduce(ctx, dst, src, op) })
+	return g.do(ctx, "Group.AllReduce", summarize(kindAllReduce, src, int(op)), func() error { return g.allReduce(ctx, dst, src, op) })
 }
 
 func (g *Group) allReduce(ctx context.Context, dst, src tensor.Buffer, op ReduceOp) error {
@@ -69,7 +69,8 @@ func mayUseNative(ctx context.Context, b backend.AllReducer) bool {
 // The length of dst is that of this rank's part. Parts may differ and be empty, and add up to the length of src.
 // In place, dst is this rank's part of src.
 func (g *Group) ReduceScatter(ctx context.Context, dst, src tensor.Buffer, op ReduceOp) error {
-	return g.do(ctx, "Group.ReduceScatter", func() error { return g.reduceScatter(ctx, dst, src, op) })
+	s := summarize(kindReduceScatter, src, int(op))
+	return g.do(ctx, "Group.ReduceScatter", s, func() error { return g.reduceScatter(ctx, dst, src, op) })
 }
 
 func (g *Group) reduceScatter(ctx context.Context, dst, src tensor.Buffer, op ReduceOp) error {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/varflow/varflow/collective/local"
 	"github.com/varflow/varflow/internal/base/guard"
+	"github.com/varflow/varflow/internal/comm/flight"
 	"github.com/varflow/varflow/internal/sched/recording"
 )
 
@@ -27,11 +28,17 @@ func RunLocal(ctx context.Context, n int, rank func(ctx context.Context, g *Grou
 	if n < 1 || n > maxLocalRanks {
 		return fmt.Errorf("collective: %d ranks: want 1 to %d", n, maxLocalRanks)
 	}
+	settings := readFlightSettings()
+	if settings.invalid != nil {
+		return fmt.Errorf("collective: %w", settings.invalid)
+	}
+	job := flight.NewJobID()
 	errs := make([]error, n)
 	var ranks conc.WaitGroup
 	for r, b := range local.New(n) {
 		ranks.Go(func() {
-			g := New(b)
+			g := newFirstGroup(b, settings)
+			g.flight.place.SetJob(job)
 			g.backendName = "local"
 			finish := func(err error) { errs[r] = cmp.Or(err, g.close(err, true)) }
 			_, err := guard.Call(func() error { return rank(ctx, g) }, finish)

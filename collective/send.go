@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/comm/flight"
 	"github.com/varflow/varflow/internal/comm/wire"
 	"github.com/varflow/varflow/internal/data/staging"
 	"github.com/varflow/varflow/internal/sched/recording"
@@ -27,7 +28,7 @@ func (g *Group) Send(ctx context.Context, buf tensor.Buffer, to int) error {
 	if err := recording.Forbid(ctx, "Group.Send"); err != nil {
 		return err
 	}
-	return g.onLane(ctx, to, 0, func(e *envelope) error {
+	return g.onLane(ctx, to, 0, buf, func(e *envelope) error {
 		if err := staging.Prepare(buf); err != nil {
 			return refusal{err}
 		}
@@ -52,7 +53,7 @@ func (g *Group) Recv(ctx context.Context, buf tensor.Buffer, from int) error {
 	if err := recording.Forbid(ctx, "Group.Recv"); err != nil {
 		return err
 	}
-	return g.recvFunc(ctx, from, func(tensor.DType, int) (tensor.Buffer, error) { return buf, nil })
+	return g.recvFunc(ctx, from, buf, func(tensor.DType, int) (tensor.Buffer, error) { return buf, nil })
 }
 
 // RecvFunc is Recv for a message whose size is not known. Once the message has come, place is told its dtype and
@@ -61,11 +62,12 @@ func (g *Group) RecvFunc(ctx context.Context, from int, place func(dtype tensor.
 	if err := recording.Forbid(ctx, "Group.RecvFunc"); err != nil {
 		return err
 	}
-	return g.recvFunc(ctx, from, place)
+	return g.recvFunc(ctx, from, tensor.Buffer{}, place)
 }
 
-func (g *Group) recvFunc(ctx context.Context, from int, place func(dtype tensor.DType, n int) (tensor.Buffer, error)) error {
-	return g.onLane(ctx, from, 1, func(e *envelope) error {
+// recvFunc takes the buffer that place will return, if that is known, for the flight recorder.
+func (g *Group) recvFunc(ctx context.Context, from int, known tensor.Buffer, place func(tensor.DType, int) (tensor.Buffer, error)) error {
+	return g.onLane(ctx, from, 1, known, func(e *envelope) error {
 		if err := g.recvHeader(ctx, from, e); err != nil {
 			return err
 		}
@@ -131,6 +133,7 @@ func (g *Group) drop(ctx context.Context, from, size int) error {
 type envelope struct {
 	header   [directBlockBytes]byte
 	messages []backend.Message
+	entry    flight.Call
 }
 
 var envelopes = sync.Pool{New: func() any { return new(envelope) }}
@@ -144,13 +147,13 @@ func (e *envelope) addPieces(peer int, data []byte) {
 }
 
 // onLane runs a call that has one direction to one peer to itself.
-func (g *Group) onLane(ctx context.Context, peer, direction int, call func(*envelope) error) error {
+func (g *Group) onLane(ctx context.Context, peer, direction int, buf tensor.Buffer, call func(*envelope) error) (err error) {
 	if peer < 0 || peer >= g.size || peer == g.rank {
 		return fmt.Errorf("collective: rank %d of %d has no peer %d", g.rank, g.size, peer)
 	}
 	for {
 		n := g.users.Load()
-		if n == inCollective {
+		if usage(n).inCollective() {
 			return errOverlap
 		}
 		if g.users.CompareAndSwap(n, n+1) {
@@ -168,11 +171,19 @@ func (g *Group) onLane(ctx context.Context, peer, direction int, call func(*enve
 	}
 
 	e, _ := envelopes.Get().(*envelope)
-	err := call(e)
-	clear(e.messages)
-	e.messages = e.messages[:0]
-	clear(e.payload()) // or the next Send would carry it to another rank
-	envelopes.Put(e)
+	g.flight.messages.begin(&e.entry, direction, peer, buf)
+	err = errInterrupted
+	defer func() {
+		g.flight.messages.end(&e.entry, err)
+		clear(e.messages)
+		e.messages = e.messages[:0]
+		clear(e.payload()) // or the next Send would carry it to another rank
+		envelopes.Put(e)
+		if err != nil {
+			g.recordFailedCall(err)
+		}
+	}()
+	err = call(e)
 
 	if refused, ok := err.(refusal); ok || err == nil { //nolint:errorlint // it is never wrapped
 		return refused.error

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/comm/flight"
 )
 
 // Split divides the group, as MPI does: ranks with the same color form a new group, in the order of their keys and
@@ -27,14 +28,22 @@ func (g *Group) Duplicate(ctx context.Context) (*Group, error) {
 type splitWish struct {
 	Color, Key int64
 	Host       uint64
+	// Job is how the ranks of a group from New come by one id for their flight records.
+	Job uint64
 }
 
 func (g *Group) split(ctx context.Context, method string, k kind, color, key int) (child *Group, err error) {
-	err = g.do(ctx, method, func() error {
+	err = g.do(ctx, method, summary(k), func() error {
+		if g.flight.invalid != nil && flight.PrivateOf(ctx) != nil {
+			return g.flight.invalid
+		}
 		if key < 0 {
 			key = g.rank
 		}
 		mine := splitWish{Color: int64(color), Key: int64(key), Host: g.host}
+		if g.parent == nil {
+			mine.Job = g.flight.place.Proposal()
+		}
 		if err := g.agree(ctx, &header{kind: k}, encodePayload(mine)); err != nil {
 			return err
 		}
@@ -47,6 +56,11 @@ func (g *Group) split(ctx context.Context, method string, k kind, color, key int
 			}
 		}
 		slices.SortStableFunc(ranks, func(a, b int) int { return cmp.Compare(wishes[a].Key, wishes[b].Key) })
+
+		if g.parent == nil {
+			g.flight.place.SetJob(wishes[0].Job)
+		}
+		place := g.flight.place.Split(color, ranks)
 
 		b, err := g.backend.Split(ctx, ranks)
 		if err != nil || ranks == nil {
@@ -61,6 +75,7 @@ func (g *Group) split(ctx context.Context, method string, k kind, color, key int
 				child.localRank++
 			}
 		}
+		child.inheritRecorder(ctx, &g.flight, place)
 		return g.adopt(child, k == kindDuplicate)
 	})
 	if err != nil {

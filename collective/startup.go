@@ -98,7 +98,7 @@ func (s *startup) allWantMPI(ctx context.Context) (bool, error) {
 	if s.Backend != "mpi" {
 		others[0] = 1
 	}
-	err := New(s.mpi).AllReduce(ctx, tensor.BufferOf(others), tensor.BufferOf(others), Sum)
+	err := newGroup(s.mpi).AllReduce(ctx, tensor.BufferOf(others), tensor.BufferOf(others), Sum)
 	return err == nil && others[0] == 0, err
 }
 

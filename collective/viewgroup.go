@@ -1,6 +1,7 @@
 package collective
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -25,6 +26,7 @@ func init() {
 func completeViewSettings(s viewgroup.Settings) (viewgroup.Settings, error) {
 	c := Config{Backend: s.Backend, Interface: s.Interface, Secret: s.Secret, RankOrder: s.RankOrder, TLS: s.TLS, PeerTimeout: s.PeerTimeout}
 	c, err := c.withEnvironment(launcher.Place{Size: 1}) // A job of one has no meeting point to read.
+	err = cmp.Or(err, readFlightSettings().invalid)
 	switch {
 	case err != nil:
 	case c.Backend == "mpi" || c.Backend == "local":

@@ -130,7 +130,7 @@ func (v *View) connect(openGroup func() (*collective.Group, error)) (err error) 
 		return err
 	}
 	// The seal comes before any op fails of the break. So such a failure is never taken for a reason to skip a step.
-	owner := &agree.Owner{Left: errSessionLeft, Failed: func(cause error) {
+	owner := &agree.Owner{View: v.record.Number, Left: errSessionLeft, Failed: func(cause error) {
 		if !errors.Is(cause, errSessionLeft) {
 			v.sealAsBroken(cause)
 		}

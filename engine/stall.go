@@ -7,6 +7,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/varflow/varflow/engine/internal/watchdog"
+	"github.com/varflow/varflow/internal/sched/stallhook"
 )
 
 func (e *Engine) initWatchdog(warning time.Duration) {
@@ -27,7 +28,9 @@ func (e *Engine) reportStall(length time.Duration) {
 	if len(s.Ops) == 0 {
 		return
 	}
-	e.log.Warn("stall: ops are pending and none has ended",
+	const message = "stall: ops are pending and none has ended"
+	stallhook.Tell(e, message)
+	e.log.Warn(message,
 		zap.Duration("for", length),
 		zap.Int("pending", len(s.Ops)),
 		zap.Strings("started", s.Started()),

@@ -1,8 +1,6 @@
 package horovod
 
 import (
-	"errors"
-
 	"github.com/varflow/varflow/internal/agree"
 	"github.com/varflow/varflow/internal/base/sentinel"
 	"github.com/varflow/varflow/vars"
@@ -18,4 +16,4 @@ var (
 	ErrNotFinite = vars.ErrNotFinite
 )
 
-var errLeft = errors.New("it closed its horovod session")
+var errLeft = sentinel.New("horovod.errLeft", "it closed its horovod session")

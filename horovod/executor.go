@@ -64,9 +64,13 @@ func (t *task) sourceRows() int {
 }
 
 func (t *task) end(err error) {
-	if t.call != nil {
-		t.call.end(err)
+	if t.call == nil {
+		return
 	}
+	if err != nil {
+		t.call.handle.NoteFailure(err)
+	}
+	t.call.end(err)
 }
 
 func startExecutor(n *agree.Negotiator[call], t *timeline, w *workSinceJoin) *executor {

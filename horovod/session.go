@@ -9,6 +9,7 @@ import (
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/internal/agree"
+	"github.com/varflow/varflow/internal/comm/flight"
 	"github.com/varflow/varflow/internal/sched/anomaly"
 	"github.com/varflow/varflow/internal/sched/devicework"
 	"github.com/varflow/varflow/internal/sched/recording"
@@ -58,6 +59,9 @@ func New(ctx context.Context, e *engine.Engine, g *collective.Group, cfg Config)
 		End:        s.endOutsideBatch,
 		Contrast:   contrast,
 		Agreed:     s.timeline.agreed,
+		LogKind:    flight.Session,
+		Engine:     e,
+		Describe:   describeInFull,
 
 		DetectsAnomalies: anomaly.DetectedBy(e),
 	})

@@ -155,6 +155,14 @@ func contrast(a, b agree.Signature) (inA, inB string) {
 	return cmp.Or(lacking(first.settings, second.settings), describe(a)), cmp.Or(lacking(second.settings, first.settings), describe(b))
 }
 
+// describeInFull is describe with an optimizer's settings, so that signatures that differ read differently.
+func describeInFull(text agree.Signature) string {
+	if s, _ := parseSignature(text); len(s.settings) > 0 { // describe says what is wrong with one that does not parse.
+		return describe(text) + " with " + strings.Join(s.settings, ", ")
+	}
+	return describe(text)
+}
+
 // describe puts an encoded signature into words.
 func describe(text agree.Signature) string {
 	s, err := parseSignature(text)

@@ -7,6 +7,7 @@ import (
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/internal/agree"
 	"github.com/varflow/varflow/internal/comm/fault"
+	"github.com/varflow/varflow/internal/comm/flight"
 	"github.com/varflow/varflow/internal/data/staging"
 	"github.com/varflow/varflow/internal/sched/ctxkey"
 	"github.com/varflow/varflow/internal/sched/dep"
@@ -37,11 +38,12 @@ type call struct {
 	// requests has one for each share of the key, once they are made.
 	requests []mesh.Outgoing
 
-	action  action
-	op      ops.Op
-	use     *agree.Call[participant] // nil unless the workers must agree on it
-	step    agree.Step
-	hadTurn bool
+	action   action
+	op       ops.Op
+	use      *agree.Call[participant] // nil unless the workers must agree on it
+	step     agree.Step
+	hadTurn  bool
+	logEntry flight.Call
 	// One of these ends the op, unless the engine has refused it.
 	done    callback.Done
 	started leanop.Started
@@ -52,6 +54,8 @@ type action interface {
 	participant
 	// prepare does what comes before the agreement, and changes nothing that outlasts a failure.
 	prepare() (agree.Offer, error)
+	// proceed does what comes after the agreement. It must not block.
+	proceed(a agreement)
 	// afterFailure runs if the op has failed, was skipped or was refused.
 	afterFailure()
 }
@@ -124,6 +128,9 @@ func (c *call) submitOp(ctx context.Context, a action, name string, where prepar
 	} else {
 		c.op.Invalid = c.invalid
 	}
+	if c.use == nil {
+		c.core.requestLog.push(c)
+	}
 	access = append(access, vars.Read(c.core.open))
 	if where == prepareOnWorker {
 		leanop.Push(ctx, c.core.engine, &c.op, access)
@@ -195,8 +202,13 @@ func (c *call) offer(offer agree.Offer) {
 	case offer.Fault != nil:
 		c.end(offer.Fault)
 	default:
-		c.action.proceed(agreement{serial: alone, choice: offer.Choice})
+		c.goAhead(agreement{serial: alone, choice: offer.Choice})
 	}
+}
+
+func (c *call) goAhead(a agreement) {
+	c.core.requestLog.proceed(c, a)
+	c.action.proceed(a)
 }
 
 // opFailed is the op's OnComplete.
@@ -211,6 +223,18 @@ func (c *call) afterFailure() {}
 
 // end ends the op, unless the engine has done so.
 func (c *call) end(err error) {
+	if !c.core.requestLog.end(c, err) {
+		c.endOp(err)
+		return
+	}
+	// The program may exit as soon as it sees the error, and the caller must not wait for a disk.
+	go func() {
+		c.core.place.WriteFailure(err)
+		c.endOp(err)
+	}()
+}
+
+func (c *call) endOp(err error) {
 	if err != nil && c.keepOnFailure && !c.hasWritten() {
 		err = dep.Refusal{Cause: err}
 	}

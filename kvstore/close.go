@@ -30,6 +30,7 @@ func (s *Store) Close(ctx context.Context) error {
 	err := s.leaveInOrder(ctx)
 	if err != nil {
 		err = fmt.Errorf("kvstore: Close: %w", err)
+		s.place.WriteFailure(err)
 	}
 	return errors.Join(err, s.stop(err))
 }
@@ -62,5 +63,6 @@ func (c *core) stop(cause error) error {
 	if c.negotiation != nil {
 		c.negotiation.executor.Wait()
 	}
+	c.requestLog.close()
 	return errors.Join(groupsErr, meshErr)
 }

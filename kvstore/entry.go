@@ -6,6 +6,7 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/kvstore/internal/layout"
+	"github.com/varflow/varflow/kvstore/internal/mesh"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -14,6 +15,9 @@ type entry struct {
 	key *key
 	layout.Layout
 	bytes int
+	// shape and mesh are for the flight recorder.
+	shape string
+	mesh  *mesh.Mesh
 	clock int // the worker's pushes so far; under the key's callMu
 
 	// shares is set once the workers have agreed on the Init, and then isPlaced.

@@ -117,6 +117,9 @@ func (s *Store) initFrom(ctx context.Context, name string, from origin) {
 	k := s.lockOrAddKey(name)
 	defer k.callMu.Unlock()
 	k.latest = &entry{key: k.key, Layout: from.layout, bytes: from.layout.Len() * from.layout.DType.Size()}
+	if s.requestLog != nil {
+		k.latest.shape, k.latest.mesh = from.layout.String(), s.mesh
+	}
 
 	i := &initCall{origin: from, chosenServer: s.chooseServerLocked(k.latest)}
 	i.begin(s, k)

@@ -39,7 +39,7 @@ func (c *core) shareOutcome(name string, own error) error {
 	return cmp.Or(own, shared)
 }
 
-func (m *meeting) proceed(a agreement) {
+func (m *meeting) goAhead(a agreement) {
 	if m.transfer == nil {
 		m.end(nil)
 		return

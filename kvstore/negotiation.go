@@ -10,6 +10,7 @@ import (
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/internal/agree"
+	"github.com/varflow/varflow/internal/comm/flight"
 	"github.com/varflow/varflow/internal/sched/anomaly"
 	"github.com/varflow/varflow/kvstore/internal/mesh"
 )
@@ -28,7 +29,7 @@ type negotiation struct {
 
 // participant is this worker's side of one use. It gets one call of one method, which must not block.
 type participant interface {
-	proceed(a agreement)
+	goAhead(a agreement)
 	end(err error)
 }
 
@@ -54,6 +55,8 @@ func startNegotiation(ctx context.Context, c *core, limits agree.Limits) (*negot
 		Logger:     c.engine.Logger(),
 		Closed:     ErrClosed,
 		Left:       mesh.ErrFinished,
+		LogKind:    flight.Store,
+		Stalled:    c.mesh.SpreadStall,
 		End:        func(use *agree.Call[participant], err error) { takeParticipant(use).end(err) },
 		Contrast:   func(a, b agree.Signature) (string, string) { return string(a), string(b) },
 
@@ -88,7 +91,7 @@ func (n *negotiation) execute() {
 		for i := range batch.Uses {
 			n.serial++
 			if use := &batch.Uses[i]; use.Call != nil {
-				takeParticipant(use.Call).proceed(agreement{serial: n.serial, choice: use.Choice, transfers: &due})
+				takeParticipant(use.Call).goAhead(agreement{serial: n.serial, choice: use.Choice, transfers: &due})
 			} else {
 				// This rank has given up, and cannot know what the others transfer for the use.
 				due.add(func(context.Context, *collective.Group) error { return ErrClosed }, func(error) {})

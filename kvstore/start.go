@@ -9,6 +9,7 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/internal/agree"
+	"github.com/varflow/varflow/internal/comm/flight"
 	"github.com/varflow/varflow/internal/launch/hvdenv"
 	"github.com/varflow/varflow/internal/sched/devicework"
 	"github.com/varflow/varflow/kvstore/internal/mesh"
@@ -51,7 +52,9 @@ func (c *core) start(ctx context.Context) error {
 	c.mode = newMode(c)
 	c.roles = c.mode.roles(ranks)
 	c.loads = make([]int, len(c.roles.servers))
+	c.requestLog = newRequestLog(c.place)
 	c.startServing(limits)
+	c.listenToEngine()
 	if c.groups.workers == nil || c.workers == 1 {
 		return nil
 	}
@@ -66,9 +69,11 @@ func (c *core) start(ctx context.Context) error {
 // makeGroups fails the other ranks too if this one's settings are invalid.
 func (c *core) makeGroups(ctx context.Context, invalid error) (err error) {
 	g := &c.groups
-	if g.mesh, err = c.cfg.Group.Duplicate(ctx); err != nil {
+	var private flight.Private
+	if g.mesh, err = c.cfg.Group.Duplicate(flight.WithPrivate(ctx, &private)); err != nil {
 		return cmp.Or(invalid, err)
 	}
+	c.place = private.Place
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, closeGroups(err, g.workers, g.checkpoints, g.mesh))
@@ -123,6 +128,7 @@ func (c *core) startServing(limits agree.Limits) {
 		MaxStaleness: c.cfg.MaxStaleness,
 		Commands:     c.cfg.Commands,
 		Folder:       folder,
+		Flight:       c.place,
 		KeepsRunners: c.groups.mesh != nil,
 	})
 	c.mesh = mesh.Start(mesh.Config{
@@ -132,6 +138,7 @@ func (c *core) startServing(limits agree.Limits) {
 		Servers: c.roles.sharedServers,
 		Server:  c.server,
 		Limits:  limits,
+		Flight:  c.place,
 		Logger:  c.engine.Logger(),
 		// These groups do not end with their parent by themselves.
 		Broken: func(cause error) { _ = closeGroups(cause, c.groups.workers, c.groups.checkpoints) },

@@ -8,6 +8,7 @@ import (
 
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/internal/base/sentinel"
+	"github.com/varflow/varflow/internal/comm/flight"
 	"github.com/varflow/varflow/internal/sched/recording"
 	"github.com/varflow/varflow/kvstore/internal/mesh"
 	"github.com/varflow/varflow/kvstore/internal/server"
@@ -56,7 +57,9 @@ type core struct {
 
 	archiveCall chan struct{} // holds a token during a Snapshot, Restore, Save or LoadLatest
 
-	status statusState
+	status     statusState
+	place      *flight.Place // in the flight recorder; nil with one rank
+	requestLog *requestLog
 
 	mu     sync.Mutex
 	keys   map[string]*key

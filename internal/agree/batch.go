@@ -90,6 +90,7 @@ func (n *Negotiator[T]) Finish(b Batch[T], err error) {
 	defer n.mu.Unlock()
 	for i := range b.Uses {
 		if c := b.Uses[i].Call; c != nil {
+			n.all.log.EndLocked(&c.entry, c.failure)
 			c.recycle()
 		}
 	}
@@ -115,6 +116,7 @@ func (n *Negotiator[T]) acceptLocked(decisions []Decision[T]) (joinFailure error
 		d := &decisions[i]
 		err := n.cfg.verdict(d, n.Rank())
 		n.status.count(d.Name, d.Last, err)
+		n.logDecisionLocked(n.all, d, err)
 		switch {
 		case d.Name == JoinName && err == nil && n.all.joining:
 			n.all.joining = false

@@ -1,15 +1,19 @@
 package agree
 
-import "github.com/varflow/varflow/tensor"
+import (
+	"github.com/varflow/varflow/internal/comm/flight"
+	"github.com/varflow/varflow/tensor"
+)
 
 // Call is one rank's request for one use of a name.
 type Call[T any] struct {
 	// Value is the caller's. In a call whose memory is reused, it is what an earlier call of the same name left there.
 	Value T
 
-	name *nameState[T]
-	next *Call[T] // in the one list that holds it
-	team *team[T]
+	name  *nameState[T]
+	next  *Call[T] // in the one list that holds it
+	team  *team[T]
+	entry flight.Call // in its team's log
 	callState
 }
 
@@ -23,6 +27,7 @@ type callState struct {
 	part    Part
 	fault   error // what it offers in place of data
 	verdict error // if it has failed before its turn
+	failure error // if its user has failed it in a batch
 
 	// In a pair.
 	sends    bool          // as against receiving
@@ -33,6 +38,9 @@ type callState struct {
 // AllowReuse says that nothing will touch the call once it has ended, so its memory may serve a later call of its name.
 // It is for [Config.End], and for the calls of a [Batch] before that is finished.
 func (c *Call[T]) AllowReuse() { c.reusable = true }
+
+// NoteFailure tells the flight recorder why a call of a [Batch] has failed. It must come before the batch is finished.
+func (c *Call[T]) NoteFailure(err error) { c.failure = err }
 
 // maxSpareCalls covers the micro-batches of a pipeline, which share a name.
 const maxSpareCalls = 16

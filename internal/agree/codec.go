@@ -26,6 +26,7 @@ const (
 	formStallNotice
 	formIntroduction
 	formPulse
+	formStallNews
 	formPiece
 
 	forms

@@ -19,13 +19,19 @@ import (
 
 // Fail is for the error of a batch's transfer. Call it before the calls of that batch end, so that Err is set for whoever
 // hears from them.
-func (n *Negotiator[T]) Fail(err error) { n.fail(n.all, err) }
+func (n *Negotiator[T]) Fail(err error) {
+	if backend.BlameOf(err).Lost {
+		n.flight.place.WriteFailure(err) // even if the rank has left in good order, since calls fail of it
+	}
+	n.fail(n.all, err)
+}
 
 func (n *Negotiator[T]) fail(t *team[T], err error) {
 	if !backend.BlameOf(err).Lost {
 		n.abort(err)
 		return
 	}
+	n.recordLoss(t, err)
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.failLocked(t, err)
@@ -38,6 +44,7 @@ func (n *Negotiator[T]) abort(cause error) {
 	if !backend.BlameOf(cause).Aborted {
 		cause = &collective.RankError{Rank: n.Rank(), Err: fmt.Errorf("%w: %w", collective.ErrAborted, cause)}
 	}
+	n.flight.place.WriteFailure(cause)
 	for _, g := range n.groups() {
 		g.Abort(relay.Abort{Err: cause})
 	}
@@ -136,6 +143,7 @@ func (n *Negotiator[T]) Close(ctx context.Context) error {
 		return nil
 	}
 	err := fmt.Errorf("Close gave up on %q: %w", shownNames(names), context.Cause(ctx))
+	n.flight.place.WriteFailure(err)
 	n.Abandon(err)
 	return err
 }
@@ -186,7 +194,7 @@ func (n *Negotiator[T]) Abandon(reason error) {
 
 // leaveIfDoneLocked has a rank that is closing leave, once it has nothing left to wait for.
 func (n *Negotiator[T]) leaveIfDoneLocked() {
-	if n.state != closing || n.join != nil {
+	if n.state != closing || n.join != nil || n.flight.isWriting {
 		return
 	}
 	for t := range n.teams {
@@ -213,6 +221,7 @@ func (n *Negotiator[T]) leaveLocked(cause error) {
 		n.writers.Wait()
 		_ = n.pairGroup.CloseWithError(cause)
 		n.goroutines.Wait()
+		n.closeLogs()
 	}()
 }
 

@@ -90,6 +90,10 @@ func (s stallNotice) appendTo(b []byte) []byte {
 	return b
 }
 
+func (s stallNews) appendTo(b []byte) []byte {
+	return wire.AppendBytes(appendInts(b, formStallNews), s.reason)
+}
+
 func (i introduction) appendTo(b []byte) []byte { return appendInts(b, formIntroduction, i.from, i.to) }
 
 func (p pulse) appendTo(b []byte) []byte {
@@ -112,6 +116,8 @@ func readSignal(r *wire.Reader, form int) signal {
 			s.missing = append(s.missing, span{readRank(r), readRank(r)})
 		}
 		return s
+	case formStallNews:
+		return stallNews{r.Text()}
 	case formIntroduction:
 		return introduction{from: readRank(r), to: readRank(r)}
 	case formPulse:

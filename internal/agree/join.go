@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/varflow/varflow/callback"
+	"github.com/varflow/varflow/internal/comm/flight"
 )
 
 // Join is one join of this rank, which any number of goroutines may wait for. It is offered in every team, and ends when
@@ -15,6 +16,7 @@ type Join struct {
 
 	teams int // that have yet to finish with it
 	ended callback.Future
+	entry flight.Call
 }
 
 // joins holds the joins that a call of Negotiator.Join may return.
@@ -64,6 +66,8 @@ func (n *Negotiator[T]) beginJoin() (*Join, error) {
 	}
 	j := new(Join)
 	n.state, n.join = joined, j
+	n.all.log.BeginLocked(&j.entry, JoinName)
+	logOfferLocked(n.all.log, &j.entry, &Offer{Signature: flight.JoinShape})
 	for t := range n.teams {
 		n.joinTeamLocked(t)
 	}
@@ -103,5 +107,10 @@ func (n *Negotiator[T]) advanceJoinLocked(err error) {
 	if err == nil && n.state == joined {
 		n.state, n.unreturned = running, j
 	}
-	j.ended.Done(err)
+	n.all.log.EndLocked(&j.entry, err)
+	if err == nil {
+		j.ended.Done(nil)
+		return
+	}
+	n.afterRecordLocked(err, func() { j.ended.Done(err) })
 }

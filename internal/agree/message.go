@@ -49,6 +49,10 @@ type stallNotice struct {
 	missing spans
 }
 
+// stallNews goes along the tree to all ranks, if flight records are written. The rank that the others wait for would otherwise
+// leave none.
+type stallNews struct{ reason string }
+
 // introduction is passed along the tree. It tells one rank that another has made the first call of a pair with it.
 type introduction struct{ from, to int }
 

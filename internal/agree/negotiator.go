@@ -10,6 +10,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/internal/comm/flight"
+	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/tensor"
 )
 
@@ -47,6 +49,7 @@ type Negotiator[T any] struct {
 	lastTick time.Time
 	warnings []warning
 	status   statusState
+	flight   flightState
 }
 
 // state is a negotiator's life, as its user sees it:
@@ -93,10 +96,19 @@ type Config[T any] struct {
 	Contrast func(a, b Signature) (inA, inB string)
 	// Agreed, if set, is told of each use that this rank has made and that is going to be transferred.
 	Agreed func(d *Decision[T])
+
+	// LogKind is that of its log in the flight recorder.
+	LogKind flight.Kind
+	// Describe, if set, puts a signature into words for a flight record. It is called with no lock.
+	Describe func(Signature) string
+	// Engine, if set, is one whose stall warnings are recorded as the negotiator's own are.
+	Engine ops.Pusher
+	// Stalled, if set, is told of a stall for which flight records are written, so that ranks outside the group can hear of it.
+	Stalled func(reason string)
 }
 
 // protocol is checked by Open. It changes with the meaning of any message, or of any signature.
-const protocol = 4
+const protocol = 5
 
 // Open starts a negotiator. All ranks of g call it. It does not use g afterwards, but fails if g is closed or aborted.
 func Open[T any](ctx context.Context, g *collective.Group, cfg Config[T]) (*Negotiator[T], error) {
@@ -111,8 +123,9 @@ func Open[T any](ctx context.Context, g *collective.Group, cfg Config[T]) (*Nego
 		cfg.Context = uncancelled
 	}
 	var groups [3]*collective.Group
+	private := [len(groups)]flight.Private{1: {Unrecorded: true}, 2: {Unrecorded: true}}
 	for i := range groups {
-		if groups[i], err = g.Duplicate(ctx); err != nil {
+		if groups[i], err = g.Duplicate(flight.WithPrivate(ctx, &private[i])); err != nil {
 			return nil, errors.Join(err, closeAll(err, groups[:i]...))
 		}
 	}
@@ -122,14 +135,20 @@ func Open[T any](ctx context.Context, g *collective.Group, cfg Config[T]) (*Nego
 	n.status.timesLast = make([]uint64, g.Size())
 	n.allDetectAnomalies = allDetectAnomalies
 	n.changed.L, n.ending.L = &n.mu, &n.mu
+	n.flight.place = private[0].Place
 	if n.owner = ownerOf(ctx); n.owner != nil {
 		n.cfg.Left = n.owner.Left
+		if n.flight.place != nil {
+			n.flight.place.SetView(n.owner.View)
+		}
 	}
 
 	var writers sync.WaitGroup
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.all = n.startTeam(placeInTree(g.Rank(), g.Size(), fanout), n.control, &writers)
+	n.all.log = n.newLog(n.flight.place, cfg.LogKind, keptCalls)
+	n.listenToEngine()
 	n.all.transfers = &n.batchQueue
 	n.goroutines.Go(func() { n.closeAfterFailure(&writers) })
 	return n, nil

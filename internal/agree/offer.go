@@ -58,6 +58,9 @@ func (n *Negotiator[T]) beginLocked(t *team[T], name string) *Call[T] {
 	}
 	c := t.begin(name)
 	c.team = t
+	if c.verdict == nil { // Otherwise the log has it as missed.
+		t.log.BeginLocked(&c.entry, name)
+	}
 	return c
 }
 
@@ -77,6 +80,7 @@ func (n *Negotiator[T]) Offer(c *Call[T], o *Offer) {
 		return
 	}
 	t := c.team
+	logOfferLocked(t.log, &c.entry, o)
 	t.offer(c)
 	n.flushLocked(t)
 }
@@ -97,15 +101,23 @@ func (o *Offer) fill(p *Part, rank int) {
 
 // endLocked ends a call that is in no batch. If it has yet to have its turn, it ends then. c may be nil.
 func (n *Negotiator[T]) endLocked(c *Call[T], err error) {
+	if c == nil {
+		return
+	}
+	if c.entry.IsPending() {
+		c.team.log.EndLocked(&c.entry, err)
+	}
 	switch {
-	case c == nil:
-	case c.hadTurn:
-		if err != nil {
-			n.reportFailedCall(err)
-		}
-		n.cfg.End(c, err)
+	case !c.hadTurn:
+		c.verdict = err
+	case err == nil:
+		n.cfg.End(c, nil)
 		c.recycle()
 	default:
-		c.verdict = err
+		n.reportFailedCall(err)
+		n.afterRecordLocked(err, func() {
+			n.cfg.End(c, err)
+			c.recycle()
+		})
 	}
 }

@@ -7,6 +7,8 @@ import (
 
 // Owner is for a negotiator that package elastic opens, through horovod.New, for one view of a job.
 type Owner struct {
+	// View is the view's number, for flight records.
+	View int
 	// Left takes the place of Config.Left.
 	Left error
 	// Failed is told of each failure of a team, before any call ends with it. It is called under the negotiator's lock.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/comm/flight"
 	"github.com/varflow/varflow/internal/comm/wire"
 	"github.com/varflow/varflow/tensor"
 )
@@ -81,6 +82,7 @@ func (n *Negotiator[T]) pairLocked(peer int) *team[T] {
 	t.pair = &pair[T]{
 		peer: peer, sendSuffix: fmt.Sprint(" from rank ", n.Rank()), receiveSuffix: fmt.Sprint(" from rank ", peer), receives: map[int]*Call[T]{},
 	}
+	t.log = n.newLog(n.flight.place.Pair(n.Rank(), peer), flight.Pair, keptCallsOfPair)
 	t.transfers, t.streams = t.pair, true
 	n.pairs[peer] = t
 	if n.all.joining {
@@ -102,6 +104,7 @@ func (n *Negotiator[T]) acceptInPairLocked(t *team[T], decisions []Decision[T]) 
 		if err == nil && d.Joined > 0 {
 			err = &backend.RankError{Rank: t.pair.peer, Err: fmt.Errorf("%w: it has joined", collective.ErrMismatch)}
 		}
+		n.logDecisionLocked(t, d, err)
 		switch {
 		case d.Name == JoinName:
 			n.leaveJoinLocked(t, nil) // if it fails here, it does so among all ranks too

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/internal/comm/flight"
 	"github.com/varflow/varflow/internal/comm/progress"
 	"github.com/varflow/varflow/internal/comm/wire"
 )
@@ -19,7 +20,8 @@ type team[T any] struct {
 	watch *watch
 	meter progress.Meter // of its transfers
 	ends  []*linkEnd     // for each neighbour, but nil for the parent of the root
-	pair  *pair[T]       // nil in the team of all ranks
+	log   *flight.Log
+	pair  *pair[T] // nil in the team of all ranks
 
 	joining bool  // it has this rank's join, and has yet to decide it
 	failure error // of every use that it has not decided
@@ -181,6 +183,10 @@ func (n *Negotiator[T]) receiveLocked(t *team[T], from int, m *message) error {
 	}
 	if p, ok := m.signal.(pulse); ok {
 		t.post(t.watch.receive(nil, from, p))
+		return nil
+	}
+	if news, ok := m.signal.(stallNews); ok {
+		n.spreadStallLocked(news, setOf(from))
 		return nil
 	}
 	err := t.receive(from, m)

@@ -6,11 +6,11 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/collective/backend"
-	"github.com/varflow/varflow/internal/base/sentinel"
+	"github.com/varflow/varflow/internal/comm/flight"
 )
 
 // ErrStalled is wrapped by the failure of a use that lacked ranks, or of a transfer that stood still, for Limits.Timeout.
-var ErrStalled = sentinel.New("agree.ErrStalled", "stalled")
+var ErrStalled = flight.ErrStalled
 
 // verdict returns the error with which a use fails on every rank, or nil. The rank whose fault it is keeps that error whole.
 //

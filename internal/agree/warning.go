@@ -28,6 +28,7 @@ func (n *Negotiator[T]) noteWarningLocked(message, missing string, names []strin
 		fields = append(fields, zap.String("missing", missing))
 	}
 	fields = append(fields, zap.Strings("names", shownNames(names)), zap.Int("count", len(names)), zap.Duration("for", n.cfg.Warning))
+	n.recordWarningLocked(message, missing, names)
 	n.warnings = append(n.warnings, warning{message, fields})
 	if len(n.warnings) == 1 {
 		go n.logWarnings()

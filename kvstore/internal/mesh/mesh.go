@@ -3,7 +3,6 @@ package mesh
 import (
 	"cmp"
 	"context"
-	"errors"
 	"sync"
 	"sync/atomic"
 
@@ -13,12 +12,13 @@ import (
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/internal/agree"
 	"github.com/varflow/varflow/internal/base/sentinel"
+	"github.com/varflow/varflow/internal/comm/flight"
 	"github.com/varflow/varflow/kvstore/internal/protocol"
 )
 
 var (
 	// ErrFinished is why a worker that has closed in order makes no more requests.
-	ErrFinished = errors.New("it closed its kvstore")
+	ErrFinished = sentinel.New("kvstore.errFinished", "it closed its kvstore")
 	// errGoodbye is the cause with which a rank leaves in order, and so is not dead.
 	errGoodbye = sentinel.New("kvstore.errGoodbye", "it left the kvstore")
 )
@@ -47,6 +47,8 @@ type Config struct {
 
 	Limits agree.Limits
 	Logger *zap.Logger
+	// Flight is the group's place in the flight recorder, or nil.
+	Flight *flight.Place
 	// Broken is told once if the group is aborted, or closed on this rank.
 	Broken func(cause error)
 }
@@ -62,6 +64,7 @@ type Mesh struct {
 	mu     sync.Mutex
 	broken error // once it is set, a new link fails with it
 	news
+	stallRelay flight.Relay
 }
 
 // Start links this rank to the hub. All ranks call it.

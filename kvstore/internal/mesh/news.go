@@ -94,9 +94,13 @@ func (m *Mesh) receiveNews(from int, message protocol.Message) error {
 			m.cfg.Server.Depart(news.Rank, backend.Lost(news.Rank, ErrFinished))
 			return nil
 		}
+	case *protocol.Stall:
+		m.SpreadStall(news.Reason)
+		return nil
 	case *protocol.Loss:
 		if isRank(news.Rank) && news.Rank != m.cfg.Rank {
 			cause := decode(news.Cause)
+			m.recordEnd(cause)
 			m.noteEnd(news.Rank, cause)
 			m.cfg.Server.Depart(news.Rank, cause)
 			return nil

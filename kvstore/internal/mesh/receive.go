@@ -19,6 +19,7 @@ func (l *link) read() {
 		if !backend.BlameOf(err).Lost {
 			l.mesh.cfg.Group.Abort(err)
 		}
+		l.mesh.recordEnd(err)
 		l.mesh.noteEnd(l.peer, err) // so that whoever hears from a call finds the peer among the dead
 		l.fail(err)
 		l.mesh.linkEnded(l.peer, err)

@@ -59,6 +59,7 @@ func (m *Mesh) tick() error {
 		}
 		if limits.Warning > 0 && s.lasted >= limits.Warning && !s.warned {
 			s.warned = true
+			m.SpreadStall(fmt.Sprintf("stall: rank %d of a kvstore does not answer", l.peer))
 			// A logger may block, so nothing waits for it.
 			go m.cfg.Logger.Warn("stall: a rank of a kvstore does not answer",
 				zap.Int("rank", m.cfg.Rank), zap.String("missing", fmt.Sprint("rank ", l.peer)), zap.Duration("for", limits.Warning))

@@ -2,7 +2,7 @@ package protocol
 
 const (
 	// Version is compared when a store starts. It changes with the meaning of any message, or of any use.
-	Version = 5
+	Version = 6
 
 	// InlineBytes is the longest body or answer that comes with its request or reply.
 	InlineBytes = 4 << 10
@@ -33,6 +33,7 @@ const (
 	tagLastRound
 	tagFinished
 	tagLoss
+	tagStall
 	tags // their number
 )
 
@@ -49,6 +50,7 @@ var newMessage = [...]func() Message{
 	tagLastRound:    func() Message { return new(LastRound) },
 	tagFinished:     func() Message { return new(Finished) },
 	tagLoss:         func() Message { return new(Loss) },
+	tagStall:        func() Message { return new(Stall) },
 }
 
 // Data is a body or an answer.
@@ -208,3 +210,9 @@ func (m *Loss) code(c *Coder) {
 	c.count(&m.Rank)
 	c.text(&m.Cause)
 }
+
+// Stall tells a rank that some other has noticed a stall, so that it writes a flight record too.
+type Stall struct{ Reason string }
+
+func (*Stall) tag() tag        { return tagStall }
+func (m *Stall) code(c *Coder) { c.text(&m.Reason) }

@@ -57,6 +57,7 @@ func sampleMessages() []Message {
 		&LastRound{Serial: 10, Cause: "aborted"},
 		&Finished{Rank: 11},
 		&Loss{Rank: 12, Cause: "died"},
+		&Stall{Reason: "it waits"},
 	}
 	for _, ask := range sampleAsks {
 		messages = append(messages, &Request{ID: 1, Priority: 2, Ask: ask, Body: DataOf([]byte("body"))})

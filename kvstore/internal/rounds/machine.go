@@ -19,6 +19,8 @@ type Config[R, W any] struct {
 	MaxStaleness int
 	// Plan is given each task once it has all its requests. It sets the task's Work, and must not call the machine.
 	Plan func(t *Task[R, W]) (Cost, error)
+	// Opened, if set, is given each task with its first request. It must not call the machine.
+	Opened func(t *Task[R, W])
 }
 
 // Machine is the state of one server. Its events are Arrive, Done, Again, Count, Depart and EndRounds. After each, the shell
@@ -81,6 +83,9 @@ func (m *Machine[R, W]) newTask(k *Key[R, W], r *Request[R]) *Task[R, W] {
 	m.tasks++
 	t := &Task[R, W]{key: k, priority: r.Priority}
 	t.Requests = append(t.fewRequests[:0], r)
+	if m.cfg.Opened != nil {
+		m.cfg.Opened(t)
+	}
 	return t
 }
 

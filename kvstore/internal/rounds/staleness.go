@@ -31,13 +31,17 @@ func (m *Machine[R, W]) tryHoldBack(t *Task[R, W]) bool {
 }
 
 func (m *Machine[R, W]) isAhead(t *Task[R, W]) bool {
-	r := t.Requests[0] // Staleness is bounded only where pushes come alone.
-	for worker, clock := range t.key.clocks {
-		if worker != r.Worker && m.gone[worker] == nil && clock < r.Clock-m.cfg.MaxStaleness {
+	for worker := range t.key.clocks {
+		if m.holdsBack(worker, t) {
 			return true
 		}
 	}
 	return false
+}
+
+func (m *Machine[R, W]) holdsBack(worker int, t *Task[R, W]) bool {
+	r := t.Requests[0] // Staleness is bounded only where pushes come alone.
+	return worker != r.Worker && m.gone[worker] == nil && t.key.clocks[worker] < r.Clock-m.cfg.MaxStaleness
 }
 
 // letCatchUp lets the tasks of a key go on that need be held back no longer.

@@ -39,7 +39,7 @@ func (s *Server) run() {
 		ended, err := s.step(t)
 		s.mu.Lock()
 		if ended {
-			s.machine.Done(t, err)
+			s.endStepLocked(t, err)
 		}
 	}
 	s.mu.Unlock()
@@ -68,7 +68,7 @@ func (s *Server) noteExit() {
 func (s *Server) done(t *task, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.machine.Done(t, err)
+	s.endStepLocked(t, err)
 	s.wakeRunnerLocked()
 	s.exited.Broadcast()
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/engine/trace"
 	"github.com/varflow/varflow/internal/base/sentinel"
+	"github.com/varflow/varflow/internal/comm/flight"
 	"github.com/varflow/varflow/kvstore/internal/layout"
 	"github.com/varflow/varflow/kvstore/internal/mesh"
 	"github.com/varflow/varflow/kvstore/internal/pieces"
@@ -38,6 +39,8 @@ type Config struct {
 
 	// KeepsRunners has idle runners wait for work until Stop. Otherwise they exit, for a store that may never be closed.
 	KeepsRunners bool
+	// Flight is where it keeps its log, or nil.
+	Flight *flight.Place
 }
 
 // Server is safe for concurrent use. It is a [mesh.Server].
@@ -55,6 +58,7 @@ type Server struct {
 
 	mu              sync.Mutex
 	machine         *rounds.Machine[request, taskState]
+	log             *flight.Log
 	keys            map[string]*key
 	stopped         error
 	checkpointCalls int // that are under way
@@ -103,7 +107,9 @@ func New(cfg Config) *Server {
 	maxApplies := max(runtime.GOMAXPROCS(0), minApplies)
 	s.machine = rounds.New(rounds.Config[request, taskState]{
 		Workers: cfg.Workers, Room: scratch.Budget, MaxApplies: maxApplies, MaxStaleness: cfg.MaxStaleness, Plan: s.plan,
+		Opened: s.logTaskLocked,
 	})
+	s.log = cfg.Flight.NewLog(flight.LogConfig{Kind: flight.Server, Length: keptTasks, Lock: &s.mu})
 	// One runner more than can be inside the updater, so that pulls are answered however long that takes.
 	s.runners = runners{limit: maxApplies + 1, waitForWork: cfg.KeepsRunners}
 	s.workReady.L, s.exited.L = &s.mu, &s.mu
@@ -245,4 +251,5 @@ func (s *Server) Stop(cause error) {
 	s.commands.Wait()
 	s.CloseCheckpoint()
 	s.profile.Stop()
+	s.log.Close()
 }

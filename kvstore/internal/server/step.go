@@ -5,6 +5,7 @@ import (
 
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/internal/base/guard"
+	"github.com/varflow/varflow/internal/comm/flight"
 	"github.com/varflow/varflow/kvstore/internal/rounds"
 	"github.com/varflow/varflow/kvstore/internal/summation"
 )
@@ -28,6 +29,9 @@ type taskState struct {
 	work
 	fetchErr error        // of the fetches that have just ended
 	unsent   atomic.Int32 // answers, and one more until all have been handed to their links
+
+	entry  flight.Call
+	waiter taskWaiter
 }
 
 // noSteps is embedded by work that lacks some of the steps.
