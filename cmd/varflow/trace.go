@@ -11,7 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/varflow/varflow/cmd/internal/flightreport"
 	"github.com/varflow/varflow/engine/trace"
+	"github.com/varflow/varflow/internal/comm/flight"
 )
 
 func newTrace() *cobra.Command {
@@ -49,13 +51,40 @@ func newTrace() *cobra.Command {
 
 	cmd := &cobra.Command{
 		Use:     "trace",
-		Short:   "Read the traces of a job",
+		Short:   "Read the timelines and the flight records of a job",
 		Example: "  HOROVOD_TIMELINE=timeline.json varflow run -n 4 -- ./train\n  varflow trace summary timeline*.json",
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(merge, summary)
+	cmd.AddCommand(merge, summary, newTraceFlight())
 	return cmd
+}
+
+func newTraceFlight() *cobra.Command {
+	return &cobra.Command{
+		Use:   "flight FOLDER|RECORD...",
+		Short: "Say where the ranks first diverged, and who waits for whom",
+		Long: "Flight reads the ranks' flight records together. A job writes them when it stalls, aborts or loses a rank,\n" +
+			"if " + flight.Variable + " names a folder. Of several jobs' records, it reads those of the latest.",
+		Example: "  VARFLOW_FLIGHT_DIR=flight varflow run -n 4 -- ./train\n  varflow trace flight flight",
+		Args:    cobra.MinimumNArgs(1),
+		RunE: func(cmd *cobra.Command, paths []string) error {
+			err := flightreport.Write(cmd.OutOrStdout(), paths)
+			if errors.Is(err, flight.ErrNotARecord) {
+				return fmt.Errorf("%w; for a timeline, use varflow trace summary", err)
+			}
+			return err
+		},
+	}
+}
+
+// isFlightRecord is for a file that is no trace.
+func isFlightRecord(path string) bool {
+	text, err := os.ReadFile(path)
+	if err == nil {
+		_, err = flight.Read(bytes.NewReader(text))
+	}
+	return err == nil
 }
 
 func readTraces(paths []string) (all []*trace.Trace, err error) {
@@ -66,6 +95,9 @@ func readTraces(paths []string) (all []*trace.Trace, err error) {
 		}
 		traces, err := trace.Read(file)
 		if err = errors.Join(err, file.Close()); err != nil {
+			if isFlightRecord(path) {
+				err = errors.New("it is a flight record, and no timeline: use varflow trace flight")
+			}
 			return nil, fmt.Errorf("%s: %w", path, err)
 		}
 		all = append(all, traces...)
