@@ -3,9 +3,9 @@ package flightreport
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
-	"github.com/varflow/varflow/internal/base/printable"
 	"github.com/varflow/varflow/internal/comm/flight"
 )
 
@@ -56,7 +56,17 @@ func (r ranks) String() string {
 }
 
 // text makes what a record holds safe for a terminal, and keeps it to one line.
-func text(s string) string { return printable.Name(s) }
+func text(s string) string {
+	var safe strings.Builder
+	for _, r := range s {
+		if strconv.IsPrint(r) {
+			safe.WriteRune(r)
+		} else {
+			safe.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return safe.String()
+}
 
 func nameOf(c call) string {
 	switch {

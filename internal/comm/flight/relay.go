@@ -6,10 +6,14 @@ import "time"
 // ready to use, under its keeper's lock.
 type Relay struct{ last time.Time }
 
-// Admit tells whether news is to be acted on, which it is if none has been for half of the stall's limit.
+// Admit tells whether news is to be acted on, which it is if none has been for a while. limit is that of the stall warning.
 func (r *Relay) Admit(limit time.Duration) bool {
 	now := time.Now()
-	if now.Sub(r.last) < min(limit/2, echoTime) {
+	quiet := echoTime
+	if limit > 0 {
+		quiet = min(quiet, limit/2)
+	}
+	if now.Sub(r.last) < quiet {
 		return false
 	}
 	r.last = now
