@@ -54,7 +54,7 @@ func startNamedAllReduces(count int) startAllReduce {
 		}
 		call = func() error {
 			for i, x := range tensors {
-				s.AllReduce(ctx, names[i], x, x)
+				s.AllReduce(ctx, names[i], x, x, collective.Sum)
 			}
 			return e.WaitAll(ctx)
 		}

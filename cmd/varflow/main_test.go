@@ -33,6 +33,9 @@ func TestMain(m *testing.M) {
 	if len(os.Args) > 1 && os.Args[1] == elasticRankArgument {
 		runElasticRank(os.Args[2])
 	}
+	if len(os.Args) > 1 && os.Args[1] == faultyRankArgument {
+		runFaultyRank(os.Args[2], os.Args[3])
+	}
 	main()
 }
 

@@ -189,6 +189,9 @@ func absenceIn(w, instead *wait) *divergence {
 	if w.unready != nil {
 		d.lines = append(d.lines, w.unready.String()+": pushed it, but it waits for its inputs")
 	}
+	if w.unknown != nil {
+		d.lines = append(d.lines, w.unknown.String()+": no record tells")
+	}
 	return d
 }
 

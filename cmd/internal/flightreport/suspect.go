@@ -115,7 +115,7 @@ func leadsOut(g graph.Directed, component []graph.Node) bool {
 // doing says what is known of a rank that waits for no other.
 func (a *analysis) doing(rank int) string {
 	if !a.job.isCurrent(rank) {
-		return "no record of this trouble came from there, as when a process is dead, stopped or cut off, or is in none of a group's calls"
+		return "with no record of this, it may be dead, stopped or cut off, or in no call of the group"
 	}
 	var last call
 	var isClosed bool
