@@ -249,12 +249,13 @@ func (e *Engine) tellFailureListeners() {
 }
 
 // lastStop is when a logged op last gave up a worker. Reading the clock is the dearest part of logging, so if the worker
-// goes straight on to another op, that starts at the same tick. The methods for this accept a nil worker.
+// goes straight on to another op, that starts at the same tick.
 type lastStop struct {
 	tick uint64 // or 0, if something has taken time since
 	pick uint32 // worker.picks at that time
 }
 
+// tickOfStop reads the clock, and remembers it unless w is nil.
 func (w *worker) tickOfStop() uint64 {
 	now := cpu.Ticks()
 	if w != nil {
@@ -264,6 +265,7 @@ func (w *worker) tickOfStop() uint64 {
 }
 
 // noteDelay says that the worker does something between two ops that may take microseconds, such as to wake another.
+// w may be nil.
 func (w *worker) noteDelay() {
 	if w != nil {
 		w.lastStop.tick = 0

@@ -42,10 +42,8 @@ func readTimeline(t *testing.T, path string) *trace.Trace {
 	return traces[0]
 }
 
-func (r rank) pushEmpty(ctx context.Context, t *testing.T, name string, count int) {
-	for range count {
-		r.e.Push(ctx, ops.Op{Name: name, Run: func(context.Context) error { return nil }})
-	}
+func (r rank) pushEmpty(ctx context.Context, t *testing.T, name string) {
+	r.e.Push(ctx, ops.Op{Name: name, Run: func(context.Context) error { return nil }})
 	assert.NoError(t, r.e.WaitAll(ctx))
 }
 
@@ -106,9 +104,9 @@ func TestWhichOpsAClosedTimelineHas(t *testing.T) {
 			path := timelineIn(t)
 			t.Setenv("VARFLOW_TIMELINE_KEEP_LAST", c.keepLast)
 			cluster(t, 1, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
-				r.pushEmpty(ctx, t, "first", 1)
+				r.pushEmpty(ctx, t, "first")
 				if c.full {
-					r.pushEmpty(ctx, t, strings.Repeat("n", 64<<20), 1)
+					r.pushEmpty(ctx, t, strings.Repeat("n", 64<<20))
 					// Ops with many variables soon push the long name out of the last ops.
 					wide := make([]vars.Access, 700)
 					for i := range wide {
@@ -136,7 +134,7 @@ func TestATimelineThatIsALinkStaysOne(t *testing.T) {
 	if err := os.Symlink(target, path); err != nil {
 		t.Skipf("this system makes no links: %v", err)
 	}
-	cluster(t, 1, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) { r.pushEmpty(ctx, t, "op", 1) })
+	cluster(t, 1, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) { r.pushEmpty(ctx, t, "op") })
 	require.Len(t, readTimeline(t, target).Events, 1)
 }
 
@@ -155,7 +153,7 @@ func TestATimelineThatCannotBeWritten(t *testing.T) {
 				return err
 			}
 			assert.NoError(t, os.RemoveAll(filepath.Dir(path)))
-			rank{e: e}.pushEmpty(ctx, t, "op", 1)
+			rank{e: e}.pushEmpty(ctx, t, "op")
 			time.Sleep(5 * time.Second)
 			assert.Equal(t, 1, logs.FilterMessageSnippet("HOROVOD_TIMELINE").Len())
 			assert.ErrorIs(t, s.Close(ctx), os.ErrNotExist)

@@ -185,10 +185,10 @@ func TestOpsThatHangAreShownHoweverLongAgoTheyStarted(t *testing.T) {
 	var started sync.WaitGroup
 	started.Add(3)
 	release := make(chan struct{})
-	hang := func(context.Context) error {
+	hang := func(ctx context.Context) error {
 		started.Done()
 		<-release
-		return nil
+		return ctx.Err()
 	}
 	blocked, other := vars.New("blocked"), vars.New("other")
 	e.Push(ctx, ops.Op{Name: "sync", Pool: "io", Run: hang}, vars.Write(blocked))

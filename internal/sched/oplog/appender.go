@@ -17,13 +17,14 @@ type Appender struct {
 }
 
 // Prepare makes an entry for the turn of the op numbered seq. The caller fills it in, and then calls Begin.
-// To pass a Turn instead would copy it twice, which is a fifth of the cost of an op.
+// To pass a Turn instead would copy it twice, which shows in the cost of an op.
 func (a *Appender) Prepare(seq uint64, accesses []dep.Access) *Turn {
 	if !a.chunk.hasRoom(len(accesses)) {
 		accesses = a.makeRoom(seq, accesses)
 	}
 	e := a.chunk.next(seq, accesses)
 	a.open = e
+	a.chunk.prefetch()
 	return &e.Turn
 }
 

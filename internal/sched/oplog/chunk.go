@@ -86,8 +86,18 @@ func (c *chunk) next(seq uint64, accesses []dep.Access) *entry {
 		c.uses[n] = a.Weak()
 		n++
 	}
+	*e = entry{}
 	e.seq, e.endOfUses, c.useCount = seq, uint16(n), n
 	return e
+}
+
+// prefetch starts to fetch the next entries but a few, two at a time. A log is larger than a core's cache, and the engine's
+// next atomic operation would wait for a store that misses.
+func (c *chunk) prefetch() {
+	const ahead = 8
+	if i := int(c.count) + ahead; i%2 == 0 && i+1 < len(c.entries) {
+		cpu.Prefetch(unsafe.Pointer(&c.entries[i]))
+	}
 }
 
 func (c *chunk) publish() { cpu.StoreRelease(&c.count, c.count+1) }
@@ -104,11 +114,9 @@ func (c *chunk) keep(f *dep.Failure) uint8 {
 	return uint8(c.failureCount)
 }
 
-// wipe completes the emptying of a chunk whose count has been set to zero. It also brings the entries into the cache.
-func (c *chunk) wipe() {
-	clear(c.entries)
+func (c *chunk) empty() {
 	clear(c.failures)
-	c.useCount, c.failureCount, c.notTurns = 0, 0, 0
+	c.count, c.useCount, c.failureCount, c.notTurns = 0, 0, 0, 0
 }
 
 // copyFrom copies what has been published of from, which has the same shape, while its writer goes on.
@@ -132,7 +140,9 @@ func (c *chunk) copyFrom(from *chunk) {
 // newChunks takes their memory in a few large pieces, which the allocator does not round up by much.
 func newChunks(count, entriesEach int) []chunk {
 	usesEach, failuresEach := entriesEach*usesPerEntry, entriesEach/entriesPerFailure
-	entries, uses, failures := make([]entry, count*entriesEach), make([]dep.WeakAccess, count*usesEach), make([]*dep.Failure, count*failuresEach)
+	entries := make([]entry, count*entriesEach)
+	uses := make([]dep.WeakAccess, count*usesEach)
+	failures := make([]*dep.Failure, count*failuresEach)
 	chunks := make([]chunk, count)
 	for i := range chunks {
 		c := &chunks[i]

@@ -89,6 +89,7 @@ func (g *Log) NoteFirstUse(v *dep.Var, seq uint64) {
 // trade gives a an empty chunk for its own.
 func (g *Log) trade(a *Appender) {
 	g.mu.Lock()
+	defer g.mu.Unlock()
 	full, c := a.chunk, g.queue[g.oldest]
 	full.fullAt = cpu.Ticks()
 	g.queue[g.oldest] = full
@@ -96,7 +97,6 @@ func (g *Log) trade(a *Appender) {
 
 	g.horizon = max(g.horizon, c.fullAt)
 	g.lostTurns += int(c.count) - c.notTurns
-	c.count, a.chunk = 0, c
-	g.mu.Unlock()
-	c.wipe()
+	c.empty()
+	a.chunk = c
 }

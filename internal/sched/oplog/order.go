@@ -13,10 +13,12 @@ type variable struct {
 // forgetReplaced forgets the variables whose addresses may be those of others, from the op of these facts on.
 func (o *order) forgetReplaced(facts []fact) {
 	for _, f := range facts {
-		if f.kind == kindGap {
+		switch f.kind {
+		case kindGap:
 			o.variables = nil
-		} else if f.kind == kindFirstUse {
+		case kindFirstUse:
 			delete(o.variables, f.uses[0].Address())
+		default:
 		}
 	}
 }
