@@ -36,6 +36,9 @@ func TestMain(m *testing.M) {
 	if len(os.Args) > 1 && os.Args[1] == faultyRankArgument {
 		runFaultyRank(os.Args[2], os.Args[3])
 	}
+	if len(os.Args) > 1 && os.Args[1] == hangingRankArgument {
+		runHangingRank(os.Args[2])
+	}
 	main()
 }
 

@@ -1,0 +1,185 @@
+package jobstatus
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/horovod"
+	"github.com/varflow/varflow/internal/comm/statuspost"
+	"github.com/varflow/varflow/ops"
+	"github.com/varflow/varflow/status"
+	"github.com/varflow/varflow/status/live"
+	"github.com/varflow/varflow/tensor"
+	"github.com/varflow/varflow/testutil"
+	"github.com/varflow/varflow/vars"
+)
+
+func textOf(t *testing.T, j *Job) string {
+	var text strings.Builder
+	require.NoError(t, j.WriteText(&text))
+	return text.String()
+}
+
+func answered(p live.Process) Process {
+	return Process{Host: "node", PID: p.PID, Place: statuspost.PlaceOf(p.Statuses), Status: &p}
+}
+
+// surveyHang runs real ranks in this process, and surveys them when they have stood still for 5 s.
+func surveyHang(t *testing.T, n int, rank func(ctx context.Context, r testutil.Rank, release <-chan struct{}) error) (j *Job) {
+	synctest.Test(t, func(t *testing.T) {
+		var job sync.WaitGroup
+		release := make(chan struct{})
+		job.Go(func() {
+			testutil.Cluster(t, n, func(ctx context.Context, r testutil.Rank) error { return rank(ctx, r, release) })
+		})
+		synctest.Wait()
+		assert.False(t, newJob([]Process{answered(status.Read())}).Hung, "a wait that has just begun is no hang")
+		time.Sleep(5 * time.Second)
+		p := status.Read()
+		p.PID = 1
+		j = newJob([]Process{answered(p)})
+		close(release)
+		job.Wait()
+	})
+	return j
+}
+
+// With 40 ranks the tree has three levels. Rank 1 has rank 2 below it.
+func TestTheStuckRankIsFoundAnywhereInTheTree(t *testing.T) {
+	for _, stuck := range [][]int{{0}, {1}, {2}, {1, 2}, {5, 39}} {
+		j := surveyHang(t, 40, func(ctx context.Context, r testutil.Rank, release <-chan struct{}) error {
+			x := tensor.New[float32](1)
+			if slices.Contains(stuck, r.Group.Rank()) {
+				r.Engine.Push(ctx, ops.Op{Name: "load", Run: func(context.Context) error {
+					<-release
+					return nil
+				}}, vars.Write(x))
+			}
+			r.Session.AllReduce(horovod.WithStep(ctx, 3), "x", x, x, collective.Sum)
+			return r.Engine.Wait(ctx, x)
+		})
+		assert.Equal(t, stuck, j.Awaited)
+		assert.Contains(t, textOf(t, j), fmt.Sprintf(`rank %d (pid 1 on node): its engine has been running op "load"`, stuck[0]))
+	}
+}
+
+func TestAChainOfWaitsIsFollowedToItsEnd(t *testing.T) {
+	j := surveyHang(t, 4, func(ctx context.Context, r testutil.Rank, release <-chan struct{}) (err error) {
+		x, rank := tensor.New[float32](1), r.Group.Rank()
+		switch rank {
+		case 0, 1:
+			r.Session.Recv(ctx, "x", x, rank+1)
+			err = r.Engine.Wait(ctx, x)
+		case 2:
+			<-release
+		}
+		if rank == 1 || rank == 2 {
+			r.Session.Send(ctx, "x", x, rank-1)
+		}
+		return err
+	})
+	assert.Equal(t, []int{2}, j.Awaited, "rank 3 is idle too, but nobody needs it")
+	assert.Contains(t, textOf(t, j), "its own code has yet to make the call")
+}
+
+func TestRanksThatMakeDifferentCallsAreNotBlamed(t *testing.T) {
+	j := surveyHang(t, 3, func(ctx context.Context, r testutil.Rank, release <-chan struct{}) error {
+		x, y, names := tensor.New[float32](1), tensor.New[float32](1), []string{"a", "b", "a"}[r.Group.Rank()%2:]
+		r.Session.AllReduce(ctx, names[0], x, x, collective.Sum)
+		<-release
+		r.Session.AllReduce(ctx, names[1], y, y, collective.Sum)
+		return r.Engine.Wait(ctx, x, y)
+	})
+	assert.Equal(t, `3 ranks
+
+RANKS   STEP   STATE   FOR   WAITS FOR
+0,2     -      open    5s    a
+1       -      open    5s    b
+
+the ranks wait, and none is known to hold the others up: see whether they have made the same calls
+`, textOf(t, j))
+}
+
+var now = time.Date(2027, 1, 2, 3, 4, 5, 0, time.UTC)
+
+// waiting is a rank that has waited for a use for a minute, and does not know for whom.
+func waiting(rank, size int, use string) Process {
+	p := answered(live.Process{PID: 100 + rank, Time: now, Statuses: []live.Status{{
+		Kind: live.Session, State: live.Open, Rank: rank, Size: size, Step: new(12), Ended: 200,
+		Waits:      []live.Wait{{Name: use, Phase: live.Waiting, Since: now.Add(-time.Minute)}},
+		Stragglers: []live.Straggler{{Rank: 1, TimesLast: 150}, {Rank: 0, TimesLast: 50}},
+	}}})
+	p.started = now
+	return p
+}
+
+func silent(pid int, place statuspost.Place, started time.Duration) Process {
+	return Process{Host: "node", PID: pid, Place: place, Err: "no answer", started: now.Add(started)}
+}
+
+func TestAThousandRanksFitOnAScreen(t *testing.T) {
+	var alike, various []Process
+	for rank := range 1000 {
+		if rank != 500 && rank != 777 {
+			alike = append(alike, waiting(rank, 1000, "grad w"))
+			various = append(various, waiting(rank, 1000, fmt.Sprint("\x1b[2J\t", rank, strings.Repeat("x", 500))))
+		}
+	}
+	dead := silent(7, statuspost.Place{Ranks: []int{777}, Size: 1000}, 0)
+	assert.Equal(t, `1000 ranks, at step 12
+
+RANKS                   STEP   STATE       FOR    WAITS FOR
+777                     -      no answer   -      -
+500                     -      absent      -      -
+0-499,501-776,778-999   12     open        1m0s   grad w
+
+the others wait for ranks 500,777
+rank 777 (pid 7 on node): no answer
+rank 500: no process, so not yet started, finished, or with another folder
+straggler: rank 1 came last to 75% of 200 uses, and rank 0 to 25%
+`, textOf(t, newJob(append(alike, dead))))
+
+	text := textOf(t, newJob(append(various, dead)))
+	assert.Less(t, strings.Count(text, "\n"), 30)
+	assert.Contains(t, text, "and 984 more")
+	assert.NotContains(t, text, "\x1b")
+	for line := range strings.Lines(text) {
+		assert.Less(t, len(line), 120)
+	}
+}
+
+func TestThePostsOfEarlierProcessesAreToldFromThoseOfTheDead(t *testing.T) {
+	j := newJob([]Process{
+		waiting(0, 2, "x"),
+		silent(1, statuspost.Place{Ranks: []int{0}, Size: 2}, -time.Hour), // of an earlier attempt
+		silent(2, statuspost.Place{Ranks: []int{1}, Size: 2}, -time.Hour),
+		silent(3, statuspost.Place{Ranks: []int{1}, Size: 2}, 0),
+		silent(4, statuspost.Place{Ranks: []int{2}, Size: 3}, -time.Hour), // of a larger job
+		silent(5, statuspost.Place{}, -time.Hour),
+		silent(6, statuspost.Place{}, time.Second),
+	})
+	former := map[int]bool{}
+	for _, p := range j.Processes {
+		former[p.PID] = p.Former
+	}
+	assert.Equal(t, map[int]bool{100: false, 1: true, 2: true, 3: false, 4: true, 5: true, 6: false}, former)
+	assert.Equal(t, []int{1}, j.Awaited)
+}
+
+func TestARankThatCannotBeAskedIsNotBlamed(t *testing.T) {
+	far := silent(1, statuspost.Place{Ranks: []int{1}, Size: 2}, 0)
+	far.notAdmitted = true
+	j := newJob([]Process{waiting(0, 2, "x"), far})
+	assert.Empty(t, j.Awaited)
+	assert.Regexp(t, `\n1 +- +not asked`, textOf(t, j))
+}

@@ -1,0 +1,70 @@
+package elastic_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/elastic"
+	"github.com/varflow/varflow/status/live"
+)
+
+// awaitStatus returns once the rank is in a state, with a wait of this name.
+func (r *rank) awaitStatus(state live.State, awaited string) (s live.Status) {
+	r.t.Helper()
+	require.EventuallyWithT(r.t, func(t *assert.CollectT) {
+		s = r.cfg.Job.Status()
+		assert.Equal(t, state, s.State)
+		if assert.Len(t, s.Waits, 1) {
+			assert.Equal(t, awaited, s.Waits[0].Name)
+		}
+	}, patience, time.Millisecond)
+	return s
+}
+
+func TestTheStatusOfMembersOfASpareAndOfARegroup(t *testing.T) {
+	j := newJob(t, 2, 2)
+	j.cfg.MaxRanks = 2
+	ranks := j.newRanks(4)
+	survivor, stuck, spare, latecomer := ranks[0], ranks[1], ranks[2], ranks[3]
+	for _, r := range ranks {
+		r.cfg.Job = new(elastic.Job)
+	}
+	assert.Equal(t, live.Status{Kind: live.Job, State: live.Starting, Rank: -1}, survivor.cfg.Job.Status())
+
+	dies := make(chan struct{})
+	stuck.start(func(ctx context.Context, v *elastic.View) error {
+		if err := stuck.trainWhile(ctx, v, upTo(3)); err != nil {
+			return err
+		}
+		v.Session().AllReduce(ctx, "batch", stuck.batch, stuck.batch, collective.Sum) // It gives its share of step 3, and never votes.
+		<-dies
+		return stuck.die(ctx)
+	})
+	survivor.startSteps(upTo(5))
+	voting := survivor.awaitStatus(live.Open, "the vote on step 3")
+	assert.Equal(t, []any{1, 2, 3, survivor.engine.Status().ID}, []any{voting.View, voting.Size, *voting.Step, voting.Engine})
+	assert.Equal(t, voting.Waits, survivor.cfg.Job.Status().Waits, "it is the same wait")
+
+	waiting := spare.startSteps(upTo(5)).awaitStatus(live.Spare, "a place in a view")
+	assert.Equal(t, -1, waiting.Rank)
+	assert.Nil(t, waiting.Step)
+	spare.leave(nil)
+	require.ErrorIs(t, spare.wait(), context.Canceled)
+
+	close(dies)
+	require.Error(t, stuck.wait())
+	assert.Equal(t, new(3), survivor.awaitStatus(live.Regrouping, "more processes").Step)
+
+	latecomer.startSteps(upTo(5))
+	for _, r := range []*rank{survivor, latecomer} {
+		r.finishes()
+		s := r.cfg.Job.Status()
+		assert.Equal(t, []any{live.Closed, 2, 5}, []any{s.State, s.View, *s.Step})
+		assert.Empty(t, s.Waits)
+	}
+}
