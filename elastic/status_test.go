@@ -41,7 +41,9 @@ func TestTheStatusOfMembersOfASpareAndOfARegroup(t *testing.T) {
 		if err := stuck.trainWhile(ctx, v, upTo(3)); err != nil {
 			return err
 		}
-		v.Session().AllReduce(ctx, "batch", stuck.batch, stuck.batch, collective.Sum) // It gives its share of step 3, and never votes.
+		// It gives its share of step 3, and never votes.
+		*scalar(stuck.batch) = shareOf(3, v.Rank(), v.Size())
+		v.Session().AllReduce(ctx, "batch", stuck.batch, stuck.batch, collective.Sum)
 		<-dies
 		return stuck.die(ctx)
 	})

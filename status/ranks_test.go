@@ -3,6 +3,7 @@ package status_test
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -272,7 +273,7 @@ func TestStatusesCanBeReadWhileRanksWorkAndClose(t *testing.T) {
 	var reader sync.WaitGroup
 	reader.Go(func() {
 		ended := map[uint64]uint64{}
-		for ctx.Err() == nil {
+		for ; ctx.Err() == nil; runtime.Gosched() {
 			for _, s := range status.Read().Statuses {
 				assert.GreaterOrEqual(t, s.Ended, ended[s.ID], "a count of a %s has gone down", s.Kind)
 				ended[s.ID] = s.Ended

@@ -54,10 +54,10 @@ func surveyHang(t *testing.T, n int, rank func(ctx context.Context, r testutil.R
 	return j
 }
 
-// With 40 ranks the tree has three levels. Rank 1 has rank 2 below it.
+// With 18 ranks the tree has three levels. Rank 16 has rank 17 below it.
 func TestTheStuckRankIsFoundAnywhereInTheTree(t *testing.T) {
-	for _, stuck := range [][]int{{0}, {1}, {2}, {1, 2}, {5, 39}} {
-		j := surveyHang(t, 40, func(ctx context.Context, r testutil.Rank, release <-chan struct{}) error {
+	for _, stuck := range [][]int{{0}, {16}, {5, 17}, {16, 17}} {
+		j := surveyHang(t, 18, func(ctx context.Context, r testutil.Rank, release <-chan struct{}) error {
 			x := tensor.New[float32](1)
 			if slices.Contains(stuck, r.Group.Rank()) {
 				r.Engine.Push(ctx, ops.Op{Name: "load", Run: func(context.Context) error {
