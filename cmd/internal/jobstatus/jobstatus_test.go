@@ -2,7 +2,9 @@ package jobstatus
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -114,8 +116,8 @@ var now = time.Date(2027, 1, 2, 3, 4, 5, 0, time.UTC)
 
 // waiting is a rank that has waited for a use for a minute, and does not know for whom.
 func waiting(rank, size int, use string) Process {
-	p := answered(live.Process{PID: 100 + rank, Time: now, Statuses: []live.Status{{
-		Kind: live.Session, State: live.Open, Rank: rank, Size: size, Step: new(12), Ended: 200,
+	p := answered(live.Process{Version: 1, Host: "node", PID: 100 + rank, Time: now, Statuses: []live.Status{{
+		Kind: live.Session, ID: 1, State: live.Open, Rank: rank, Size: size, Step: new(12), Ended: 200,
 		Waits:      []live.Wait{{Name: use, Phase: live.Waiting, Since: now.Add(-time.Minute)}},
 		Stragglers: []live.Straggler{{Rank: 1, TimesLast: 150}, {Rank: 0, TimesLast: 50}},
 	}}})
@@ -174,6 +176,17 @@ func TestThePostsOfEarlierProcessesAreToldFromThoseOfTheDead(t *testing.T) {
 	}
 	assert.Equal(t, map[int]bool{100: false, 1: true, 2: true, 3: false, 4: true, 5: true, 6: false}, former)
 	assert.Equal(t, []int{1}, j.Awaited)
+}
+
+func TestTheJSONOfVersion1(t *testing.T) {
+	j := newJob([]Process{
+		waiting(0, 3, "x"), silent(1, statuspost.Place{Ranks: []int{1}, Size: 3}, 0), silent(2, statuspost.Place{Ranks: []int{0}, Size: 3}, -1),
+	})
+	text, err := json.Marshal(j)
+	require.NoError(t, err)
+	golden, err := os.ReadFile("testdata/v1.json")
+	require.NoError(t, err)
+	assert.JSONEq(t, string(golden), string(text))
 }
 
 func TestARankThatCannotBeAskedIsNotBlamed(t *testing.T) {

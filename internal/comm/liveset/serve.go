@@ -26,11 +26,7 @@ func serveIfAsked() {
 	}
 	serverMu.Lock()
 	defer serverMu.Unlock()
-	if server != nil {
-		server.NoteChange()
-		return
-	}
-	if text == failedFor {
+	if server != nil || text == failedFor {
 		return
 	}
 	dir, err := statuspost.Folder(text)
@@ -40,6 +36,15 @@ func serveIfAsked() {
 	if err != nil {
 		failedFor = text
 		fmt.Fprintf(os.Stderr, "varflow: this process will not answer varflow status: %s: %v\n", statuspost.Variable, err)
+	}
+}
+
+// NoteRank says that the process may have a new rank, which its post must have before the process can die with it.
+func NoteRank() {
+	serverMu.Lock()
+	defer serverMu.Unlock()
+	if server != nil {
+		server.NoteChange()
 	}
 }
 

@@ -45,9 +45,9 @@ type Post struct {
 // Place is where a process is in its job. Its post keeps that for the time when it no longer answers.
 type Place struct {
 	// Ranks has one for most processes, none for a spare, and several under collective.RunLocal.
-	Ranks []int `json:"ranks"`
+	Ranks []int `json:"ranks,omitempty"`
 	Size  int   `json:"size"`
-	View  int   `json:"view"`
+	View  int   `json:"view,omitempty"`
 }
 
 // PlaceOf finds the place of a process in its statuses.

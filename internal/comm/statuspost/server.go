@@ -24,8 +24,10 @@ const (
 
 	// lookPeriod is how often a process reads its own status, and so how much later than its start a wait may be noticed.
 	lookPeriod = time.Second
-	// restPerLook keeps that below a hundredth of the time, however many ops are pending.
+	// restPerLook keeps that to a hundredth of the time when many ops are pending.
 	restPerLook = 100
+	// longestRest is for a look that was long only because the process was stopped during it.
+	longestRest = 30 * time.Second
 )
 
 // Server answers for one process.
@@ -135,21 +137,18 @@ func interruptWhenDone(ctx context.Context, conn net.Conn) (stop func() bool) {
 // keepLooking reads the status now and then. That gives the waits their times, which nothing on the way of a call does, and
 // keeps the post's place true.
 func (s *Server) keepLooking(ctx context.Context) {
-	ticker := time.NewTicker(lookPeriod)
-	defer ticker.Stop()
 	for ctx.Err() == nil {
 		start := time.Now()
 		place := PlaceOf(s.read().Statuses)
-		rest := restPerLook * time.Since(start)
+		rest := min(max(restPerLook*time.Since(start), lookPeriod), longestRest)
 		if post := s.post; !place.equal(post.Place) {
 			post.Place = place
 			if post.write(s.path) == nil { // Otherwise the next look tries again.
 				s.post = post
 			}
 		}
-		sleep(ctx, min(rest, time.Minute)) // A look is also long if the process is stopped during it.
 		select {
-		case <-ticker.C:
+		case <-time.After(rest):
 		case <-s.changed:
 		case <-ctx.Done():
 		}
