@@ -82,7 +82,7 @@ func TestAChainOfWaitsIsFollowedToItsEnd(t *testing.T) {
 		case 0, 1:
 			r.Session.Recv(ctx, "x", x, rank+1)
 			err = r.Engine.Wait(ctx, x)
-		case 2:
+		default:
 			<-release
 		}
 		if rank == 1 || rank == 2 {

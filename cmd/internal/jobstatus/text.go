@@ -147,21 +147,19 @@ func (j *Job) writeTable(text *strings.Builder, ranks []*rank) {
 func (j *Job) notes(ranks []*rank) []string {
 	var awaited, silent, failed, former []string
 	for _, r := range ranks {
-		_, isAwaited := slices.BinarySearch(j.Awaited, r.number)
-		switch s := r.unusual(); {
-		case r.process.Status == nil:
-			if r.number == noRank || r.number == r.process.Ranks[0] {
-				silent = append(silent, fmt.Sprintf("%s: %s", r.process.who(), sentence(r.process.Err)))
-			}
-		case s != nil && s.Err != "":
-			failed = append(failed, fmt.Sprintf("%s: its %s has failed: %s", r.who(), name(string(s.Kind)), sentence(s.Err)))
-		case isAwaited && r.isCurrent:
+		if _, isAwaited := slices.BinarySearch(j.Awaited, r.number); isAwaited && r.isCurrent && r.process.Status != nil {
 			awaited = append(awaited, fmt.Sprintf("%s: %s", r.who(), r.occupation()))
+		}
+		if s := r.unusual(); s != nil && s.Err != "" {
+			failed = append(failed, fmt.Sprintf("%s: its %s has failed: %s", r.who(), name(string(s.Kind)), sentence(s.Err)))
 		}
 	}
 	for i := range j.Processes {
-		if p := &j.Processes[i]; p.Former {
+		switch p := &j.Processes[i]; {
+		case p.Former:
 			former = append(former, fmt.Sprintf("no longer in the job (%s): %s", p.where(), sentence(p.Err)))
+		case p.Status == nil:
+			silent = append(silent, fmt.Sprintf("%s: %s", p.who(), sentence(p.Err)))
 		}
 	}
 	var unreadable []string

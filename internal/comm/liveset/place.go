@@ -10,12 +10,13 @@ type Place struct {
 	Ranks []int
 }
 
-// Group is a *collective.Group, and Engine is an *engine.Engine. Those packages import this one, and set the functions below.
-type (
-	Group  interface{ WorldRank() int }
-	Engine interface{ Status() live.Status }
-)
+// Group is a *collective.Group.
+type Group interface{ WorldRank() int }
 
+// Engine is an *engine.Engine.
+type Engine interface{ Status() live.Status }
+
+// Packages collective and engine import this one, and set these.
 var (
 	// PlaceOf returns the place of a group.
 	PlaceOf func(Group) Place
