@@ -189,6 +189,12 @@ func TestTheJSONOfVersion1(t *testing.T) {
 	assert.JSONEq(t, string(golden), string(text))
 }
 
+func TestARankThatIsLastAboutAsOftenAsAnotherIsNoStraggler(t *testing.T) {
+	p := waiting(0, 2, "x")
+	p.Status.Statuses[0].Stragglers = []live.Straggler{{Rank: 1, TimesLast: 110}, {Rank: 0, TimesLast: 90}}
+	assert.Contains(t, textOf(t, newJob([]Process{p})), "no clear straggler: rank 1 came last to 55% of 200 uses, and rank 0 to 45%")
+}
+
 func TestARankThatCannotBeAskedIsNotBlamed(t *testing.T) {
 	far := silent(1, statuspost.Place{Ranks: []int{1}, Size: 2}, 0)
 	far.notAdmitted = true

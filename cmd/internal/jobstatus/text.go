@@ -195,6 +195,9 @@ func (j *Job) straggling() []string {
 	line := fmt.Sprintf("straggler: rank %d came last to %.0f%% of %s", worst.Rank, share(worst), count(int(j.Uses), "use", "uses"))
 	if len(j.Stragglers) > 1 {
 		line += fmt.Sprintf(", and rank %d to %.0f%%", j.Stragglers[1].Rank, share(j.Stragglers[1]))
+		if worst.TimesLast < 2*j.Stragglers[1].TimesLast { // Some rank is last most often in any job.
+			line = "no clear " + line
+		}
 	}
 	return []string{line}
 }
