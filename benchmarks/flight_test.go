@@ -22,7 +22,7 @@ import (
 
 // BenchmarkFlightRecorder times an all-reduce of one float between two ranks, on groups with a flight recorder and on groups
 // with none, and gives the recorder's cost in percent. A folder is set, so its clock runs. Each of the b.N trials is a short
-// run of both, and the figure is the median of their ratios, so that noise hits both alike. Use -benchtime 4000x.
+// run of both, and the figure is the median of their ratios, so that noise hits both alike. Use -benchtime 3000x.
 //
 // "plain" is Group.AllReduce. "named" is Session.AllReduce and a wait for it, and "fused" is 100 of them and one wait.
 func BenchmarkFlightRecorder(b *testing.B) {
@@ -62,8 +62,9 @@ func startNamedAllReduces(count int) startAllReduce {
 	}
 }
 
-// groupsOfEach evens out the luck of where a group's memory lies, which is worth more than the recorder costs.
-const groupsOfEach = 16
+// groupsOfEach evens out the luck of where a group's memory lies, which is worth as much as the recorder costs. With many more,
+// their rings would not stay in the cache, as that of a job's one session does.
+const groupsOfEach = 3
 
 func compareRecorded(b *testing.B, backendName string, callsInRun int, start startAllReduce) {
 	var ranks sync.WaitGroup

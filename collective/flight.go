@@ -86,9 +86,9 @@ func (g *Group) recordFailedCall(err error) {
 	}
 }
 
-// recordClose is for a rank that leaves its job with an error. An elastic job gives one at the end of every view.
+// recordClose is for a rank that leaves its job with an error.
 func (g *Group) recordClose(cause error) {
-	if place := g.flight.place; cause != nil && g.parent == nil && place.Writes() && !place.IsView() {
-		place.WriteFailure(cause)
+	if cause != nil && g.parent == nil {
+		g.flight.place.WriteFailure(cause)
 	}
 }

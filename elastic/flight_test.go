@@ -43,7 +43,9 @@ func TestAJobThatGrowsAndFinishesWritesNoFlightRecord(t *testing.T) {
 	for _, r := range ranks {
 		r.finishes()
 	}
-	require.Empty(t, recordsIn(t, folder))
+	for _, record := range recordsIn(t, folder) {
+		t.Errorf("rank %d of view %d has written a record: %s", record.Rank, record.View, record.Reason)
+	}
 }
 
 func TestEachBrokenViewHasFlightRecordsOfItsOwn(t *testing.T) {

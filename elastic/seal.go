@@ -6,6 +6,7 @@ import (
 
 	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/elastic/internal/protocol"
+	"github.com/varflow/varflow/internal/base/sentinel"
 )
 
 // seal is why a rank has ended its view. From then on it prepares no step, and ends none without the next view's decision.
@@ -61,9 +62,18 @@ func (v *View) sealAsBroken(err error) {
 }
 
 var (
-	errAnotherHasSealed = errors.New("another rank has ended it")
-	errRanksChange      = errors.New("a rank joins or leaves")
+	errAnotherHasSealed = sentinel.New("elastic.errAnotherHasSealed", "another rank has ended it")
+	errRanksChange      = sentinel.New("elastic.errRanksChange", "a rank joins or leaves")
 )
+
+// isPlannedEnd tells whether an error only comes of a view that has ended in good order, which leaves no flight record. A rank
+// that has trouble aborts the group before it reports, so its cause comes before the news that it has sealed.
+func (v *View) isPlannedEnd(err error) bool {
+	isPlanned := func(err error) bool {
+		return errors.Is(err, errRanksChange) || errors.Is(err, ErrFinished) || errors.Is(err, errAnotherHasSealed)
+	}
+	return isPlanned(err) || (v.isSealed.Load() && isPlanned(v.sealed.cause))
+}
 
 // sealTogether is for a reason that all ranks have learnt from one call of the group.
 func (v *View) sealTogether(s seal) {

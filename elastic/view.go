@@ -14,6 +14,7 @@ import (
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/horovod"
 	"github.com/varflow/varflow/internal/agree"
+	"github.com/varflow/varflow/internal/comm/flight"
 	"github.com/varflow/varflow/internal/sched/ctxkey"
 	"github.com/varflow/varflow/vars"
 )
@@ -130,11 +131,12 @@ func (v *View) connect(openGroup func() (*collective.Group, error)) (err error) 
 		return err
 	}
 	// The seal comes before any op fails of the break. So such a failure is never taken for a reason to skip a step.
-	owner := &agree.Owner{View: v.record.Number, Left: errSessionLeft, Failed: func(cause error) {
+	owner := &agree.Owner{Left: errSessionLeft, Failed: func(cause error) {
 		if !errors.Is(cause, errSessionLeft) {
 			v.sealAsBroken(cause)
 		}
 	}}
+	owner.View = flight.View{Number: v.record.Number, IsPlannedEnd: v.isPlannedEnd}
 	v.session, err = horovod.New(agree.WithOwner(v.ctx, owner), v.process.engine, v.group, v.process.cfg.Session)
 	return err
 }

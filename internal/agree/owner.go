@@ -3,12 +3,14 @@ package agree
 import (
 	"context"
 	"errors"
+
+	"github.com/varflow/varflow/internal/comm/flight"
 )
 
 // Owner is for a negotiator that package elastic opens, through horovod.New, for one view of a job.
 type Owner struct {
-	// View is the view's number, for flight records.
-	View int
+	// View is for the flight recorder.
+	View flight.View
 	// Left takes the place of Config.Left.
 	Left error
 	// Failed is told of each failure of a team, before any call ends with it. It is called under the negotiator's lock.

@@ -16,8 +16,8 @@ type Log struct {
 	cfg   LogConfig
 
 	calls, serial int
-	newest        *Call   // of the pending calls
-	ring          []Facts // made when the first call ends
+	newest        *Call       // of the pending calls
+	ring          []endedCall // made when the first call ends
 	next          int
 }
 
@@ -46,14 +46,20 @@ type Call struct {
 type Facts struct {
 	Name, Shape  string
 	Serial, Step int
-	Detail       uint64 // for LogConfig.Describe
+	Detail       uint64 // for LogConfig.Describe, and set by any keeper that reads it
 	HasStep      bool
 	Fault        bool
 	Phase        Phase
 
-	call                   int
-	pushed, offered, ended Time
-	err                    error
+	call            int
+	pushed, offered Time
+}
+
+// endedCall is what the ring holds. The pending calls, of which there may be millions, do without the fields of an end.
+type endedCall struct {
+	Facts
+	ended Time
+	err   error
 }
 
 // Phase is a [State] in one byte.
@@ -101,8 +107,8 @@ func (l *Log) BeginLocked(c *Call, name string) {
 		return
 	}
 	l.calls++
-	c.Facts = Facts{}
-	c.Name, c.call, c.pushed = name, l.calls, l.clock.Now()
+	c.Name, c.Shape, c.Serial, c.HasStep, c.Fault, c.Phase = name, "", 0, false, false, PhasePushed
+	c.call, c.pushed, c.offered = l.calls, l.clock.Now(), 0
 	c.isPending, c.older = true, l.newest
 	if l.newest != nil {
 		l.newest.newer = c
@@ -144,12 +150,12 @@ func (l *Log) keepLocked(f *Facts, err error) {
 	if l.next == len(l.ring) {
 		l.next = 0
 		if l.ring == nil {
-			l.ring = make([]Facts, l.cfg.Length)
+			l.ring = make([]endedCall, l.cfg.Length)
 		}
 	}
 	kept := &l.ring[l.next]
 	l.next++
-	*kept = *f
+	kept.Facts = *f
 	kept.Phase, kept.ended, kept.err = max(f.Phase, PhaseEnded), l.clock.Now(), err
 }
 
@@ -168,14 +174,14 @@ func (l *Log) Copy() LogRecord {
 	l.cfg.Lock.Lock()
 	record := l.place.NewLogRecord(l.cfg.Kind)
 	record.Serial = l.serial
-	calls := make([]Call, 0, len(l.ring))
+	calls := make([]copiedCall, 0, len(l.ring))
 	for i := range l.ring {
 		if l.ring[i].call != 0 {
-			calls = append(calls, Call{Facts: l.ring[i]})
+			calls = append(calls, copiedCall{endedCall: l.ring[i]})
 		}
 	}
 	for c := l.newest; c != nil; c = c.older {
-		calls = append(calls, Call{Facts: c.Facts, Waiter: c.Waiter})
+		calls = append(calls, copiedCall{endedCall{Facts: c.Facts}, c.Waiter})
 	}
 	l.cfg.Lock.Unlock()
 
@@ -187,7 +193,12 @@ func (l *Log) Copy() LogRecord {
 	return record
 }
 
-func (l *Log) entryOf(c *Call) Entry {
+type copiedCall struct {
+	endedCall
+	waiter Waiter
+}
+
+func (l *Log) entryOf(c *copiedCall) Entry {
 	e := Entry{
 		Call: c.call, Serial: c.Serial, Name: c.Name, Shape: c.Shape, Fault: c.Fault,
 		State:  [...]State{Pushed, Waiting, Transferring, Done, Missed, StoodIn}[c.Phase],
@@ -200,8 +211,8 @@ func (l *Log) entryOf(c *Call) Entry {
 		e.State = Failed
 	}
 	e.SetError(c.err)
-	if c.Waiter != nil {
-		e.WaitsFor = c.Waiter.Awaited()
+	if c.waiter != nil {
+		e.WaitsFor = c.waiter.Awaited()
 	}
 	if l.cfg.Describe != nil {
 		l.cfg.Describe(&e, c.Detail)

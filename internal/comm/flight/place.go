@@ -80,7 +80,7 @@ func (p *Place) Writes() bool { return p != nil && p.folder != "" }
 // WriteFailure writes a record for an error whose ranks are those of this group, and returns once that is in its folder, or
 // has taken too long. The caller must hold no log's lock, and should let the program see the error only afterwards.
 func (p *Place) WriteFailure(err error) {
-	if !p.Writes() {
+	if !p.Writes() || p.isPlannedEnd(err) {
 		return
 	}
 	t := trouble{cause: CauseOf(err), reason: textOf(err)}

@@ -20,7 +20,7 @@ type Recorder struct {
 	// mu is never held while a log's lock is taken, or a file is written. So it may be taken under any lock.
 	mu      sync.Mutex
 	job     uint64 // 0 until the ranks have agreed
-	view    int
+	view    View
 	sources []Source
 	closed  []LogRecord // the last few logs, as they were at their end
 	writes  writes
@@ -63,18 +63,25 @@ func (r *Recorder) SetJob(id uint64) {
 	}
 }
 
-// SetView says that the job is a view of an elastic one.
-func (r *Recorder) SetView(number int) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.view = number
+// View is what a recorder knows of a job that is one view of an elastic job.
+type View struct {
+	Number int
+	// IsPlannedEnd tells the errors with which the calls of a view fail when it ends in good order. They get no record.
+	IsPlannedEnd func(error) bool
 }
 
-// IsView tells whether SetView has been called.
-func (r *Recorder) IsView() bool {
+// SetView says that the job is a view.
+func (r *Recorder) SetView(v View) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.view != 0
+	r.view = v
+}
+
+func (r *Recorder) isPlannedEnd(err error) bool {
+	r.mu.Lock()
+	isPlannedEnd := r.view.IsPlannedEnd
+	r.mu.Unlock()
+	return isPlannedEnd != nil && isPlannedEnd(err)
 }
 
 // Add makes a log part of the records. With no folder there are none, and the recorder keeps no log's keeper alive.
@@ -121,7 +128,7 @@ func (r *Recorder) newRecord(t trouble, number int) *Record {
 	if r.job != 0 {
 		record.Job = formatID(r.job)
 	}
-	record.View = r.view
+	record.View = r.view.Number
 	record.Logs = append([]LogRecord{}, r.closed...)
 	sources := slices.Clone(r.sources)
 	r.mu.Unlock()
