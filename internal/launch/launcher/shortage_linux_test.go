@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/varflow/varflow/internal/testsupport/emulator"
 	"github.com/varflow/varflow/internal/testsupport/ranktest"
 )
 
@@ -63,6 +64,7 @@ func startWithVictim(t *testing.T, backend string, size, victim int, setting str
 }
 
 func TestAllRanksHearOfOneThatRunsOutOfSharedMemory(t *testing.T) {
+	emulator.Skip(t, "there is no seccomp, by which this test makes a call fail")
 	for _, rank := range startWithVictim(t, "shm", 3, 2, noMemoryVariable+"=1") {
 		require.Contains(t, rank.Expect("outcome: "), "collective: rank 2: shm: out of memory: cannot get")
 	}
