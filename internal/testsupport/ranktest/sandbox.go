@@ -62,7 +62,7 @@ func checkSandbox(programs []string) error {
 
 // NewSlurm returns the login node of the Slurm that slurm.sh describes.
 func NewSlurm(t *testing.T, env ...string) *Sandbox {
-	emulator.Skip(t, "the user namespace has only one user, and Slurm needs more")
+	emulator.Skip(t, "the user namespace forbids setgroups, without which slurmd does not start")
 	t.Helper()
 	env = slices.Concat(env, []string{"SLURM_CONF=/run/slurm/slurm.conf"})
 	return NewSandbox(t, slurmScript, env, "munged", "slurmctld", "slurmd", "srun")
