@@ -82,7 +82,8 @@ const (
 	memberStops       fault = "elastic: a long SIGSTOP"
 	memberLosesDevice fault = "elastic: a device that is lost"
 
-	// openedAfterLoss counts the checkpoints that were reported saved, and whose folder was whole after a kill or a stop.
+	// These count what was checked from outside a job.
+	statusAnswers   fault = "statuses given during work"
 	openedAfterLoss fault = "saves that outlast a lost rank"
 )
 
@@ -92,7 +93,7 @@ var (
 		memberJoins, memberLeaves, memberKilled, twoMembersKilled, allMembersKilled, allMembersLeave, memberPauses, memberStops,
 		memberLosesDevice,
 	}
-	faults = slices.Concat(episodeFaults, []fault{shortStop, longStop, kill, killInSave, openedAfterLoss}, elasticFaults)
+	faults = slices.Concat(episodeFaults, []fault{shortStop, longStop, kill, killInSave}, elasticFaults, []fault{openedAfterLoss, statusAnswers})
 )
 
 // coverage counts what has been checked. The zero value is empty, and it is safe for concurrent use.

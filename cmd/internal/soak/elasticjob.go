@@ -38,6 +38,7 @@ func runElasticJob(ctx context.Context, base *job, end time.Time) {
 	for _, i := range j.random.Perm(len(elasticFaults)) {
 		j.growTo(usualMembers)
 		j.settle(ctx, j.running())
+		j.askStatus(ctx, j.running())
 		j.pause(ctx, 100*time.Millisecond)
 		if j.err != nil || time.Now().After(end) {
 			break
@@ -101,6 +102,7 @@ func (j *elasticJob) inflict(ctx context.Context, f fault) {
 		j.pauseOne(ctx, victim)
 	case memberStops:
 		j.signal(victim, stopSignal)
+		j.askStatus(ctx, others)
 		j.settle(ctx, others)
 		j.signal(victim, continueSignal)
 	}

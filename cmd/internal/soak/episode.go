@@ -108,7 +108,7 @@ func (e *episode) run(ctx context.Context, world *collective.Group, dir string, 
 	case e.mishap == earlyClose:
 		batches = e.call % 2
 	case e.mishap == deviceFault:
-		s.device.mock.FailAfter(e.call, errDevice)
+		s.device.mock.FailAfter(e.call%30, errDevice) // Even a rank with no tensor there launches about so many kernels.
 	case e.mishap == deviceLoss:
 		defer time.AfterFunc(e.after, func() { s.device.mock.Lose(errDevice) }).Stop()
 	}

@@ -31,6 +31,8 @@ type job struct {
 	processes []*process
 	news      chan news
 	err       error
+
+	hasDiagnostics bool
 }
 
 // process is one process of a job. Only the job's goroutine uses it.
@@ -58,6 +60,9 @@ func (o options) runJob(covered *coverage, script func(*job)) (err error) {
 	}
 	j := &job{options: o, random: rand.New(rand.NewPCG(o.seed, 3)), covered: covered, observe: func(*process, event) {}, news: make(chan news, 64)}
 	j.env = []string{"VARFLOW_BACKEND=" + pick(j.random, "", "tcp"), fmt.Sprint("VARFLOW_JOB=soak", o.seed)}
+	if j.random.IntN(2) == 0 {
+		j.turnOnDiagnostics()
+	}
 	script(j)
 	j.quit()
 	if j.err == nil {

@@ -16,6 +16,7 @@ func runLongJob(ctx context.Context, j *job, out io.Writer) {
 	for j.err == nil && time.Now().Before(end) {
 		j.stopBriefly(ctx, pick(j.random, j.processes...))
 		j.count(shortStop)
+		j.askStatus(ctx, j.running())
 		j.pause(ctx, 3*time.Second)
 	}
 	j.patience *= 3 // The last round has several stages.

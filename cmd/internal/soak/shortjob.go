@@ -42,6 +42,7 @@ func runShortJob(ctx context.Context, j *job, f fault) {
 	}
 	if f == longStop {
 		j.signal(victim, stopSignal)
+		j.askStatus(ctx, others) // The job is hung until they have lost the victim.
 		j.awaitExit(ctx, "the ranks that were not stopped", others...)
 		// It wakes up alone, and must learn that, with no wrong value and no harm to the checkpoints.
 		j.signal(victim, continueSignal)

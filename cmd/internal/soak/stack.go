@@ -78,6 +78,7 @@ func openStack(ctx context.Context, g *collective.Group, cfg stackConfig) (_ *st
 	s.engine, err = engine.New(engine.Config{
 		Workers: pick(random, 1, 2, 8), MaxPending: pick(random, 0, 0, 24), Schedule: pick(random, engine.Parallel, engine.Parallel, engine.Shuffle),
 		Seed: cfg.seed, Pools: map[string]engine.Pool{sidePool: {LockThread: true}}, Logger: warnings, StallWarning: stallWarning,
+		DetectAnomalies: random.IntN(5) == 0, // The program has none, so this must change nothing.
 	})
 	if err != nil {
 		return nil, err
