@@ -83,6 +83,7 @@ const (
 	memberLosesDevice fault = "elastic: a device that is lost"
 
 	// These count what was checked from outside a job.
+	flightRecords   fault = "flight records that are whole"
 	statusAnswers   fault = "statuses given during work"
 	openedAfterLoss fault = "saves that outlast a lost rank"
 )
@@ -93,7 +94,7 @@ var (
 		memberJoins, memberLeaves, memberKilled, twoMembersKilled, allMembersKilled, allMembersLeave, memberPauses, memberStops,
 		memberLosesDevice,
 	}
-	faults = slices.Concat(episodeFaults, []fault{shortStop, longStop, kill, killInSave}, elasticFaults, []fault{openedAfterLoss, statusAnswers})
+	faults = slices.Concat(episodeFaults, []fault{shortStop, longStop, kill, killInSave}, elasticFaults, []fault{openedAfterLoss, statusAnswers, flightRecords})
 )
 
 // coverage counts what has been checked. The zero value is empty, and it is safe for concurrent use.

@@ -1,20 +1,28 @@
 package main
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
+	"github.com/varflow/varflow/internal/comm/flight"
 	"github.com/varflow/varflow/internal/comm/statuspost"
 )
 
 func (j *job) statusDir() string { return filepath.Join(j.dir, "status") }
 
-// turnOnDiagnostics has the job's processes serve their status. Other jobs run as most users' do, without.
+func (j *job) flightDir() string { return filepath.Join(j.dir, "flight") }
+
+// turnOnDiagnostics has the job's processes serve their status, and write flight records. Other jobs run as most users' do, without.
 func (j *job) turnOnDiagnostics() {
 	j.hasDiagnostics = true
-	j.env = append(j.env, statuspost.Variable+"="+j.statusDir())
+	j.env = append(j.env, statuspost.Variable+"="+j.statusDir(), flight.Variable+"="+j.flightDir())
 }
 
 // askStatus demands an answer of each of these processes, in the middle of its work. None may be stopped.
@@ -45,4 +53,34 @@ func (j *job) ask(ctx context.Context, p *process, posts []statuspost.Post) erro
 	defer cancel()
 	_, err := statuspost.Ask(ctx, &posts[i], statuspost.Secrets(j.statusDir()))
 	return err
+}
+
+// takeFlightRecords removes the records that were written before some time, each of which must be whole, and counts them.
+func (j *job) takeFlightRecords(before time.Time) (taken int) {
+	paths, err := filepath.Glob(filepath.Join(j.flightDir(), "flight-*.json"))
+	j.fail(err)
+	for _, path := range paths {
+		if info, err := os.Stat(path); j.err != nil || err == nil && info.ModTime().After(before) {
+			continue
+		}
+		switch err := takeFlightRecord(path); {
+		case err == nil:
+			taken++
+			j.count(flightRecords)
+		case !errors.Is(err, fs.ErrNotExist): // A rank that still runs removes some of its own.
+			j.fail(fmt.Errorf("%s: %w", path, err))
+		}
+	}
+	return taken
+}
+
+func takeFlightRecord(path string) error {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	if _, err := flight.Read(bytes.NewReader(content)); err != nil {
+		return err
+	}
+	return os.Remove(path)
 }

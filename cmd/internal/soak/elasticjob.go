@@ -49,6 +49,7 @@ func runElasticJob(ctx context.Context, base *job, end time.Time) {
 		}
 	}
 	j.finish(ctx)
+	j.takeFlightRecords(time.Now())
 }
 
 func (j *elasticJob) growTo(size int) {

@@ -17,8 +17,11 @@ func runLongJob(ctx context.Context, j *job, out io.Writer) {
 		j.stopBriefly(ctx, pick(j.random, j.processes...))
 		j.count(shortStop)
 		j.askStatus(ctx, j.running())
+		// The episodes' records would fill the disk. The newer ones stay, as the evidence of a hang.
+		j.takeFlightRecords(time.Now().Add(-j.patience))
 		j.pause(ctx, 3*time.Second)
 	}
 	j.patience *= 3 // The last round has several stages.
 	j.awaitExit(ctx, "the ranks", j.processes...)
+	j.takeFlightRecords(time.Now())
 }

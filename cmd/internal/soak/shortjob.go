@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -58,5 +59,9 @@ func runShortJob(ctx context.Context, j *job, f fault) {
 		if saved[dir] > 0 {
 			j.count(openedAfterLoss)
 		}
+	}
+	// Until the ranks have met, they have no recorder.
+	if j.hasDiagnostics && victim.started && j.takeFlightRecords(time.Now()) == 0 {
+		j.fail(errors.New("a rank was lost, and none has written a flight record"))
 	}
 }

@@ -23,6 +23,8 @@ type storeSetup struct {
 	quantize func(x float32) float32
 }
 
+var _ kvstore.RowUpdater = storeSetup{}
+
 func newStoreSetup(random *rand.Rand, fragile bool) storeSetup {
 	s := storeSetup{mode: pick(random, kvstore.Sync, kvstore.Sync, kvstore.AllReduce, kvstore.Async), rule: blend}
 	switch {
