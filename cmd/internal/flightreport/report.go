@@ -29,6 +29,7 @@ func analyse(j *job) *analysis {
 	for _, l := range logs {
 		for _, w := range j.waitsIn(l) {
 			switch {
+			case conflicts[w.use] && len(w.awaited) == 0: // These ranks had yet to hear the verdict.
 			case !w.isOver:
 				a.waits = append(a.waits, w)
 			case w.lacksCalls() && !conflicts[w.use]:

@@ -114,7 +114,7 @@ func (w *wait) line(further int) string {
 	}
 	what += fmt.Sprintf(" in %s, for %v", w.log.title, w.longest)
 	if len(w.awaited) == 0 {
-		return fmt.Sprintf("%v %s no rank's call, and %s in %s", w.waiters, w.waiters.verb("lacks", "lack"), w.waiters.verb("is", "are"), what)
+		return fmt.Sprintf("%v %s in a call that all ranks have made: %s", w.waiters, w.waiters.verb("waits", "wait"), what)
 	}
 	return fmt.Sprintf("%v %s for %v: %s", w.waiters, w.waiters.verb("waits", "wait"), w.awaited, what)
 }
