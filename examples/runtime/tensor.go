@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"math"
 
 	"gonum.org/v1/gonum/blas/blas32"
 
@@ -55,6 +56,16 @@ func (t *Tensor) CopyTo(ctx context.Context, dst []float32) {
 		copy(dst, t.data)
 		return nil
 	}}, vars.Read(t))
+}
+
+// CheckFinite lets an engine with DetectAnomalies look at what an op has written.
+func (t *Tensor) CheckFinite(context.Context) error {
+	for i, x := range t.data {
+		if math.IsNaN(float64(x)) || math.IsInf(float64(x), 0) {
+			return fmt.Errorf("%v in row %d is %w", x, i/t.cols, vars.ErrNotFinite)
+		}
+	}
+	return nil
 }
 
 func (t *Tensor) matrix() blas32.General {
