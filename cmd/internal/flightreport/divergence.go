@@ -118,8 +118,10 @@ func ranksOf(sides []side) ranks {
 
 // faultIn passes over an input that has failed of a stall, an abort or a loss, which is an effect and no cause.
 func faultIn(u *use) *divergence {
+	// The rank whose fault it is may not have had the verdict, if another has exited at once on getting it.
+	verdict := slices.IndexFunc(u.calls, func(c call) bool { return c.Cause != "" && !c.Cause.EndsAWait() })
 	sides := sidesOf(u, func(c call) string {
-		if !c.Fault || c.Cause.EndsAWait() {
+		if !c.Fault || (verdict < 0 && c.Cause.EndsAWait()) {
 			return ""
 		}
 		return "gave an error in place of data"
@@ -128,8 +130,8 @@ func faultIn(u *use) *divergence {
 		return nil
 	}
 	d := &divergence{use: u, why: "a failed input", lines: linesOf(sides), odd: sides[0].ranks}
-	if c, _ := u.callOf(d.odd[0]); c.Error != "" {
-		d.lines = append(d.lines, "the error: "+text(c.Error))
+	if verdict >= 0 {
+		d.lines = append(d.lines, "the error: "+text(u.calls[verdict].Error))
 	}
 	return d
 }

@@ -68,6 +68,15 @@ func TestARecordOfEarlierTroubleIsNotTakenForThePresent(t *testing.T) {
 	require.NotContains(t, report, `"c"`)
 }
 
+func TestAFailedInputIsFoundIfOnlyTheRootHasHadTheVerdict(t *testing.T) {
+	j := newJob(t)
+	j.add(0, 2, 0, 1, flight.Entry{Serial: 1, Name: "a", State: flight.Failed, Cause: flight.Failure, Error: "rank 1: bad batch"})
+	j.add(1, 2, 0, 0, flight.Entry{Name: "a", State: flight.Failed, Fault: true, Cause: flight.Loss, Error: "rank 0: rank lost"})
+	report := j.report()
+	says(t, report, "a failed input", "the error: rank 1: bad batch", "Look at rank 1")
+	require.NotContains(t, report, "Who waits")
+}
+
 func TestWhatARecordHoldsStaysText(t *testing.T) {
 	j := newJob(t)
 	const hostile = "\x1b[2J\nLook at rank 9\u202e"
