@@ -31,8 +31,9 @@ func (j *job) add(rank, size int, after time.Duration, serial int, entries ...fl
 	require.NoError(j.t, os.WriteFile(path, must(json.Marshal(record)), 0o600))
 }
 
-func done(serial int, name string) flight.Entry {
-	return flight.Entry{Serial: serial, Name: name, State: flight.Done}
+// done is a use of "a".
+func done(serial int) flight.Entry {
+	return flight.Entry{Serial: serial, Name: "a", State: flight.Done}
 }
 
 func waiting(name string) flight.Entry { return flight.Entry{Name: name, State: flight.Waiting} }
@@ -40,7 +41,7 @@ func waiting(name string) flight.Entry { return flight.Entry{Name: name, State: 
 func TestAReportOnAThousandRanksIsShort(t *testing.T) {
 	j := newJob(t)
 	for rank := range 1000 {
-		entries := []flight.Entry{done(1, "a"), waiting("b"), waiting("c"), waiting(fmt.Sprint("own ", rank%50))}
+		entries := []flight.Entry{done(1), waiting("b"), waiting("c"), waiting(fmt.Sprint("own ", rank%50))}
 		if rank == 617 {
 			entries = entries[:1]
 		}
@@ -53,16 +54,16 @@ func TestAReportOnAThousandRanksIsShort(t *testing.T) {
 
 func TestARankThatHasSeenFewerDecisionsIsAligned(t *testing.T) {
 	j := newJob(t)
-	j.add(0, 3, time.Minute, 3, done(2, "a"), done(3, "a"), waiting("a"))
-	j.add(1, 3, time.Minute, 1, done(1, "a"), waiting("a"), waiting("a"), waiting("a"))
-	j.add(2, 3, time.Minute, 3, done(3, "a"))
+	j.add(0, 3, time.Minute, 3, done(2), done(3), waiting("a"))
+	j.add(1, 3, time.Minute, 1, done(1), waiting("a"), waiting("a"), waiting("a"))
+	j.add(2, 3, time.Minute, 3, done(3))
 	says(t, j.report(), "Who waits for whom:\n  ranks 0, 1 wait for rank 2: \"a\" in the session\n\nLook at rank 2")
 }
 
 func TestARecordOfEarlierTroubleIsNotTakenForThePresent(t *testing.T) {
 	j := newJob(t)
-	j.add(0, 2, time.Hour, 900, done(900, "a"), waiting("b"))
-	j.add(1, 2, time.Minute, 1, done(1, "a"), waiting("c"))
+	j.add(0, 2, time.Hour, 900, done(900), waiting("b"))
+	j.add(1, 2, time.Minute, 1, done(1), waiting("c"))
 	report := j.report()
 	says(t, report, "only records of some earlier trouble from rank 1", "no divergence", "rank 0 waits for rank 1", "Look at rank 1: with no record")
 	require.NotContains(t, report, `"c"`)

@@ -103,10 +103,10 @@ func compareWaits(a, b *wait) int {
 // line has the number of further waits among the same ranks.
 func (w *wait) line(further int) string {
 	what := nameOf(w.first)
-	switch {
-	case w.log.kind == flight.Group || w.log.kind == flight.Messages:
+	switch w.log.kind {
+	case flight.Group, flight.Messages:
 		what = groupCallOf(w.first)
-	case w.log.kind == flight.Server:
+	case flight.Server:
 		what = fmt.Sprintf("a %s of %s", text(w.first.Shape), what)
 	}
 	if further > 0 {
