@@ -12,6 +12,7 @@ func (e *Engine) snapshot() *snapshot.Snapshot {
 		c.poolNames = append(c.poolNames, describePool(p.name))
 	}
 	e.deps.Lock()
+	c.ops = make([]snapshot.Op, 0, e.deps.Pushed()-e.tallies.ended()) // Growing it would hold the pushers up for longer.
 	for t := range e.pendingTasksLocked {
 		c.copyLocked(t)
 	}
