@@ -55,7 +55,7 @@ func TestTheJSONOfVersion1(t *testing.T) {
 
 func TestWhatIsDroppedIsCollectedAndLeavesNoPost(t *testing.T) {
 	dir := t.TempDir()
-	t.Setenv("VARFLOW_STATUS", dir)
+	t.Setenv("VARFLOW_STATUS_DIR", dir)
 	t.Setenv("VARFLOW_SECRET", "")
 	e := newEngine(t, engine.Config{})
 	store, err := kvstore.New(t.Context(), e, kvstore.Config{})

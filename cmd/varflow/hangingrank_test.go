@@ -24,7 +24,7 @@ const hangingRankArgument = "hanging-rank"
 func runHangingRank(where string) {
 	hang := func() {
 		for {
-			if _, err := os.Stat(filepath.Join(os.Getenv("VARFLOW_STATUS"), "go on")); err == nil {
+			if _, err := os.Stat(filepath.Join(os.Getenv("VARFLOW_STATUS_DIR"), "go on")); err == nil {
 				return
 			}
 			time.Sleep(5 * time.Millisecond)

@@ -44,7 +44,7 @@ and otherwise in a temporary folder.`,
 	flags.Var((*durationFlag)(&job.Grace), "grace", "how long the ranks get to report a failure, and again to stop before they are killed")
 	flags.Var((*durationFlag)(&job.OutputTimeout), "output-timeout",
 		"how long output may go unread before it is dropped; 0, the default at a terminal, waits for ever")
-	flags.StringVar(&job.StatusFolder, "status", "", "have the ranks answer varflow status, through this `folder` (default VARFLOW_STATUS)")
+	flags.StringVar(&job.StatusFolder, "status-dir", "", "have the ranks answer varflow status, through this `folder` (default VARFLOW_STATUS_DIR)")
 	offer(cmd, "backend", "shm", "tcp")
 	return cmd
 }

@@ -19,9 +19,9 @@ func newStatus() *cobra.Command {
 		Use:   "status [FOLDER]",
 		Short: "Show what the ranks of a live job are doing, and whom they wait for",
 		Long: `Show each rank's step and what it waits for, the rank that holds the others up, and any that does not answer.
-The job must have been started with a folder in VARFLOW_STATUS, or by varflow run --status. FOLDER is that folder, and
-defaults to VARFLOW_STATUS. If you have given the job a VARFLOW_SECRET, this command needs the same.`,
-		Example: `  varflow run -n 4 --status job -- ./train
+The job must have been started with a folder in VARFLOW_STATUS_DIR, or by varflow run --status-dir. FOLDER is that folder, and
+defaults to VARFLOW_STATUS_DIR. If you have given the job a VARFLOW_SECRET, this command needs the same.`,
+		Example: `  varflow run -n 4 --status-dir job -- ./train
   varflow status job
   watch varflow status job`,
 		Args: cobra.MaximumNArgs(1),

@@ -55,7 +55,7 @@ func endHang(t *testing.T, dir string) {
 func TestStatusOfAJobWhoseRank0HangsAndIsStopped(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	job := varflow(t, []string{"VARFLOW_TLS=1"}, "run", "-n", "3", "--backend", "tcp", "--status", dir, ranktest.Self(t), hangingRankArgument, "op")
+	job := varflow(t, []string{"VARFLOW_TLS=1"}, "run", "-n", "3", "--backend", "tcp", "--status-dir", dir, ranktest.Self(t), hangingRankArgument, "op")
 	hung := awaitStatus(t, dir, "1m", `^3 ranks, at step 5\n`, `\n0 +5 +open +\S+ +op load batch \(running\)\n`, `\n1-2 +5 +open +\S+ +grad w\n`,
 		`the others wait for rank 0\nrank 0 \(pid \d+ on .*\): its engine has been running op "load batch"`, `straggler: rank \d`)
 	assert.Equal(t, []any{1, true, []int{0}}, []any{hung.Version, hung.Hung, hung.Awaited})
@@ -75,7 +75,7 @@ func TestStatusOfRanksThatStartLateBlockInAPlainCallAndDie(t *testing.T) {
 	t.Parallel()
 	dir, address := t.TempDir(), ranktest.FreeAddress(t)
 	start := func(rank int) *ranktest.Process {
-		return varflow(t, ranktest.Place(rank, 2, address, "VARFLOW_STATUS="+dir), hangingRankArgument, "plain")
+		return varflow(t, ranktest.Place(rank, 2, address, "VARFLOW_STATUS_DIR="+dir), hangingRankArgument, "plain")
 	}
 	other := start(1)
 	awaitStatus(t, dir, "1m", `\n0 +- +absent`, `\n1 +- +starting +\S+ +collective.Init\n`)
@@ -92,9 +92,9 @@ func TestStatusOfRanksThatStartLateBlockInAPlainCallAndDie(t *testing.T) {
 func TestStatusOfAnElasticJobWithAReplacementAndASpare(t *testing.T) {
 	t.Parallel()
 	dir, folder := t.TempDir(), t.TempDir()
-	job := varflow(t, []string{"VARFLOW_STATUS=" + dir, "VARFLOW_INTERFACE=127.0.0.1", "VARFLOW_MAX_RANKS=2"},
+	job := varflow(t, []string{"VARFLOW_STATUS_DIR=" + dir, "VARFLOW_INTERFACE=127.0.0.1", "VARFLOW_MAX_RANKS=2"},
 		"run", "-n", "3", "--min-ranks", "2", "--max-restarts", "1", ranktest.Self(t), elasticRankArgument, folder)
-	assert.Contains(t, job.Expect("to add a process"), "VARFLOW_STATUS="+dir)
+	assert.Contains(t, job.Expect("to add a process"), "VARFLOW_STATUS_DIR="+dir)
 	const steady = `^2 ranks in view \d+, at step(?s:.*)\n1 process +- +spare +\S+ +a place in a view\n`
 	before := awaitStatus(t, dir, "1m", steady, `straggler`)
 	require.Len(t, before.Processes, 3)
@@ -117,7 +117,7 @@ func TestStatusOfAnElasticJobWithAReplacementAndASpare(t *testing.T) {
 func TestStatusNeedsTheSecretThatTheUserHasGiven(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	env := []string{"VARFLOW_STATUS=" + dir, "VARFLOW_SECRET=open sesame", "VARFLOW_INTERFACE=127.0.0.1"}
+	env := []string{"VARFLOW_STATUS_DIR=" + dir, "VARFLOW_SECRET=open sesame", "VARFLOW_INTERFACE=127.0.0.1"}
 	rank := varflow(t, env, hangingRankArgument, "plain")
 	rank.Expect("ready")
 	_, err := askStatus(dir, "--timeout", "1m")
@@ -137,8 +137,8 @@ func TestStatusWithBadSettings(t *testing.T) {
 		_, err := askStatus(args...)
 		assert.ErrorContains(t, err, want)
 	}
-	output, _ := varflow(t, nil, "run", "-n", "1", "--status", file, "true").Finish()
-	assert.Contains(t, output, "cannot use the folder of --status")
-	output = varflow(t, []string{"VARFLOW_STATUS=" + file}, "bench", "allreduce", "-n", "2", "--sizes", "8", "--iterations", "1").Succeed()
+	output, _ := varflow(t, nil, "run", "-n", "1", "--status-dir", file, "true").Finish()
+	assert.Contains(t, output, "cannot use the folder of --status-dir")
+	output = varflow(t, []string{"VARFLOW_STATUS_DIR=" + file}, "bench", "allreduce", "-n", "2", "--sizes", "8", "--iterations", "1").Succeed()
 	assert.Equal(t, 1, strings.Count(output, "this process will not answer varflow status"), "the job goes on, with one warning")
 }

@@ -23,7 +23,7 @@ type Job struct {
 	OutputTimeout time.Duration
 	// MinRanks, unless it is nil, makes the job elastic. MaxRestarts then counts the replacements of single processes.
 	MinRanks *int
-	// StatusFolder takes the place of VARFLOW_STATUS.
+	// StatusFolder takes the place of VARFLOW_STATUS_DIR.
 	StatusFolder string
 }
 

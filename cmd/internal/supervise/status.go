@@ -15,7 +15,7 @@ import (
 func (j *Job) statusFolder() (string, error) {
 	dir, err := statuspost.Folder(cmp.Or(j.StatusFolder, os.Getenv(statuspost.Variable)))
 	if err != nil {
-		return "", fmt.Errorf("--status (%s): %w", statuspost.Variable, err)
+		return "", fmt.Errorf("--status-dir (%s): %w", statuspost.Variable, err)
 	}
 	return dir, nil
 }
@@ -42,7 +42,7 @@ func (s *supervisor) prepareStatus() error {
 		err = statuspost.KeepSecret(dir, secret)
 	}
 	if err != nil {
-		return fmt.Errorf("cannot use the folder of --status (%s): %w", statuspost.Variable, err)
+		return fmt.Errorf("cannot use the folder of --status-dir (%s): %w", statuspost.Variable, err)
 	}
 	return nil
 }

@@ -1,7 +1,7 @@
 // Package statuspost is how varflow status reaches the processes of a job.
 //
 // Each process listens on a port of its own, and leaves a post, a small file with that address, in the folder that
-// VARFLOW_STATUS names. So no rank depends on another to be found, a replacement is found like any other process, and one that
+// VARFLOW_STATUS_DIR names. So no rank depends on another to be found, a replacement is found like any other process, and one that
 // is dead or stopped is known by the post that it has left.
 //
 // A connection has three messages. The first two have a fixed size, so a stranger cannot make a process allocate.

@@ -17,7 +17,7 @@ import (
 )
 
 // Variable names the folder of the posts.
-const Variable = "VARFLOW_STATUS"
+const Variable = "VARFLOW_STATUS_DIR"
 
 const (
 	postVersion = 1
