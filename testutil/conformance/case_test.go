@@ -16,6 +16,7 @@ import (
 	"github.com/varflow/varflow/collective/local"
 	"github.com/varflow/varflow/collective/tcp"
 	"github.com/varflow/varflow/internal/data/kernel"
+	"github.com/varflow/varflow/internal/testsupport/emulator"
 	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/testutil/conformance"
 )
@@ -125,6 +126,7 @@ func TestABackEndWithNoNetworkSkipsItsSettings(t *testing.T) {
 }
 
 func TestAnIgnoredSettingIsFound(t *testing.T) {
+	emulator.Skip(t, "the user namespace may not attach the filter by which the kit looks at what a socket carries")
 	if runtime.GOOS != "linux" {
 		t.Skip("the kit finds a back end's sockets only on Linux")
 	}
