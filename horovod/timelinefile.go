@@ -14,6 +14,7 @@ import (
 
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/engine/trace"
+	"github.com/varflow/varflow/internal/base/wholefile"
 	"github.com/varflow/varflow/internal/sched/oplog"
 )
 
@@ -117,18 +118,7 @@ func (f *timelineFile) replace(t *trace.Trace) error {
 	if info, err := os.Stat(f.path); err == nil {
 		permissions = info.Mode().Perm()
 	}
-	temporary := fmt.Sprintf("%s.%d.tmp", f.path, os.Getpid())
-	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, permissions)
-	if err != nil {
-		return err
-	}
-	if err = errors.Join(t.WriteJSON(file), file.Close()); err == nil {
-		err = os.Rename(temporary, f.path)
-	}
-	if err != nil {
-		_ = os.Remove(temporary) // The first error says what is wrong.
-	}
-	return err
+	return wholefile.Write(f.path, permissions, t.WriteJSON)
 }
 
 func (f *timelineFile) rested() {

@@ -58,7 +58,7 @@ func (s *Store) pullAccesses(k lockedKey, outs ...*tensor.Tensor) []vars.Access 
 func (s *Store) pullAccess(out *tensor.Tensor) vars.Access {
 	a := dep.Access(vars.Overwrite(out))
 	// If only some workers failed a pull for an anomaly, they would skip a step that the others take.
-	if n := s.core.negotiation; anomaly.InUse() && n != nil && !n.AllDetectAnomalies() {
+	if n := s.negotiation; anomaly.InUse() && n != nil && !n.AllDetectAnomalies() {
 		a = a.Plain()
 	}
 	switch {

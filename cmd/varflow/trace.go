@@ -13,6 +13,7 @@ import (
 
 	"github.com/varflow/varflow/cmd/internal/flightreport"
 	"github.com/varflow/varflow/engine/trace"
+	"github.com/varflow/varflow/internal/base/wholefile"
 	"github.com/varflow/varflow/internal/comm/flight"
 )
 
@@ -115,10 +116,5 @@ func replaceFile(path string, write func(io.Writer) error) error {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return os.WriteFile(path, text.Bytes(), 0o666)
 	}
-	temporary := fmt.Sprintf("%s.%d.tmp", path, os.Getpid())
-	defer func() { _ = os.Remove(temporary) }()
-	if err := os.WriteFile(temporary, text.Bytes(), 0o666); err != nil {
-		return err
-	}
-	return os.Rename(temporary, path)
+	return wholefile.WriteBytes(path, 0o666, text.Bytes())
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"github.com/varflow/varflow/internal/base/wholefile"
 	"os"
 	"path/filepath"
 	"strings"
@@ -140,13 +141,7 @@ func (r *Recorder) store(record *Record) error {
 	if err != nil {
 		return err
 	}
-	path := r.pathOf(record.Job, record.Number)
-	temporary := path + ".tmp"
-	if err = os.WriteFile(temporary, append(text, '\n'), 0o666); err == nil {
-		err = os.Rename(temporary, path)
-	}
-	if err != nil {
-		_ = os.Remove(temporary) // It may never have been made.
+	if err := wholefile.WriteBytes(r.pathOf(record.Job, record.Number), 0o666, append(text, '\n')); err != nil {
 		return err
 	}
 	if old := record.Number - keptLast; old > keptFirst {

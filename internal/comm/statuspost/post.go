@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/varflow/varflow/internal/base/wholefile"
 	"github.com/varflow/varflow/internal/launch/launcher"
 	"github.com/varflow/varflow/status/live"
 )
@@ -79,24 +80,15 @@ func (p *Post) write(path string) error {
 	if err != nil {
 		return err
 	}
-	return replaceFile(path, append(content, '\n'))
+	return writePrivate(path, append(content, '\n'))
 }
 
-// replaceFile makes a file that only its owner can read, and of which no reader sees a part.
-func replaceFile(path string, content []byte) error {
+// writePrivate makes a file that only its owner can read, and of which no reader sees a part.
+func writePrivate(path string, content []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	draft, err := os.CreateTemp(filepath.Dir(path), ".draft-")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.Remove(draft.Name()) }()
-	_, err = draft.Write(content)
-	if err := errors.Join(err, draft.Close()); err != nil {
-		return err
-	}
-	return os.Rename(draft.Name(), path)
+	return wholefile.WriteBytes(path, 0o600, content)
 }
 
 func parsePost(content []byte) (p Post, err error) {
@@ -139,7 +131,7 @@ func ReadPosts(dir string) (posts []Post, unreadable []error, err error) {
 
 // KeepSecret leaves a launcher's secret in the folder, for its owner alone.
 func KeepSecret(dir, secret string) error {
-	return replaceFile(filepath.Join(dir, secretFile), []byte(secret))
+	return writePrivate(filepath.Join(dir, secretFile), []byte(secret))
 }
 
 // Secrets returns those that an asker may try: the user's, and a launcher's. Either may be that of an earlier job.
