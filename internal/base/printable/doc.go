@@ -1,2 +1,2 @@
-// Package printable makes names that come from users and files safe to print in a table.
+// Package printable makes what comes from users, files and large jobs safe and short enough to print.
 package printable
