@@ -17,7 +17,9 @@ import (
 // its task's sequence number, which no later task in the same memory has, so a late call finds a stranger there and
 // leaves it alone.
 type asyncCall struct {
-	seq      uint64 // zero when no call is under way, but logSharedTurn also sets it
+	// seq is zero when no call is under way. A logged op that has no appender to itself, such as a Do, sets it too, so that
+	// one test finds all ops that have started and whose turn a log may have lost.
+	seq      uint64
 	result   error
 	skipped  bool // it is an Always op whose input had failed
 	refused  bool // it is an Always op whose context had ended
@@ -64,10 +66,10 @@ func (w *worker) asyncReturned(t *task, o obstacle, crash error) (next *task) {
 	s.mu.Lock()
 	if !s.async.called && crash == nil {
 		s.async.returned = true
-		logged, seq := t.logged(), s.async.seq
+		logExtra, seq := t.logExtra(), s.async.seq
 		s.mu.Unlock()
-		if logged != nil {
-			w.logReturn(logged.logs, seq)
+		if logExtra != nil {
+			w.logReturn(logExtra.logs, seq)
 		}
 		return nil
 	}

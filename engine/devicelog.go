@@ -26,7 +26,7 @@ func init() {
 func (t *task) deviceLog() *devicework.Log {
 	switch {
 	case t.has(taskLogged):
-		return t.logged().deviceLog
+		return t.logExtra().deviceLog
 	case t.has(taskObserved):
 		return t.extra().deviceLog
 	default:

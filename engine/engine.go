@@ -42,7 +42,8 @@ import (
 //  2. the push lock, which is Engine.deps
 //  3. the schedule's, or that of a tree of scopes
 //  4. workerSlot.mu, or runner.mu
-//  5. all others, under which no further lock is taken: taskSync.mu, and those of the queues, the idle workers, the free
+//  5. a shared oplog.Appender's, and under that its Log's
+//  6. all others, under which no further lock is taken: taskSync.mu, and those of the queues, the idle workers, the free
 //     list, a plan, the ledgers, the signals, the budget, the deadlock detector and the two lists of goroutines
 //
 // A recorder's lock is apart from all these. workerSlot.startMu comes before them, and is held while a pool's Init runs.
@@ -80,7 +81,7 @@ type Engine struct {
 	phase     phase
 	roomUntil uint64 // pushes up to this number fit, whatever has ended since
 	observers []*observer
-	logged    *taskExtra // what tasks share while the engine has logs, or else nil; see oplog.go
+	logExtra  *taskExtra // what tasks share while the engine has logs of ops, or else nil; see oplog.go
 	watchdog  watchdog.Watchdog
 	reclaimer reclaimer
 	tasks     taskStore

@@ -44,18 +44,18 @@ func (e logSource) Attach(log *oplog.Log) (detach func()) {
 }
 
 func (e *Engine) copyLogsLocked() []*oplog.Log {
-	if e.logged == nil {
+	if e.logExtra == nil {
 		return nil
 	}
-	return slices.Clone(e.logged.logs)
+	return slices.Clone(e.logExtra.logs)
 }
 
 func (e *Engine) setLogsLocked(logs []*oplog.Log) {
 	if len(logs) == 0 {
-		e.logged, e.deps.Adopted = nil, nil
+		e.logExtra, e.deps.Adopted = nil, nil
 		return
 	}
-	e.logged = &taskExtra{logs: logs, deviceLog: e.deviceLogs.Current()}
+	e.logExtra = &taskExtra{logs: logs, deviceLog: e.deviceLogs.Current()}
 	e.deps.Adopted = func(v *dep.Var, firstUse uint64) {
 		for _, log := range logs {
 			log.NoteFirstUse(v, firstUse)
@@ -94,30 +94,30 @@ func (e logSource) OnFailure(listener func()) (stop func()) {
 	return func() { e.failureListeners.Delete(&listener) }
 }
 
-// loggedLocked returns e.logged, which must not be nil, with the device logs of this moment.
-func (e *Engine) loggedLocked() *taskExtra {
-	if e.logged.deviceLog != e.deviceLogs.Current() {
-		e.setLogsLocked(e.logged.logs)
+// logExtraLocked returns e.logExtra, which must not be nil, with the device logs of this moment.
+func (e *Engine) logExtraLocked() *taskExtra {
+	if e.logExtra.deviceLog != e.deviceLogs.Current() {
+		e.setLogsLocked(e.logExtra.logs)
 	}
-	return e.logged
+	return e.logExtra
 }
 
-// setLoggedLocked comes after all else that gives the task a taskExtra of its own.
-func (e *Engine) setLoggedLocked(t *pushedTask) {
-	logged := e.loggedLocked()
+// giveLogsLocked comes after all else that gives the task a taskExtra of its own.
+func (e *Engine) giveLogsLocked(t *pushedTask) {
+	shared := e.logExtraLocked()
 	t.flags |= taskLogged
 	if t.has(taskHasExtra) {
-		t.extra.logs, t.extra.deviceLog = logged.logs, logged.deviceLog
+		t.extra.logs, t.extra.deviceLog = shared.logs, shared.deviceLog
 	} else {
-		t.extra = logged
+		t.extra = shared
 	}
 }
 
-// setLoggedLocked prepares a run of the replay. Its tasks keep their flags from one run to the next.
-func (r *replay) setLoggedLocked(e *Engine) {
-	isLogged := e.logged != nil
+// takeLogsLocked prepares a run of the replay. Its tasks keep their flags from one run to the next.
+func (r *replay) takeLogsLocked(e *Engine) {
+	isLogged := e.logExtra != nil
 	if isLogged {
-		r.logged = e.loggedLocked()
+		r.logExtra = e.logExtraLocked()
 	}
 	if isLogged != r.isLogged {
 		r.isLogged = isLogged
@@ -127,13 +127,13 @@ func (r *replay) setLoggedLocked(e *Engine) {
 	}
 }
 
-// logged returns what holds the task's logs, or nil if it has none.
-func (t *task) logged() *taskExtra {
+// logExtra returns what holds the task's logs, or nil if it has none.
+func (t *task) logExtra() *taskExtra {
 	switch {
 	case !t.has(taskLogged):
 		return nil
 	case t.replay != nil:
-		return t.replay.logged
+		return t.replay.logExtra
 	default:
 		return t.extra()
 	}
@@ -163,7 +163,7 @@ func (x *runner) leaveAppender(appender *oplog.Appender) {
 // logTurn notes that the turn of a logged task has come.
 func (x *runner) logTurn(t *task) {
 	if x.ownsAppender() {
-		x.worker.logOwnTurn(t, t.logged().logs)
+		x.worker.logOwnTurn(t, t.logExtra().logs)
 	} else {
 		x.logSharedTurn(t)
 	}
@@ -193,7 +193,7 @@ func (x *runner) logSharedTurn(t *task) {
 		turn.Worker, turn.Pool, turn.StandIn = int32(w.slot.index), w.pool.index, true
 	}
 	now := cpu.Ticks()
-	for _, log := range t.logged().logs {
+	for _, log := range t.logExtra().logs {
 		appender := x.takeAppender(log)
 		*appender.Prepare(seq, o.accesses()) = turn
 		appender.Begin(now)
@@ -219,11 +219,11 @@ func (w *worker) logReturn(logs []*oplog.Log, seq uint64) {
 // logEnd notes the outcome of a logged task.
 func (x *runner) logEnd(t *task, o outcome) {
 	if o.failure == nil && x.ownsAppender() { // An owner ends only the task that it has begun last.
-		x.worker.logOwnSuccess(t.logged().logs)
+		x.worker.logOwnSuccess(t.logExtra().logs)
 		return
 	}
 	now := x.worker.tickOfStop()
-	for _, log := range t.logged().logs {
+	for _, log := range t.logExtra().logs {
 		appender := x.takeAppender(log)
 		appender.End(now, t.seq(), t.op.name, uint8(o.Outcome), o.failure)
 		x.leaveAppender(appender)

@@ -153,8 +153,8 @@ func (e *Engine) joinLocked(by *origin, spec *ops.Op, k kind, access []vars.Acce
 	if e.observers != nil {
 		e.beginEventLocked(t, spec)
 	}
-	if e.logged != nil {
-		e.setLoggedLocked(t)
+	if e.logExtra != nil {
+		e.giveLogsLocked(t)
 	}
 	if by.from.scope != nil {
 		e.enterScopeLocked(t, by.from.scope, handle)

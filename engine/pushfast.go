@@ -50,8 +50,8 @@ func (e *Engine) pushFast(ctx context.Context, spec *ops.Op, access []vars.Acces
 	t.seq, t.ctx, t.flags, t.details.name = handle.Seq, ctx, taskSimple, spec.Name
 	o := &t.ownOp
 	o.run, o.inline, o.count, o.kind, o.flags, o.pool = spec.Run, list, uint8(len(access)), kindRun, 0, 0
-	if e.logged != nil {
-		e.setLoggedLocked(t)
+	if e.logExtra != nil {
+		e.giveLogsLocked(t)
 	}
 	if from.scope != nil {
 		e.enterScopeLocked(t, from.scope, handle)

@@ -25,7 +25,7 @@ type replay struct {
 
 	// Set for each run, under the push lock.
 	ctx         context.Context
-	logged      *taskExtra // see oplog.go
+	logExtra    *taskExtra // see oplog.go
 	isLogged    bool       // its tasks have taskLogged
 	scope       atomic.Pointer[scopes.Scope]
 	overwriting []int32 // the tasks that have an op of their own in this run; see overwrite
@@ -116,7 +116,7 @@ func (r *replay) startAndUnlock(by *origin) {
 		r.tasks[index].op = &r.plan.ops[index]
 	}
 	r.ctx, r.overwriting, r.unsent, r.pools = by.ctx, r.overwriting[:0], r.unsent[:0], r.pools[:0]
-	r.setLoggedLocked(e)
+	r.takeLogsLocked(e)
 	e.deps.StartBatch(r.batch)
 	if scope := by.from.scope; scope != nil {
 		r.scope.Store(scope)
@@ -181,7 +181,7 @@ func (r *replay) prefetch(indices []int32) {
 
 // finish is called by whoever ends the replay's last task, and tells whether it woke a goroutine that was asleep.
 func (r *replay) finish() (woke bool) {
-	r.ctx, r.logged = nil, nil
+	r.ctx, r.logExtra = nil, nil
 	scope := r.scope.Load()
 	if scope != nil {
 		r.scope.Store(nil)

@@ -59,7 +59,7 @@ func (w *worker) runSimpleTasks(t *task) (next *task, obstructed bool, err error
 	e, p := w.engine, w.pool
 	var pushedWith context.Context
 	var ctx *framed
-	var logged *taskExtra // of the present task
+	var logExtra *taskExtra // of the present task
 	for {
 		w.current = t
 		var inPlan []int32 // the task's successors there
@@ -71,11 +71,11 @@ func (w *worker) runSimpleTasks(t *task) (next *task, obstructed bool, err error
 		if len(inPlan) > 1 {
 			t.replay.prefetch(inPlan)
 		}
-		if !ctxkey.Same(t.context(), pushedWith) || t.logged() != logged {
-			pushedWith, ctx, logged = t.context(), w.contexts.get(t, w), t.logged()
+		if !ctxkey.Same(t.context(), pushedWith) || t.logExtra() != logExtra {
+			pushedWith, ctx, logExtra = t.context(), w.contexts.get(t, w), t.logExtra()
 		}
-		if logged != nil {
-			w.logOwnTurn(t, logged.logs)
+		if logExtra != nil {
+			w.logOwnTurn(t, logExtra.logs)
 		}
 		if e.aborted.Load() || e.hasFailedInput(t) || pushedWith.Err() != nil {
 			return nil, true, nil
@@ -87,8 +87,8 @@ func (w *worker) runSimpleTasks(t *task) (next *task, obstructed bool, err error
 			return nil, false, err
 		}
 
-		if logged != nil {
-			w.logOwnSuccess(logged.logs)
+		if logExtra != nil {
+			w.logOwnSuccess(logExtra.logs)
 		}
 		for _, a := range t.op.accesses() {
 			if a.Mode().Writes() {

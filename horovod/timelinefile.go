@@ -1,6 +1,7 @@
 package horovod
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -24,6 +25,8 @@ const (
 	// The time between two rewritings is leastRest, or restPerWork times what the last one took if that is longer.
 	leastRest   = time.Second
 	restPerWork = 30
+	// diskPatience is the longest that an error waits for the file, so that a disk that hangs does not hang the job.
+	diskPatience = 2 * time.Second
 )
 
 // timelineFile is the file that HOROVOD_TIMELINE names for one session.
@@ -40,14 +43,17 @@ type timelineFile struct {
 	first, last   *trace.Profiler
 	stopListening func()
 
-	mu     sync.Mutex
+	mu     sync.Mutex // held while the file is written
 	timer  *time.Timer
 	closed bool
 	shown  int // how many ops and spans there had been when the file was written
+	warned bool
+
+	failureMu sync.Mutex
 	// A stream of failures must not hold the engine up. So only the first after each rest is written at once, and the first
 	// after the session has ended.
 	wroteFailure, wroteEnd bool
-	warned                 bool
+	failureWritten         <-chan struct{} // closed once the latest of those writes has ended, or has taken too long
 }
 
 // timelinePaths holds the files that the sessions of this process are writing.
@@ -128,8 +134,10 @@ func (f *timelineFile) rested() {
 		return
 	}
 	start, engineClosed := time.Now(), f.source.Closed()
-	f.rewriteLocked()
+	f.failureMu.Lock()
 	f.wroteFailure = false
+	f.failureMu.Unlock()
+	f.rewriteLocked()
 	if !engineClosed { // A program may close its engine and never its session.
 		f.timer.Reset(max(leastRest, restPerWork*time.Since(start)))
 	}
@@ -138,12 +146,28 @@ func (f *timelineFile) rested() {
 // opFailed also holds back the other ops that fail while the file is written.
 func (f *timelineFile) opFailed() {
 	ended := f.session.Err() != nil
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if !f.closed && (!f.wroteFailure || (ended && !f.wroteEnd)) {
+	f.failureMu.Lock()
+	if !f.wroteFailure || (ended && !f.wroteEnd) {
 		f.wroteFailure, f.wroteEnd = true, ended
-		f.rewriteLocked()
+		f.failureWritten = f.startRewrite()
 	}
+	written := f.failureWritten
+	f.failureMu.Unlock()
+	<-written
+}
+
+// startRewrite returns a channel that is closed once the file is up to date, or after diskPatience.
+func (f *timelineFile) startRewrite() <-chan struct{} {
+	ctx, done := context.WithTimeout(context.Background(), diskPatience)
+	go func() {
+		defer done()
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		if !f.closed {
+			f.rewriteLocked()
+		}
+	}()
+	return ctx.Done()
 }
 
 // rewriteLocked writes the last ops, unless nothing has happened. That an op is still running is news.

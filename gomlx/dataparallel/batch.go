@@ -100,7 +100,7 @@ func (b *batch) forward(stream int) error {
 		b.standIn()
 		return nil
 	}
-	if p.model.KeepLocal {
+	if p.model.LocalStatistics {
 		stream = 0 // Each rank has a state of its own already.
 	}
 	return p.model.tryBuilding(func() error {
@@ -126,7 +126,7 @@ func (b *batch) forward(stream int) error {
 func (b *batch) standIn() {
 	p := b.program
 	b.gradients = zerosLike(p.sorted)
-	if p.model.KeepLocal {
+	if p.model.LocalStatistics {
 		return
 	}
 	changed := slices.Clone(p.changed)

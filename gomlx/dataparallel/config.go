@@ -30,7 +30,7 @@ type Config struct {
 	// tokens that a mask leaves. A batch of weight 0 is left out. nil means its rows: the first input's first dimension.
 	BatchWeight func(inputs, labels []*tensors.Tensor) float64
 
-	// KeepLocal leaves the variables that a forward pass changes each rank's own, such as the statistics of batch
-	// normalization and the state of the random numbers. The ranks then differ, so [NewReplica] refuses it.
-	KeepLocal bool
+	// LocalStatistics leaves the variables that a forward pass changes each rank's own: the statistics of batch
+	// normalization, the state of the random numbers and the like. The ranks then differ, so [NewReplica] refuses it.
+	LocalStatistics bool
 }

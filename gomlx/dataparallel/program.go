@@ -166,7 +166,7 @@ func (p *program) noteVariables(g *graph.Graph) {
 		if m.inState != nil && !m.inState[v] && (used || !v.HasValue()) {
 			panic(fmt.Errorf("the state lacks the variable %q: give NewReplica a sample for which the model creates it", v.ScopeAndName()))
 		}
-		if used && (!m.KeepLocal || v.Name() != mlcontext.RNGStateVariableName) {
+		if used && (!m.LocalStatistics || v.Name() != mlcontext.RNGStateVariableName) {
 			p.common[v] = true
 		}
 	}

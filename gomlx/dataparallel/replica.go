@@ -41,8 +41,8 @@ func NewReplica(e *engine.Engine, cfg Config, samples ...train.Dataset) (*Replic
 	switch {
 	case e == nil || len(samples) == 0:
 		return nil, errors.New("dataparallel: NewReplica needs an engine and a sample")
-	case cfg.KeepLocal:
-		return nil, errors.New("dataparallel: a replica is the same on all ranks, so it cannot have KeepLocal")
+	case cfg.LocalStatistics:
+		return nil, errors.New("dataparallel: a replica is the same on all ranks, so it cannot have LocalStatistics")
 	}
 	m, err := newModel(cfg)
 	if err != nil {

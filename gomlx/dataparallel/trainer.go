@@ -108,7 +108,7 @@ func (t *Trainer) combine(ctx context.Context, dataset train.Dataset, b *batch) 
 	}
 
 	changed := b.changes.values
-	if t.model.KeepLocal {
+	if t.model.LocalStatistics {
 		changed = nil
 	}
 	all, err := t.ranks.addUp(ctx, b, changed)

@@ -123,13 +123,13 @@ func TestWhatAForwardPassChanges(t *testing.T) {
 		}
 		return rowWise(ctx, spec, inputs)
 	}
-	for keepLocal, want := range map[bool][][]float64{
+	for localStatistics, want := range map[bool][][]float64{
 		false: {{2.5, 2.5, 2.5, 1}, {2.5, 2.5, 2.5, 1}, {2.5, 2.5, 2.5, 1}},
 		true:  {{0, 0, 0, 0}, {1, 1, 1, 1}, {3, 3, 3, 3}},
 	} {
 		testutil.Cluster(t, 3, func(ctx context.Context, r testutil.Rank) error {
 			cfg := config(r.Group.Rank(), model)
-			cfg.KeepLocal = keepLocal
+			cfg.LocalStatistics = localStatistics
 			must(must(dataparallel.New(r.Session, cfg)).Step(ctx, share(0, r.Group.Rank(), 0, 1, 3)))
 			var got []float64
 			for _, name := range []string{"Float16", "BFloat16", "Float64", "Int32"} {
@@ -324,7 +324,7 @@ func TestBadConfigs(t *testing.T) {
 			"needs a back end":                func(cfg *dataparallel.Config) { cfg.Backend = nil },
 			"has no UpdateGraphWithGradients": func(cfg *dataparallel.Config) { cfg.Optimizer = nil },
 			"a metric is nil":                 func(cfg *dataparallel.Config) { cfg.EvalMetrics = []metrics.Interface{nil} },
-			"cannot have KeepLocal":           func(cfg *dataparallel.Config) { cfg.KeepLocal = true },
+			"cannot have LocalStatistics":     func(cfg *dataparallel.Config) { cfg.LocalStatistics = true },
 			`"/wave" is of Complex128`:        func(cfg *dataparallel.Config) { cfg.Context.VariableWithValue("wave", 1i) },
 			"there is no loss": func(cfg *dataparallel.Config) {
 				cfg.Loss, cfg.Model = nil, func(_ *mlcontext.Context, _ any, inputs []*graph.Node) []*graph.Node { return inputs }

@@ -22,7 +22,7 @@ var modulePath = strings.TrimSuffix(reflect.TypeFor[Site]().PkgPath(), "engine/i
 // pushers are the packages that push on their callers' behalf.
 var pushers = []string{
 	"engine.", "ops/linalg.", "ops/optim.", "internal/data/stepper.", "device.", "horovod.", "kvstore.", "kvstore/modelstore.",
-	"elastic.", "gomlx.",
+	"elastic.", "gomlx/dataparallel.",
 }
 
 // String gives the file and line of the first caller outside the library, or "" for a nil site.

@@ -27,7 +27,7 @@ type Trainer = dataparallel.Trainer
 //
 // Deprecated: Use [dataparallel.New], which counts all samples alike, and keeps those variables the same on all ranks.
 func New(s *horovod.Session, cfg Config) (*Trainer, error) {
-	cfg.KeepLocal = true
+	cfg.LocalStatistics = true
 	if cfg.BatchWeight == nil {
 		cfg.BatchWeight = func(_, _ []*tensors.Tensor) float64 { return 1 }
 	}
