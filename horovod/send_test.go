@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/collective/backend"
 	"github.com/varflow/varflow/horovod"
 	"github.com/varflow/varflow/ops/linalg"
 	"github.com/varflow/varflow/tensor"
@@ -178,6 +179,27 @@ func TestAPeerThatHasJoinedFailsAPair(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestAPeerWhoseJoinHasFailedFailsAPairWithTheCause(t *testing.T) {
+	cluster(t, 3, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
+		switch r.Rank() {
+		case 0:
+			r.want(ctx, t, r.recv(ctx, 1), 1)
+			time.Sleep(2 * time.Second)
+			err := r.e.Wait(ctx, r.recv(ctx, 1))
+			assert.ErrorIs(t, err, collective.ErrMismatch)
+			assert.Equal(t, 2, backend.BlameOf(err).LostRank, err)
+		case 1:
+			r.Send(ctx, "x", floats(1), 0)
+			_, err := r.Join(ctx)
+			assert.ErrorIs(t, err, collective.ErrRankLost)
+			time.Sleep(time.Minute)
+		case 2:
+			time.Sleep(time.Second)
+			assert.NoError(t, r.Close(ctx))
+		}
+	})
 }
 
 func TestASendBeforeAJoinStillArrives(t *testing.T) {

@@ -102,7 +102,7 @@ func (n *Negotiator[T]) acceptInPairLocked(t *team[T], decisions []Decision[T]) 
 		d := &decisions[i]
 		err := n.cfg.verdict(d, n.Rank())
 		if err == nil && d.Joined > 0 {
-			err = &backend.RankError{Rank: t.pair.peer, Err: fmt.Errorf("%w: it has joined", collective.ErrMismatch)}
+			err = n.joinedErrorLocked(t.pair, d)
 		}
 		n.logDecisionLocked(t, d, err)
 		switch {
@@ -120,6 +120,20 @@ func (n *Negotiator[T]) acceptInPairLocked(t *team[T], decisions []Decision[T]) 
 		}
 	}
 	t.reuse(decisions)
+}
+
+// joinedErrorLocked is the error of a use in a pair of which one rank has joined.
+func (n *Negotiator[T]) joinedErrorLocked(p *pair[T], d *Decision[T]) error {
+	joiner := p.peer
+	if d.Call == nil {
+		joiner = n.Rank()
+	}
+	err := fmt.Errorf("%w: it has joined", collective.ErrMismatch)
+	if n.all.failure != nil {
+		// A rank whose join has failed stays joined, so the program may be right, and this the real cause.
+		err = fmt.Errorf("%w, and the join cannot end: %w", err, n.all.failure)
+	}
+	return &backend.RankError{Rank: joiner, Err: err}
 }
 
 func (t *team[T]) startTransfer(c *Call[T], priority int) {
