@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/varflow/varflow/internal/base/printable"
 	"github.com/varflow/varflow/internal/comm/flight"
 )
 
@@ -16,6 +17,8 @@ type divergence struct {
 	// odd are the ranks that differ from most, and why is what is odd about them. There are none if no side has the most.
 	odd ranks
 	why string
+	// isSurvived says that the job went on after it, so that it is not what has ended the job.
+	isSurvived bool
 }
 
 // conflictIn returns the divergence of a use whose calls do not fit together, or nil.
@@ -39,7 +42,7 @@ func conflictIn(u *use) *divergence {
 	}
 	if d == nil && u.calls[0].Cause == flight.Mismatch {
 		// The entries leave out some of what the ranks compare, such as the counts of an AllToAll.
-		d = &divergence{use: u, why: "arguments that do not fit", lines: []string{"the error: " + text(u.calls[0].Error)}}
+		d = &divergence{use: u, why: "arguments that do not fit", lines: []string{"the error: " + printable.Line(u.calls[0].Error)}}
 	}
 	return d
 }
@@ -56,7 +59,7 @@ func shapeOf(c call) string {
 	if c.Shape == "" {
 		return ""
 	}
-	return text(c.Shape)
+	return printable.Line(c.Shape)
 }
 
 // side is the ranks that have one value.
@@ -131,7 +134,7 @@ func faultIn(u *use) *divergence {
 	}
 	d := &divergence{use: u, why: "a failed input", lines: linesOf(sides), odd: sides[0].ranks}
 	if verdict >= 0 {
-		d.lines = append(d.lines, "the error: "+text(u.calls[verdict].Error))
+		d.lines = append(d.lines, "the error: "+printable.Line(u.calls[verdict].Error))
 	}
 	return d
 }
@@ -139,9 +142,9 @@ func faultIn(u *use) *divergence {
 // groupCallOf is shapeOf for a group's own calls, which are matched by their order, and so may differ in name too.
 func groupCallOf(c call) string {
 	if c.Shape == "" {
-		return text(c.Name)
+		return printable.Line(c.Name)
 	}
-	return text(c.Name + " (" + c.Shape + ")")
+	return printable.Line(c.Name + " (" + c.Shape + ")")
 }
 
 // explainByNextUse tells a group's call that is out of place from one that is wrong, if the ranks have gone on.
@@ -171,15 +174,15 @@ func (d *divergence) explainByNextUse() {
 	}
 }
 
-// absenceIn returns the divergence of a use that lacks some ranks' calls. instead is a call that one of them waits in, or nil.
-func absenceIn(w, instead *wait) *divergence {
+// missingCallsIn returns the divergence of a use that lacks some ranks' calls. instead is a call that one of them waits in, or nil.
+func missingCallsIn(w, instead *wait) *divergence {
 	made := w.waiters.String() + ": made the call"
 	if shape := shapeOf(w.first); shape != "" {
 		made += ", " + shape
 	}
-	d := &divergence{use: w.use, odd: union(w.absent, w.unready), why: "a missing call", lines: []string{made}}
-	if w.absent != nil {
-		line := w.absent.String() + ": did not make it"
+	d := &divergence{use: w.use, odd: union(w.missing, w.unready), why: "a missing call", lines: []string{made}}
+	if w.missing != nil {
+		line := w.missing.String() + ": did not make it"
 		if instead != nil {
 			d.why = "a skipped call, or another order"
 			line += ", and went on to " + nameOf(instead.first)

@@ -208,6 +208,50 @@ func TestAnAbort(t *testing.T) {
 	require.Len(t, j.files(), 3)
 }
 
+func TestADivergenceThatTheJobHasSurvivedIsNotBlamed(t *testing.T) {
+	badBatch := func(r session, odd int) {
+		x := tensor.New[float32](4)
+		if r.Rank() == odd {
+			r.write(x, func() error { return errBadBatch })
+		}
+		r.s.AllReduce(r.ctx, "a", x, x, collective.Sum)
+		assert.Error(r.t, r.e.Wait(r.ctx, x))
+	}
+	const aborter = "Look at rank 0: the abort began there: "
+	for name, c := range map[string]struct {
+		goOn func(r session)
+		says []string
+	}{
+		"the same call succeeds at once": {func(r session) {
+			assert.NoError(r.t, r.sum("a", 1, 4))
+		}, []string{"the job went on after it", aborter, "disk full"}},
+		"a call on the group succeeds later": {func(r session) {
+			time.Sleep(time.Second)
+			assert.NoError(r.t, r.Barrier(r.ctx))
+		}, []string{"the job went on after it", aborter, "disk full"}},
+		"a second divergence ends the job": {func(r session) {
+			assert.NoError(r.t, r.sum("a", 1, 4))
+			time.Sleep(time.Second)
+			badBatch(r, 1)
+		}, []string{"Look at rank 1: the first divergence that the job did not survive is there"}},
+		"nothing succeeds": {func(session) {}, []string{"Look at rank 2: the first divergence is there"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			j := runSessions(t, 3, func(r session) {
+				badBatch(r, 2)
+				c.goOn(r)
+				if r.Rank() == 0 {
+					time.Sleep(time.Second)
+					r.Abort(errors.New("disk full"))
+				}
+			})
+			report := j.report()
+			says(t, report, "a failed input", "rank 2: gave an error")
+			says(t, report, c.says...)
+		})
+	}
+}
+
 func TestAGroupsOwnCalls(t *testing.T) {
 	for why, lengths := range map[string][]int{
 		"another shape": {9, 2, 3}, "a skipped call": {2, 3, 3}, "an extra call": {9, 1, 2}, "another order": {2, 1, 3},

@@ -25,6 +25,8 @@ type rank struct {
 	troubles []flight.Record
 	// isOutdated says that the rank has gone on since its latest record, which so tells nothing of its end.
 	isOutdated bool
+	// lastSuccess is when it made the last call that has succeeded in a log that is matched.
+	lastSuccess flight.Time
 }
 
 func (j *job) add(record *flight.Record) {

@@ -6,70 +6,20 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/varflow/varflow/internal/base/printable"
 )
-
-// analysis is what the records of one job show.
-type analysis struct {
-	job         *job
-	waits       []*wait       // the likeliest cause first
-	divergences []*divergence // the first first
-}
-
-func analyse(j *job) *analysis {
-	a := &analysis{job: j}
-	logs := j.sharedLogs()
-	conflicts := map[*use]bool{}
-	for _, l := range logs {
-		for _, u := range l.uses {
-			if d := conflictIn(u); d != nil {
-				a.divergences, conflicts[u] = append(a.divergences, d), true
-			}
-		}
-	}
-	for _, l := range logs {
-		for _, w := range j.waitsIn(l) {
-			switch {
-			case conflicts[w.use] && len(w.awaited) == 0: // These ranks had yet to hear the verdict.
-			case !w.isOver:
-				a.waits = append(a.waits, w)
-			case w.lacksCalls() && !conflicts[w.use]:
-				a.divergences = append(a.divergences, absenceIn(w, nil))
-			}
-		}
-	}
-	slices.SortStableFunc(a.divergences, func(a, b *divergence) int { return cmp.Compare(a.use.began(), b.use.began()) })
-	slices.SortStableFunc(a.waits, compareWaits)
-
-	// Of the calls that are missing now, one is the cause. The rest follow from it, and are shown as waits.
-	if i := slices.IndexFunc(a.waits, (*wait).lacksCalls); i >= 0 && a.isStuck() && !conflicts[a.waits[i].use] {
-		a.divergences = append(a.divergences, absenceIn(a.waits[i], a.insteadOf(a.waits[i])))
-	}
-	return a
-}
-
-// lacksCalls is false for a join, which lacks every rank that still has data.
-func (w *wait) lacksCalls() bool { return len(w.absent)+len(w.unready) > 0 && !w.first.isJoin() }
-
-// insteadOf returns a wait in which a rank that another lacks is waiting for that one's ranks in turn, or nil.
-func (a *analysis) insteadOf(w *wait) *wait {
-	for _, other := range a.waits {
-		if len(w.absent) > 0 && other.waiters.has(w.absent[0]) && other.awaited.has(w.waiters[0]) {
-			return other
-		}
-	}
-	return nil
-}
 
 // These bound a report. Whatever comes later mostly follows from what is listed.
 const listedDivergences, listedWaits, listedSuspects, listedOthers = 3, 10, 5, 5
 
-// page is a report in the making.
-type page struct{ strings.Builder }
+// printer builds the text of a report.
+type printer struct{ strings.Builder }
 
-func (p *page) line(format string, args ...any) { fmt.Fprintf(p, format+"\n", args...) }
+func (p *printer) line(format string, args ...any) { fmt.Fprintf(p, format+"\n", args...) }
 
 // list gives the first of some lines, and counts the rest.
-func (p *page) list(indent string, lines []string, most int) {
+func (p *printer) list(indent string, lines []string, most int) {
 	for _, line := range lines[:min(len(lines), most)] {
 		p.line("%s%s", indent, line)
 	}
@@ -79,7 +29,7 @@ func (p *page) list(indent string, lines []string, most int) {
 }
 
 func (all *jobs) report() string {
-	var p page
+	var p printer
 	sorted := all.latestFirst()
 	a := analyse(sorted[0])
 	suspects := a.suspects()
@@ -97,7 +47,7 @@ func (all *jobs) report() string {
 		p.list("  ", others, listedOthers)
 	}
 	for _, err := range all.unread {
-		unread = append(unread, text(err.Error()))
+		unread = append(unread, printable.Line(err.Error()))
 	}
 	if unread != nil {
 		p.line("\nThese files are left out:")
@@ -107,7 +57,7 @@ func (all *jobs) report() string {
 }
 
 func (j *job) title() string {
-	title := "Job " + text(cmp.Or(j.id, "with no id"))
+	title := "Job " + printable.Line(cmp.Or(j.id, "with no id"))
 	if j.view != 0 {
 		title += fmt.Sprint(", view ", j.view)
 	}
@@ -119,10 +69,10 @@ func (j *job) title() string {
 
 func stamp(t time.Time) string { return t.Format("2006-01-02 15:04:05 -0700") }
 
-func (p *page) overview(j *job) {
+func (p *printer) overview(j *job) {
 	p.line("%s", j.title())
 	first := j.firstTrouble()
-	p.line("The first record is rank %d's, at %s: %s", first.Rank, stamp(first.Written), text(first.Reason))
+	p.line("The first record is rank %d's, at %s: %s", first.Rank, stamp(first.Written), printable.Line(first.Reason))
 	var silent, outdated ranks
 	for rank := range j.size {
 		if j.ranks[rank] == nil {
@@ -142,13 +92,16 @@ func (p *page) overview(j *job) {
 	}
 }
 
-func (p *page) divergences(all []*divergence) {
+func (p *printer) divergences(all []*divergence) {
 	if len(all) == 0 {
 		p.line("\nThe records show no divergence.")
 		return
 	}
 	p.line("\nThe ranks first diverged at %s", all[0].heading())
 	p.list("  ", all[0].lines, len(all[0].lines))
+	if all[0].isSurvived {
+		p.line("  the job went on after it")
+	}
 	var later []string
 	for _, d := range all[1:] {
 		if d.odd == nil {
@@ -164,7 +117,7 @@ func (p *page) divergences(all []*divergence) {
 }
 
 // waits gives one line for all waits among the same ranks, and begins with those for a suspect.
-func (p *page) waits(all []*wait, suspects []suspect) {
+func (p *printer) waits(all []*wait, suspects []suspect) {
 	if len(all) == 0 {
 		return
 	}
@@ -202,12 +155,12 @@ func (p *page) waits(all []*wait, suspects []suspect) {
 	p.list("  ", lines, listedWaits)
 }
 
-func (p *page) suspects(j *job, suspects []suspect) {
+func (p *printer) suspects(j *job, suspects []suspect) {
 	var lines []string
 	for _, s := range suspects {
 		who := s.ranks.String()
 		if r := j.ranks[s.ranks[0]]; len(s.ranks) == 1 && r != nil {
-			who += fmt.Sprintf(" (process %d on %s)", r.latest.PID, text(r.latest.Host))
+			who += fmt.Sprintf(" (process %d on %s)", r.latest.PID, printable.Line(r.latest.Host))
 		}
 		lines = append(lines, fmt.Sprintf("Look at %s: %s.", who, s.why))
 	}

@@ -9,6 +9,7 @@ import (
 	"gonum.org/v1/gonum/graph/simple"
 	"gonum.org/v1/gonum/graph/topo"
 
+	"github.com/varflow/varflow/internal/base/printable"
 	"github.com/varflow/varflow/internal/comm/flight"
 )
 
@@ -22,22 +23,26 @@ type suspect struct {
 // how far each rank had come.
 func (a *analysis) suspects() []suspect {
 	end := a.job.firstTrouble(flight.Abort, flight.Loss)
+	odd := a.oddRanks()
 	if a.isStuck() || end == nil || end.Blamed == nil {
-		if found := a.endsOfWaits(); found != nil && (a.isStuck() || a.oddRanks() == nil) {
+		if found := a.endsOfWaits(); found != nil && (a.isStuck() || odd == nil) {
 			return found
 		}
-		return a.oddRanks()
+		if end == nil && len(a.waits) == 0 && len(a.divergences) > 0 && a.firstNotSurvived() < 0 {
+			return a.divergences[0].suspects("the first divergence") // The job has had no other trouble.
+		}
+		return odd
 	}
 	blamed := *end.Blamed
 	switch {
 	case !a.job.isCurrent(blamed) && end.Cause == flight.Loss:
 		return []suspect{{ranks{blamed}, "the others have lost it, and it has left no record of that"}}
-	case a.oddRanks() != nil:
-		return a.oddRanks() // The blamed rank is only the first to have given up.
+	case odd != nil:
+		return odd // The blamed rank is only the first to have given up.
 	case end.Cause == flight.Loss:
-		return []suspect{{ranks{blamed}, "it has left the job: " + text(a.job.ranks[blamed].latest.Reason)}}
+		return []suspect{{ranks{blamed}, "it has left the job: " + printable.Line(a.job.ranks[blamed].latest.Reason)}}
 	}
-	return []suspect{{ranks{blamed}, "the abort began there: " + text(end.Reason)}}
+	return []suspect{{ranks{blamed}, "the abort began there: " + printable.Line(end.Reason)}}
 }
 
 // isStuck tells whether the waits are the trouble. So they are if a rank has aborted while it waited, as at its deadline.
@@ -49,12 +54,28 @@ func (a *analysis) isStuck() bool {
 	})
 }
 
+// firstNotSurvived returns an index of the divergences, or -1.
+func (a *analysis) firstNotSurvived() int {
+	return slices.IndexFunc(a.divergences, func(d *divergence) bool { return !d.isSurvived })
+}
+
+// oddRanks returns those of the first divergence that may have ended the job.
 func (a *analysis) oddRanks() []suspect {
-	if len(a.divergences) == 0 || a.divergences[0].odd == nil {
+	switch i := a.firstNotSurvived(); i {
+	case -1:
+		return nil
+	case 0:
+		return a.divergences[i].suspects("the first divergence")
+	default:
+		return a.divergences[i].suspects("the first divergence that the job did not survive")
+	}
+}
+
+func (d *divergence) suspects(title string) []suspect {
+	if d.odd == nil {
 		return nil
 	}
-	first := a.divergences[0]
-	return []suspect{{first.odd, "the first divergence is there, with " + first.why}}
+	return []suspect{{d.odd, title + " is there, with " + d.why}}
 }
 
 // endsOfWaits follows the waits to where they lead nowhere else: to ranks that wait for nobody, or into a cycle.
@@ -126,7 +147,7 @@ func (a *analysis) doing(rank int) string {
 			case c.State == flight.Pushed || (c.State == flight.Missed && c.Pushed != 0):
 				return nameOf(c) + " has been pushed there, and waits for an earlier op of the engine"
 			case c.State == flight.Transferring && log.Kind == flight.Server:
-				return fmt.Sprintf("the server there is at work on a %s of %s", text(c.Shape), nameOf(c))
+				return fmt.Sprintf("the server there is at work on a %s of %s", printable.Line(c.Shape), nameOf(c))
 			case c.Pushed != 0 && log.Kind != flight.Server && (last.Entry == nil || c.Pushed >= last.Pushed):
 				last, isClosed = c, log.Closed
 			}

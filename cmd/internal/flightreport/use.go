@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/varflow/varflow/internal/comm/flight"
 )
@@ -26,6 +25,8 @@ type sharedLog struct {
 	// These are only for the kinds that are matched.
 	uses     []*use // those that are decided first, by serial
 	bySerial map[int]*use
+	// lastSuccessOf has, for each name, the serial of the last use that has succeeded.
+	lastSuccessOf map[string]int
 }
 
 // logCopy is one rank's.
@@ -77,10 +78,23 @@ func (j *job) sharedLogs() []*sharedLog {
 	for _, l := range logs {
 		if l.kind.IsMatched() {
 			l.align()
+			j.noteSuccesses(l)
 			j.noteOutdated(l)
 		}
 	}
 	return logs
+}
+
+func (j *job) noteSuccesses(l *sharedLog) {
+	l.lastSuccessOf = map[string]int{}
+	for _, u := range l.uses {
+		if u.serial != 0 && u.hasSucceeded() {
+			l.lastSuccessOf[u.calls[0].Name] = u.serial
+		}
+	}
+	for rank, own := range l.copies {
+		j.ranks[rank].lastSuccess = max(j.ranks[rank].lastSuccess, own.lastSuccess)
+	}
 }
 
 func newLogCopy(record *flight.LogRecord) *logCopy {
@@ -164,73 +178,4 @@ func (u *use) callOf(rank int) (c call, found bool) {
 
 func (u *use) hasSucceeded() bool {
 	return slices.ContainsFunc(u.calls, func(c call) bool { return c.State == flight.Done })
-}
-
-// sameTrouble is how far apart the ranks' records of one trouble may be.
-const sameTrouble = 5 * time.Second
-
-// noteOutdated finds the ranks whose records are of some earlier trouble. Such a record is old, and a use has succeeded for
-// which it has no call. Age alone would not do, since the hosts' clocks may differ, and a rank that hangs writes no more.
-func (j *job) noteOutdated(l *sharedLog) {
-	succeeded := slices.DeleteFunc(slices.Clone(l.uses), func(u *use) bool { return !u.hasSucceeded() })
-	for rank, own := range l.copies {
-		r := j.ranks[rank]
-		if own.hasJoined || j.written.Sub(r.latest.Written) < sameTrouble {
-			continue
-		}
-		r.isOutdated = r.isOutdated || slices.ContainsFunc(succeeded, func(u *use) bool {
-			c, found := u.callOf(rank)
-			return u.serial > own.Serial && (!found || c.Offered == 0)
-		})
-	}
-}
-
-// attendance sorts the members of a log by their part in one use. A rank whose entry has left its ring is in no list.
-type attendance struct {
-	waiting []call
-	// absent ranks have not made the call, unready ones have but lack its inputs, and unknown ones have no record that tells.
-	absent, unready, unknown ranks
-	// isOver says that the ranks that waited have given up, and gone on with success.
-	isOver bool
-}
-
-func (a *attendance) lacking() ranks { return union(a.absent, a.unready, a.unknown) }
-
-// attendanceOf returns nil if no rank waits in the use, or has given up waiting.
-func (j *job) attendanceOf(u *use) *attendance {
-	a := &attendance{isOver: true}
-	for _, c := range u.calls {
-		isWaiting := c.State.IsPending() || (c.State == flight.Failed && c.Cause.EndsAWait())
-		if isWaiting && c.Offered != 0 && j.isCurrent(c.rank) {
-			a.waiting = append(a.waiting, c)
-			a.isOver = a.isOver && c.Cause == flight.Stall && c.Ended < u.log.copies[c.rank].lastSuccess
-		}
-	}
-	if a.waiting == nil {
-		return nil
-	}
-	isJoin := a.waiting[0].isJoin()
-	for _, rank := range u.log.members {
-		c, found := u.callOf(rank)
-		switch own := u.log.copies[rank]; {
-		case !j.isCurrent(rank):
-			a.unknown = append(a.unknown, rank)
-		case found && c.Pushed != 0 && (c.Offered == 0 || c.State == flight.Missed):
-			a.unready = append(a.unready, rank)
-		case found && c.State == flight.Missed:
-			a.absent = append(a.absent, rank)
-		case found:
-		case own != nil && own.hasJoined && !isJoin:
-		case own == nil || u.serial == 0 || u.serial > own.Serial:
-			a.absent = append(a.absent, rank)
-		}
-	}
-	if u.hasSucceeded() {
-		// All ranks have come, whatever their records say, which were not all written at one instant.
-		a.absent, a.unready = nil, nil
-		if a.unknown == nil {
-			return nil
-		}
-	}
-	return a
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/varflow/varflow/internal/base/printable"
 	"github.com/varflow/varflow/internal/comm/flight"
 )
 
@@ -107,7 +108,7 @@ func (w *wait) line(further int) string {
 	case flight.Group, flight.Messages:
 		what = groupCallOf(w.first)
 	case flight.Server:
-		what = fmt.Sprintf("a %s of %s", text(w.first.Shape), what)
+		what = fmt.Sprintf("a %s of %s", printable.Line(w.first.Shape), what)
 	}
 	if further > 0 {
 		what += fmt.Sprintf(" and %d more", further)

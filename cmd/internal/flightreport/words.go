@@ -3,9 +3,8 @@ package flightreport
 import (
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 
+	"github.com/varflow/varflow/internal/base/printable"
 	"github.com/varflow/varflow/internal/comm/flight"
 )
 
@@ -30,43 +29,7 @@ func (r ranks) verb(ofOne, ofMany string) string {
 	return ofMany
 }
 
-// listedRuns keeps a line short in a job of any size.
-const listedRuns = 8
-
-// String gives three or more ranks in a row as a range.
-func (r ranks) String() string {
-	var runs []string
-	rest := r
-	for len(rest) > 0 && len(runs) < listedRuns {
-		n := 1
-		for n < len(rest) && rest[n] == rest[0]+n {
-			n++
-		}
-		if n < 3 {
-			runs, rest = append(runs, fmt.Sprint(rest[0])), rest[1:]
-		} else {
-			runs, rest = append(runs, fmt.Sprintf("%d-%d", rest[0], rest[n-1])), rest[n:]
-		}
-	}
-	list := r.verb("rank ", "ranks ") + strings.Join(runs, ", ")
-	if len(rest) > 0 {
-		list += fmt.Sprintf(" and %d more", len(rest))
-	}
-	return list
-}
-
-// text makes what a record holds safe for a terminal, and keeps it to one line.
-func text(s string) string {
-	var safe strings.Builder
-	for _, r := range s {
-		if strconv.IsPrint(r) {
-			safe.WriteRune(r)
-		} else {
-			safe.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return safe.String()
-}
+func (r ranks) String() string { return printable.Ranks(r) }
 
 func nameOf(c call) string {
 	switch {
@@ -87,7 +50,7 @@ func giveTitles(logs []*sharedLog, size int) {
 		case flight.Requests, flight.Server:
 			return "store"
 		}
-		return text(string(l.kind))
+		return printable.Line(string(l.kind))
 	}
 	// The logs of one store have ids that differ in their last parts, so each kind is counted by itself.
 	counts := map[flight.Kind]int{}
@@ -103,9 +66,9 @@ func giveTitles(logs []*sharedLog, size int) {
 		case counts[l.kind] == 1 && nounOf(l) != "group":
 			l.title = "the " + nounOf(l)
 		case len(l.members) < size:
-			l.title = fmt.Sprintf("%s %s of %v", nounOf(l), text(l.id), l.members)
+			l.title = fmt.Sprintf("%s %s of %v", nounOf(l), printable.Line(l.id), l.members)
 		default:
-			l.title = nounOf(l) + " " + text(l.id)
+			l.title = nounOf(l) + " " + printable.Line(l.id)
 		}
 	}
 }

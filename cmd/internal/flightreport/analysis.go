@@ -1,0 +1,70 @@
+package flightreport
+
+import (
+	"cmp"
+	"slices"
+)
+
+// analysis is what the records of one job show.
+type analysis struct {
+	job         *job
+	waits       []*wait       // the likeliest cause first
+	divergences []*divergence // the first first
+}
+
+func analyse(j *job) *analysis {
+	a := &analysis{job: j}
+	logs := j.sharedLogs()
+	conflicts := map[*use]bool{}
+	for _, l := range logs {
+		for _, u := range l.uses {
+			if d := conflictIn(u); d != nil {
+				a.divergences, conflicts[u] = append(a.divergences, d), true
+			}
+		}
+	}
+	for _, l := range logs {
+		for _, w := range j.waitsIn(l) {
+			switch {
+			case conflicts[w.use] && len(w.awaited) == 0: // These ranks had yet to hear the verdict.
+			case !w.isOver:
+				a.waits = append(a.waits, w)
+			case w.lacksCalls() && !conflicts[w.use]:
+				a.divergences = append(a.divergences, missingCallsIn(w, nil))
+			}
+		}
+	}
+	slices.SortStableFunc(a.divergences, func(a, b *divergence) int { return cmp.Compare(a.use.began(), b.use.began()) })
+	slices.SortStableFunc(a.waits, compareWaits)
+	for _, d := range a.divergences {
+		d.isSurvived = j.hasSurvived(d.use)
+	}
+
+	// Of the calls that are missing now, one is the cause. The rest follow from it, and are shown as waits.
+	if i := slices.IndexFunc(a.waits, (*wait).lacksCalls); i >= 0 && a.isStuck() && !conflicts[a.waits[i].use] {
+		a.divergences = append(a.divergences, missingCallsIn(a.waits[i], a.insteadOf(a.waits[i])))
+	}
+	return a
+}
+
+// hasSurvived tells whether the job went on after a use had failed: a rank has since made a call that succeeded. Times are
+// coarse, so a later use of the same name counts too. A call of another name does not, if it was already under way.
+func (j *job) hasSurvived(u *use) bool {
+	return slices.ContainsFunc(u.calls, func(c call) bool {
+		isRepeated := u.serial != 0 && u.serial < u.log.lastSuccessOf[c.Name]
+		return isRepeated || (c.Ended != 0 && c.Ended < j.ranks[c.rank].lastSuccess)
+	})
+}
+
+// lacksCalls is false for a join, which lacks every rank that still has data.
+func (w *wait) lacksCalls() bool { return len(w.missing)+len(w.unready) > 0 && !w.first.isJoin() }
+
+// insteadOf returns a wait in which a rank that another lacks is waiting for that one's ranks in turn, or nil.
+func (a *analysis) insteadOf(w *wait) *wait {
+	for _, other := range a.waits {
+		if len(w.missing) > 0 && other.waiters.has(w.missing[0]) && other.awaited.has(w.waiters[0]) {
+			return other
+		}
+	}
+	return nil
+}
