@@ -24,6 +24,9 @@ import (
 // with none, and gives the recorder's cost in percent. A folder is set, so its clock runs. Each of the b.N trials is a short
 // run of both, and the figure is the median of their ratios, so that noise hits both alike. Use -benchtime 3000x.
 //
+// Both sides run one build, so the figure leaves out what a group with no recorder still does: its tests for a nil log, the
+// larger memory of a call, and in Group.do the packing of the call's summary into the word by which it takes the group.
+//
 // "plain" is Group.AllReduce. "named" is Session.AllReduce and a wait for it, and "fused" is 100 of them and one wait.
 func BenchmarkFlightRecorder(b *testing.B) {
 	b.Setenv(flight.Variable, b.TempDir())
@@ -73,7 +76,7 @@ func compareRecorded(b *testing.B, backendName string, callsInRun int, start sta
 			world := collective.New(end)
 			defer func() { assert.NoError(b, world.Close()) }()
 			const with, without = 0, 1
-			contexts := [...]context.Context{with: ctx, without: flight.WithPrivate(ctx, &flight.Private{Unrecorded: true})}
+			contexts := [...]context.Context{with: ctx, without: flight.WithPrivacy(ctx, flight.Unrecorded)}
 			var calls [groupsOfEach][2]func() error
 			for i := range 2 * groupsOfEach {
 				g, err := world.Duplicate(contexts[i%2])

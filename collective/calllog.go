@@ -96,9 +96,9 @@ type callLog struct {
 	began     atomic.Int64 // the latest call's time, which is written only when the clock has moved
 	slots     [keptCollectives]endedCall
 
-	copyMu sync.Mutex
-	place  *flight.Place
-	users  *atomic.Int64
+	copyMu   sync.Mutex
+	recorder *flight.GroupRecorder
+	users    *atomic.Int64
 }
 
 type endedCall struct {
@@ -108,15 +108,15 @@ type endedCall struct {
 	err          error
 }
 
-func newCallLog(place *flight.Place, users *atomic.Int64) *callLog {
-	l := &callLog{clock: place.Clock(), place: place, users: users}
-	place.Add(l)
+func newCallLog(recorder *flight.GroupRecorder, users *atomic.Int64) *callLog {
+	l := &callLog{clock: recorder.Clock(), recorder: recorder, users: users}
+	recorder.Add(l)
 	return l
 }
 
 // begin and end are for the goroutine that has taken the group.
 func (l *callLog) begin() {
-	if l != nil && !l.clock.Reads(flight.Time(l.began.Load())) {
+	if l != nil && !l.clock.IsStill(flight.Time(l.began.Load())) {
 		l.noteTime()
 	}
 }
@@ -140,7 +140,7 @@ func (l *callLog) end(earlier int64, s summary, err error) {
 // Copy implements [flight.Source].
 func (l *callLog) Copy() flight.LogRecord {
 	ended, now := l.copySlots()
-	record := l.place.NewLogRecord(flight.Group)
+	record := l.recorder.NewLogRecord(flight.Group)
 	for _, c := range ended {
 		e := newEntry(c.number, c.summary, c.began)
 		e.State, e.Ended = flight.Done, c.ended

@@ -23,6 +23,7 @@ func TestTheLogOfCallsIsWholeWheneverItIsCopied(t *testing.T) {
 		defer copier.Wait()
 		copying, stop := context.WithCancel(ctx)
 		defer stop()
+		checked := make(chan struct{}) // The copier offers a token after each copy that has had entries.
 		copier.Go(func() {
 			for copying.Err() == nil {
 				log := g.flight.calls.Copy()
@@ -30,6 +31,12 @@ func TestTheLogOfCallsIsWholeWheneverItIsCopied(t *testing.T) {
 					number := log.Serial - len(log.Entries) + 1 + i
 					if e.Serial != number || e.Shape != fmt.Sprintf("max of %d int32", number%7) {
 						assert.Fail(t, "a wrong entry", "call %d is %+v", number, e)
+					}
+				}
+				if len(log.Entries) > 0 {
+					select {
+					case checked <- struct{}{}:
+					default:
 					}
 				}
 				runtime.Gosched()
@@ -40,8 +47,13 @@ func TestTheLogOfCallsIsWholeWheneverItIsCopied(t *testing.T) {
 			if err := g.AllReduce(ctx, buf, buf, Max); err != nil {
 				return err
 			}
+			if number%keptCollectives == 0 {
+				<-checked // So every turn of the ring is copied, however the goroutines are scheduled.
+			}
 		}
-		assert.Equal(t, calls, g.flight.calls.Copy().Serial)
+		last := g.flight.calls.Copy()
+		assert.Equal(t, calls, last.Serial)
+		assert.Len(t, last.Entries, keptCollectives-1)
 		return nil
 	}))
 }

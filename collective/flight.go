@@ -13,11 +13,15 @@ import (
 // flightState is a group's part in its rank's flight recorder.
 type flightState struct {
 	flightSettings
-	place *flight.Place
+	recorder *flight.GroupRecorder
 	// calls and messages are nil in a library's private group.
 	calls    *callLog
 	messages *messageLog
 	watch    *flight.Watch // nil unless records are written
+}
+
+func init() {
+	flight.RecorderOf = func(g interface{ Rank() int }) *flight.GroupRecorder { return g.(*Group).flight.recorder }
 }
 
 // flightSettings are those of a first group, which its splits inherit.
@@ -38,28 +42,26 @@ func readFlightSettings() (s flightSettings) {
 
 // startRecorder is for a first group.
 func (g *Group) startRecorder(s flightSettings) {
-	g.flight = flightState{flightSettings: s, place: flight.New(s.folder, g.rank, g.size)}
+	g.flight = flightState{flightSettings: s, recorder: flight.New(s.folder, g.rank, g.size)}
 	g.startLogs()
 }
 
 func (g *Group) startLogs() {
 	f := &g.flight
-	f.calls = newCallLog(f.place, &g.users)
-	f.messages = newMessageLog(f.place)
-	if f.place.Writes() && f.stallWarning > 0 {
-		f.watch = f.place.Watch(f.stallWarning, f.calls, f.messages)
+	f.calls = newCallLog(f.recorder, &g.users)
+	f.messages = newMessageLog(f.recorder)
+	if f.recorder.Writes() && f.stallWarning > 0 {
+		f.watch = f.recorder.Watch(f.stallWarning, f.calls, f.messages)
 	}
 }
 
-// inheritRecorder gives a new group, which is not yet in use, its place under the parent's.
-func (g *Group) inheritRecorder(ctx context.Context, parent *flightState, place *flight.Place) {
-	g.flight = flightState{flightSettings: parent.flightSettings, place: place}
-	switch private := flight.PrivateOf(ctx); {
-	case private != nil && private.Unrecorded:
-		g.flight.place = nil
-	case private != nil:
-		private.Place = place
-	case parent.calls != nil:
+// inheritRecorder gives a new group, which is not yet in use, a recorder that descends from the parent's.
+func (g *Group) inheritRecorder(ctx context.Context, parent *flightState, recorder *flight.GroupRecorder) {
+	g.flight = flightState{flightSettings: parent.flightSettings, recorder: recorder}
+	switch privacy := flight.PrivacyOf(ctx); {
+	case privacy == flight.Unrecorded:
+		g.flight.recorder = nil
+	case privacy == flight.Public && parent.calls != nil:
 		g.startLogs()
 	}
 }
@@ -71,24 +73,24 @@ func (f *flightState) closeLogs() {
 	if f.watch != nil {
 		f.watch.Stop()
 	}
-	f.place.Remove(f.calls)
+	f.recorder.Remove(f.calls)
 	f.messages.Close()
 }
 
 // recordFailedCall must come after the call's entry has ended, and before its caller has the error. The failures of a private
 // group are left to its library, since they include the orderly end of another rank.
 func (g *Group) recordFailedCall(err error) {
-	if g.flight.calls == nil || !g.flight.place.Writes() {
+	if g.flight.calls == nil || !g.flight.recorder.Writes() {
 		return
 	}
 	if hasClosed := backend.BlameOf(err).Rank == g.rank && errors.Is(err, errClosed); !hasClosed {
-		g.flight.place.WriteFailure(err)
+		g.flight.recorder.WriteFailure(err)
 	}
 }
 
 // recordClose is for a rank that leaves its job with an error.
 func (g *Group) recordClose(cause error) {
 	if cause != nil && g.parent == nil {
-		g.flight.place.WriteFailure(cause)
+		g.flight.recorder.WriteFailure(cause)
 	}
 }

@@ -88,7 +88,8 @@ func (g *Group) Abort(cause error) {
 	}
 	if g.broken.Load() == nil {
 		g.reportEnd(err)
-		g.flight.place.WriteFailure(err)
+		// The other ranks hear only after the record, since a launcher may stop this one as soon as one of them exits.
+		g.flight.recorder.WriteFailure(err)
 	}
 	if g.broken.CompareAndSwap(nil, &err) {
 		g.abortBackend(err)

@@ -138,12 +138,12 @@ func callsForMPI(place launcher.Place) bool {
 // findLocalRankAndJob takes one collective for both. The job's id, for its flight records, is the one that rank 0 proposes.
 func (g *Group) findLocalRankAndJob(ctx context.Context) error {
 	const host, proposal, fields = 0, 1, 2
-	mine := []int64{host: int64(g.host), proposal: int64(g.flight.place.Proposal())}
+	mine := []int64{host: int64(g.host), proposal: int64(g.flight.recorder.Proposal())}
 	all := make([]int64, fields*g.size)
 	if err := g.AllGather(ctx, tensor.BufferOf(all), tensor.BufferOf(mine)); err != nil {
 		return err
 	}
-	g.flight.place.SetJob(uint64(all[proposal]))
+	g.flight.recorder.SetJob(uint64(all[proposal]))
 	g.localRank = 0
 	for theirs := range slices.Chunk(all[:fields*g.rank], fields) {
 		if theirs[host] == mine[host] {

@@ -17,9 +17,9 @@ type messageLog struct {
 // keptMessages is the length of a messageLog.
 const keptMessages = 128
 
-func newMessageLog(place *flight.Place) *messageLog {
+func newMessageLog(recorder *flight.GroupRecorder) *messageLog {
 	l := new(messageLog)
-	l.Log = place.NewLog(flight.LogConfig{Kind: flight.Messages, Length: keptMessages, Lock: &l.mu, Describe: describeMessage})
+	l.Log = recorder.NewLog(flight.LogConfig{Kind: flight.Messages, Length: keptMessages, Lock: &l.mu, Describe: describeMessage})
 	return l
 }
 

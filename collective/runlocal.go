@@ -38,7 +38,7 @@ func RunLocal(ctx context.Context, n int, rank func(ctx context.Context, g *Grou
 	for r, b := range local.New(n) {
 		ranks.Go(func() {
 			g := newFirstGroup(b, settings)
-			g.flight.place.SetJob(job)
+			g.flight.recorder.SetJob(job)
 			g.backendName = "local"
 			finish := func(err error) { errs[r] = cmp.Or(err, g.close(err, true)) }
 			_, err := guard.Call(func() error { return rank(ctx, g) }, finish)

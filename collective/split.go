@@ -34,7 +34,7 @@ type splitWish struct {
 
 func (g *Group) split(ctx context.Context, method string, k kind, color, key int) (child *Group, err error) {
 	err = g.do(ctx, method, summary(k), func() error {
-		if g.flight.invalid != nil && flight.PrivateOf(ctx) != nil {
+		if g.flight.invalid != nil && flight.PrivacyOf(ctx) != flight.Public {
 			return g.flight.invalid
 		}
 		if key < 0 {
@@ -42,7 +42,7 @@ func (g *Group) split(ctx context.Context, method string, k kind, color, key int
 		}
 		mine := splitWish{Color: int64(color), Key: int64(key), Host: g.host}
 		if g.parent == nil {
-			mine.Job = g.flight.place.Proposal()
+			mine.Job = g.flight.recorder.Proposal()
 		}
 		if err := g.agree(ctx, &header{kind: k}, encodePayload(mine)); err != nil {
 			return err
@@ -58,9 +58,9 @@ func (g *Group) split(ctx context.Context, method string, k kind, color, key int
 		slices.SortStableFunc(ranks, func(a, b int) int { return cmp.Compare(wishes[a].Key, wishes[b].Key) })
 
 		if g.parent == nil {
-			g.flight.place.SetJob(wishes[0].Job)
+			g.flight.recorder.SetJob(wishes[0].Job)
 		}
-		place := g.flight.place.Split(color, ranks)
+		recorder := g.flight.recorder.Split(color, ranks)
 
 		b, err := g.backend.Split(ctx, ranks)
 		if err != nil || ranks == nil {
@@ -75,7 +75,7 @@ func (g *Group) split(ctx context.Context, method string, k kind, color, key int
 				child.localRank++
 			}
 		}
-		child.inheritRecorder(ctx, &g.flight, place)
+		child.inheritRecorder(ctx, &g.flight, recorder)
 		return g.adopt(child, k == kindDuplicate)
 	})
 	if err != nil {

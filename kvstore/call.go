@@ -223,15 +223,9 @@ func (c *call) afterFailure() {}
 
 // end ends the op, unless the engine has done so.
 func (c *call) end(err error) {
-	if !c.core.requestLog.end(c, err) {
+	if isHeld := c.core.requestLog.end(c, err); !isHeld {
 		c.endOp(err)
-		return
 	}
-	// The program may exit as soon as it sees the error, and the caller must not wait for a disk.
-	go func() {
-		c.core.place.WriteFailure(err)
-		c.endOp(err)
-	}()
 }
 
 func (c *call) endOp(err error) {

@@ -30,7 +30,7 @@ func (s *Store) Close(ctx context.Context) error {
 	err := s.leaveInOrder(ctx)
 	if err != nil {
 		err = fmt.Errorf("kvstore: Close: %w", err)
-		s.place.WriteFailure(err)
+		s.recorder.WriteFailure(err)
 	}
 	return errors.Join(err, s.stop(err))
 }

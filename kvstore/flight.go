@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/sourcegraph/conc"
+
 	"github.com/varflow/varflow/internal/comm/flight"
 	"github.com/varflow/varflow/internal/sched/stallhook"
 )
@@ -13,19 +15,31 @@ import (
 type requestLog struct {
 	mu            sync.Mutex
 	log           *flight.Log
-	place         *flight.Place
+	recorder      *flight.GroupRecorder
 	stopListening func() // to the engine; or nil
+
+	// A program may exit as soon as it sees an error, and whoever ends a call must not wait for a disk. So calls that have failed
+	// are held until one goroutine has written their record.
+	held      []heldFailure
+	writer    conc.WaitGroup
+	isWriting bool
+	isClosed  bool
+}
+
+type heldFailure struct {
+	call *call
+	err  error
 }
 
 // keptRequests is the length of a requestLog.
 const keptRequests = 1024
 
-func newRequestLog(place *flight.Place) *requestLog {
-	if place == nil {
+func newRequestLog(recorder *flight.GroupRecorder) *requestLog {
+	if recorder == nil {
 		return nil
 	}
-	l := &requestLog{place: place}
-	l.log = place.NewLog(flight.LogConfig{Kind: flight.Requests, Length: keptRequests, Lock: &l.mu})
+	l := &requestLog{recorder: recorder}
+	l.log = recorder.NewLog(flight.LogConfig{Kind: flight.Requests, Length: keptRequests, Lock: &l.mu})
 	return l
 }
 
@@ -36,12 +50,16 @@ func (l *requestLog) close() {
 	if l.stopListening != nil {
 		l.stopListening()
 	}
+	l.mu.Lock()
+	l.isClosed = true
+	l.mu.Unlock()
+	l.writer.Wait()
 	l.log.Close()
 }
 
 // listenToEngine has the engine's stall warnings recorded on all ranks of the store. The mesh must have started.
 func (c *core) listenToEngine() {
-	if c.place.Writes() {
+	if c.recorder.Writes() {
 		c.requestLog.stopListening = stallhook.Listen(c.engine, func(reason string) {
 			c.mesh.SpreadStall(fmt.Sprintf("%s, on rank %d", reason, c.rank))
 		})
@@ -79,16 +97,46 @@ func (l *requestLog) proceed(c *call, a agreement) {
 	c.logEntry.Serial, c.logEntry.Waiter = a.serial, c.entry
 }
 
-// end tells whether the failure of the call may need a record, which the caller then writes before it ends the op.
-func (l *requestLog) end(c *call, err error) (needsRecord bool) {
+// end tells whether the call is held for a record of its failure. If so, the log ends its op.
+func (l *requestLog) end(c *call, err error) (isHeld bool) {
 	if l == nil {
 		return false
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	hasProceeded := c.logEntry.IsPending() && c.logEntry.Phase == flight.PhaseWaiting
+	hasProceeded := c.logEntry.IsPending() && c.logEntry.State == flight.CodeWaiting
 	l.log.EndLocked(&c.logEntry, err)
-	return err != nil && hasProceeded && l.place.Writes()
+	if err == nil || !hasProceeded || !l.recorder.Writes() || l.isClosed {
+		return false
+	}
+	l.held = append(l.held, heldFailure{c, err})
+	if !l.isWriting {
+		l.isWriting = true
+		l.writer.Go(l.recordHeldFailures)
+	}
+	return true
+}
+
+func (l *requestLog) recordHeldFailures() {
+	for held := l.takeHeld(); held != nil; held = l.takeHeld() {
+		errs := make([]error, len(held))
+		for i, h := range held {
+			errs[i] = h.err
+		}
+		l.recorder.WriteFailures(errs)
+		for _, h := range held {
+			h.call.endOp(h.err)
+		}
+	}
+}
+
+// takeHeld is for the writer, which must exit if it gets nil.
+func (l *requestLog) takeHeld() []heldFailure {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	held := l.held
+	l.held, l.isWriting = nil, held != nil
+	return held
 }
 
 // Awaited implements [flight.Waiter]. It returns the servers of the key that owe this worker some answer.

@@ -52,7 +52,7 @@ func (c *core) start(ctx context.Context) error {
 	c.mode = newMode(c)
 	c.roles = c.mode.roles(ranks)
 	c.loads = make([]int, len(c.roles.servers))
-	c.requestLog = newRequestLog(c.place)
+	c.requestLog = newRequestLog(c.recorder)
 	c.startServing(limits)
 	c.listenToEngine()
 	if c.groups.workers == nil || c.workers == 1 {
@@ -69,11 +69,10 @@ func (c *core) start(ctx context.Context) error {
 // makeGroups fails the other ranks too if this one's settings are invalid.
 func (c *core) makeGroups(ctx context.Context, invalid error) (err error) {
 	g := &c.groups
-	var private flight.Private
-	if g.mesh, err = c.cfg.Group.Duplicate(flight.WithPrivate(ctx, &private)); err != nil {
+	if g.mesh, err = c.cfg.Group.Duplicate(flight.WithPrivacy(ctx, flight.Private)); err != nil {
 		return cmp.Or(invalid, err)
 	}
-	c.place = private.Place
+	c.recorder = flight.RecorderOf(g.mesh)
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, closeGroups(err, g.workers, g.checkpoints, g.mesh))
@@ -128,7 +127,7 @@ func (c *core) startServing(limits agree.Limits) {
 		MaxStaleness: c.cfg.MaxStaleness,
 		Commands:     c.cfg.Commands,
 		Folder:       folder,
-		Flight:       c.place,
+		Flight:       c.recorder,
 		KeepsRunners: c.groups.mesh != nil,
 	})
 	c.mesh = mesh.Start(mesh.Config{
@@ -138,7 +137,7 @@ func (c *core) startServing(limits agree.Limits) {
 		Servers: c.roles.sharedServers,
 		Server:  c.server,
 		Limits:  limits,
-		Flight:  c.place,
+		Flight:  c.recorder,
 		Logger:  c.engine.Logger(),
 		// These groups do not end with their parent by themselves.
 		Broken: func(cause error) { _ = closeGroups(cause, c.groups.workers, c.groups.checkpoints) },

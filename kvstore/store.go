@@ -58,7 +58,7 @@ type core struct {
 	archiveCall chan struct{} // holds a token during a Snapshot, Restore, Save or LoadLatest
 
 	status     statusState
-	place      *flight.Place // in the flight recorder; nil with one rank
+	recorder   *flight.GroupRecorder // nil with one rank
 	requestLog *requestLog
 
 	mu     sync.Mutex

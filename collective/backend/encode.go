@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strings"
 
+	"github.com/varflow/varflow/internal/base/printable"
 	"github.com/varflow/varflow/internal/base/sentinel"
 	"github.com/varflow/varflow/internal/comm/wire"
 )
@@ -37,7 +37,7 @@ func encodeError(err error) []byte {
 	b := wire.AppendInt(nil, rank)
 	b = appendBlame(b, BlameOf(err))
 	b = wire.AppendBytes(b, encodeSentinels(err))
-	return wire.AppendBytes(b, shorten(fmt.Sprint(err), MaxErrorBytes-len(b)-binary.MaxVarintLen64))
+	return wire.AppendBytes(b, printable.Shorten(fmt.Sprint(err), MaxErrorBytes-len(b)-binary.MaxVarintLen64))
 }
 
 func appendBlame(b []byte, blame Blame) []byte {
@@ -54,15 +54,6 @@ func encodeSentinels(err error) (b []byte) {
 		}
 	}
 	return b
-}
-
-func shorten(text string, room int) string {
-	if len(text) <= room {
-		return text
-	}
-	const gap = " [...] "
-	half := (room - len(gap)) / 2
-	return strings.ToValidUTF8(text[:half]+gap+text[len(text)-half:], "")
 }
 
 // DecodeError is the inverse of [EncodeError]. It never returns nil: for other bytes, the error says that they are

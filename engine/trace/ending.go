@@ -5,7 +5,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/internal/base/printable"
@@ -39,7 +38,7 @@ func (t *Trace) writeFailures(w io.Writer) {
 	writeRows(w, "failed\tbefore the end\terror", failed, func(ev *engine.Event) string {
 		firstLine, _, _ := strings.Cut(ev.Err.Error(), "\n")
 		shortened := strings.ReplaceAll(fit(firstLine, nameLines), "\n", "")
-		return fmt.Sprintf("%s\t%v\t%s", printable.Name(ev.Name), round(end.Sub(ev.Ended)), strings.Map(forTerminal, shortened))
+		return fmt.Sprintf("%s\t%v\t%s", printable.Name(ev.Name), round(end.Sub(ev.Ended)), printable.Line(shortened))
 	})
 }
 
@@ -56,12 +55,4 @@ func writeRows[T any](w io.Writer, heading string, rows []T, format func(T) stri
 			fmt.Fprintf(w, "and %d more%s\n", len(rows)-summaryRows, strings.Repeat("\t", strings.Count(heading, "\t")))
 		}
 	}
-}
-
-// forTerminal leaves an error's quotes as they are, which printable.Name would escape.
-func forTerminal(r rune) rune {
-	if !unicode.IsPrint(r) {
-		return '?'
-	}
-	return r
 }

@@ -21,7 +21,7 @@ import (
 // hears from them.
 func (n *Negotiator[T]) Fail(err error) {
 	if backend.BlameOf(err).Lost {
-		n.flight.place.WriteFailure(err) // even if the rank has left in good order, since calls fail of it
+		n.flight.recorder.WriteFailure(err) // even if the rank has left in good order, since calls fail of it
 	}
 	n.fail(n.all, err)
 }
@@ -44,7 +44,7 @@ func (n *Negotiator[T]) abort(cause error) {
 	if !backend.BlameOf(cause).Aborted {
 		cause = &collective.RankError{Rank: n.Rank(), Err: fmt.Errorf("%w: %w", collective.ErrAborted, cause)}
 	}
-	n.flight.place.WriteFailure(cause)
+	n.flight.recorder.WriteFailure(cause)
 	for _, g := range n.groups() {
 		g.Abort(relay.Abort{Err: cause})
 	}
@@ -143,7 +143,7 @@ func (n *Negotiator[T]) Close(ctx context.Context) error {
 		return nil
 	}
 	err := fmt.Errorf("Close gave up on %q: %w", shownNames(names), context.Cause(ctx))
-	n.flight.place.WriteFailure(err)
+	n.flight.recorder.WriteFailure(err)
 	n.Abandon(err)
 	return err
 }

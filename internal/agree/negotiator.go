@@ -122,24 +122,31 @@ func Open[T any](ctx context.Context, g *collective.Group, cfg Config[T]) (*Nego
 	if cfg.Context == nil {
 		cfg.Context = uncancelled
 	}
-	var groups [3]*collective.Group
-	private := [len(groups)]flight.Private{1: {Unrecorded: true}, 2: {Unrecorded: true}}
-	for i := range groups {
-		if groups[i], err = g.Duplicate(flight.WithPrivate(ctx, &private[i])); err != nil {
-			return nil, errors.Join(err, closeAll(err, groups[:i]...))
-		}
+	// The logs of the session or store are kept on the recorder of the control group, so the others need none.
+	control, err := g.Duplicate(flight.WithPrivacy(ctx, flight.Private))
+	if err != nil {
+		return nil, err
+	}
+	unrecorded := flight.WithPrivacy(ctx, flight.Unrecorded)
+	data, err := g.Duplicate(unrecorded)
+	if err != nil {
+		return nil, errors.Join(err, closeAll(err, control))
+	}
+	pairGroup, err := g.Duplicate(unrecorded)
+	if err != nil {
+		return nil, errors.Join(err, closeAll(err, control, data))
 	}
 	n := &Negotiator[T]{
-		cfg: cfg, control: groups[0], data: groups[1], pairGroup: groups[2], finished: make(chan struct{}), pairs: map[int]*team[T]{},
+		cfg: cfg, control: control, data: data, pairGroup: pairGroup, finished: make(chan struct{}), pairs: map[int]*team[T]{},
 	}
 	n.status.timesLast = make([]uint64, g.Size())
 	n.allDetectAnomalies = allDetectAnomalies
 	n.changed.L, n.ending.L = &n.mu, &n.mu
-	n.flight.place = private[0].Place
+	n.flight.recorder = flight.RecorderOf(control)
 	if n.owner = ownerOf(ctx); n.owner != nil {
 		n.cfg.Left = n.owner.Left
-		if n.flight.place != nil {
-			n.flight.place.SetView(n.owner.View)
+		if n.flight.recorder != nil {
+			n.flight.recorder.SetView(n.owner.View)
 		}
 	}
 
@@ -147,7 +154,7 @@ func Open[T any](ctx context.Context, g *collective.Group, cfg Config[T]) (*Nego
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.all = n.startTeam(placeInTree(g.Rank(), g.Size(), fanout), n.control, &writers)
-	n.all.log = n.newLog(n.flight.place, cfg.LogKind, keptCalls)
+	n.all.log = n.newLog(n.flight.recorder, cfg.LogKind, keptCalls)
 	n.listenToEngine()
 	n.all.transfers = &n.batchQueue
 	n.goroutines.Go(func() { n.closeAfterFailure(&writers) })

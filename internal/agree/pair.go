@@ -82,7 +82,7 @@ func (n *Negotiator[T]) pairLocked(peer int) *team[T] {
 	t.pair = &pair[T]{
 		peer: peer, sendSuffix: fmt.Sprint(" from rank ", n.Rank()), receiveSuffix: fmt.Sprint(" from rank ", peer), receives: map[int]*Call[T]{},
 	}
-	t.log = n.newLog(n.flight.place.Pair(n.Rank(), peer), flight.Pair, keptCallsOfPair)
+	t.log = n.newLog(n.flight.recorder.Pair(n.Rank(), peer), flight.Pair, keptCallsOfPair)
 	t.transfers, t.streams = t.pair, true
 	n.pairs[peer] = t
 	if n.all.joining {

@@ -3,9 +3,9 @@ package flight
 import (
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/base/printable"
 	"github.com/varflow/varflow/internal/base/sentinel"
 )
 
@@ -52,11 +52,7 @@ func CauseOf(err error) Cause {
 const maxErrorBytes = 1000
 
 func textOf(err error) string {
-	text := fmt.Sprint(err) // which survives a method that panics
-	if len(text) > maxErrorBytes {
-		text = strings.ToValidUTF8(text[:maxErrorBytes], "") + "..."
-	}
-	return text
+	return printable.Shorten(fmt.Sprint(err), maxErrorBytes) // Sprint survives a method that panics.
 }
 
 // SetError gives an entry the text and the cause of an error, if that is not nil.

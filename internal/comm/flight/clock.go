@@ -47,5 +47,5 @@ func (c *Clock) read() Time {
 	return Time(now)
 }
 
-// Reads tells whether Now would return a time that it has returned before, with no need for a new reading.
-func (c *Clock) Reads(earlier Time) bool { return earlier != 0 && c.reading.Load() == int64(earlier) }
+// IsStill tells whether the time is still one that Now has returned. Unlike Now, it never reads the system's clock.
+func (c *Clock) IsStill(earlier Time) bool { return earlier != 0 && c.reading.Load() == int64(earlier) }

@@ -11,9 +11,9 @@ import (
 //
 // The methods that end in Locked need LogConfig.Lock. A nil Log records nothing.
 type Log struct {
-	place *Place
-	clock *Clock
-	cfg   LogConfig
+	recorder *GroupRecorder
+	clock    *Clock
+	cfg      LogConfig
 
 	calls, serial int
 	newest        *Call       // of the pending calls
@@ -49,7 +49,7 @@ type Facts struct {
 	Detail       uint64 // for LogConfig.Describe, and set by any keeper that reads it
 	HasStep      bool
 	Fault        bool
-	Phase        Phase
+	State        StateCode
 
 	call            int
 	pushed, offered Time
@@ -62,17 +62,18 @@ type endedCall struct {
 	err   error
 }
 
-// Phase is a [State] in one byte.
-type Phase uint8
+// StateCode is a [State] as a log keeps it, in one byte.
+type StateCode uint8
 
-// The phases. A call that has ended is in PhaseEnded, whether or not it has failed.
+// The codes. Their order matters: those of a pending call come before CodeEnded, and those that outlast the end of a call come
+// after it, so that the code of a call that ends is the greater of its own and CodeEnded.
 const (
-	PhasePushed Phase = iota
-	PhaseWaiting
-	PhaseTransferring
-	PhaseEnded
-	PhaseMissed
-	PhaseStoodIn
+	CodePushed StateCode = iota
+	CodeWaiting
+	CodeTransferring
+	CodeEnded // Done or Failed, as the call's error tells
+	CodeMissed
+	CodeStoodIn
 )
 
 // Waiter is asked for a record, with no lock held, and perhaps just after its call has ended.
@@ -82,19 +83,19 @@ type Waiter interface {
 }
 
 // NewLog returns a log that is part of the rank's records until it is closed.
-func (p *Place) NewLog(cfg LogConfig) *Log {
-	if p == nil {
+func (g *GroupRecorder) NewLog(cfg LogConfig) *Log {
+	if g == nil {
 		return nil
 	}
-	l := &Log{place: p, clock: p.Clock(), cfg: cfg}
-	p.Add(l)
+	l := &Log{recorder: g, clock: g.Clock(), cfg: cfg}
+	g.Add(l)
 	return l
 }
 
 // Close needs the lock to be free.
 func (l *Log) Close() {
 	if l != nil {
-		l.place.Remove(l)
+		l.recorder.Remove(l)
 	}
 }
 
@@ -107,7 +108,7 @@ func (l *Log) BeginLocked(c *Call, name string) {
 		return
 	}
 	l.calls++
-	c.Name, c.Shape, c.Serial, c.HasStep, c.Fault, c.Phase = name, "", 0, false, false, PhasePushed
+	c.Name, c.Shape, c.Serial, c.HasStep, c.Fault, c.State = name, "", 0, false, false, CodePushed
 	c.call, c.pushed, c.offered = l.calls, l.clock.Now(), 0
 	c.isPending, c.older = true, l.newest
 	if l.newest != nil {
@@ -119,7 +120,7 @@ func (l *Log) BeginLocked(c *Call, name string) {
 // OfferLocked notes that a call has its inputs, and now waits for other ranks.
 func (l *Log) OfferLocked(c *Call) {
 	if c.isPending {
-		c.Phase, c.offered = PhaseWaiting, l.clock.Now()
+		c.State, c.offered = CodeWaiting, l.clock.Now()
 	}
 }
 
@@ -156,15 +157,15 @@ func (l *Log) keepLocked(f *Facts, err error) {
 	kept := &l.ring[l.next]
 	l.next++
 	kept.Facts = *f
-	kept.Phase, kept.ended, kept.err = max(f.Phase, PhaseEnded), l.clock.Now(), err
+	kept.State, kept.ended, kept.err = max(f.State, CodeEnded), l.clock.Now(), err // The order of the codes makes this right.
 }
 
 // NoteAbsenceLocked records a use for which this rank has made no call: one that has failed, or in which it stands in.
 func (l *Log) NoteAbsenceLocked(name string, serial int, err error) {
 	l.calls++
-	f := Facts{Name: name, Serial: serial, Phase: PhaseStoodIn, call: l.calls}
+	f := Facts{Name: name, Serial: serial, State: CodeStoodIn, call: l.calls}
 	if err != nil {
-		f.Phase = PhaseMissed
+		f.State = CodeMissed
 	}
 	l.keepLocked(&f, err)
 }
@@ -172,7 +173,7 @@ func (l *Log) NoteAbsenceLocked(name string, serial int, err error) {
 // Copy implements [Source]. It holds the lock only to copy memory.
 func (l *Log) Copy() LogRecord {
 	l.cfg.Lock.Lock()
-	record := l.place.NewLogRecord(l.cfg.Kind)
+	record := l.recorder.NewLogRecord(l.cfg.Kind)
 	record.Serial = l.serial
 	calls := make([]copiedCall, 0, len(l.ring))
 	for i := range l.ring {
@@ -201,7 +202,7 @@ type copiedCall struct {
 func (l *Log) entryOf(c *copiedCall) Entry {
 	e := Entry{
 		Call: c.call, Serial: c.Serial, Name: c.Name, Shape: c.Shape, Fault: c.Fault,
-		State:  [...]State{Pushed, Waiting, Transferring, Done, Missed, StoodIn}[c.Phase],
+		State:  [...]State{Pushed, Waiting, Transferring, Done, Missed, StoodIn}[c.State],
 		Pushed: c.pushed, Offered: c.offered, Ended: c.ended,
 	}
 	if c.HasStep {
@@ -218,7 +219,7 @@ func (l *Log) entryOf(c *copiedCall) Entry {
 		l.cfg.Describe(&e, c.Detail)
 	}
 	for i, rank := range e.WaitsFor {
-		e.WaitsFor[i] = l.place.jobRank(rank)
+		e.WaitsFor[i] = l.recorder.jobRank(rank)
 	}
 	return e
 }

@@ -7,6 +7,8 @@ import (
 	"io"
 	"slices"
 	"time"
+
+	"github.com/varflow/varflow/internal/launch/launcher"
 )
 
 const (
@@ -14,8 +16,6 @@ const (
 	Format = "varflow flight record"
 	// Version is that of the records that are written, and the latest that is read.
 	Version = 1
-
-	maxRanks = 1 << 16
 )
 
 // Record is what one rank knew at one time. All its ranks are numbered as in the first group. docs/flight.md has the format.
@@ -147,7 +147,7 @@ func Read(r io.Reader) (*Record, error) {
 }
 
 func (r *Record) check() error {
-	if r.Size < 1 || r.Size > maxRanks {
+	if r.Size < 1 || r.Size > launcher.MaxRanks {
 		return fmt.Errorf("a job of %d ranks", r.Size)
 	}
 	named := []int{r.Rank}

@@ -35,14 +35,14 @@ type Source interface {
 // keptClosedLogs bounds the memory of a program that makes groups and sessions again and again.
 const keptClosedLogs = 16
 
-// New returns the place of a first group, in a new recorder. folder comes from [Folder].
-func New(folder string, rank, size int) *Place {
+// New starts a rank's recorder, and returns the part of its first group. folder comes from [Folder].
+func New(folder string, rank, size int) *GroupRecorder {
 	r := &Recorder{folder: folder, rank: rank, size: size, started: time.Now(), proposal: NewJobID()}
 	r.clock.start(folder != "") // With no folder nobody could read the times, so the program is spared the timer.
 	if size == 1 {
 		r.job = r.proposal
 	}
-	return &Place{Recorder: r, id: "world"}
+	return &GroupRecorder{Recorder: r, id: "world"}
 }
 
 // NewJobID is never 0.

@@ -15,8 +15,8 @@ import (
 	"github.com/varflow/varflow/collective/backend"
 )
 
-func newTestLog(p *Place, length int) *Log {
-	return p.NewLog(LogConfig{Kind: Session, Length: length, Lock: new(sync.Mutex)})
+func newTestLog(g *GroupRecorder, length int) *Log {
+	return g.NewLog(LogConfig{Kind: Session, Length: length, Lock: new(sync.Mutex)})
 }
 
 func namesAndStates(l *Log) (all []string) {
@@ -42,10 +42,29 @@ func TestPendingCallsOutlastTheRing(t *testing.T) {
 	}))
 	require.Equal(t, []string{"first pushed", "last waiting", "passing done", "other stood in"}, namesAndStates(l))
 
-	l.EndLocked(&first, errors.New(strings.Repeat("é", maxErrorBytes)))
+	l.EndLocked(&first, errors.New(strings.Repeat("é", maxErrorBytes)+": disk full"))
 	l.EndLocked(&first, nil)
 	require.Equal(t, []string{"first failed", "last waiting", "other stood in"}, namesAndStates(l))
-	require.Len(t, l.Copy().Entries[0].Error, maxErrorBytes+len("..."))
+	text := l.Copy().Entries[0].Error
+	require.LessOrEqual(t, len(text), maxErrorBytes)
+	require.Regexp(t, "^é.*: disk full$", text)
+}
+
+func TestTheVariableTakesTheSpellingsOfOff(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for _, off := range []string{"", " ", "0", "false"} {
+		t.Setenv(Variable, off)
+		folder, err := Folder()
+		require.NoError(t, err)
+		require.Empty(t, folder)
+	}
+	t.Setenv(Variable, "1")
+	_, err := Folder()
+	require.ErrorContains(t, err, `VARFLOW_FLIGHT_DIR is "1": want a folder`)
+	t.Setenv(Variable, "./0")
+	_, err = Folder()
+	require.NoError(t, err)
+	require.DirExists(t, "0")
 }
 
 func TestTheClockIsReadOnceInEachPeriod(t *testing.T) {
@@ -56,7 +75,7 @@ func TestTheClockIsReadOnceInEachPeriod(t *testing.T) {
 			now := Time(time.Now().UnixMilli())
 			require.Equal(t, now, clock.Now())
 			time.Sleep(clockPeriod - time.Millisecond)
-			require.True(t, clock.Reads(now))
+			require.True(t, clock.IsStill(now))
 			require.Equal(t, now, clock.Now())
 		}
 	})
@@ -73,13 +92,13 @@ func (s *slowSource) Copy() LogRecord {
 func TestErrorsWaitForASlowWriteOnlyOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		folder := t.TempDir()
-		p, slow := New(folder, 0, 1), &slowSource{make(chan struct{})}
-		p.Add(slow)
+		g, slow := New(folder, 0, 1), &slowSource{make(chan struct{})}
+		g.Add(slow)
 		began := time.Now()
-		p.WriteWarning("a warning waits for nothing")
+		g.WriteWarning("a warning waits for nothing")
 		require.Zero(t, time.Since(began))
 		for range 3 {
-			p.WriteFailure(fmt.Errorf("again: %w", backend.ErrAborted))
+			g.WriteFailure(fmt.Errorf("again: %w", backend.ErrAborted))
 		}
 		require.Equal(t, writePatience, time.Since(began))
 

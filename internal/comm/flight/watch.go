@@ -9,9 +9,9 @@ import (
 // Watch writes a record when a call has been pending for long. It is for a group's own calls, which have no stall warning.
 // It looks at copies of the logs, and so costs the calls nothing.
 type Watch struct {
-	place   *Place
-	limit   time.Duration
-	watched []watchedLog
+	recorder *GroupRecorder
+	limit    time.Duration
+	watched  []watchedLog
 
 	mu    sync.Mutex
 	timer *time.Timer // nil once it has been stopped
@@ -28,8 +28,8 @@ type watchedLog struct {
 const looksInLimit = 4
 
 // Watch starts a watch over some logs.
-func (p *Place) Watch(limit time.Duration, logs ...Source) *Watch {
-	w := &Watch{place: p, limit: limit}
+func (g *GroupRecorder) Watch(limit time.Duration, logs ...Source) *Watch {
+	w := &Watch{recorder: g, limit: limit}
 	for _, log := range logs {
 		w.watched = append(w.watched, watchedLog{Source: log})
 	}
@@ -65,7 +65,7 @@ func (w *Watch) look() {
 			log.oldest, log.looks = oldest.Call, 0
 		}
 		if log.looks == looksInLimit {
-			w.place.WriteWarning(fmt.Sprintf("stall: a group's %s has not returned for %v", oldest.Name, w.limit))
+			w.recorder.WriteWarning(fmt.Sprintf("stall: a group's %s has not returned for %v", oldest.Name, w.limit))
 		}
 	}
 	w.timer.Reset(w.period())

@@ -5,11 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"github.com/varflow/varflow/internal/base/wholefile"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
+
+	"github.com/varflow/varflow/internal/base/wholefile"
+	"github.com/varflow/varflow/internal/launch/setting"
 )
 
 // Variable names the folder for records.
@@ -19,14 +20,14 @@ const Variable = "VARFLOW_FLIGHT_DIR"
 // its end that nothing can be written.
 func Folder() (string, error) {
 	given := os.Getenv(Variable)
-	if strings.TrimSpace(given) == "" {
+	folder, err := setting.Folder(given)
+	if err != nil {
+		return "", fmt.Errorf("%s is %q: %w", Variable, given, err)
+	}
+	if folder == "" {
 		return "", nil
 	}
-	folder, err := filepath.Abs(given) // The program may change its working folder.
-	if err == nil {
-		err = tryFolder(folder)
-	}
-	if err != nil {
+	if err := tryFolder(folder); err != nil {
 		return "", fmt.Errorf("%s is %q: want a folder in which flight records can be written: %w", Variable, given, err)
 	}
 	return folder, nil

@@ -48,7 +48,7 @@ type Config struct {
 	Limits agree.Limits
 	Logger *zap.Logger
 	// Flight is the group's place in the flight recorder, or nil.
-	Flight *flight.Place
+	Flight *flight.GroupRecorder
 	// Broken is told once if the group is aborted, or closed on this rank.
 	Broken func(cause error)
 }

@@ -12,7 +12,7 @@ import (
 
 // plan is the machine's Plan. It runs under the lock, so it calls none of the user's code and allocates no data.
 func (s *Server) plan(t *task) (cost rounds.Cost, err error) {
-	t.Work.entry.Phase = flight.PhaseTransferring
+	t.Work.entry.State = flight.CodeTransferring
 	first := t.Requests[0].Value
 	for _, r := range t.Requests[1:] {
 		if reflect.TypeOf(r.Value.Ask) != reflect.TypeOf(first.Ask) {

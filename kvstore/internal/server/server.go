@@ -40,7 +40,7 @@ type Config struct {
 	// KeepsRunners has idle runners wait for work until Stop. Otherwise they exit, for a store that may never be closed.
 	KeepsRunners bool
 	// Flight is where it keeps its log, or nil.
-	Flight *flight.Place
+	Flight *flight.GroupRecorder
 }
 
 // Server is safe for concurrent use. It is a [mesh.Server].
