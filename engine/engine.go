@@ -98,6 +98,7 @@ type Engine struct {
 	goroutines       goroutine.Group
 	deviceLogs       devicework.Logs
 	failureListeners sync.Map // has a *func() as the key for each; see oplog.Source
+	stallListeners   sync.Map // likewise, with a *func(reason string)
 	status           statusState
 }
 

@@ -7,7 +7,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/varflow/varflow/engine/internal/watchdog"
-	"github.com/varflow/varflow/internal/sched/stallhook"
 )
 
 func (e *Engine) initWatchdog(warning time.Duration) {
@@ -23,13 +22,20 @@ func (e *Engine) initWatchdog(warning time.Duration) {
 	e.watchdog.Init(cfg)
 }
 
+func (e logSource) OnStall(listener func(reason string)) (stop func()) {
+	e.stallListeners.Store(&listener, nil)
+	return func() { e.stallListeners.Delete(&listener) }
+}
+
 func (e *Engine) reportStall(length time.Duration) {
 	s := e.snapshot()
 	if len(s.Ops) == 0 {
 		return
 	}
 	const message = "stall: ops are pending and none has ended"
-	stallhook.Tell(e, message)
+	for listener := range e.stallListeners.Range {
+		(*listener.(*func(string)))(message)
+	}
 	e.log.Warn(message,
 		zap.Duration("for", length),
 		zap.Int("pending", len(s.Ops)),

@@ -7,7 +7,7 @@ import (
 	"github.com/sourcegraph/conc"
 
 	"github.com/varflow/varflow/internal/comm/flight"
-	"github.com/varflow/varflow/internal/sched/stallhook"
+	"github.com/varflow/varflow/internal/sched/oplog"
 )
 
 // requestLog is the flight recorder's log of what a worker asks of the servers. A call that the workers must agree on is in
@@ -60,7 +60,7 @@ func (l *requestLog) close() {
 // listenToEngine has the engine's stall warnings recorded on all ranks of the store. The mesh must have started.
 func (c *core) listenToEngine() {
 	if c.recorder.Writes() {
-		c.requestLog.stopListening = stallhook.Listen(c.engine, func(reason string) {
+		c.requestLog.stopListening = oplog.SourceOf(c.engine).OnStall(func(reason string) {
 			c.mesh.SpreadStall(fmt.Sprintf("%s, on rank %d", reason, c.rank))
 		})
 	}

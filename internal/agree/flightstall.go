@@ -3,7 +3,7 @@ package agree
 import (
 	"fmt"
 
-	"github.com/varflow/varflow/internal/sched/stallhook"
+	"github.com/varflow/varflow/internal/sched/oplog"
 )
 
 // This file has all ranks write flight records of a stall, also those that wait for nothing.
@@ -23,7 +23,7 @@ func (n *Negotiator[T]) listenToEngine() {
 	if n.cfg.Engine == nil || !n.flight.recorder.Writes() {
 		return
 	}
-	n.flight.stopListening = stallhook.Listen(n.cfg.Engine, func(reason string) {
+	n.flight.stopListening = oplog.SourceOf(n.cfg.Engine).OnStall(func(reason string) {
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		n.spreadStallLocked(stallNews{fmt.Sprintf("%s, on rank %d", reason, n.Rank())}, 0)

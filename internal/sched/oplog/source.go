@@ -23,6 +23,9 @@ type Source interface {
 	// OnFailure has listener called for each logged op that makes an error, until stop is called. The op is in the logs by
 	// then, and no wait has seen its error. Calls may be concurrent, and must not push or wait.
 	OnFailure(listener func()) (stop func())
+	// OnStall has listener told of each stall warning, with no lock held, until stop is called. It needs no log. A rank whose op
+	// hangs may have no call that waits for another rank, and so no other reason to write a flight record.
+	OnStall(listener func(reason string)) (stop func())
 }
 
 // SourceOf takes an *engine.Engine. Package engine sets it when it is initialized, which keeps logs out of its API.
