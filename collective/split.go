@@ -67,7 +67,7 @@ func (g *Group) split(ctx context.Context, method string, k kind, color, key int
 			return err
 		}
 		child = newGroup(b)
-		child.status.place = g.status.place.Split(ranks)
+		child.status.rankMap = g.status.rankMap.Split(ranks)
 		child.parent, child.backendName, child.worldRank = g, g.backendName, g.worldRank
 		child.host, child.localRank = g.host, 0
 		for _, r := range ranks[:child.rank] {

@@ -13,7 +13,7 @@ import (
 // statusState is what a group keeps only for its status.
 type statusState struct {
 	entry     liveset.Entry
-	place     liveset.Place
+	rankMap   liveset.RankMap
 	sightings liveset.Sightings[callSighting]
 }
 
@@ -25,23 +25,23 @@ type callSighting struct {
 }
 
 func init() {
-	liveset.PlaceOf = func(g liveset.Group) liveset.Place { return g.(*Group).status.place }
+	liveset.RankMapOf = func(g liveset.Group) liveset.RankMap { return g.(*Group).status.rankMap }
 }
 
 // publishStatus is for a first group, whose status covers those that are split from it.
 func (g *Group) publishStatus() {
-	g.status.place = liveset.Place{Rank: g.rank, Size: g.size}
+	g.status.rankMap = liveset.RankMap{Rank: g.rank, Size: g.size}
 	liveset.Add(&g.status.entry, g, (*Group).readStatus)
 	liveset.NoteRank()
 }
 
 func (g *Group) readStatus() live.Status {
-	s := live.Status{Kind: live.Group, ID: g.status.entry.ID(), State: live.Open, Rank: g.rank, Size: g.size}
+	s := live.Status{Kind: live.KindGroup, ID: g.status.entry.ID(), State: live.StateOpen, Rank: g.rank, Size: g.size}
 	g.mu.Lock()
 	closed := g.closed // Its splits may be open all the same.
 	g.mu.Unlock()
 	if err := g.broken.Load(); err != nil && !closed {
-		s.State, s.Err = live.Failed, liveset.Text((*err).Error())
+		s.State, s.Error = live.StateFailed, liveset.Text((*err).Error())
 	}
 
 	var keys []callSighting
@@ -77,12 +77,12 @@ func (g *Group) appendBusyLogs(logs []flight.LogRecord) []flight.LogRecord {
 }
 
 func waitOf(kind flight.Kind, e *flight.Entry, now time.Time) live.Wait {
-	w := live.Wait{Name: e.Name, Phase: live.Waiting, Since: now}
+	w := live.Wait{Name: e.Name, Phase: live.PhaseWaiting, Since: now}
 	if kind == flight.Group {
 		w.Name = fmt.Sprintf("%s, call %d", e.Name, e.Serial) // The number shows which ranks are in the same call.
 	}
 	for _, rank := range e.WaitsFor {
-		w.Ranks = append(w.Ranks, live.Range{From: rank, To: rank})
+		w.Ranks = append(w.Ranks, live.RankRange{From: rank, To: rank})
 	}
 	return w
 }
@@ -104,7 +104,7 @@ func publishStart(place launcher.Place) (withdraw func()) {
 
 func (p *pendingStart) readStatus() live.Status {
 	return live.Status{
-		Kind: live.Group, ID: p.entry.ID(), State: live.Starting, Rank: p.rank, Size: p.size,
-		Waits: []live.Wait{{Name: "collective.Init", Phase: live.Waiting, Since: p.began}},
+		Kind: live.KindGroup, ID: p.entry.ID(), State: live.StateStarting, Rank: p.rank, Size: p.size,
+		Waits: []live.Wait{{Name: "collective.Init", Phase: live.PhaseWaiting, Since: p.began}},
 	}
 }

@@ -62,9 +62,6 @@ type Config struct {
 	// Session sets up the session of each view. Its Logger also hears of regroups, and its StallTimeout also bounds the
 	// wait for a rank that lives and does not vote.
 	Session horovod.Config
-
-	// Job, if set, gives the status of this process in the job from now on.
-	Job *Job
 }
 
 const (

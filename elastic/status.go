@@ -9,20 +9,11 @@ import (
 	"github.com/varflow/varflow/status/live"
 )
 
-// Job lets a program see its process's part in an elastic job while [Run] has the goroutine. Give it as Config.Job. The zero
-// value is ready for use.
-type Job struct{ process atomic.Pointer[process] }
-
-// Status says what the process is doing now in the latest Run that was given j: in a view, between two, or as a spare. The
-// view's session has a status of its own.
+// Status says what this process is doing now in the job. Once v has ended, that may be between views or in a later one. The
+// view's session has a status of its own. Before the first view and in a spare, package status gives the same.
 //
-// It waits for no op and no other rank, and may be called from any goroutine, also before Run and after it has returned.
-func (j *Job) Status() live.Status {
-	if p := j.process.Load(); p != nil {
-		return p.readStatus()
-	}
-	return live.Status{Kind: live.Job, State: live.Starting, Rank: -1}
-}
+// It waits for no op and no other rank. It may be called from any goroutine, also after train and [Run] have returned.
+func (v *View) Status() live.Status { return v.process.readStatus() }
 
 // statusState is what a process keeps only for its status.
 type statusState struct {
@@ -41,9 +32,6 @@ type waitSighting struct {
 // publishStatus returns the function for the end of Run.
 func (p *process) publishStatus() (withdraw func()) {
 	liveset.Add(&p.status.entry, p, (*process).readStatus)
-	if p.cfg.Job != nil {
-		p.cfg.Job.process.Store(p)
-	}
 	return func() {
 		p.status.hasEnded.Store(true)
 		p.status.entry.Remove()
@@ -51,7 +39,7 @@ func (p *process) publishStatus() (withdraw func()) {
 }
 
 func (p *process) readStatus() live.Status {
-	s := live.Status{Kind: live.Job, ID: p.status.entry.ID(), Engine: liveset.EngineID(p.engine), Rank: -1}
+	s := live.Status{Kind: live.KindElastic, ID: p.status.entry.ID(), EngineID: liveset.EngineID(p.engine), Rank: -1}
 	p.mu.Lock()
 	v, replica, failure := p.view, p.replica, p.failure
 	isReady := v != nil && v.ready
@@ -67,30 +55,32 @@ func (p *process) readStatus() live.Status {
 	var awaited string
 	switch {
 	case p.status.hasEnded.Load():
-		s.State = live.Closed
+		s.State = live.StateClosed
 		return s
 	case isSpare:
-		s.State, awaited = live.Spare, p.obstacleOr("a place in a view")
+		s.State, awaited = live.StateSpare, p.obstacleOr("a place in a view")
 	case v == nil:
-		s.State, awaited = live.Starting, p.obstacleOr("the first view")
+		s.State, awaited = live.StateStarting, p.obstacleOr("the first view")
 	case v.isSealed.Load():
-		s.State, awaited = live.Regrouping, p.obstacleOr("the next view")
+		s.State, awaited = live.StateRegrouping, p.obstacleOr("the next view")
 	case !isReady:
-		s.State, awaited = live.Regrouping, "the start of the view"
+		s.State, awaited = live.StateRegrouping, "the start of the view"
 	case v.waiting.Load() > 0:
-		s.State, awaited = live.Open, fmt.Sprint("the vote on step ", replica.Step)
+		s.State, awaited = live.StateOpen, fmt.Sprint("the vote on step ", replica.Step)
 	default:
-		s.State = live.Open
+		s.State = live.StateOpen
 	}
 	if failure != nil {
-		s.State, s.Err = live.Failed, liveset.Text(failure.Error())
+		s.State, s.Error = live.StateFailed, liveset.Text(failure.Error())
 	} else if p.isLeaving() {
-		s.State = live.Closing
+		s.State = live.StateClosing
 	}
+	var sightings []waitSighting
 	if awaited != "" {
-		s.Waits = []live.Wait{{Name: awaited, Phase: live.Waiting, Since: time.Now()}}
+		sightings = []waitSighting{{awaited, s.View}}
+		s.Waits = []live.Wait{{Name: awaited, Phase: live.PhaseWaiting, Since: time.Now()}}
 	}
-	p.status.sightings.Date([]waitSighting{{awaited, s.View}}[:len(s.Waits)], s.Waits)
+	p.status.sightings.Date(sightings, s.Waits)
 	return s
 }
 

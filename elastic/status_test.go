@@ -2,6 +2,7 @@ package elastic_test
 
 import (
 	"context"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -10,14 +11,25 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/elastic"
+	"github.com/varflow/varflow/status"
 	"github.com/varflow/varflow/status/live"
 )
+
+// status finds the rank's among those of the test's process. It is zero unless the rank is in Run.
+func (r *rank) status() live.Status {
+	for _, s := range status.Read().Statuses {
+		if s.Kind == live.KindElastic && s.EngineID == r.engine.Status().ID {
+			return s
+		}
+	}
+	return live.Status{}
+}
 
 // awaitStatus returns once the rank is in a state, with a wait of this name.
 func (r *rank) awaitStatus(state live.State, awaited string) (s live.Status) {
 	r.t.Helper()
 	require.EventuallyWithT(r.t, func(t *assert.CollectT) {
-		s = r.cfg.Job.Status()
+		s = r.status()
 		assert.Equal(t, state, s.State)
 		if assert.Len(t, s.Waits, 1) {
 			assert.Equal(t, awaited, s.Waits[0].Name)
@@ -31,10 +43,6 @@ func TestTheStatusOfMembersOfASpareAndOfARegroup(t *testing.T) {
 	j.cfg.MaxRanks = 2
 	ranks := j.newRanks(4)
 	survivor, stuck, spare, latecomer := ranks[0], ranks[1], ranks[2], ranks[3]
-	for _, r := range ranks {
-		r.cfg.Job = new(elastic.Job)
-	}
-	assert.Equal(t, live.Status{Kind: live.Job, State: live.Starting, Rank: -1}, survivor.cfg.Job.Status())
 
 	dies := make(chan struct{})
 	stuck.start(func(ctx context.Context, v *elastic.View) error {
@@ -47,12 +55,16 @@ func TestTheStatusOfMembersOfASpareAndOfARegroup(t *testing.T) {
 		<-dies
 		return stuck.die(ctx)
 	})
-	survivor.startSteps(upTo(5))
-	voting := survivor.awaitStatus(live.Open, "the vote on step 3")
-	assert.Equal(t, []any{1, 2, 3, survivor.engine.Status().ID}, []any{voting.View, voting.Size, *voting.Step, voting.Engine})
-	assert.Equal(t, voting.Waits, survivor.cfg.Job.Status().Waits, "it is the same wait")
+	var firstView atomic.Pointer[elastic.View]
+	survivor.start(func(ctx context.Context, v *elastic.View) error {
+		firstView.CompareAndSwap(nil, v)
+		return survivor.trainWhile(ctx, v, upTo(5))
+	})
+	voting := survivor.awaitStatus(live.StateOpen, "the vote on step 3")
+	assert.Equal(t, []any{1, 2, 3, survivor.engine.Status().ID}, []any{voting.View, voting.Size, *voting.Step, voting.EngineID})
+	assert.Equal(t, voting.Waits, firstView.Load().Status().Waits, "it is the same wait")
 
-	waiting := spare.startSteps(upTo(5)).awaitStatus(live.Spare, "a place in a view")
+	waiting := spare.startSteps(upTo(5)).awaitStatus(live.StateSpare, "a place in a view")
 	assert.Equal(t, -1, waiting.Rank)
 	assert.Nil(t, waiting.Step)
 	spare.leave(nil)
@@ -60,13 +72,13 @@ func TestTheStatusOfMembersOfASpareAndOfARegroup(t *testing.T) {
 
 	close(dies)
 	require.Error(t, stuck.wait())
-	assert.Equal(t, new(3), survivor.awaitStatus(live.Regrouping, "more processes").Step)
+	assert.Equal(t, new(3), survivor.awaitStatus(live.StateRegrouping, "more processes").Step)
 
 	latecomer.startSteps(upTo(5))
-	for _, r := range []*rank{survivor, latecomer} {
-		r.finishes()
-		s := r.cfg.Job.Status()
-		assert.Equal(t, []any{live.Closed, 2, 5}, []any{s.State, s.View, *s.Step})
-		assert.Empty(t, s.Waits)
-	}
+	survivor.finishes()
+	latecomer.finishes()
+	assert.Zero(t, survivor.status())
+	s := firstView.Load().Status()
+	assert.Equal(t, []any{live.StateClosed, 2, 5}, []any{s.State, s.View, *s.Step})
+	assert.Empty(t, s.Waits)
 }

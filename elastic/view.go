@@ -19,8 +19,8 @@ import (
 	"github.com/varflow/varflow/vars"
 )
 
-// View is one rank's part in a stretch of a job during which its ranks do not change. It is good only in the call of train
-// that it was given to.
+// View is one rank's part in a stretch of a job during which its ranks do not change. But for its Status, it is good only in
+// the call of train that it was given to.
 type View struct {
 	// Three goroutines work for a view:
 	//

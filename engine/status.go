@@ -33,7 +33,7 @@ func (e *Engine) publishStatus() { liveset.Add(&e.status.entry, e, (*Engine).Sta
 func (e *Engine) Status() live.Status {
 	stats := e.Stats()
 	s := live.Status{
-		Kind: live.Engine, ID: e.status.entry.ID(), State: live.Open, Rank: -1,
+		Kind: live.KindEngine, ID: e.status.entry.ID(), State: live.StateOpen, Rank: -1,
 		Pending: stats.Pending, Ended: stats.Pushed - stats.Pending, Failed: stats.Failed,
 	}
 	e.deps.Lock()
@@ -42,9 +42,9 @@ func (e *Engine) Status() live.Status {
 	switch phase {
 	case open:
 	case draining:
-		s.State = live.Closing
+		s.State = live.StateClosing
 	case closed:
-		s.State = live.Closed
+		s.State = live.StateClosed
 	}
 	if s.Pending == 0 {
 		return s
@@ -69,9 +69,9 @@ func (e *Engine) Status() live.Status {
 func phaseOf(op *snapshot.Op) live.Phase {
 	switch {
 	case op.Queued:
-		return live.Queued
+		return live.PhaseQueued
 	case op.Kind == snapshot.Async:
-		return live.Async
+		return live.PhaseAsync
 	}
-	return live.Running
+	return live.PhaseRunning
 }

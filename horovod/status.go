@@ -10,12 +10,12 @@ import (
 // statusState is what a session keeps only for its status.
 type statusState struct {
 	entry    liveset.Entry
-	place    liveset.Place
+	rankMap  liveset.RankMap
 	progress agree.Progress
 }
 
 func (s *Session) publishStatus(g *collective.Group) {
-	s.status.place = liveset.PlaceOf(g)
+	s.status.rankMap = liveset.RankMapOf(g)
 	liveset.Add(&s.status.entry, s, (*Session).Status)
 }
 
@@ -25,8 +25,8 @@ func (s *Session) publishStatus(g *collective.Group) {
 // It waits for no op and no other rank, and may be called inside an op and after Close.
 func (s *Session) Status() live.Status {
 	status := live.Status{
-		Kind: live.Session, ID: s.status.entry.ID(), Engine: liveset.EngineID(s.engine),
-		Rank: s.status.place.Rank, Size: s.status.place.Size, Step: s.status.progress.Step(),
+		Kind: live.KindSession, ID: s.status.entry.ID(), EngineID: liveset.EngineID(s.engine),
+		Rank: s.status.rankMap.Rank, Size: s.status.rankMap.Size, Step: s.status.progress.Step(),
 	}
 	s.negotiator.FillStatus(&status)
 	return status

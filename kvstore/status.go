@@ -13,7 +13,7 @@ import (
 // statusState is what a store keeps only for its status.
 type statusState struct {
 	entry     liveset.Entry
-	place     liveset.Place
+	rankMap   liveset.RankMap
 	progress  agree.Progress
 	sightings liveset.Sightings[requestSighting]
 	hasEnded  atomic.Bool // Close has returned
@@ -26,9 +26,9 @@ type requestSighting struct{ server, request int }
 const ownServer = -1
 
 func (c *core) publishStatus() {
-	c.status.place = liveset.Place{Rank: -1}
+	c.status.rankMap = liveset.RankMap{Rank: -1}
 	if c.cfg.Group != nil {
-		c.status.place = liveset.PlaceOf(c.cfg.Group)
+		c.status.rankMap = liveset.RankMapOf(c.cfg.Group)
 	}
 	liveset.Add(&c.status.entry, c, (*core).readStatus)
 }
@@ -47,8 +47,8 @@ func (s *Store) Status() live.Status { return s.readStatus() }
 
 func (c *core) readStatus() live.Status {
 	s := live.Status{
-		Kind: live.Store, ID: c.status.entry.ID(), Engine: liveset.EngineID(c.engine), State: live.Open,
-		Rank: c.status.place.Rank, Size: c.status.place.Size, Step: c.status.progress.Step(),
+		Kind: live.KindStore, ID: c.status.entry.ID(), EngineID: liveset.EngineID(c.engine), State: live.StateOpen,
+		Rank: c.status.rankMap.Rank, Size: c.status.rankMap.Size, Step: c.status.progress.Step(),
 	}
 	if c.negotiation != nil {
 		c.negotiation.FillStatus(&s)
@@ -58,12 +58,12 @@ func (c *core) readStatus() live.Status {
 	c.mu.Unlock()
 	switch broken := c.mesh.Broken(); {
 	case c.status.hasEnded.Load():
-		s.State, s.Err = live.Closed, ""
+		s.State, s.Error = live.StateClosed, ""
 		return s
 	case closed:
-		s.State, s.Err = live.Closing, ""
+		s.State, s.Error = live.StateClosing, ""
 	case broken != nil:
-		s.State, s.Err = live.Failed, liveset.Text(broken.Error())
+		s.State, s.Error = live.StateFailed, liveset.Text(broken.Error())
 	}
 	liveset.AddWaits(&s, c.requestWaits()...)
 	return s
@@ -71,18 +71,18 @@ func (c *core) readStatus() live.Status {
 
 // requestWaits returns the waits between workers and servers.
 func (c *core) requestWaits() (waits []live.Wait) {
-	now, place := time.Now(), c.status.place
+	now, rankMap := time.Now(), c.status.rankMap
 	var keys []requestSighting
 	for server, request := range c.mesh.Unanswered {
 		keys = append(keys, requestSighting{server, request})
-		ranks := []live.Range{place.Range(server, server+1)}
-		waits = append(waits, live.Wait{Name: "a server's answer", Phase: live.Waiting, Since: now, Ranks: ranks})
+		ranks := []live.RankRange{rankMap.Range(server, server+1)}
+		waits = append(waits, live.Wait{Name: "a server's answer", Phase: live.PhaseWaiting, Since: now, Ranks: ranks})
 	}
 	// A server that holds a read back lists all its workers, so it is only sure to wait for one of them.
 	if workers := c.server.Awaited(); len(workers) > 0 && c.cfg.Group != nil {
 		keys = append(keys, requestSighting{ownServer, c.server.Requests()})
-		ranks := []live.Range{place.Range(slices.Min(workers), slices.Max(workers)+1)}
-		waits = append(waits, live.Wait{Name: "the workers' requests", Phase: live.Waiting, Since: now, Ranks: ranks})
+		ranks := []live.RankRange{rankMap.Range(slices.Min(workers), slices.Max(workers)+1)}
+		waits = append(waits, live.Wait{Name: "the workers' requests", Phase: live.PhaseWaiting, Since: now, Ranks: ranks})
 	}
 	c.status.sightings.Date(keys, waits)
 	return waits

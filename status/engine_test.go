@@ -59,18 +59,18 @@ func TestAnEngineThroughItsLife(t *testing.T) {
 		assert.Equal(t, []string{"running load", "async fetch", "queued starved"}, brief(s))
 		assert.Contains(t, s.Waits[0].Site, "engine_test.go:")
 		s.Waits = nil
-		assert.Equal(t, live.Status{Kind: live.Engine, ID: s.ID, State: live.Open, Rank: -1, Pending: 4, Ended: 1, Failed: 1}, s)
+		assert.Equal(t, live.Status{Kind: live.KindEngine, ID: s.ID, State: live.StateOpen, Rank: -1, Pending: 4, Ended: 1, Failed: 1}, s)
 
 		closed := make(chan error)
 		go func() { closed <- e.Close(ctx) }()
 		time.Sleep(3 * time.Second)
-		assert.Equal(t, live.Closing, e.Status().State)
+		assert.Equal(t, live.StateClosing, e.Status().State)
 		assert.Equal(t, first, e.Status().Waits[0].Since)
 
 		close(release)
 		(<-done)(nil)
 		require.ErrorIs(t, <-closed, assert.AnError)
-		assert.Equal(t, live.Status{Kind: live.Engine, ID: s.ID, State: live.Closed, Rank: -1, Ended: 5, Failed: 1}, e.Status())
+		assert.Equal(t, live.Status{Kind: live.KindEngine, ID: s.ID, State: live.StateClosed, Rank: -1, Ended: 5, Failed: 1}, e.Status())
 	})
 }
 
@@ -102,7 +102,7 @@ func TestAStatusIsBounded(t *testing.T) {
 		s := e.Status()
 		assert.Len(t, s.Waits, 16)
 		assert.Equal(t, pending-16, s.MoreWaits)
-		assert.Equal(t, live.Running, s.Waits[0].Phase)
+		assert.Equal(t, live.PhaseRunning, s.Waits[0].Phase)
 		assert.True(t, utf8.ValidString(s.Waits[0].Name))
 		text, err := json.Marshal(s)
 		require.NoError(t, err)
@@ -136,7 +136,7 @@ func TestAnEngineWhoseCloseHasGivenUpStillNamesItsOp(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		require.Error(t, e.Close(ctx))
-		assert.Equal(t, live.Closed, e.Status().State)
+		assert.Equal(t, live.StateClosed, e.Status().State)
 		assert.Equal(t, []string{"running stuck"}, brief(e.Status()))
 		close(release)
 		require.NoError(t, e.Close(t.Context()))

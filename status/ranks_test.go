@@ -50,14 +50,14 @@ func find(kind live.Kind, rank int) (found live.Status) {
 }
 
 // awaited returns the ranks of the first wait.
-func awaited(s live.Status) []live.Range {
+func awaited(s live.Status) []live.RankRange {
 	if len(s.Waits) == 0 {
 		return nil
 	}
 	return s.Waits[0].Ranks
 }
 
-func only(rank int) []live.Range { return []live.Range{{From: rank, To: rank}} }
+func only(rank int) []live.RankRange { return []live.RankRange{{From: rank, To: rank}} }
 
 func TestASessionNamesItsStepItsMissingRankAndItsStraggler(t *testing.T) {
 	hang(t, 3, func(ctx context.Context, r testutil.Rank, release <-chan struct{}) error {
@@ -72,28 +72,28 @@ func TestASessionNamesItsStepItsMissingRankAndItsStraggler(t *testing.T) {
 		}
 		err := r.Session.Close(ctx)
 		s := r.Session.Status()
-		assert.Equal(t, []any{live.Closed, uint64(5), uint64(0), 14}, []any{s.State, s.Ended, s.Pending, *s.Step})
+		assert.Equal(t, []any{live.StateClosed, uint64(5), uint64(0), 14}, []any{s.State, s.Ended, s.Pending, *s.Step})
 		return err
 	}, func() {
-		root, first := find(live.Session, 0), time.Now()
+		root, first := find(live.KindSession, 0), time.Now()
 		assert.Equal(t, live.Status{
-			Kind: live.Session, ID: root.ID, Engine: root.Engine, State: live.Open, Size: 3, Step: new(14), Pending: 1, Ended: 4,
-			Waits:      []live.Wait{{Name: "x", Phase: live.Waiting, Since: root.Waits[0].Since, Ranks: only(2)}},
-			Stragglers: []live.Straggler{{Rank: 1, TimesLast: 4}},
+			Kind: live.KindSession, ID: root.ID, EngineID: root.EngineID, State: live.StateOpen, Size: 3, Step: new(14), Pending: 1, Ended: 4,
+			Waits:      []live.Wait{{Name: "x", Phase: live.PhaseWaiting, Since: root.Waits[0].Since, Ranks: only(2)}},
+			Stragglers: []live.Straggler{{Rank: 1, CameLast: 4}},
 		}, root)
-		other, stuck := find(live.Session, 1), find(live.Session, 2)
+		other, stuck := find(live.KindSession, 1), find(live.KindSession, 2)
 		assert.Equal(t, []string{"waiting x"}, brief(other))
 		assert.Empty(t, awaited(other), "only the root knows")
-		assert.Equal(t, uint64(4), other.TimesLast)
+		assert.Equal(t, uint64(4), other.CameLast)
 		assert.Empty(t, stuck.Waits)
 		assert.Equal(t, 13, *stuck.Step)
 		for _, s := range status.Read().Statuses {
-			if s.ID == stuck.Engine {
+			if s.ID == stuck.EngineID {
 				assert.Equal(t, []string{"running load"}, brief(s))
 			}
 		}
 		time.Sleep(20 * time.Second)
-		assert.WithinDuration(t, first, find(live.Session, 0).Waits[0].Since, 0)
+		assert.WithinDuration(t, first, find(live.KindSession, 0).Waits[0].Since, 0)
 	})
 }
 
@@ -114,7 +114,7 @@ func TestASessionOnASplitGoesByTheRanksOfTheFirstGroup(t *testing.T) {
 		s.AllReduce(ctx, "x", x, x, collective.Sum)
 		return errors.Join(r.Engine.Wait(ctx, x), s.Close(ctx), half.Close())
 	}, func() {
-		s := find(live.Session, 1)
+		s := find(live.KindSession, 1)
 		assert.Equal(t, 4, s.Size)
 		assert.Equal(t, only(3), awaited(s))
 		assert.Nil(t, s.Step)
@@ -135,10 +135,10 @@ func TestAReceiveNamesItsPeerAndAJoinIsNoWait(t *testing.T) {
 		_, err := r.Session.Join(ctx)
 		return err
 	}, func() {
-		assert.Equal(t, live.Joined, find(live.Session, 0).State)
-		assert.Empty(t, find(live.Session, 0).Waits)
-		assert.Equal(t, []string{"waiting x from rank 1"}, brief(find(live.Session, 2)))
-		assert.Equal(t, only(1), awaited(find(live.Session, 2)))
+		assert.Equal(t, live.StateJoined, find(live.KindSession, 0).State)
+		assert.Empty(t, find(live.KindSession, 0).Waits)
+		assert.Equal(t, []string{"waiting x from rank 1"}, brief(find(live.KindSession, 2)))
+		assert.Equal(t, only(1), awaited(find(live.KindSession, 2)))
 	})
 }
 
@@ -180,8 +180,8 @@ func TestAFailedUseIsCountedAndAnAbortIsShown(t *testing.T) {
 		y := tensor.New[float32](1)
 		r.Session.AllReduce(ctx, "y", y, y, collective.Sum)
 		assert.Error(t, r.Engine.Wait(ctx, y))
-		assert.Equal(t, live.Failed, r.Session.Status().State)
-		assert.Contains(t, r.Session.Status().Err, "out of tea")
+		assert.Equal(t, live.StateFailed, r.Session.Status().State)
+		assert.Contains(t, r.Session.Status().Error, "out of tea")
 		return nil
 	})
 }
@@ -203,15 +203,15 @@ func TestARoundNamesTheWorkerThatItLacks(t *testing.T) {
 			assert.NoError(t, r.Engine.Wait(ctx, w))
 		}
 		err = store.Close(ctx)
-		assert.Equal(t, live.Closed, store.WithPriority(1).Status().State)
+		assert.Equal(t, live.StateClosed, store.WithPriority(1).Status().State)
 		return err
 	}, func() {
-		s := find(live.Store, 0)
+		s := find(live.KindStore, 0)
 		assert.Equal(t, []string{"waiting push w"}, brief(s))
 		assert.Equal(t, only(1), awaited(s))
 		assert.Equal(t, []any{2, 3, uint64(3)}, []any{*s.Step, s.Size, s.Ended})
-		assert.Equal(t, new(1), find(live.Store, 1).Step)
-		assert.Equal(t, live.Closing, find(live.Store, 2).State, "the server serves from its Close")
+		assert.Equal(t, new(1), find(live.KindStore, 1).Step)
+		assert.Equal(t, live.StateClosing, find(live.KindStore, 2).State, "the server serves from its Close")
 	})
 }
 
@@ -233,13 +233,13 @@ func TestAStaleReadShowsOnItsWorkerAndItsServer(t *testing.T) {
 		}
 		return store.Close(ctx)
 	}, func() {
-		worker, server := find(live.Store, 0), find(live.Store, 2)
+		worker, server := find(live.KindStore, 0), find(live.KindStore, 2)
 		assert.Equal(t, []string{"waiting a server's answer"}, brief(worker))
 		assert.Equal(t, only(2), awaited(worker))
 		assert.Equal(t, new(7), worker.Step)
-		assert.Equal(t, []live.Range{{From: 0, To: 1}}, awaited(server))
+		assert.Equal(t, []live.RankRange{{From: 0, To: 1}}, awaited(server))
 		time.Sleep(3 * time.Second)
-		assert.Equal(t, server.Waits, find(live.Store, 2).Waits, "it is the same wait")
+		assert.Equal(t, server.Waits, find(live.KindStore, 2).Waits, "it is the same wait")
 	})
 }
 
@@ -259,12 +259,12 @@ func TestAPlainCallOfAGroupShows(t *testing.T) {
 		}
 		return errors.Join(err, g.AllReduce(ctx, buf, buf, collective.Sum), g.Close())
 	}, func() {
-		first := find(live.Group, 0)
+		first := find(live.KindGroup, 0)
 		assert.Equal(t, []string{"waiting AllReduce, call 1"}, brief(first))
-		assert.Equal(t, only(2), awaited(find(live.Group, 1)))
-		assert.Empty(t, find(live.Group, 2).Waits, "the links of its session are no waits")
+		assert.Equal(t, only(2), awaited(find(live.KindGroup, 1)))
+		assert.Empty(t, find(live.KindGroup, 2).Waits, "the links of its session are no waits")
 		time.Sleep(time.Second)
-		assert.Equal(t, first, find(live.Group, 0))
+		assert.Equal(t, first, find(live.KindGroup, 0))
 	})
 }
 

@@ -45,9 +45,9 @@ func TestTheJSONOfVersion1(t *testing.T) {
 	golden, err := os.ReadFile("testdata/v1.json")
 	require.NoError(t, err)
 	text, err := json.Marshal(live.Process{Version: 1, Host: "node1", PID: 42, Time: at, Statuses: []live.Status{{
-		Kind: live.Session, ID: 3, Engine: 1, State: live.Failed, Err: "lost", Rank: 2, Size: 4, View: 5, Step: new(0),
-		Pending: 6, Ended: 7, Failed: 1, MoreWaits: 8, TimesLast: 2, Stragglers: []live.Straggler{{Rank: 3, TimesLast: 4}},
-		Waits: []live.Wait{{Name: "grad w", Phase: live.Waiting, Site: "train.go:9", Since: at, Ranks: only(3)}},
+		Kind: live.KindSession, ID: 3, EngineID: 1, State: live.StateFailed, Error: "lost", Rank: 2, Size: 4, View: 5, Step: new(0),
+		Pending: 6, Ended: 7, Failed: 1, MoreWaits: 8, CameLast: 2, Stragglers: []live.Straggler{{Rank: 3, CameLast: 4}},
+		Waits: []live.Wait{{Name: "grad w", Phase: live.PhaseWaiting, Site: "train.go:9", Since: at, Ranks: only(3)}},
 	}}})
 	require.NoError(t, err)
 	assert.JSONEq(t, string(golden), string(text))
@@ -63,7 +63,7 @@ func TestWhatIsDroppedIsCollectedAndLeavesNoPost(t *testing.T) {
 	group := collective.New(local.New(1)[0])
 	require.NoError(t, e.Close(t.Context()))
 	require.Len(t, status.Read().Statuses, 2)
-	assert.Equal(t, []any{-1, live.Open, e.Status().ID}, []any{store.Status().Rank, store.Status().State, store.Status().Engine})
+	assert.Equal(t, []any{-1, live.StateOpen, e.Status().ID}, []any{store.Status().Rank, store.Status().State, store.Status().EngineID})
 	posts, _, err := statuspost.ReadPosts(dir)
 	require.NoError(t, err)
 	require.Len(t, posts, 1)

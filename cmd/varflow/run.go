@@ -45,6 +45,7 @@ and otherwise in a temporary folder.`,
 	flags.Var((*durationFlag)(&job.OutputTimeout), "output-timeout",
 		"how long output may go unread before it is dropped; 0, the default at a terminal, waits for ever")
 	flags.StringVar(&job.StatusFolder, "status-dir", "", "have the ranks answer varflow status, through this `folder` (default VARFLOW_STATUS_DIR)")
+	flags.StringVar(&job.FlightFolder, "flight-dir", "", "have the ranks write their flight records to this `folder` (default VARFLOW_FLIGHT_DIR)")
 	offer(cmd, "backend", "shm", "tcp")
 	return cmd
 }

@@ -26,7 +26,11 @@ defaults to VARFLOW_STATUS_DIR. If you have given the job a VARFLOW_SECRET, this
   watch varflow status job`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			dir, err := statuspost.Folder(append(args, os.Getenv(statuspost.Variable))[0])
+			given := os.Getenv(statuspost.Variable)
+			if len(args) > 0 {
+				given = args[0]
+			}
+			dir, err := statuspost.Folder(given)
 			switch {
 			case err != nil:
 				return err

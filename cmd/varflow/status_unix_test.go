@@ -107,7 +107,7 @@ func TestStatusOfAnElasticJobWithAReplacementAndASpare(t *testing.T) {
 	for _, p := range after.Processes {
 		if p.PID != dead {
 			require.NotNil(t, p.Status)
-			assert.Equal(t, live.Engine, p.Status.Statuses[0].Kind)
+			assert.Equal(t, live.KindEngine, p.Status.Statuses[0].Kind)
 		}
 	}
 	require.NoError(t, os.WriteFile(filepath.Join(folder, "end"), nil, 0o600))

@@ -139,7 +139,7 @@ func Open[T any](ctx context.Context, g *collective.Group, cfg Config[T]) (*Nego
 	n := &Negotiator[T]{
 		cfg: cfg, control: control, data: data, pairGroup: pairGroup, finished: make(chan struct{}), pairs: map[int]*team[T]{},
 	}
-	n.status.timesLast = make([]uint64, g.Size())
+	n.status.cameLast = make([]uint64, g.Size())
 	n.allDetectAnomalies = allDetectAnomalies
 	n.changed.L, n.ending.L = &n.mu, &n.mu
 	n.flight.recorder = flight.RecorderOf(control)

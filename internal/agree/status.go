@@ -13,7 +13,7 @@ import (
 type statusState struct {
 	// These count the uses of the team of all ranks.
 	decidedUses, failedUses uint64
-	timesLast               []uint64 // by rank
+	cameLast                []uint64 // by rank
 
 	transfers liveset.Sightings[transferSighting]
 }
@@ -33,34 +33,34 @@ func (s *statusState) count(name string, last int, verdict error) {
 		s.failedUses++
 	default:
 		s.decidedUses++
-		s.timesLast[last]++
+		s.cameLast[last]++
 	}
 }
 
 // FillStatus sets the state, the counts and the stragglers of s, and adds to its waits.
 func (n *Negotiator[T]) FillStatus(s *live.Status) {
-	place := liveset.PlaceOf(n.control)
+	rankMap := liveset.RankMapOf(n.control)
 	n.mu.Lock()
 	state, failure := n.state, n.failure
 	moving := uint64(n.usesInBatches())
 	s.Pending, s.Ended, s.Failed = uint64(n.all.undecided)+moving, n.status.decidedUses-moving, n.status.failedUses
-	timesLast := slices.Clone(n.status.timesLast)
-	waits := n.waitsLocked(place)
+	cameLast := slices.Clone(n.status.cameLast)
+	waits := n.waitsLocked(rankMap)
 	n.mu.Unlock()
 
 	liveset.AddWaits(s, waits...)
-	s.TimesLast, s.Stragglers = timesLast[n.Rank()], stragglers(timesLast, place)
+	s.CameLast, s.Stragglers = cameLast[n.Rank()], stragglers(cameLast, rankMap)
 	switch {
 	case state == closed:
-		s.State = live.Closed
+		s.State = live.StateClosed
 	case state == closing:
-		s.State = live.Closing
+		s.State = live.StateClosing
 	case failure != nil:
-		s.State, s.Err = live.Failed, liveset.Text(failure.Error()) // It may be a user's error, so this is outside the lock.
+		s.State, s.Error = live.StateFailed, liveset.Text(failure.Error()) // It may be a user's error, so this is outside the lock.
 	case state == joined:
-		s.State = live.Joined
+		s.State = live.StateJoined
 	default:
-		s.State = live.Open
+		s.State = live.StateOpen
 	}
 }
 
@@ -73,32 +73,32 @@ func (q *batchQueue[T]) usesInBatches() (uses int) {
 
 // waitsLocked has one wait for each name that is moving, and for the oldest undecided use of each name. It leaves a join out,
 // which lasts for as long as another rank has data.
-func (n *Negotiator[T]) waitsLocked(place liveset.Place) []live.Wait {
+func (n *Negotiator[T]) waitsLocked(rankMap liveset.RankMap) []live.Wait {
 	now := time.Now()
 	var keys []transferSighting
 	var transfers, uses []live.Wait
 	for t := range n.teams {
-		key, peer := transferSighting{nobody, t.meter.Moves()}, []live.Range(nil)
+		key, peer := transferSighting{nobody, t.meter.Moves()}, []live.RankRange(nil)
 		if t.pair != nil {
-			key.peer, peer = t.pair.peer, []live.Range{place.Range(t.pair.peer, t.pair.peer+1)}
+			key.peer, peer = t.pair.peer, []live.RankRange{rankMap.Range(t.pair.peer, t.pair.peer+1)}
 		}
 		for _, name := range t.transferNames() {
 			keys = append(keys, key)
-			transfers = append(transfers, live.Wait{Name: ShownName(name), Phase: live.Transferring, Since: now, Ranks: peer})
+			transfers = append(transfers, live.Wait{Name: ShownName(name), Phase: live.PhaseTransferring, Since: now, Ranks: peer})
 		}
 		for _, name := range t.names.open() {
 			if len(name.uses) == 0 || name.text == JoinName {
 				continue
 			}
 			u := &name.uses[0]
-			w := live.Wait{Name: ShownName(name.text), Phase: live.Waiting, Since: u.notice(now)}
+			w := live.Wait{Name: ShownName(name.text), Phase: live.PhaseWaiting, Since: u.notice(now)}
 			switch missing := t.missing(u); {
 			case missing != nil:
 				for _, subtree := range missing {
-					w.Ranks = append(w.Ranks, place.Range(subtree.first, subtree.end))
+					w.Ranks = append(w.Ranks, rankMap.Range(subtree.first, subtree.end))
 				}
 			case t.isRoot():
-				w.Phase = live.Transferring // It is decided when the batch before it has moved.
+				w.Phase = live.PhaseTransferring // It is decided when the batch before it has moved.
 			default:
 				w.Ranks = peer // Among all ranks, only those above this one know who is missing.
 			}
@@ -118,12 +118,12 @@ func (u *use[T]) notice(now time.Time) time.Time {
 	return time.Unix(0, u.noticed)
 }
 
-func stragglers(timesLast []uint64, place liveset.Place) (worst []live.Straggler) {
-	for rank, times := range timesLast {
+func stragglers(cameLast []uint64, rankMap liveset.RankMap) (worst []live.Straggler) {
+	for rank, times := range cameLast {
 		if times > 0 {
-			worst = append(worst, live.Straggler{Rank: place.World(rank), TimesLast: times})
+			worst = append(worst, live.Straggler{Rank: rankMap.World(rank), CameLast: times})
 		}
 	}
-	slices.SortStableFunc(worst, func(a, b live.Straggler) int { return cmp.Compare(b.TimesLast, a.TimesLast) })
+	slices.SortStableFunc(worst, func(a, b live.Straggler) int { return cmp.Compare(b.CameLast, a.CameLast) })
 	return slices.Clone(worst[:min(len(worst), liveset.MaxListed)])
 }

@@ -11,12 +11,12 @@ type Status struct {
 	Kind Kind `json:"kind"`
 	// ID tells it from all others of its process.
 	ID uint64 `json:"id"`
-	// Engine is the ID of the engine that runs its ops, or 0.
-	Engine uint64 `json:"engine,omitempty"`
+	// EngineID is the ID of the engine that runs its ops, or 0.
+	EngineID uint64 `json:"engineId,omitempty"`
 
 	State State `json:"state"`
-	// Err says why its State is Failed.
-	Err string `json:"error,omitempty"`
+	// Error says why its State is StateFailed.
+	Error string `json:"error,omitempty"`
 
 	// Rank is its own, and Size is that of the first group. They are -1 and 0 for what has no rank, such as an engine.
 	Rank int `json:"rank"`
@@ -38,8 +38,8 @@ type Status struct {
 	// MoreWaits counts those that the list has no room for.
 	MoreWaits int `json:"moreWaits,omitempty"`
 
-	// TimesLast counts the uses to which its own rank came last.
-	TimesLast uint64 `json:"timesLast,omitempty"`
+	// CameLast counts the uses to which its own rank came last.
+	CameLast uint64 `json:"cameLast,omitempty"`
 	// Stragglers are the ranks that came last most often, the worst first.
 	Stragglers []Straggler `json:"stragglers,omitempty"`
 }
@@ -49,11 +49,11 @@ type Kind string
 
 // These are the kinds.
 const (
-	Engine  Kind = "engine"
-	Group   Kind = "group"
-	Session Kind = "session"
-	Store   Kind = "store"
-	Job     Kind = "job" // an elastic one
+	KindEngine  Kind = "engine"
+	KindGroup   Kind = "group"
+	KindSession Kind = "session"
+	KindStore   Kind = "store"
+	KindElastic Kind = "elastic" // a process's part in an elastic job
 )
 
 // State is how far something is in its life.
@@ -61,14 +61,14 @@ type State string
 
 // These are the states.
 const (
-	Starting   State = "starting" // it has yet to meet the other ranks
-	Open       State = "open"
-	Joined     State = "joined"     // a session whose rank has run out of data, and stands in
-	Spare      State = "spare"      // a process of an elastic job that waits for a place
-	Regrouping State = "regrouping" // one that is between two views
-	Failed     State = "failed"     // it cannot go on, and is not yet closed
-	Closing    State = "closing"
-	Closed     State = "closed"
+	StateStarting   State = "starting" // it has yet to meet the other ranks
+	StateOpen       State = "open"
+	StateJoined     State = "joined"     // a session whose rank has run out of data, and stands in
+	StateSpare      State = "spare"      // a process of an elastic job that waits for a place
+	StateRegrouping State = "regrouping" // one that is between two views
+	StateFailed     State = "failed"     // it cannot go on, and is not yet closed
+	StateClosing    State = "closing"
+	StateClosed     State = "closed"
 )
 
 // Wait is one thing that has yet to end.
@@ -82,7 +82,7 @@ type Wait struct {
 	// status or by the timers that look for stalls.
 	Since time.Time `json:"since"`
 	// Ranks says whom it waits for, where this rank knows that: for at least one rank of each range.
-	Ranks []Range `json:"ranks,omitempty"`
+	Ranks []RankRange `json:"ranks,omitempty"`
 }
 
 // Phase says what a [Wait] needs in order to end.
@@ -90,23 +90,23 @@ type Phase string
 
 // These are the phases.
 const (
-	Running      Phase = "running"      // an op whose body has yet to return
-	Async        Phase = "async"        // an op that has yet to call its done
-	Queued       Phase = "queued"       // an op that is ready, and has no worker
-	Waiting      Phase = "waiting"      // a call that needs other ranks to make theirs, or to answer
-	Transferring Phase = "transferring" // a use that all ranks have made, and whose data has yet to move
+	PhaseRunning      Phase = "running"      // an op whose body has yet to return
+	PhaseAsync        Phase = "async"        // an op that has yet to call its done
+	PhaseQueued       Phase = "queued"       // an op that is ready, and has no worker
+	PhaseWaiting      Phase = "waiting"      // a call that needs other ranks to make theirs, or to answer
+	PhaseTransferring Phase = "transferring" // a use that all ranks have made, and whose data has yet to move
 )
 
-// Range is the ranks From up to and including To.
-type Range struct {
+// RankRange is the ranks From up to and including To.
+type RankRange struct {
 	From int `json:"from"`
 	To   int `json:"to"`
 }
 
 // Straggler is a rank, and the number of uses to which it came last.
 type Straggler struct {
-	Rank      int    `json:"rank"`
-	TimesLast uint64 `json:"timesLast"`
+	Rank     int    `json:"rank"`
+	CameLast uint64 `json:"cameLast"`
 }
 
 // Process is the status of all that is open in one process.

@@ -33,7 +33,7 @@ func textOf(t *testing.T, j *Job) string {
 }
 
 func answered(p live.Process) Process {
-	return Process{Host: "node", PID: p.PID, Place: statuspost.PlaceOf(p.Statuses), Status: &p}
+	return Process{Host: "node", PID: p.PID, Membership: statuspost.MembershipOf(p.Statuses), Status: &p}
 }
 
 // surveyHang runs real ranks in this process, and surveys them when they have stood still for 5 s.
@@ -117,16 +117,16 @@ var now = time.Date(2027, 1, 2, 3, 4, 5, 0, time.UTC)
 // waiting is a rank that has waited for a use for a minute, and does not know for whom.
 func waiting(rank, size int, use string) Process {
 	p := answered(live.Process{Version: 1, Host: "node", PID: 100 + rank, Time: now, Statuses: []live.Status{{
-		Kind: live.Session, ID: 1, State: live.Open, Rank: rank, Size: size, Step: new(12), Ended: 200,
-		Waits:      []live.Wait{{Name: use, Phase: live.Waiting, Since: now.Add(-time.Minute)}},
-		Stragglers: []live.Straggler{{Rank: 1, TimesLast: 150}, {Rank: 0, TimesLast: 50}},
+		Kind: live.KindSession, ID: 1, State: live.StateOpen, Rank: rank, Size: size, Step: new(12), Ended: 200,
+		Waits:      []live.Wait{{Name: use, Phase: live.PhaseWaiting, Since: now.Add(-time.Minute)}},
+		Stragglers: []live.Straggler{{Rank: 1, CameLast: 150}, {Rank: 0, CameLast: 50}},
 	}}})
 	p.started = now
 	return p
 }
 
-func silent(pid int, place statuspost.Place, started time.Duration) Process {
-	return Process{Host: "node", PID: pid, Place: place, Err: "no answer", started: now.Add(started)}
+func silent(pid int, place statuspost.Membership, started time.Duration) Process {
+	return Process{Host: "node", PID: pid, Membership: place, Err: "no answer", started: now.Add(started)}
 }
 
 func TestAThousandRanksFitOnAScreen(t *testing.T) {
@@ -137,7 +137,7 @@ func TestAThousandRanksFitOnAScreen(t *testing.T) {
 			various = append(various, waiting(rank, 1000, fmt.Sprint("\x1b[2J\t", rank, strings.Repeat("x", 500))))
 		}
 	}
-	dead := silent(7, statuspost.Place{Ranks: []int{777}, Size: 1000}, 0)
+	dead := silent(7, statuspost.Membership{Ranks: []int{777}, Size: 1000}, 0)
 	assert.Equal(t, `1000 ranks, at step 12
 
 RANKS                   STEP   STATE       FOR    WAITS FOR
@@ -163,12 +163,12 @@ straggler: rank 1 came last to 75% of 200 uses, and rank 0 to 25%
 func TestThePostsOfEarlierProcessesAreToldFromThoseOfTheDead(t *testing.T) {
 	j := newJob([]Process{
 		waiting(0, 2, "x"),
-		silent(1, statuspost.Place{Ranks: []int{0}, Size: 2}, -time.Hour), // of an earlier attempt
-		silent(2, statuspost.Place{Ranks: []int{1}, Size: 2}, -time.Hour),
-		silent(3, statuspost.Place{Ranks: []int{1}, Size: 2}, 0),
-		silent(4, statuspost.Place{Ranks: []int{2}, Size: 3}, -time.Hour), // of a larger job
-		silent(5, statuspost.Place{}, -time.Hour),
-		silent(6, statuspost.Place{}, time.Second),
+		silent(1, statuspost.Membership{Ranks: []int{0}, Size: 2}, -time.Hour), // of an earlier attempt
+		silent(2, statuspost.Membership{Ranks: []int{1}, Size: 2}, -time.Hour),
+		silent(3, statuspost.Membership{Ranks: []int{1}, Size: 2}, 0),
+		silent(4, statuspost.Membership{Ranks: []int{2}, Size: 3}, -time.Hour), // of a larger job
+		silent(5, statuspost.Membership{}, -time.Hour),
+		silent(6, statuspost.Membership{}, time.Second),
 	})
 	former := map[int]bool{}
 	for _, p := range j.Processes {
@@ -180,7 +180,7 @@ func TestThePostsOfEarlierProcessesAreToldFromThoseOfTheDead(t *testing.T) {
 
 func TestTheJSONOfVersion1(t *testing.T) {
 	j := newJob([]Process{
-		waiting(0, 3, "x"), silent(1, statuspost.Place{Ranks: []int{1}, Size: 3}, 0), silent(2, statuspost.Place{Ranks: []int{0}, Size: 3}, -1),
+		waiting(0, 3, "x"), silent(1, statuspost.Membership{Ranks: []int{1}, Size: 3}, 0), silent(2, statuspost.Membership{Ranks: []int{0}, Size: 3}, -1),
 	})
 	text, err := json.Marshal(j)
 	require.NoError(t, err)
@@ -191,12 +191,12 @@ func TestTheJSONOfVersion1(t *testing.T) {
 
 func TestARankThatIsLastAboutAsOftenAsAnotherIsNoStraggler(t *testing.T) {
 	p := waiting(0, 2, "x")
-	p.Status.Statuses[0].Stragglers = []live.Straggler{{Rank: 1, TimesLast: 110}, {Rank: 0, TimesLast: 90}}
+	p.Status.Statuses[0].Stragglers = []live.Straggler{{Rank: 1, CameLast: 110}, {Rank: 0, CameLast: 90}}
 	assert.Contains(t, textOf(t, newJob([]Process{p})), "no clear straggler: rank 1 came last to 55% of 200 uses, and rank 0 to 45%")
 }
 
 func TestARankThatCannotBeAskedIsNotBlamed(t *testing.T) {
-	far := silent(1, statuspost.Place{Ranks: []int{1}, Size: 2}, 0)
+	far := silent(1, statuspost.Membership{Ranks: []int{1}, Size: 2}, 0)
 	far.notAdmitted = true
 	j := newJob([]Process{waiting(0, 2, "x"), far})
 	assert.Empty(t, j.Awaited)

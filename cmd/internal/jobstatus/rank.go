@@ -52,7 +52,7 @@ func (p *Process) statusesByRank(numbers []int) map[int][]*live.Status {
 			byRank[numbers[0]] = append(byRank[numbers[0]], s)
 		case s.Rank != noRank && s.Size == p.Size:
 			byRank[s.Rank] = append(byRank[s.Rank], s)
-			if e := byID[s.Engine]; e != nil && !slices.Contains(byRank[s.Rank], e) { // An engine is older than its users.
+			if e := byID[s.EngineID]; e != nil && !slices.Contains(byRank[s.Rank], e) { // An engine is older than its users.
 				byRank[s.Rank] = append(byRank[s.Rank], e)
 			}
 		}
@@ -65,7 +65,7 @@ func (r *rank) isSilent() bool { return r.process.Status == nil && !r.process.no
 
 // step returns nil if it is not known.
 func (r *rank) step() *int {
-	for _, kind := range []live.Kind{live.Job, live.Session, live.Store} {
+	for _, kind := range []live.Kind{live.KindElastic, live.KindSession, live.KindStore} {
 		for _, s := range r.statuses {
 			if s.Kind == kind && s.Step != nil {
 				return s.Step
@@ -78,7 +78,7 @@ func (r *rank) step() *int {
 // unusual returns a status whose state is not Open, or nil. An elastic job's explains those of its group and its session.
 func (r *rank) unusual() (found *live.Status) {
 	for _, s := range r.statuses {
-		if s.State != live.Open && (found == nil || s.Kind == live.Job) {
+		if s.State != live.StateOpen && (found == nil || s.Kind == live.KindElastic) {
 			found = s
 		}
 	}
@@ -92,7 +92,7 @@ func (r *rank) age(w *live.Wait) time.Duration { return max(r.process.Status.Tim
 func (r *rank) sharedWaits(yield func(*live.Wait) bool) {
 	for _, s := range r.statuses {
 		for i := range s.Waits {
-			if s.Kind != live.Engine && !yield(&s.Waits[i]) {
+			if s.Kind != live.KindEngine && !yield(&s.Waits[i]) {
 				return
 			}
 		}
@@ -103,7 +103,7 @@ func (r *rank) sharedWaits(yield func(*live.Wait) bool) {
 // it has heard.
 func (r *rank) ownWait() (oldest *live.Wait) {
 	for w := range r.sharedWaits {
-		if !slices.Contains(w.Ranks, live.Range{From: r.number, To: r.number}) && (oldest == nil || w.Since.Before(oldest.Since)) {
+		if !slices.Contains(w.Ranks, live.RankRange{From: r.number, To: r.number}) && (oldest == nil || w.Since.Before(oldest.Since)) {
 			oldest = w
 		}
 	}
@@ -113,7 +113,7 @@ func (r *rank) ownWait() (oldest *live.Wait) {
 // op returns the op that is likeliest to hold its engines up, or nil.
 func (r *rank) op() (first *live.Wait) {
 	for _, s := range r.statuses {
-		if s.Kind == live.Engine && len(s.Waits) > 0 && (first == nil || (first.Phase != live.Running && s.Waits[0].Phase == live.Running)) {
+		if s.Kind == live.KindEngine && len(s.Waits) > 0 && (first == nil || (first.Phase != live.PhaseRunning && s.Waits[0].Phase == live.PhaseRunning)) {
 			first = &s.Waits[0]
 		}
 	}

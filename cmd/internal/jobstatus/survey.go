@@ -43,7 +43,7 @@ type Job struct {
 type Process struct {
 	Host string `json:"host"`
 	PID  int    `json:"pid"`
-	statuspost.Place
+	statuspost.Membership
 
 	Status *live.Process `json:"status,omitempty"`
 	Err    string        `json:"error,omitempty"`
@@ -84,11 +84,11 @@ func Survey(ctx context.Context, dir string, timeout time.Duration) (*Job, error
 func ask(ctx context.Context, post *statuspost.Post, secrets []string, timeout time.Duration) Process {
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer in %v: it is stopped, or cut off", timeout))
 	defer cancel()
-	p := Process{Host: post.Host, PID: post.PID, Place: post.Place, started: post.Started}
+	p := Process{Host: post.Host, PID: post.PID, Membership: post.Membership, started: post.Started}
 	status, err := statuspost.Ask(ctx, post, secrets)
 	switch {
 	case err == nil:
-		p.Status, p.Place = &status, statuspost.PlaceOf(status.Statuses)
+		p.Status, p.Membership = &status, statuspost.MembershipOf(status.Statuses)
 	case errors.Is(err, syscall.ECONNREFUSED):
 		p.Err = "its port is closed: it has died, or has exited without Close"
 	default:
@@ -104,7 +104,7 @@ func newJob(processes []Process) *Job {
 		return cmp.Or(cmp.Compare(min(len(b.Ranks), 1), min(len(a.Ranks), 1)), slices.Compare(a.Ranks, b.Ranks), a.started.Compare(b.started))
 	})
 	j := &Job{Version: version, Processes: processes}
-	j.findPlace()
+	j.findSizeAndView()
 	j.markFormer()
 	ranks := j.ranks()
 	j.findAbsent(ranks)
@@ -113,9 +113,9 @@ func newJob(processes []Process) *Job {
 	return j
 }
 
-// findPlace takes the job's size and view from the process that is likeliest to be up to date.
-func (j *Job) findPlace() {
-	credit := func(p *Process) int {
+// findSizeAndView takes the job's size and view from the process that is likeliest to be up to date.
+func (j *Job) findSizeAndView() {
+	freshness := func(p *Process) int {
 		switch {
 		case p.Size == 0:
 			return 0
@@ -125,7 +125,7 @@ func (j *Job) findPlace() {
 		return 2
 	}
 	newest := slices.MaxFunc(j.Processes, func(a, b Process) int {
-		return cmp.Or(cmp.Compare(credit(&a), credit(&b)), cmp.Compare(a.View, b.View), a.started.Compare(b.started))
+		return cmp.Or(cmp.Compare(freshness(&a), freshness(&b)), cmp.Compare(a.View, b.View), a.started.Compare(b.started))
 	})
 	j.Size, j.View = newest.Size, newest.View
 }

@@ -96,7 +96,7 @@ func (j *Job) rows(ranks []*rank) (rows []*row) {
 }
 
 func (r *rank) describe() (l likeness, age time.Duration) {
-	l = likeness{step: "-", state: string(live.Open), wait: "-"}
+	l = likeness{step: "-", state: string(live.StateOpen), wait: "-"}
 	switch {
 	case r.process.notAdmitted:
 		l.state = "not asked"
@@ -110,7 +110,7 @@ func (r *rank) describe() (l likeness, age time.Duration) {
 	}
 	if w := r.ownWait(); w != nil {
 		l.wait, age = name(w.Name), r.age(w)
-		if w.Phase == live.Transferring {
+		if w.Phase == live.PhaseTransferring {
 			l.wait += " (transferring)"
 		}
 	} else if op := r.op(); op != nil {
@@ -150,8 +150,8 @@ func (j *Job) notes(ranks []*rank) []string {
 		if _, isAwaited := slices.BinarySearch(j.Awaited, r.number); isAwaited && r.isCurrent && r.process.Status != nil {
 			awaited = append(awaited, fmt.Sprintf("%s: %s", r.who(), r.occupation()))
 		}
-		if s := r.unusual(); s != nil && s.Err != "" {
-			failed = append(failed, fmt.Sprintf("%s: its %s has failed: %s", r.who(), name(string(s.Kind)), sentence(s.Err)))
+		if s := r.unusual(); s != nil && s.Error != "" {
+			failed = append(failed, fmt.Sprintf("%s: its %s has failed: %s", r.who(), noun(s.Kind), sentence(s.Error)))
 		}
 	}
 	for i := range j.Processes {
@@ -166,7 +166,7 @@ func (j *Job) notes(ranks []*rank) []string {
 	for _, err := range j.Unreadable {
 		unreadable = append(unreadable, sentence(err))
 	}
-	return slices.Concat(j.verdict(), few(awaited), few(silent), j.absence(), few(failed), j.straggling(), few(former), few(unreadable))
+	return slices.Concat(j.verdict(), firstNotes(awaited), firstNotes(silent), j.absence(), firstNotes(failed), j.straggling(), firstNotes(former), firstNotes(unreadable))
 }
 
 func (j *Job) verdict() []string {
@@ -190,12 +190,12 @@ func (j *Job) straggling() []string {
 	if len(j.Stragglers) == 0 || j.Uses == 0 {
 		return nil
 	}
-	share := func(s live.Straggler) float64 { return 100 * float64(s.TimesLast) / float64(j.Uses) }
+	share := func(s live.Straggler) float64 { return 100 * float64(s.CameLast) / float64(j.Uses) }
 	worst := j.Stragglers[0]
 	line := fmt.Sprintf("straggler: rank %d came last to %.0f%% of %s", worst.Rank, share(worst), count(int(j.Uses), "use", "uses"))
 	if len(j.Stragglers) > 1 {
 		line += fmt.Sprintf(", and rank %d to %.0f%%", j.Stragglers[1].Rank, share(j.Stragglers[1]))
-		if worst.TimesLast < 2*j.Stragglers[1].TimesLast { // Some rank is last most often in any job.
+		if worst.CameLast < 2*j.Stragglers[1].CameLast { // Some rank is last most often in any job.
 			line = "no clear " + line
 		}
 	}
@@ -213,9 +213,9 @@ func (r *rank) occupation() string {
 		what += " (" + printable.Name(op.Site) + ")"
 	}
 	switch age := duration(r.age(op)); op.Phase {
-	case live.Running:
+	case live.PhaseRunning:
 		return fmt.Sprintf("its engine has been running %s for %s", what, age)
-	case live.Async:
+	case live.PhaseAsync:
 		return fmt.Sprintf("its engine has waited for the done of %s for %s", what, age)
 	default:
 		return fmt.Sprintf("%s has waited for a worker for %s", what, age)
@@ -238,7 +238,15 @@ func (p *Process) who() string {
 
 func (p *Process) where() string { return fmt.Sprintf("pid %d on %s", p.PID, name(p.Host)) }
 
-func few(notes []string) []string {
+func noun(kind live.Kind) string {
+	if kind == live.KindElastic {
+		return "elastic job"
+	}
+	return name(string(kind))
+}
+
+// firstNotes keeps the notes of one kind from filling the screen.
+func firstNotes(notes []string) []string {
 	if more := len(notes) - maxNotes; more > 1 {
 		return append(notes[:maxNotes], fmt.Sprintf("and %d more such", more))
 	}

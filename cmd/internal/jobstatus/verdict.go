@@ -62,7 +62,7 @@ func (j *Job) findAwaited(all []*rank) {
 	}
 }
 
-func mark(ranks []bool, ranges []live.Range) {
+func mark(ranks []bool, ranges []live.RankRange) {
 	for _, r := range ranges {
 		for number := max(r.From, 0); number <= min(r.To, len(ranks)-1); number++ {
 			ranks[number] = true
@@ -88,7 +88,7 @@ func (j *Job) choose(ranks []*rank, isSuspect []bool, isStuck func(*rank) bool) 
 
 // isAtTheEnd tells whether a chain of waits can end at the rank. One that has joined makes no calls, and needs to make none.
 func (r *rank) isAtTheEnd() bool {
-	hasJoined := slices.ContainsFunc(r.statuses, func(s *live.Status) bool { return s.State == live.Joined })
+	hasJoined := slices.ContainsFunc(r.statuses, func(s *live.Status) bool { return s.State == live.StateJoined })
 	return r.isSilent() || (r.process.Status != nil && r.ownWait() == nil && !hasJoined)
 }
 
@@ -96,7 +96,7 @@ func (r *rank) isAtTheEnd() bool {
 // pushed a receive ahead, or is also a server.
 func (r *rank) hasLongOp() bool {
 	op := r.op()
-	return op != nil && op.Phase == live.Running && r.age(op) >= hangTime
+	return op != nil && op.Phase == live.PhaseRunning && r.age(op) >= hangTime
 }
 
 // findStragglers takes the session or store in which one rank has been last most often. All its ranks count alike.
@@ -106,18 +106,18 @@ func (j *Job) findStragglers(ranks []*rank) {
 			if !r.isCurrent || j.Size < 2 || len(s.Stragglers) == 0 {
 				continue
 			}
-			if len(j.Stragglers) == 0 || s.Stragglers[0].TimesLast > j.Stragglers[0].TimesLast {
+			if len(j.Stragglers) == 0 || s.Stragglers[0].CameLast > j.Stragglers[0].CameLast {
 				j.Stragglers = s.Stragglers
-				j.Uses = max(s.Ended-s.Failed, timesLastOfAll(s.Stragglers))
+				j.Uses = max(s.Ended-s.Failed, cameLastOfAll(s.Stragglers))
 			}
 		}
 	}
 }
 
-// timesLastOfAll may exceed the uses that have ended, by those whose data is moving.
-func timesLastOfAll(stragglers []live.Straggler) (sum uint64) {
+// cameLastOfAll may exceed the uses that have ended, by those whose data is moving.
+func cameLastOfAll(stragglers []live.Straggler) (sum uint64) {
 	for _, s := range stragglers {
-		sum += s.TimesLast
+		sum += s.CameLast
 	}
 	return sum
 }

@@ -23,8 +23,8 @@ type Job struct {
 	OutputTimeout time.Duration
 	// MinRanks, unless it is nil, makes the job elastic. MaxRestarts then counts the replacements of single processes.
 	MinRanks *int
-	// StatusFolder takes the place of VARFLOW_STATUS_DIR.
-	StatusFolder string
+	// These take the place of VARFLOW_STATUS_DIR and VARFLOW_FLIGHT_DIR.
+	StatusFolder, FlightFolder string
 }
 
 // Failure is the end of a job that did not succeed. Run has reported it already, since printing it could block for ever.

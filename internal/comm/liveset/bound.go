@@ -42,7 +42,7 @@ func AddWaits(s *live.Status, waits ...live.Wait) {
 
 // urgency puts the ops that run first, since hundreds of others may wait for one of them.
 func urgency(w live.Wait) int {
-	if w.Phase == live.Running {
+	if w.Phase == live.PhaseRunning {
 		return 1
 	}
 	return 0

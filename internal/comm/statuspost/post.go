@@ -40,39 +40,39 @@ type Post struct {
 	Secret  bool           `json:"secret"`
 	TLS     bool           `json:"tls"`
 
-	Place
+	Membership
 }
 
-// Place is where a process is in its job. Its post keeps that for the time when it no longer answers.
-type Place struct {
+// Membership is where a process is in its job. Its post keeps that for the time when it no longer answers.
+type Membership struct {
 	// Ranks has one for most processes, none for a spare, and several under collective.RunLocal.
 	Ranks []int `json:"ranks,omitempty"`
 	Size  int   `json:"size"`
 	View  int   `json:"view,omitempty"`
 }
 
-// PlaceOf finds the place of a process in its statuses.
-func PlaceOf(statuses []live.Status) (p Place) {
+// MembershipOf finds the membership of a process in its statuses.
+func MembershipOf(statuses []live.Status) (m Membership) {
 	// The group and the session of a view may outlast it, with a rank that is no longer the process's.
-	isElastic := slices.ContainsFunc(statuses, func(s live.Status) bool { return s.Kind == live.Job && s.State != live.Starting })
+	isElastic := slices.ContainsFunc(statuses, func(s live.Status) bool { return s.Kind == live.KindElastic && s.State != live.StateStarting })
 	for _, s := range statuses {
-		if isElastic && s.Kind != live.Job {
+		if isElastic && s.Kind != live.KindElastic {
 			continue
 		}
-		if s.Size > p.Size { // A small group that a rank has made for itself is not the job's.
-			p = Place{Size: s.Size, View: s.View}
+		if s.Size > m.Size { // A small group that a rank has made for itself is not the job's.
+			m = Membership{Size: s.Size, View: s.View}
 		}
-		if s.Size == p.Size && s.Rank >= 0 {
-			p.Ranks = append(p.Ranks, s.Rank)
+		if s.Size == m.Size && s.Rank >= 0 {
+			m.Ranks = append(m.Ranks, s.Rank)
 		}
 	}
-	slices.Sort(p.Ranks)
-	p.Ranks = slices.Compact(p.Ranks)
-	return p
+	slices.Sort(m.Ranks)
+	m.Ranks = slices.Compact(m.Ranks)
+	return m
 }
 
-func (p Place) equal(other Place) bool {
-	return slices.Equal(p.Ranks, other.Ranks) && p.Size == other.Size && p.View == other.View
+func (m Membership) equal(other Membership) bool {
+	return slices.Equal(m.Ranks, other.Ranks) && m.Size == other.Size && m.View == other.View
 }
 
 func (p *Post) write(path string) error {

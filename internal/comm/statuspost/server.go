@@ -86,7 +86,7 @@ func listen(cfg settings) (net.Listener, error) {
 	return tls.Listen("tcp", address, config)
 }
 
-// NoteChange says that the process may have another place now. It does not block.
+// NoteChange says that the process may have another membership now. It does not block.
 func (s *Server) NoteChange() {
 	select {
 	case s.changed <- struct{}{}:
@@ -135,14 +135,14 @@ func interruptWhenDone(ctx context.Context, conn net.Conn) (stop func() bool) {
 }
 
 // keepLooking reads the status now and then. That gives the waits their times, which nothing on the way of a call does, and
-// keeps the post's place true.
+// keeps the post's membership true.
 func (s *Server) keepLooking(ctx context.Context) {
 	for ctx.Err() == nil {
 		start := time.Now()
-		place := PlaceOf(s.read().Statuses)
+		membership := MembershipOf(s.read().Statuses)
 		rest := min(max(restPerLook*time.Since(start), lookPeriod), longestRest)
-		if post := s.post; !place.equal(post.Place) {
-			post.Place = place
+		if post := s.post; !membership.equal(post.Membership) {
+			post.Membership = membership
 			if post.write(s.path) == nil { // Otherwise the next look tries again.
 				s.post = post
 			}

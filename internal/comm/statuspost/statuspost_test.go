@@ -160,16 +160,16 @@ func TestAPostFollowsItsProcessFromViewToView(t *testing.T) {
 	setVariables(t, nil)
 	dir := t.TempDir()
 	var job atomic.Pointer[live.Status]
-	job.Store(&live.Status{Kind: live.Job, State: live.Starting, Rank: -1})
+	job.Store(&live.Status{Kind: live.KindElastic, State: live.StateStarting, Rank: -1})
 	s, err := Serve(dir, func() live.Process {
-		return live.Process{Statuses: []live.Status{{Kind: live.Engine, Rank: -1}, *job.Load(), {Kind: live.Group, Rank: 7, Size: 8}}}
+		return live.Process{Statuses: []live.Status{{Kind: live.KindEngine, Rank: -1}, *job.Load(), {Kind: live.KindGroup, Rank: 7, Size: 8}}}
 	})
 	require.NoError(t, err)
 	defer s.Close()
-	for _, want := range []Place{{Ranks: []int{2}, Size: 3, View: 4}, {}} {
-		job.Store(&live.Status{Kind: live.Job, Rank: append(want.Ranks, -1)[0], Size: want.Size, View: want.View})
+	for _, want := range []Membership{{Ranks: []int{2}, Size: 3, View: 4}, {}} {
+		job.Store(&live.Status{Kind: live.KindElastic, Rank: append(want.Ranks, -1)[0], Size: want.Size, View: want.View})
 		s.NoteChange()
-		require.EventuallyWithT(t, func(t *assert.CollectT) { assert.Equal(t, want, onlyPost(t, dir).Place) }, time.Minute, time.Millisecond)
+		require.EventuallyWithT(t, func(t *assert.CollectT) { assert.Equal(t, want, onlyPost(t, dir).Membership) }, time.Minute, time.Millisecond)
 	}
 }
 
@@ -189,7 +189,7 @@ func TestFolder(t *testing.T) {
 func TestThePostOfVersion1(t *testing.T) {
 	want := Post{
 		Version: 1, ID: "ID", Host: "node1", PID: 42, Started: time.Date(2027, 1, 2, 3, 4, 5, 0, time.UTC),
-		Address: netip.MustParseAddrPort("[::]:4005"), Secret: true, TLS: true, Place: Place{Ranks: []int{2}, Size: 3, View: 4},
+		Address: netip.MustParseAddrPort("[::]:4005"), Secret: true, TLS: true, Membership: Membership{Ranks: []int{2}, Size: 3, View: 4},
 	}
 	assert.Equal(t, &want, onlyPost(t, "testdata"))
 	dir := t.TempDir()

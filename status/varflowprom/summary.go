@@ -1,4 +1,4 @@
-package prometheus
+package varflowprom
 
 import (
 	"time"
@@ -15,9 +15,9 @@ type labels struct {
 }
 
 // counts are the numbers of a status that never go down.
-type counts struct{ ended, failed, timesLast uint64 }
+type counts struct{ ended, failed, cameLast uint64 }
 
-func countsOf(s *live.Status) counts { return counts{s.Ended, s.Failed, s.TimesLast} }
+func countsOf(s *live.Status) counts { return counts{s.Ended, s.Failed, s.CameLast} }
 
 // summary is all statuses that have the same labels, at one scrape.
 type summary struct {
@@ -37,7 +37,7 @@ func newSummary(before counts) *summary {
 func (m *summary) add(s *live.Status, before counts, now time.Time) {
 	m.ended += s.Ended - before.ended
 	m.failed += s.Failed - before.failed
-	m.timesLast += s.TimesLast - before.timesLast
+	m.cameLast += s.CameLast - before.cameLast
 	m.pending += s.Pending
 	m.view, m.size = max(m.view, s.View), max(m.size, s.Size)
 	m.states[s.State]++
@@ -67,13 +67,13 @@ func (m *summary) emit(kind live.Kind, metric func(d *prometheus.Desc, t prometh
 	if m.size > 0 {
 		metric(sizeDesc, gauge, float64(m.size))
 	}
-	hasUses := kind == live.Session || kind == live.Store
-	if hasUses || kind == live.Engine {
+	hasUses := kind == live.KindSession || kind == live.KindStore
+	if hasUses || kind == live.KindEngine {
 		metric(pendingDesc, gauge, float64(m.pending))
 		metric(endedDesc, counter, float64(m.ended))
 		metric(failedDesc, counter, float64(m.failed))
 	}
 	if hasUses {
-		metric(lastDesc, counter, float64(m.timesLast))
+		metric(lastDesc, counter, float64(m.cameLast))
 	}
 }

@@ -1,4 +1,4 @@
-package prometheus
+package varflowprom
 
 import (
 	"strconv"

@@ -1,4 +1,4 @@
-package prometheus
+package varflowprom
 
 import (
 	"context"
@@ -91,7 +91,7 @@ func TestAHungJobOfTwoRanksInOneProcess(t *testing.T) {
 func TestACounterGoesOnWhenOneOfItsPartsCloses(t *testing.T) {
 	var open []live.Status
 	c := &collector{read: func() live.Process { return live.Process{Statuses: open} }}
-	session := func(id, ended uint64) live.Status { return live.Status{Kind: live.Session, ID: id, Ended: ended} }
+	session := func(id, ended uint64) live.Status { return live.Status{Kind: live.KindSession, ID: id, Ended: ended} }
 
 	open = []live.Status{session(1, 10), session(2, 5)}
 	expect(t, c, "varflow_ended_total", "session", `rank="0"} 15`)
@@ -100,8 +100,8 @@ func TestACounterGoesOnWhenOneOfItsPartsCloses(t *testing.T) {
 	open = []live.Status{session(3, 2)}
 	expect(t, c, "varflow_ended_total", "session", `rank="0"} 18`)
 
-	open = []live.Status{{Kind: live.Job, ID: 4, Rank: 1, View: 7, State: live.Regrouping}}
-	expect(t, c, "varflow_view", "job", `rank="1"} 7`)
+	open = []live.Status{{Kind: live.KindElastic, ID: 4, Rank: 1, View: 7, State: live.StateRegrouping}}
+	expect(t, c, "varflow_view", "elastic", `rank="1"} 7`)
 	assert.Len(t, c.seen, 1, "it forgets what has closed")
 	assert.Len(t, c.totals, 1)
 }

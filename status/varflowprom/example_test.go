@@ -1,4 +1,4 @@
-package prometheus_test
+package varflowprom_test
 
 import (
 	"context"
@@ -10,7 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/varflow/varflow/engine"
-	varflowprom "github.com/varflow/varflow/status/prometheus"
+	"github.com/varflow/varflow/status/varflowprom"
 )
 
 func ExampleNewCollector() {

@@ -1,4 +1,4 @@
-module github.com/varflow/varflow/status/prometheus
+module github.com/varflow/varflow/status/varflowprom
 
 go 1.26.0
 
