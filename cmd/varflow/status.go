@@ -10,6 +10,7 @@ import (
 
 	"github.com/varflow/varflow/cmd/internal/jobstatus"
 	"github.com/varflow/varflow/internal/comm/statuspost"
+	"github.com/varflow/varflow/internal/launch/setting"
 )
 
 func newStatus() *cobra.Command {
@@ -30,7 +31,7 @@ defaults to VARFLOW_STATUS_DIR. If you have given the job a VARFLOW_SECRET, this
 			if len(args) > 0 {
 				given = args[0]
 			}
-			dir, err := statuspost.Folder(given)
+			dir, err := setting.Folder(given)
 			switch {
 			case err != nil:
 				return err
@@ -44,9 +45,14 @@ defaults to VARFLOW_STATUS_DIR. If you have given the job a VARFLOW_SECRET, this
 				return err
 			}
 			if asJSON {
-				return json.NewEncoder(cmd.OutOrStdout()).Encode(job)
+				err = json.NewEncoder(cmd.OutOrStdout()).Encode(job)
+			} else {
+				err = job.WriteText(cmd.OutOrStdout())
 			}
-			return job.WriteText(cmd.OutOrStdout())
+			if err == nil && !job.HasAnswers() {
+				return errors.New("no process has answered")
+			}
+			return err
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "write all that every process has answered, as JSON")

@@ -89,6 +89,50 @@ func TestStatusOfRanksThatStartLateBlockInAPlainCallAndDie(t *testing.T) {
 	other.Finish()
 }
 
+func TestTheFolderOfAJobThatHasDiedAndOfTheNext(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	files := func(pattern string) []string {
+		paths, err := filepath.Glob(filepath.Join(dir, pattern))
+		require.NoError(t, err)
+		return paths
+	}
+	job := varflow(t, nil, "run", "-n", "1", "--status-dir", dir, ranktest.Self(t), hangingRankArgument, "plain")
+	pid := awaitStatus(t, dir, "1m", `^1 rank\n`).Processes[0].PID
+	require.Len(t, files("status.secret"), 1)
+	require.NoError(t, syscall.Kill(pid, syscall.SIGKILL))
+	job.Finish()
+	assert.Empty(t, files("status.secret"))
+	text, err := askStatus(dir)
+	assert.EqualError(t, err, "no process has answered")
+	assert.Contains(t, text, "it has died", "that needs no secret")
+
+	require.Len(t, files("*"), 1)
+	dead, err := os.ReadFile(files("*")[0])
+	require.NoError(t, err)
+	for name, post := range map[string]string{
+		"alive":     strings.Replace(string(dead), fmt.Sprint(`"pid":`, pid), fmt.Sprint(`"pid":`, os.Getpid()), 1),
+		"elsewhere": strings.Replace(string(dead), `"host":"`, `"host":"not `, 1),
+	} {
+		require.NoError(t, os.WriteFile(filepath.Join(dir, name+".status.json"), []byte(post), 0o600))
+	}
+	varflow(t, nil, "run", "-n", "1", "--status-dir", dir, "true").Succeed()
+	assert.Equal(t, []string{filepath.Join(dir, "alive.status.json"), filepath.Join(dir, "elsewhere.status.json")}, files("*"))
+}
+
+func TestTheFlagForFlightRecordsTakesThePlaceOfTheVariable(t *testing.T) {
+	t.Parallel()
+	dir, env := filepath.Join(t.TempDir(), "new"), []string{"VARFLOW_FLIGHT_DIR=" + t.TempDir()}
+	run := func(flag string) *ranktest.Process {
+		return varflow(t, env, "run", "-n", "1", "--flight-dir", flag, "sh", "-c", `echo "<$VARFLOW_FLIGHT_DIR>"`)
+	}
+	assert.Contains(t, run(dir).Succeed(), "<"+dir+">")
+	assert.DirExists(t, dir)
+	assert.Contains(t, run("off").Succeed(), "<>")
+	output, _ := run("yes").Finish()
+	assert.Contains(t, output, "cannot use the folder of --flight-dir (VARFLOW_FLIGHT_DIR): want a folder")
+}
+
 func TestStatusOfAnElasticJobWithAReplacementAndASpare(t *testing.T) {
 	t.Parallel()
 	dir, folder := t.TempDir(), t.TempDir()

@@ -81,6 +81,11 @@ func Survey(ctx context.Context, dir string, timeout time.Duration) (*Job, error
 	return job, nil
 }
 
+// HasAnswers tells whether any process has answered.
+func (j *Job) HasAnswers() bool {
+	return slices.ContainsFunc(j.Processes, func(p Process) bool { return p.Status != nil })
+}
+
 func ask(ctx context.Context, post *statuspost.Post, secrets []string, timeout time.Duration) Process {
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer in %v: it is stopped, or cut off", timeout))
 	defer cancel()
@@ -130,7 +135,7 @@ func (j *Job) findSizeAndView() {
 	j.Size, j.View = newest.Size, newest.View
 }
 
-// markFormer finds the posts of an earlier view, attempt or job. Nothing takes those away, since their processes have died.
+// markFormer finds the posts of an earlier view, attempt or job. Their processes have died, and so have left them.
 func (j *Job) markFormer() {
 	holders := map[int]*Process{} // of each rank: one that answers, or else the latest
 	var firstStart time.Time      // of those that answer

@@ -23,7 +23,7 @@ import (
 type elasticMode struct {
 	s          *supervisor
 	ticker     <-chan time.Time
-	invitation string
+	rendezvous rendezvous
 
 	jobHasBegun bool
 	restarts    int
@@ -66,12 +66,13 @@ func (m *elasticMode) prepare() (err error) {
 		// A rank that waited for the end of a long step would be killed before it had written its checkpoint.
 		s.env = append(s.env, leaveVariable+"="+max(s.job.Grace/3, time.Millisecond).String())
 	}
-	statusFolder, err := s.job.statusFolder()
-	m.invitation = r.invitation(s.job.Command, statusFolder)
-	return err
+	m.rendezvous = r
+	return nil
 }
 
-func (m *elasticMode) onStart() { m.s.out.say("%s", m.invitation) }
+func (m *elasticMode) onStart() {
+	m.s.out.say("%s", m.rendezvous.invitation(m.s.job.Command, m.s.folderAssignments()))
+}
 
 func (m *elasticMode) onExit(p *process) {
 	m.s.group.forget(p.cmd)

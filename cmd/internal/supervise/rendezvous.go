@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/varflow/varflow/internal/comm/statuspost"
 	"github.com/varflow/varflow/internal/launch/jobfolder"
 )
 
@@ -68,12 +67,9 @@ func chooseRendezvous() (r rendezvous, err error) {
 }
 
 // invitation is the line that tells how to add a process by hand.
-func (r rendezvous) invitation(command []string, statusFolder string) string {
+func (r rendezvous) invitation(command []string, assignments string) string {
 	words := hideSecrets(append([]string{r.address}, command...), r.secret)
-	line := rendezvousVariable + "=" + shellLine(words)
-	if statusFolder != "" {
-		line = statuspost.Variable + "=" + shellWord(statusFolder) + " " + line
-	}
+	line := assignments + rendezvousVariable + "=" + shellLine(words)
 	switch r.secretFrom {
 	case fromUser:
 		return "to add a process, give it the same " + secretVariable + " and run: " + line

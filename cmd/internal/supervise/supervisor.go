@@ -12,6 +12,7 @@ import (
 
 	"github.com/varflow/varflow/internal/base/shortage"
 	"github.com/varflow/varflow/internal/comm/rankreport"
+	"github.com/varflow/varflow/internal/comm/statuspost"
 )
 
 // supervisor runs all ranks once. One goroutine takes its events in turn, and never waits for the launcher's own output.
@@ -32,6 +33,8 @@ type supervisor struct {
 	env     []string
 	id      string // VARFLOW_JOB
 	folder  string // a temporary one that the mode has made, or ""
+
+	statusFolder, flightFolder string // "" if the job has none
 
 	ranks      []*process // the latest process of each rank that has been started
 	exited     chan *process
@@ -76,7 +79,7 @@ func (j *Job) attempt(restarts int, out *output, signals <-chan os.Signal) *Fail
 	if err = s.mode.prepare(); err != nil {
 		return launcherFailure(err)
 	}
-	if err = s.prepareStatus(); err != nil {
+	if err = s.prepareDiagnostics(); err != nil {
 		return launcherFailure(err)
 	}
 	if s.group, err = newProcessGroup(s.reports.Path(), s.folder); err != nil {
@@ -98,6 +101,9 @@ func (j *Job) attempt(restarts int, out *output, signals <-chan os.Signal) *Fail
 func (s *supervisor) removeTemporaries() {
 	_ = s.reports.Remove()
 	_ = os.RemoveAll(s.folder)
+	if s.statusFolder != "" {
+		statuspost.RemoveSecret(s.statusFolder, s.secret())
+	}
 }
 
 func (s *supervisor) startRanks(restarts int) {

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/varflow/varflow/internal/comm/statuspost"
+	"github.com/varflow/varflow/internal/launch/setting"
 )
 
 // A process answers varflow status only while the set has something in it. So a program that closes what it has opened leaves
@@ -29,7 +30,7 @@ func serveIfAsked() {
 	if server != nil || text == failedFor {
 		return
 	}
-	dir, err := statuspost.Folder(text)
+	dir, err := setting.Folder(text)
 	if dir != "" {
 		server, err = statuspost.Serve(dir, Read)
 	}

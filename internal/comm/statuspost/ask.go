@@ -29,10 +29,11 @@ func Ask(ctx context.Context, post *Post, secrets []string) (live.Process, error
 	if err != nil {
 		return live.Process{}, err
 	}
-	if !post.Secret {
-		secrets = []string{""}
+	tried := secrets
+	if !post.Secret || len(secrets) == 0 {
+		tried = []string{""} // Even an asker that will be refused learns whether the process has died.
 	}
-	for _, secret := range secrets {
+	for _, secret := range tried {
 		p, err := askOnce(ctx, address, post.TLS, credentials{postID: post.ID, secret: secret})
 		switch {
 		case err != nil && ctx.Err() != nil:

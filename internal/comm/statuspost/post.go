@@ -41,6 +41,8 @@ type Post struct {
 	TLS     bool           `json:"tls"`
 
 	Membership
+
+	fileName string // set by ReadPosts
 }
 
 // Membership is where a process is in its job. Its post keeps that for the time when it no longer answers.
@@ -121,6 +123,7 @@ func ReadPosts(dir string) (posts []Post, unreadable []error, err error) {
 		}
 		switch {
 		case err == nil:
+			post.fileName = file.Name()
 			posts = append(posts, post)
 		case !errors.Is(err, fs.ErrNotExist): // Its process has just finished.
 			unreadable = append(unreadable, fmt.Errorf("post %q: %w", file.Name(), err))

@@ -1,27 +1,12 @@
 package statuspost
 
 import (
-	"fmt"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/varflow/varflow/internal/launch/setting"
 )
-
-// Folder returns the absolute path of the folder that a variable or a flag names, or "" if it names none.
-func Folder(text string) (string, error) {
-	text = strings.TrimSpace(text)
-	on, err := setting.Bool(text)
-	switch {
-	case text == "" || (err == nil && !on):
-		return "", nil
-	case err == nil:
-		return "", fmt.Errorf("want a folder, and not %q: if that is a folder's name, put ./ before it", text)
-	}
-	return filepath.Abs(text)
-}
 
 const loopback = "127.0.0.1"
 
