@@ -44,7 +44,7 @@ func (e *Engine) Close(ctx context.Context) error {
 		close(e.closing)
 	}
 	e.deps.Unlock()
-	defer e.status.entry.Remove()
+	defer e.withdrawStatus()
 
 	var errs []error
 	if err := e.drain(ctx, true); err != nil {

@@ -26,6 +26,14 @@ func init() {
 
 func (e *Engine) publishStatus() { liveset.Add(&e.status.entry, e, (*Engine).Status) }
 
+// withdrawStatus follows Close. If that has given up on some ops, they are what the user will look for, so the status stays
+// until a later Close, or until the engine is collected.
+func (e *Engine) withdrawStatus() {
+	if e.Stats().Pending == 0 {
+		e.status.entry.Remove()
+	}
+}
+
 // Status says what the engine is doing now. Its waits are the ops that wait for no other op: those that run, that are
 // async and not done, or that are in line for a worker.
 //
@@ -39,12 +47,11 @@ func (e *Engine) Status() live.Status {
 	e.deps.Lock()
 	phase, stalled := e.phase, e.watchdog.Stalled()
 	e.deps.Unlock()
-	switch phase {
-	case open:
-	case draining:
-		s.State = live.StateClosing
-	case closed:
+	switch {
+	case phase == closed && s.Pending == 0:
 		s.State = live.StateClosed
+	case phase != open:
+		s.State = live.StateClosing
 	}
 	if s.Pending == 0 {
 		return s

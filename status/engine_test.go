@@ -16,6 +16,7 @@ import (
 	"github.com/varflow/varflow/callback"
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/ops"
+	"github.com/varflow/varflow/status"
 	"github.com/varflow/varflow/status/live"
 	"github.com/varflow/varflow/vars"
 )
@@ -90,6 +91,25 @@ func TestTheFirstStatusOfAStalledEngineKnowsSinceWhen(t *testing.T) {
 	})
 }
 
+func TestAnOpThatCloseHasGivenUpOnStaysInTheStatus(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e, release := newEngine(t, engine.Config{}), make(chan struct{})
+		e.Push(t.Context(), blockedOp("hung", release))
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		require.ErrorContains(t, e.Close(ctx), "Close gave up")
+		s := e.Status()
+		assert.Equal(t, live.StateClosing, s.State)
+		assert.Equal(t, []string{"running hung"}, brief(s))
+		assert.Equal(t, []live.Status{s}, status.Read().Statuses)
+
+		close(release)
+		synctest.Wait()
+		assert.Empty(t, status.Read().Statuses)
+		require.NoError(t, e.Close(t.Context()))
+	})
+}
+
 func TestAStatusIsBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		e, release := newEngine(t, engine.Config{Workers: 1}), make(chan struct{})
@@ -127,20 +147,6 @@ func TestAnOpOfAReplaySeesItself(t *testing.T) {
 	graph.Replay(t.Context())
 	require.NoError(t, e.Close(t.Context()))
 	assert.Equal(t, []string{"running look"}, seen)
-}
-
-func TestAnEngineWhoseCloseHasGivenUpStillNamesItsOp(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		e, release := newEngine(t, engine.Config{}), make(chan struct{})
-		e.Push(t.Context(), blockedOp("stuck", release))
-		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-		defer cancel()
-		require.Error(t, e.Close(ctx))
-		assert.Equal(t, live.StateClosed, e.Status().State)
-		assert.Equal(t, []string{"running stuck"}, brief(e.Status()))
-		close(release)
-		require.NoError(t, e.Close(t.Context()))
-	})
 }
 
 func BenchmarkEngineStatus(b *testing.B) {

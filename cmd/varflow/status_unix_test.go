@@ -56,7 +56,7 @@ func TestStatusOfAJobWhoseRank0HangsAndIsStopped(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	job := varflow(t, []string{"VARFLOW_TLS=1"}, "run", "-n", "3", "--backend", "tcp", "--status-dir", dir, ranktest.Self(t), hangingRankArgument, "op")
-	hung := awaitStatus(t, dir, "1m", `^3 ranks, at step 5\n`, `\n0 +5 +open +\S+ +op load batch \(running\)\n`, `\n1-2 +5 +open +\S+ +grad w\n`,
+	hung := awaitStatus(t, dir, "1m", `^3 ranks, at step 5\n`, `\n0 +5 +open +\S+ +op load batch \(running\)\n`, `\n1, 2 +5 +open +\S+ +grad w\n`,
 		`the others wait for rank 0\nrank 0 \(pid \d+ on .*\): its engine has been running op "load batch"`, `straggler: rank \d`)
 	assert.Equal(t, []any{1, true, []int{0}}, []any{hung.Version, hung.Hung, hung.Awaited})
 

@@ -16,6 +16,23 @@ type statusState struct {
 	cameLast                []uint64 // by rank
 
 	transfers liveset.Sightings[transferSighting]
+	activity  activity
+}
+
+// activity knows when a status last found that the negotiator had done something. A send or a receive may be pushed far
+// ahead of its partner, so its wait grows old only while nothing else happens.
+type activity struct {
+	hasLooked bool
+	count     uint64
+	seen      time.Time
+}
+
+// note takes a count that changes with each piece of work.
+func (a *activity) note(count uint64, now time.Time) {
+	if a.hasLooked && count != a.count {
+		a.seen = now
+	}
+	a.hasLooked, a.count = true, count
 }
 
 // transferSighting has a transfer's time start again whenever its team moves data, so only a standstill grows old.
@@ -75,6 +92,12 @@ func (q *batchQueue[T]) usesInBatches() (uses int) {
 // which lasts for as long as another rank has data.
 func (n *Negotiator[T]) waitsLocked(rankMap liveset.RankMap) []live.Wait {
 	now := time.Now()
+	work := n.status.decidedUses
+	for t := range n.teams {
+		work += uint64(t.meter.Moves())
+	}
+	n.status.activity.note(work, now)
+
 	var keys []transferSighting
 	var transfers, uses []live.Wait
 	for t := range n.teams {
@@ -92,6 +115,9 @@ func (n *Negotiator[T]) waitsLocked(rankMap liveset.RankMap) []live.Wait {
 			}
 			u := &name.uses[0]
 			w := live.Wait{Name: ShownName(name.text), Phase: live.PhaseWaiting, Since: u.notice(now)}
+			if t.pair != nil && n.status.activity.seen.After(w.Since) {
+				w.Since = n.status.activity.seen
+			}
 			switch missing := t.missing(u); {
 			case missing != nil:
 				for _, subtree := range missing {

@@ -79,7 +79,8 @@ type Wait struct {
 	// Site is the file and line at which an op was pushed, if the engine knows them.
 	Site string `json:"site,omitempty"`
 	// Since is a time by which it had begun. Calls read no clock for its sake, so that is when it was first noticed, by a
-	// status or by the timers that look for stalls.
+	// status or by the timers that look for stalls. A transfer's starts again whenever data moves, and that of a session's send or
+	// receive whenever the session gets on with other calls.
 	Since time.Time `json:"since"`
 	// Ranks says whom it waits for, where this rank knows that: for at least one rank of each range.
 	Ranks []RankRange `json:"ranks,omitempty"`

@@ -14,7 +14,8 @@ import (
 // whenever they were made. A scrape waits for no op and no other rank.
 //
 // The labels are kind and rank, and for some metrics state or phase. No name of an op, a use or a key is ever one. Those of
-// one kind and rank are added up, so a series goes on when an elastic job has a new session.
+// one kind and rank are added up, so a series goes on when an elastic job has a new session. What one of them counts
+// between the last scrape and its Close is left out.
 func NewCollector() prometheus.Collector { return &collector{read: status.Read} }
 
 func newDesc(name, help string, labels ...string) *prometheus.Desc {
@@ -39,7 +40,7 @@ type collector struct {
 	// mu also covers the reading, so that no scrape adds older counts after another has added newer ones.
 	mu     sync.Mutex
 	seen   map[uint64]counts // by ID, at the last scrape
-	totals map[labels]counts
+	totals map[labels]counts // of all that it has ever seen, which is at most one for each kind and rank
 }
 
 // Describe implements prometheus.Collector.
@@ -68,11 +69,14 @@ func (c *collector) scrape() map[labels]*summary {
 	defer c.mu.Unlock()
 	process := c.read()
 	summaries, seen := map[labels]*summary{}, make(map[uint64]counts, len(process.Statuses))
+	for l, total := range c.totals { // A scrape between two views finds no session, and must not end its series.
+		summaries[l] = newSummary(total)
+	}
 	for i := range process.Statuses {
 		s := &process.Statuses[i]
 		l := labels{s.Kind, s.Rank}
 		if summaries[l] == nil {
-			summaries[l] = newSummary(c.totals[l])
+			summaries[l] = newSummary(counts{})
 		}
 		summaries[l].add(s, c.seen[s.ID], process.Time)
 		seen[s.ID] = countsOf(s)

@@ -84,7 +84,7 @@ func TestAHungJobOfTwoRanksInOneProcess(t *testing.T) {
 		expect(t, c, "varflow_longest_wait_seconds", "engine", `phase="async",rank=""} 5`, `phase="running",rank=""} 5`)
 		close(release)
 		job.Wait()
-		assert.Zero(t, testutil.CollectAndCount(c))
+		assert.Zero(t, testutil.CollectAndCount(c, "varflow_state", "varflow_step", "varflow_longest_wait_seconds"))
 	})
 }
 
@@ -103,5 +103,14 @@ func TestACounterGoesOnWhenOneOfItsPartsCloses(t *testing.T) {
 	open = []live.Status{{Kind: live.KindElastic, ID: 4, Rank: 1, View: 7, State: live.StateRegrouping}}
 	expect(t, c, "varflow_view", "elastic", `rank="1"} 7`)
 	assert.Len(t, c.seen, 1, "it forgets what has closed")
-	assert.Len(t, c.totals, 1)
+	expect(t, c, "varflow_ended_total", "session", `rank="0"} 18`)
+	open = []live.Status{session(5, 1)}
+	expect(t, c, "varflow_ended_total", "session", `rank="0"} 19`)
+}
+
+func TestASpareHasNoWaitToAlertOn(t *testing.T) {
+	spare := live.Status{Kind: live.KindElastic, Rank: -1, State: live.StateSpare, Waits: []live.Wait{{Phase: live.PhaseWaiting}}}
+	c := &collector{read: func() live.Process { return live.Process{Statuses: []live.Status{spare}} }}
+	expect(t, c, "varflow_state", "elastic", `rank="",state="spare"} 1`)
+	expect(t, c, "varflow_longest_wait_seconds", "elastic")
 }

@@ -44,6 +44,9 @@ func (m *summary) add(s *live.Status, before counts, now time.Time) {
 	if s.Step != nil && (m.step == nil || *s.Step > *m.step) {
 		m.step = s.Step
 	}
+	if s.State == live.StateSpare { // It may wait for the whole job, with nothing wrong.
+		return
+	}
 	for _, w := range s.Waits {
 		m.longest[w.Phase] = max(m.longest[w.Phase], now.Sub(w.Since))
 	}

@@ -105,11 +105,51 @@ func TestRanksThatMakeDifferentCallsAreNotBlamed(t *testing.T) {
 	assert.Equal(t, `3 ranks
 
 RANKS   STEP   STATE   FOR   WAITS FOR
-0,2     -      open    5s    a
+0, 2    -      open    5s    a
 1       -      open    5s    b
 
-the ranks wait, and none is known to hold the others up: see whether they have made the same calls
+the waits of ranks 0-2 form a cycle: see whether they make the same calls, in the same order
+  ranks 0, 2: at a
+  rank 1: at b
 `, textOf(t, j))
+}
+
+func TestARankThatWaitsForACycleIsNotInIt(t *testing.T) {
+	receiving := func(rank, from int) Process {
+		p := waiting(rank, 3, "x")
+		p.Status.Statuses[0].Waits[0].Ranks = []live.RankRange{{From: from, To: from}}
+		return p
+	}
+	assert.Equal(t, []int{1, 2}, newJob([]Process{receiving(0, 1), receiving(1, 2), receiving(2, 1)}).Cycle)
+	assert.Empty(t, newJob([]Process{waiting(0, 2, "x"), waiting(1, 2, "x")}).Cycle, "both have made the call")
+}
+
+func TestAReceiveThatIsPushedAheadIsNoHangWhileTheJobGoesOn(t *testing.T) {
+	for steps, isHung := range map[int]bool{0: true, 30: false} {
+		j := surveyHang(t, 2, func(ctx context.Context, r testutil.Rank, release <-chan struct{}) error {
+			x, result := tensor.New[float32](1), tensor.New[float32](1)
+			if r.Group.Rank() == 0 {
+				r.Session.Recv(ctx, "result", result, 1)
+			}
+			for range steps {
+				time.Sleep(300 * time.Millisecond)
+				r.Session.AllReduce(ctx, "x", x, x, collective.Sum)
+			}
+			<-release
+			if r.Group.Rank() == 1 {
+				r.Session.Send(ctx, "result", result, 0)
+			}
+			return r.Engine.Wait(ctx, x, result)
+		})
+		assert.Equal(t, isHung, j.Hung, "with %d steps", steps)
+	}
+}
+
+func TestASpareIsNoHang(t *testing.T) {
+	member, spare := waiting(0, 1, ""), waiting(noRank, 0, "a place in a view")
+	member.Status.Statuses[0].Waits = nil
+	spare.Status.Statuses[0].Kind, spare.Status.Statuses[0].State = live.KindElastic, live.StateSpare
+	assert.False(t, newJob([]Process{member, spare}).Hung)
 }
 
 var now = time.Date(2027, 1, 2, 3, 4, 5, 0, time.UTC)
@@ -140,12 +180,12 @@ func TestAThousandRanksFitOnAScreen(t *testing.T) {
 	dead := silent(7, statuspost.Membership{Ranks: []int{777}, Size: 1000}, 0)
 	assert.Equal(t, `1000 ranks, at step 12
 
-RANKS                   STEP   STATE       FOR    WAITS FOR
-777                     -      no answer   -      -
-500                     -      absent      -      -
-0-499,501-776,778-999   12     open        1m0s   grad w
+RANKS                     STEP   STATE       FOR    WAITS FOR
+777                       -      no answer   -      -
+500                       -      absent      -      -
+0-499, 501-776, 778-999   12     open        1m0s   grad w
 
-the others wait for ranks 500,777
+the others wait for ranks 500, 777
 rank 777 (pid 7 on node): no answer
 rank 500: no process, so not yet started, finished, or with another folder
 straggler: rank 1 came last to 75% of 200 uses, and rank 0 to 25%

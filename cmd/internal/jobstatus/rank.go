@@ -99,11 +99,15 @@ func (r *rank) sharedWaits(yield func(*live.Wait) bool) {
 	}
 }
 
-// ownWait returns its oldest wait for other ranks, or nil. A use that lacks this very rank is only other ranks' wait, of which
-// it has heard.
+// isOwn is false for a use that lacks this very rank. That is only other ranks' wait, of which it has heard.
+func (r *rank) isOwn(w *live.Wait) bool {
+	return !slices.Contains(w.Ranks, live.RankRange{From: r.number, To: r.number})
+}
+
+// ownWait returns its oldest wait for other ranks, or nil.
 func (r *rank) ownWait() (oldest *live.Wait) {
 	for w := range r.sharedWaits {
-		if !slices.Contains(w.Ranks, live.RankRange{From: r.number, To: r.number}) && (oldest == nil || w.Since.Before(oldest.Since)) {
+		if r.isOwn(w) && (oldest == nil || w.Since.Before(oldest.Since)) {
 			oldest = w
 		}
 	}

@@ -28,6 +28,8 @@ type Job struct {
 	// if they wait for each other, or nobody knows.
 	Hung    bool  `json:"hung"`
 	Awaited []int `json:"awaited,omitempty"`
+	// Cycle are the ranks that wait for each other, if Awaited is empty.
+	Cycle []int `json:"cycle,omitempty"`
 	// Absent are the ranks that no process has.
 	Absent []int `json:"absent,omitempty"`
 	// Stragglers are those of one session or store, which has had Uses that have not failed.
@@ -114,6 +116,7 @@ func newJob(processes []Process) *Job {
 	ranks := j.ranks()
 	j.findAbsent(ranks)
 	j.findAwaited(ranks)
+	j.findCycle(ranks)
 	j.findStragglers(ranks)
 	return j
 }

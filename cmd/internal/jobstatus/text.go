@@ -17,8 +17,7 @@ import (
 const (
 	maxRows      = 16
 	maxNotes     = 4 // of each kind
-	maxRanges    = 4
-	maxNameRunes = 60
+	maxNameBytes = 60
 )
 
 // WriteText writes a table with a row for all ranks that are alike, and then what stands out.
@@ -151,39 +150,61 @@ func (j *Job) notes(ranks []*rank) []string {
 			awaited = append(awaited, fmt.Sprintf("%s: %s", r.who(), r.occupation()))
 		}
 		if s := r.unusual(); s != nil && s.Error != "" {
-			failed = append(failed, fmt.Sprintf("%s: its %s has failed: %s", r.who(), noun(s.Kind), sentence(s.Error)))
+			failed = append(failed, fmt.Sprintf("%s: its %s has failed: %s", r.who(), noun(s.Kind), printable.Line(s.Error)))
 		}
 	}
 	for i := range j.Processes {
 		switch p := &j.Processes[i]; {
 		case p.Former:
-			former = append(former, fmt.Sprintf("no longer in the job (%s): %s", p.where(), sentence(p.Err)))
+			former = append(former, fmt.Sprintf("no longer in the job (%s): %s", p.where(), printable.Line(p.Err)))
 		case p.Status == nil:
-			silent = append(silent, fmt.Sprintf("%s: %s", p.who(), sentence(p.Err)))
+			silent = append(silent, fmt.Sprintf("%s: %s", p.who(), printable.Line(p.Err)))
 		}
 	}
 	var unreadable []string
 	for _, err := range j.Unreadable {
-		unreadable = append(unreadable, sentence(err))
+		unreadable = append(unreadable, printable.Line(err))
 	}
-	return slices.Concat(j.verdict(), firstNotes(awaited), firstNotes(silent), j.absence(), firstNotes(failed), j.straggling(), firstNotes(former), firstNotes(unreadable))
+	return slices.Concat(j.verdict(ranks), firstNotes(awaited), firstNotes(silent), j.absence(), firstNotes(failed), j.straggling(), firstNotes(former), firstNotes(unreadable))
 }
 
-func (j *Job) verdict() []string {
+func (j *Job) verdict(ranks []*rank) []string {
 	switch {
 	case !j.Hung:
 		return nil
+	case len(j.Cycle) > 0:
+		heading := fmt.Sprintf("the waits of %s form a cycle: see whether they make the same calls, in the same order", printable.Ranks(j.Cycle))
+		return append([]string{heading}, firstNotes(j.callsInCycle(ranks))...)
 	case len(j.Awaited) == 0:
 		return []string{"the ranks wait, and none is known to hold the others up: see whether they have made the same calls"}
 	}
-	return []string{"the others wait for " + nameRanks(j.Awaited)}
+	return []string{"the others wait for " + printable.Ranks(j.Awaited)}
+}
+
+// callsInCycle has a line for each call at which some ranks of the cycle wait.
+func (j *Job) callsInCycle(ranks []*rank) (lines []string) {
+	var calls []string
+	waiters := map[string][]int{}
+	for _, r := range ranks {
+		if _, isInCycle := slices.BinarySearch(j.Cycle, r.number); isInCycle && r.isCurrent && r.ownWait() != nil {
+			call := r.ownWait().Name
+			if waiters[call] == nil {
+				calls = append(calls, call)
+			}
+			waiters[call] = append(waiters[call], r.number)
+		}
+	}
+	for _, call := range calls {
+		lines = append(lines, fmt.Sprintf("  %s: at %s", printable.Ranks(waiters[call]), name(call)))
+	}
+	return lines
 }
 
 func (j *Job) absence() []string {
 	if len(j.Absent) == 0 {
 		return nil
 	}
-	return []string{nameRanks(j.Absent) + ": no process, so not yet started, finished, or with another folder"}
+	return []string{printable.Ranks(j.Absent) + ": no process, so not yet started, finished, or with another folder"}
 }
 
 func (j *Job) straggling() []string {
@@ -233,7 +254,7 @@ func (p *Process) who() string {
 	if len(p.Ranks) == 0 {
 		return fmt.Sprintf("a process with no rank (%s)", p.where())
 	}
-	return fmt.Sprintf("%s (%s)", nameRanks(p.Ranks), p.where())
+	return fmt.Sprintf("%s (%s)", printable.Ranks(p.Ranks), p.where())
 }
 
 func (p *Process) where() string { return fmt.Sprintf("pid %d on %s", p.PID, name(p.Host)) }
@@ -253,32 +274,10 @@ func firstNotes(notes []string) []string {
 	return notes
 }
 
-func nameRanks(numbers []int) string {
-	if len(numbers) == 1 {
-		return fmt.Sprint("rank ", numbers[0])
-	}
-	return "ranks " + listRanks(numbers)
-}
-
-// listRanks gives the first few runs of some ranks, as in "0-3,7".
+// listRanks is for the table, whose heading has the word already.
 func listRanks(numbers []int) string {
-	numbers = slices.Compact(slices.Sorted(slices.Values(numbers)))
-	var runs []string
-	for len(numbers) > 0 && len(runs) < maxRanges {
-		n := 1
-		for n < len(numbers) && numbers[n] == numbers[0]+n {
-			n++
-		}
-		run := strconv.Itoa(numbers[0])
-		if n > 1 {
-			run += "-" + strconv.Itoa(numbers[n-1])
-		}
-		runs, numbers = append(runs, run), numbers[n:]
-	}
-	if len(numbers) > 0 {
-		return fmt.Sprintf("%s and %d more", strings.Join(runs, ","), len(numbers))
-	}
-	return strings.Join(runs, ",")
+	_, list, _ := strings.Cut(printable.Ranks(numbers), " ")
+	return list
 }
 
 func count(n int, one, several string) string {
@@ -291,17 +290,4 @@ func count(n int, one, several string) string {
 func duration(d time.Duration) string { return d.Truncate(time.Second).String() }
 
 // name keeps a user's text from breaking the table, or speaking to the terminal.
-func name(text string) string {
-	if runes := []rune(text); len(runes) > maxNameRunes {
-		text = string(runes[:maxNameRunes]) + "..."
-	}
-	return printable.Name(text)
-}
-
-// sentence is name for an error, in which quotation marks are at home.
-func sentence(text string) string {
-	if strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) }) {
-		return strconv.Quote(text)
-	}
-	return text
-}
+func name(text string) string { return printable.Name(printable.Shorten(text, maxNameBytes)) }

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/varflow/varflow/internal/base/printable"
 	"github.com/varflow/varflow/status/live"
 )
 
@@ -16,14 +17,9 @@ const (
 	maxTextBytes = 512
 )
 
-// Text returns a user's text as valid UTF-8 of a bounded length.
+// Text returns a user's text as valid UTF-8 of a bounded length. Mending it can make it longer, so it is shortened again.
 func Text(text string) string {
-	text = strings.ToValidUTF8(text[:min(len(text), 2*maxTextBytes)], "\uFFFD")
-	if len(text) <= maxTextBytes {
-		return text
-	}
-	const ellipsis = "..."
-	return strings.ToValidUTF8(text[:maxTextBytes-len(ellipsis)], "") + ellipsis
+	return printable.Shorten(strings.ToValidUTF8(printable.Shorten(text, maxTextBytes), "\uFFFD"), maxTextBytes)
 }
 
 // AddWaits adds to the waits of s, and keeps those that matter most. Among equals, the earlier stays ahead.

@@ -72,7 +72,8 @@ func Read() live.Process {
 	host, _ := os.Hostname() // A status is of use without it.
 	p := live.Process{Version: Version, Host: host, PID: os.Getpid(), Statuses: []live.Status{}}
 	for _, read := range all {
-		if s, ok := read(); ok {
+		// An engine whose Close has given up is still in the set when its last op ends.
+		if s, ok := read(); ok && s.State != live.StateClosed {
 			p.Statuses = append(p.Statuses, s)
 		}
 	}

@@ -173,23 +173,11 @@ func TestAPostFollowsItsProcessFromViewToView(t *testing.T) {
 	}
 }
 
-func TestFolder(t *testing.T) {
-	for _, off := range []string{"", " ", "0", "off"} {
-		dir, err := Folder(off)
-		assert.NoError(t, err)
-		assert.Empty(t, dir)
-	}
-	_, err := Folder("1")
-	assert.ErrorContains(t, err, "want a folder")
-	dir, err := Folder("./1")
-	assert.NoError(t, err)
-	assert.True(t, filepath.IsAbs(dir))
-}
-
 func TestThePostOfVersion1(t *testing.T) {
 	want := Post{
 		Version: 1, ID: "ID", Host: "node1", PID: 42, Started: time.Date(2027, 1, 2, 3, 4, 5, 0, time.UTC),
 		Address: netip.MustParseAddrPort("[::]:4005"), Secret: true, TLS: true, Membership: Membership{Ranks: []int{2}, Size: 3, View: 4},
+		fileName: "v1" + postSuffix,
 	}
 	assert.Equal(t, &want, onlyPost(t, "testdata"))
 	dir := t.TempDir()

@@ -2,6 +2,7 @@ package setting
 
 import (
 	"net"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -115,4 +116,17 @@ func checkStable[T any](t *testing.T, text string, parse func(string) (T, error)
 		require.Equal(t, value, again)
 	}
 	return value
+}
+
+func TestFolder(t *testing.T) {
+	for _, off := range []string{"", " ", "0", "off"} {
+		dir, err := Folder(off)
+		assert.NoError(t, err)
+		assert.Empty(t, dir)
+	}
+	_, err := Folder("1")
+	assert.ErrorContains(t, err, "want a folder")
+	dir, err := Folder("./1")
+	assert.NoError(t, err)
+	assert.True(t, filepath.IsAbs(dir))
 }
