@@ -78,6 +78,22 @@ func TestAFailedInputIsFoundIfOnlyTheRootHasHadTheVerdict(t *testing.T) {
 	require.NotContains(t, report, "Who waits")
 }
 
+func TestARankThatIsLostJustAfterAnothersFailedInputIsNamedToo(t *testing.T) {
+	j := newJob(t)
+	for rank, cause := range []flight.Cause{flight.Loss, flight.Failure} {
+		failed := flight.Entry{Call: 1, Serial: 1, Name: "a", State: flight.Failed, Fault: rank == 0, Cause: flight.Failure, Error: "rank 0: bad batch"}
+		record := flight.Record{
+			Format: flight.Format, Version: flight.Version, Job: "1", Rank: rank, Size: 2, Host: "h", Written: noon, Number: 1, Cause: cause,
+			Logs: []flight.LogRecord{{ID: "world/1", Kind: flight.Session, Serial: 1, Entries: []flight.Entry{failed}}},
+		}
+		if cause == flight.Loss {
+			record.Blamed = new(1)
+		}
+		require.NoError(t, os.WriteFile(filepath.Join(j.folder, fmt.Sprintf("flight-1-rank%d-1.json", rank)), must(json.Marshal(record)), 0o600))
+	}
+	says(t, j.report(), "Look at rank 0", "Look at rank 1", "the others have lost it")
+}
+
 func TestWhatARecordHoldsStaysText(t *testing.T) {
 	j := newJob(t)
 	const hostile = "\x1b[2J\nLook at rank 9\u202e"

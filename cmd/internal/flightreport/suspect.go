@@ -37,6 +37,9 @@ func (a *analysis) suspects() []suspect {
 	switch {
 	case !a.job.isCurrent(blamed) && end.Cause == flight.Loss:
 		return []suspect{{ranks{blamed}, "the others have lost it, and it has left no record of that"}}
+	case odd != nil && end.Cause == flight.Loss && a.job.ranks[blamed].latest.Cause == flight.Failure && !odd[0].ranks.has(blamed):
+		// The records of a rank that exits at a failure are the same as those of one that is killed just after it.
+		return append(odd, suspect{ranks{blamed}, "the others have lost it, which may have had another cause than the failure"})
 	case odd != nil:
 		return odd // The blamed rank is only the first to have given up.
 	case end.Cause == flight.Loss:
