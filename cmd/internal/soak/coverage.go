@@ -66,10 +66,11 @@ const (
 	deviceLoss  fault = "a device that is lost"
 
 	// These befall the long job and the short ones.
-	shortStop  fault = "a short SIGSTOP"
-	longStop   fault = "a long SIGSTOP"
-	kill       fault = "SIGKILL"
-	killInSave fault = "SIGKILL as a save begins"
+	shortStop   fault = "a short SIGSTOP"
+	longStop    fault = "a long SIGSTOP"
+	kill        fault = "SIGKILL"
+	stopAndKill fault = "SIGSTOP, and then SIGKILL"
+	killInSave  fault = "SIGKILL as a save begins"
 
 	// These befall an elastic job.
 	memberJoins       fault = "elastic: a process joins"
@@ -81,11 +82,6 @@ const (
 	memberPauses      fault = "elastic: a short SIGSTOP"
 	memberStops       fault = "elastic: a long SIGSTOP"
 	memberLosesDevice fault = "elastic: a device that is lost"
-
-	// These count what was checked from outside a job.
-	flightRecords   fault = "flight records that are whole"
-	statusAnswers   fault = "statuses given during work"
-	openedAfterLoss fault = "saves that outlast a lost rank"
 )
 
 var (
@@ -94,8 +90,23 @@ var (
 		memberJoins, memberLeaves, memberKilled, twoMembersKilled, allMembersKilled, allMembersLeave, memberPauses, memberStops,
 		memberLosesDevice,
 	}
-	faults = slices.Concat(episodeFaults, []fault{shortStop, longStop, kill, killInSave}, elasticFaults, []fault{openedAfterLoss, statusAnswers, flightRecords})
+	faults = slices.Concat(episodeFaults, []fault{shortStop, longStop, kill, stopAndKill, killInSave}, elasticFaults)
 )
+
+// inspection is a check of a whole process or job, and not of a value. It counts only if it has passed.
+type inspection string
+
+const (
+	noGrowth        inspection = "no growth since the warm-up"
+	openedAfterLoss inspection = "saves that outlast a lost rank"
+	statusAnswers   inspection = "statuses given during work"
+	blamedByStatus  inspection = "statuses that blame the stopped rank"
+	flightRecords   inspection = "flight records that are whole"
+	blamedByReport  inspection = "flight reports that blame the killed rank"
+	wholeTimelines  inspection = "timelines that are whole"
+)
+
+var inspections = []inspection{noGrowth, openedAfterLoss, statusAnswers, blamedByStatus, flightRecords, blamedByReport, wholeTimelines}
 
 // coverage counts what has been checked. The zero value is empty, and it is safe for concurrent use.
 type coverage struct {
@@ -135,6 +146,8 @@ func (c *coverage) countCheck(f feature, in map[column]bool) {
 
 func (c *coverage) countFault(f fault) { c.merge(map[string]uint64{string(f): 1}) }
 
+func (c *coverage) countInspection(i inspection) { c.merge(map[string]uint64{string(i): 1}) }
+
 // take returns the counts, and begins again from zero.
 func (c *coverage) take() map[string]uint64 {
 	c.mu.Lock()
@@ -171,6 +184,10 @@ func (c *coverage) print(out io.Writer) {
 	for _, f := range faults {
 		fmt.Fprintf(table, "%s\t%d\n", f, counts[string(f)])
 	}
+	fmt.Fprint(table, "\ninspection\ttimes\n")
+	for _, i := range inspections {
+		fmt.Fprintf(table, "%s\t%d\n", i, counts[string(i)])
+	}
 	_ = table.Flush() // A terminal has no one to report to.
 }
 
@@ -186,6 +203,9 @@ func (c *coverage) checkComplete() error {
 	}
 	for _, f := range faults {
 		names = append(names, string(f))
+	}
+	for _, i := range inspections {
+		names = append(names, string(i))
 	}
 	counts := c.snapshot()
 	if missing := slices.DeleteFunc(names, func(name string) bool { return counts[name] > 0 }); len(missing) > 0 {

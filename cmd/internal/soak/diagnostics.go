@@ -37,7 +37,7 @@ func (j *job) askStatus(ctx context.Context, processes []*process) {
 	for _, p := range processes {
 		// A process that has gone, or is on its way out, owes no answer.
 		if err := j.ask(ctx, p, posts); err == nil {
-			j.count(statusAnswers)
+			j.countInspection(statusAnswers)
 		} else if j.takeUntil(ctx, j.patience, func() bool { return p.exited }) {
 			j.fail(fmt.Errorf("process %d gives no status: %w", slices.Index(j.processes, p), err))
 		}
@@ -66,7 +66,7 @@ func (j *job) takeFlightRecords(before time.Time) (taken int) {
 		switch err := takeFlightRecord(path); {
 		case err == nil:
 			taken++
-			j.count(flightRecords)
+			j.countInspection(flightRecords)
 		case !errors.Is(err, fs.ErrNotExist): // A rank that still runs removes some of its own.
 			j.fail(fmt.Errorf("%s: %w", path, err))
 		}

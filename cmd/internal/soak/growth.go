@@ -31,8 +31,9 @@ type growth struct {
 	base, latest       footprint.Usage
 }
 
-// check is called between rounds. It gives goroutines that are on their way out as long as a busy machine needs.
-func (g *growth) check() error {
+// check is called between rounds. It gives goroutines that are on their way out as long as a busy machine needs. A slow run
+// may end within the warm-up, so it counts its comparisons.
+func (g *growth) check(r *reporter) error {
 	if g.samples++; g.samples <= warmUpSamples {
 		g.latest = footprint.Measure()
 		g.base = g.latest
@@ -40,6 +41,8 @@ func (g *growth) check() error {
 	}
 	for pause := time.Millisecond; pause < 20*time.Second; pause *= 4 {
 		if g.latest = footprint.Measure(); !exceeds(g.latest, g.base, heldTensors*g.longestTensorBytes) {
+			r.countInspection(noGrowth)
+			r.flush()
 			return nil
 		}
 		time.Sleep(pause)

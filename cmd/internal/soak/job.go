@@ -32,7 +32,7 @@ type job struct {
 	news      chan news
 	err       error
 
-	hasDiagnostics bool
+	hasDiagnostics, hasTimelines bool
 }
 
 // process is one process of a job. Only the job's goroutine uses it.
@@ -63,7 +63,11 @@ func (o options) runJob(covered *coverage, script func(*job)) (err error) {
 	if j.random.IntN(2) == 0 {
 		j.turnOnDiagnostics()
 	}
+	if o.role != longRole && j.random.IntN(2) == 0 {
+		j.turnOnTimelines()
+	}
 	script(j)
+	j.checkTimelines()
 	j.quit()
 	if j.err == nil {
 		return os.RemoveAll(o.dir)
@@ -89,6 +93,13 @@ func (j *job) fail(err error) {
 func (j *job) count(f fault) {
 	if j.err == nil {
 		j.covered.countFault(f)
+	}
+}
+
+// countInspection is count for an inspection.
+func (j *job) countInspection(i inspection) {
+	if j.err == nil {
+		j.covered.countInspection(i)
 	}
 }
 

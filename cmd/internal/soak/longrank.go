@@ -80,7 +80,7 @@ func (o *options) runRounds(ctx context.Context, world *collective.Group, dir st
 		}
 		if last = elapsed[0] >= int64(o.length); last || round%roundsPerSample == 0 {
 			// The barrier keeps the other ranks' next calls from adding to what this one holds while it measures.
-			if err := errors.Join(growth.check(), world.Barrier(ctx)); err != nil {
+			if err := errors.Join(growth.check(r), world.Barrier(ctx)); err != nil {
 				return fmt.Errorf("round %d: %w", round, err)
 			}
 		}

@@ -21,6 +21,10 @@ func runShortJob(ctx context.Context, j *job, f fault) {
 	if f == longStop {
 		j.env = append(j.env, fmt.Sprint("VARFLOW_PEER_TIMEOUT=", shortPeerTimeout))
 	}
+	if f == stopAndKill {
+		j.turnOnDiagnostics()
+		j.env = append(j.env, fmt.Sprint("VARFLOW_PEER_TIMEOUT=", 2*j.patience))
+	}
 	j.startRanks(ctx, 2+j.random.IntN(3), f == longStop)
 	if f == killInSave {
 		// An earlier checkpoint is what a save that is cut short could damage.
@@ -41,13 +45,19 @@ func runShortJob(ctx context.Context, j *job, f fault) {
 	for _, p := range j.processes {
 		p.mayExit = true
 	}
-	if f == longStop {
+	victimRank := slices.Index(j.processes, victim)
+	switch f {
+	case longStop:
 		j.signal(victim, stopSignal)
 		j.askStatus(ctx, others) // The job is hung until they have lost the victim.
 		j.awaitExit(ctx, "the ranks that were not stopped", others...)
 		// It wakes up alone, and must learn that, with no wrong value and no harm to the checkpoints.
 		j.signal(victim, continueSignal)
-	} else {
+	case stopAndKill:
+		j.signal(victim, stopSignal)
+		j.awaitBlameByStatus(ctx, victimRank)
+		j.kill(victim)
+	default:
 		j.kill(victim)
 	}
 	j.awaitExit(ctx, "all ranks after "+string(f), j.processes...)
@@ -57,11 +67,16 @@ func runShortJob(ctx context.Context, j *job, f fault) {
 	for _, dir := range []string{stack.folderDir(), stack.storeDir()} {
 		j.fail(checkSaved(dir, saved[dir]))
 		if saved[dir] > 0 {
-			j.count(openedAfterLoss)
+			j.countInspection(openedAfterLoss)
 		}
 	}
-	// Until the ranks have met, they have no recorder.
-	if j.hasDiagnostics && victim.started && j.takeFlightRecords(time.Now()) == 0 {
+	if !j.hasDiagnostics || !victim.started { // Until the ranks have met, they have no recorder.
+		return
+	}
+	if f != longStop { // With its short time-out, a busy machine may lose any rank first.
+		j.checkBlameByFlightReport(victimRank)
+	}
+	if j.takeFlightRecords(time.Now()) == 0 {
 		j.fail(errors.New("a rank was lost, and none has written a flight record"))
 	}
 }

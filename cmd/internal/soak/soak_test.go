@@ -1,16 +1,19 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
 	"os"
+	"path/filepath"
 	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/varflow/varflow/collective"
+	"github.com/varflow/varflow/engine/trace"
 	"github.com/varflow/varflow/internal/testsupport/footprint"
 	"github.com/varflow/varflow/kvstore/modelstore"
 	"github.com/varflow/varflow/ops"
@@ -107,6 +110,27 @@ func TestAStepThatEndsInTwoViewsIsNoticed(t *testing.T) {
 	require.ErrorContains(t, h.add(stepEvent{0, second}), "step 0 has ended twice")
 }
 
+func TestBlameForAnotherRankIsNoticed(t *testing.T) {
+	const right = "Look at rank 1: the others have lost it.\n"
+	require.NoError(t, checkSuspects(right, 1))
+	require.NoError(t, checkSuspects("Look at rank 1 (process 7 on node): it has left.\n", 1))
+	const planted = "Look at rank 0: the first divergence is there, with a failed input.\n"
+	require.NoError(t, checkSuspects(planted+right, 1))
+	for _, report := range []string{"", planted, "Look at rank 12: why.\n", "Look at ranks 1, 2: why.\n", right + "Look at rank 0: why.\n"} {
+		require.ErrorContains(t, checkSuspects(report, 1), "does not blame it alone")
+	}
+}
+
+func TestATimelineThatIsCutShortIsNoticed(t *testing.T) {
+	var whole bytes.Buffer
+	require.NoError(t, new(trace.Trace).WriteJSON(&whole))
+	path := filepath.Join(t.TempDir(), "timeline.json")
+	require.NoError(t, os.WriteFile(path, whole.Bytes(), 0o600))
+	require.NoError(t, checkTimeline(path))
+	require.NoError(t, os.Truncate(path, int64(whole.Len()/2)))
+	require.ErrorContains(t, checkTimeline(path), path)
+}
+
 func TestWhatIsNeverCoveredIsNamed(t *testing.T) {
 	var c coverage
 	for _, f := range features {
@@ -117,7 +141,13 @@ func TestWhatIsNeverCoveredIsNamed(t *testing.T) {
 			c.countFault(f)
 		}
 	}
-	require.EqualError(t, c.checkComplete(), "never covered: Join (on a device); a long SIGSTOP")
+	for _, i := range inspections {
+		if i != noGrowth {
+			c.countInspection(i)
+		}
+	}
+	require.EqualError(t, c.checkComplete(), "never covered: Join (on a device); a long SIGSTOP; no growth since the warm-up")
+	c.countInspection(noGrowth)
 	c.countCheck(joins, map[column]bool{onDevice: true})
 	c.countFault(longStop)
 	require.NoError(t, c.checkComplete())

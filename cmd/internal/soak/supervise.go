@@ -43,7 +43,7 @@ func (o *options) supervise(ctx context.Context, out io.Writer) error {
 
 // runOtherJobs goes through the faults in turn, and not at random, so that a long run is sure to have them all.
 func (o *options) runOtherJobs(ctx context.Context, covered *coverage) error {
-	shortFaults := []fault{kill, killInSave, longStop, killInSave, kill, killInSave, killInSave, kill, killInSave, kill}
+	shortFaults := []fault{stopAndKill, kill, killInSave, longStop, killInSave, kill, stopAndKill, killInSave, killInSave, kill, killInSave, kill}
 	random := rand.New(rand.NewPCG(o.seed, 0))
 	for turn, end := 0, time.Now().Add(o.length); turn == 0 || time.Now().Before(end); turn++ {
 		next := *o
