@@ -44,6 +44,8 @@ type operand struct {
 	data     anomaly.Checker // nil for a variable that was declared alone
 	// isInput says that the op reads the data. The mode does not tell, since it is Write to overwrite a part.
 	isInput bool
+	// overwritesPart says that it reads nothing, and leaves the rest of the variable as it is.
+	overwritesPart bool
 	// mayChange says that the op writes the variable, through this access or another.
 	mayChange bool
 }
@@ -76,6 +78,7 @@ func operandsOf(access []vars.Access) []operand {
 		o := operand{variable: a.Var(), state: a.Var().Anomaly(), mode: a.Mode(), position: i + 1}
 		if d := dep.Access(declared).Description(); d != nil {
 			o.data, o.isInput = d.Data, !d.Overwrites
+			o.overwritesPart = d.Overwrites && o.mode == dep.Write
 		}
 		if o.mode.Writes() {
 			written[o.variable] = true
@@ -131,7 +134,7 @@ func (c *anomalyCheck) begin(ctx context.Context) *checkedRun {
 		if scale := o.state.Scale.Load(); scale != nil {
 			scale.Refresh()
 		}
-		if scale := o.lossScale(); scale != nil && !o.mode.IgnoresFailure() {
+		if scale := o.lossScale(); scale != nil && !o.mode.IgnoresFailure() && !o.overwritesPart {
 			r.scaledBy = scale
 		}
 	}
@@ -142,8 +145,11 @@ func (c *anomalyCheck) begin(ctx context.Context) *checkedRun {
 		if !o.mode.Writes() {
 			continue
 		}
-		o.state.Writer, o.state.Passed, o.state.ScaledBy = c.op, false, nil
-		if !o.mode.OutlivesSkip() {
+		o.state.Writer, o.state.Passed = c.op, false
+		switch {
+		case o.mode.OutlivesSkip():
+			o.state.ScaledBy = nil
+		case r.scaledBy != nil || !o.overwritesPart: // The rest of the variable may still be scaled.
 			o.state.ScaledBy = r.scaledBy
 		}
 	}

@@ -223,6 +223,24 @@ func TestAnOverflowUnderLossScalingIsNoAnomalyUntilTheScaleIs1(t *testing.T) {
 	}
 }
 
+func TestAForwardPassIsCheckedBesideAScaledSliceOfItsTensor(t *testing.T) {
+	detectingCluster(t, allDetect, func(ctx context.Context, t *testing.T, r rank) {
+		m := plainModel(r, horovod.OptimizerConfig{LossScaling: &horovod.LossScaleConfig{}}, one("w"))
+		arena := floats(0, 0)
+		activation, scaled := arena.Slice(0, 1), arena.Slice(1, 2)
+		r.e.Push(ctx, ops.Op{Name: "backward", Run: func(context.Context) error {
+			tensor.Data[float32](scaled)[0] = float32(math.Inf(1))
+			return nil
+		}}, vars.Read(m.LossScale()), vars.Overwrite(scaled))
+		linalg.Fill(ctx, r.e, activation, 1)
+		linalg.Copy(ctx, r.e, floats(0), scaled)
+		assert.NoError(t, r.e.WaitAll(ctx), "the other slice is still scaled")
+
+		linalg.Fill(ctx, r.e, activation, math.NaN())
+		assertAnomaly(t, r.e.WaitAll(ctx), `op "fill"`)
+	})
+}
+
 func TestAnUnusedGradientMayHoldAnOldAnomaly(t *testing.T) {
 	detectingCluster(t, allDetect, func(ctx context.Context, t *testing.T, r rank) {
 		m := newModel(r, horovod.OptimizerConfig{SkipUnused: true})

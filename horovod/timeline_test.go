@@ -80,12 +80,44 @@ func TestATimelineHasAFailureBeforeAnyWaitReturnsIt(t *testing.T) {
 		assert.ErrorIs(t, r.e.Wait(ctx, x), errBoom)
 		assert.Regexp(t, `load .*boom`, readTimeline(t, path).Summary())
 
-		// The end of the session is written although another failure just has been.
+		// The end of the session is written although a stream of failures has used up the writes.
+		for range 10 {
+			r.fail(ctx, x)
+			assert.ErrorIs(t, r.e.Wait(ctx, x), errBoom)
+		}
 		assert.ErrorIs(t, r.e.Wait(ctx, r.sum(ctx, "orphan", 1)), collective.ErrRankLost)
 		time.Sleep(2 * time.Millisecond)
 		assert.Error(t, r.Err())
 		assert.Error(t, r.e.Wait(ctx, r.sum(ctx, "again", 1)))
 		assert.Regexp(t, `allreduce orphan .*rank 1`, readTimeline(t, path).Summary())
+	})
+}
+
+func TestARestartKeepsTheTimelineOfTheAttemptThatFailed(t *testing.T) {
+	path := timelineIn(t)
+	dir := filepath.Dir(path)
+	t.Setenv("VARFLOW_RESTARTS", "1")
+	for _, name := range []string{"t.json", "t.rank1.json"} {
+		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte("the crash in "+name), 0o666))
+	}
+	cluster(t, 2, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) { r.pushEmpty(ctx, t, "anew") })
+
+	assert.Contains(t, readTimeline(t, path).Summary(), "anew")
+	for kept, was := range map[string]string{"t.attempt1.json": "t.json", "t.attempt1.rank1.json": "t.rank1.json"} {
+		text, err := os.ReadFile(filepath.Join(dir, kept))
+		require.NoError(t, err)
+		assert.Equal(t, "the crash in "+was, string(text))
+	}
+}
+
+func TestATimelineHasAFailureThatFollowsAToleratedOne(t *testing.T) {
+	path := timelineIn(t)
+	cluster(t, 1, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
+		for _, name := range []string{"tolerated", "fatal"} {
+			r.e.Push(ctx, ops.Op{Name: name, Run: func(context.Context) error { return errBoom }})
+			assert.ErrorIs(t, r.e.WaitAll(ctx), errBoom)
+		}
+		assert.Contains(t, readTimeline(t, path).Summary(), "fatal")
 	})
 }
 

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -27,6 +26,8 @@ const (
 	restPerWork = 30
 	// diskPatience is the longest that an error waits for the file, so that a disk that hangs does not hang the job.
 	diskPatience = 2 * time.Second
+	// failuresPerRest is more than one since the failure that ends a program often follows some that it has tolerated.
+	failuresPerRest = 4
 )
 
 // timelineFile is the file that HOROVOD_TIMELINE names for one session.
@@ -50,33 +51,16 @@ type timelineFile struct {
 	warned bool
 
 	failureMu sync.Mutex
-	// A stream of failures must not hold the engine up. So only the first after each rest is written at once, and the first
-	// after the session has ended.
-	wroteFailure, wroteEnd bool
-	failureWritten         <-chan struct{} // closed once the latest of those writes has ended, or has taken too long
-}
-
-// timelinePaths holds the files that the sessions of this process are writing.
-var timelinePaths sync.Map
-
-// reservePath gives rank 0 the path itself and rank r one with .rank<r> before its extension. Each further session of
-// a rank adds a number, so that none overwrites another's.
-func reservePath(base string, rank int) string {
-	extension := filepath.Ext(base)
-	stem := strings.TrimSuffix(base, extension)
-	if rank > 0 {
-		stem += fmt.Sprint(".rank", rank)
-	}
-	for n, path := 2, stem+extension; ; n, path = n+1, fmt.Sprint(stem, ".", n, extension) {
-		if _, taken := timelinePaths.LoadOrStore(path, true); !taken {
-			return path
-		}
-	}
+	// A stream of failures must not hold the engine up. So only the first few after each rest are written at once, and the
+	// first after the session has ended.
+	failuresWritten int
+	wroteEnd        bool
+	latestWrite     <-chan struct{} // closed once the latest of those writes has ended, or has taken too long
 }
 
 func openTimelineFile(s *Session, base string, rank int, keepLast bool) (*timelineFile, error) {
 	f := &timelineFile{session: s, source: oplog.SourceOf(s.engine)}
-	path := reservePath(base, rank)
+	path := reservePath(base, s.negotiator.View(), rank)
 	if err := f.create(path, rank); err != nil {
 		timelinePaths.Delete(path)
 		return nil, fmt.Errorf("HOROVOD_TIMELINE: %w", err)
@@ -135,7 +119,7 @@ func (f *timelineFile) rested() {
 	}
 	start, engineClosed := time.Now(), f.source.Closed()
 	f.failureMu.Lock()
-	f.wroteFailure = false
+	f.failuresWritten = 0
 	f.failureMu.Unlock()
 	f.rewriteLocked()
 	if !engineClosed { // A program may close its engine and never its session.
@@ -147,11 +131,12 @@ func (f *timelineFile) rested() {
 func (f *timelineFile) opFailed() {
 	ended := f.session.Err() != nil
 	f.failureMu.Lock()
-	if !f.wroteFailure || (ended && !f.wroteEnd) {
-		f.wroteFailure, f.wroteEnd = true, ended
-		f.failureWritten = f.startRewrite()
+	if f.failuresWritten < failuresPerRest || (ended && !f.wroteEnd) {
+		f.failuresWritten++
+		f.wroteEnd = ended
+		f.latestWrite = f.startRewrite()
 	}
-	written := f.failureWritten
+	written := f.latestWrite
 	f.failureMu.Unlock()
 	<-written
 }

@@ -9,7 +9,7 @@ import (
 
 // Owner is for a negotiator that package elastic opens, through horovod.New, for one view of a job.
 type Owner struct {
-	// View is for the flight recorder.
+	// View is for the flight recorder and for timelines.
 	View flight.View
 	// Left takes the place of Config.Left.
 	Left error
@@ -27,6 +27,14 @@ func WithOwner(ctx context.Context, owner *Owner) context.Context {
 func ownerOf(ctx context.Context) *Owner {
 	owner, _ := ctx.Value(ownerKey{}).(*Owner)
 	return owner
+}
+
+// View returns the number of the elastic job's view that the negotiator belongs to, or 0.
+func (n *Negotiator[T]) View() int {
+	if n.owner == nil {
+		return 0
+	}
+	return n.owner.View.Number
 }
 
 var errJoinInView = errors.New("every rank of an elastic view takes every step: give a rank with no data an empty share")

@@ -9,6 +9,7 @@ import (
 
 	"github.com/varflow/varflow/internal/data/kernel"
 	"github.com/varflow/varflow/tensor"
+	"github.com/varflow/varflow/vars"
 )
 
 // Settings are those of optim.Config that all algorithms share, checked, and with their defaults filled in.
@@ -128,6 +129,9 @@ func (o *Optimizer) addKey(name string, settings KeySettings, weights *tensor.Te
 	if o.KeepsRemainder(k.dtype) {
 		remainder := tensor.New[float32](k.shape...)
 		k.Tensors, k.remainder = append(k.Tensors, remainder), remainder.Buffer()
+	}
+	for i, t := range k.Tensors {
+		vars.Of(t).SetName(fmt.Sprintf("state %d of %s", i, name))
 	}
 	o.keys[name] = k
 	return k
