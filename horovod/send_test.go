@@ -182,24 +182,34 @@ func TestAPeerThatHasJoinedFailsAPair(t *testing.T) {
 }
 
 func TestAPeerWhoseJoinHasFailedFailsAPairWithTheCause(t *testing.T) {
-	cluster(t, 3, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
-		switch r.Rank() {
-		case 0:
-			r.want(ctx, t, r.recv(ctx, 1), 1)
-			time.Sleep(2 * time.Second)
-			err := r.e.Wait(ctx, r.recv(ctx, 1))
-			assert.ErrorIs(t, err, collective.ErrMismatch)
-			assert.Equal(t, 2, backend.BlameOf(err).LostRank, err)
-		case 1:
-			r.Send(ctx, "x", floats(1), 0)
-			_, err := r.Join(ctx)
-			assert.ErrorIs(t, err, collective.ErrRankLost)
-			time.Sleep(time.Minute)
-		case 2:
-			time.Sleep(time.Second)
-			assert.NoError(t, r.Close(ctx))
+	for _, joiner := range []int{0, 1} {
+		for _, pairExists := range []bool{false, true} {
+			cluster(t, 3, horovod.Config{}, func(ctx context.Context, t *testing.T, r rank) {
+				switch peer := 1 - r.Rank(); r.Rank() {
+				case 2:
+					time.Sleep(time.Second)
+					assert.NoError(t, r.Close(ctx))
+				case joiner:
+					if pairExists {
+						r.Send(ctx, "x", floats(1), peer)
+					}
+					_, err := r.Join(ctx)
+					assert.ErrorIs(t, err, collective.ErrRankLost)
+					r.Send(ctx, "x", floats(2), peer)
+					assert.ErrorIs(t, r.e.WaitAll(ctx), collective.ErrRankLost)
+					time.Sleep(time.Minute) // so that it is not its Close that ends the peer's wait
+				default:
+					if pairExists {
+						r.want(ctx, t, r.recv(ctx, peer), 1)
+					}
+					time.Sleep(2 * time.Second)
+					err := r.e.Wait(ctx, r.recv(ctx, peer))
+					assert.ErrorIs(t, err, collective.ErrMismatch)
+					assert.Equal(t, 2, backend.BlameOf(err).LostRank, err)
+				}
+			})
 		}
-	})
+	}
 }
 
 func TestASendBeforeAJoinStillArrives(t *testing.T) {

@@ -55,6 +55,9 @@ func (n *Negotiator[T]) beginInPair(name string, peer int, sends bool) (*Call[T]
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.state != running {
+		if n.state == joined && n.join == nil {
+			n.stayJoinedLocked(peer)
+		}
 		return n.refuseLocked()
 	}
 	if n.pairs[peer] == nil && n.all.failure == nil {
@@ -71,6 +74,15 @@ func (n *Negotiator[T]) beginInPair(name string, peer int, sends bool) (*Call[T]
 	c := n.beginLocked(t, name+suffix)
 	c.sends = sends
 	return c, nil
+}
+
+// stayJoinedLocked is for a rank whose join has failed, and which so refuses its calls. The peer must hear that, or it would
+// wait for them.
+func (n *Negotiator[T]) stayJoinedLocked(peer int) {
+	if t := n.pairLocked(peer); t.failure == nil {
+		t.join()
+		n.flushLocked(t)
+	}
 }
 
 // pairLocked returns the team of this rank and a peer, which it starts if need be.
