@@ -47,7 +47,6 @@ func (s *stack) join(ctx context.Context, m move) {
 	what := fmt.Sprintf("step %d, Join after %v uses", s.steps, uses)
 	newest, err := s.session.Join(ctx)
 	s.judge(what, err, false)
-	s.hasFailedJoin = err != nil
 	if err == nil && newest != last {
 		s.violate(what, fmt.Errorf("wrong value: the newest rank is %d, not %d", newest, last))
 	}

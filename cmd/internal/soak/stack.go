@@ -55,10 +55,6 @@ type stack struct {
 
 	breakdown atomic.Pointer[error] // the first failure that was not planted
 	violation atomic.Pointer[error]
-
-	// hasFailedJoin ends the program, since the rank can make no more calls. Its peer in a new pair would wait for it until it
-	// closes, and it would never get that far if it went on to a checkpoint that needs that peer.
-	hasFailedJoin bool
 }
 
 const (
@@ -138,9 +134,7 @@ func (s *stack) addFamilies(ctx context.Context) {
 func (s *stack) runBatch(ctx context.Context) error {
 	scoped, scope := s.engine.Scope(ctx)
 	for range stepsPerBatch {
-		if !s.hasFailedJoin {
-			s.step(scoped)
-		}
+		s.step(scoped)
 	}
 	_ = scope.Wait(ctx) // the checks among the steps have judged the failures
 	return s.firstViolation()
