@@ -73,7 +73,7 @@ func (c *comparison) push(ctx context.Context, o *Optimizer, gradients []gradien
 		}
 	}
 	data := tensor.Wrap(c.data)
-	r := inPlaceAllReduce(agree.InternalMark+"settings "+o.name(), data, collective.Max, Priority(math.MaxInt32))
+	r := inPlaceAllReduce(agree.SettingsPrefix+o.name(), data, collective.Max, Priority(math.MaxInt32))
 	r.settings = o.settings
 
 	// The keys are looked up for each update, since the user may have reset one.

@@ -2,6 +2,7 @@ package kvstore
 
 import (
 	"slices"
+	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -22,8 +23,11 @@ type statusState struct {
 // requestSighting is a worker's oldest request to a server, or what this rank's server has had from its workers so far.
 type requestSighting struct{ server, request int }
 
-// ownServer stands for this rank's server in a requestSighting.
-const ownServer = -1
+// These stand for this rank's server in a requestSighting. With ownUpdater, the number is that of an update.
+const (
+	ownServer  = -1
+	ownUpdater = -2
+)
 
 func (c *core) publishStatus() {
 	c.status.rankMap = liveset.RankMap{Rank: -1}
@@ -39,8 +43,8 @@ func (c *core) withdrawStatus() {
 }
 
 // Status says what this rank of the store is doing now. Its waits are the uses that lack workers, the servers that have yet
-// to answer it, and the workers for which its own server waits. Its counts are of the uses on which several workers agree:
-// Inits, barriers and the like, and the rounds of any mode but Async.
+// to answer it, the workers for which its own server waits, and that server's updater while it runs. Its counts are of the
+// uses on which several workers agree: Inits, barriers and the like, and the rounds of any mode but Async.
 //
 // It waits for no op and no other rank, and may be called inside an op or an updater, and after Close.
 func (s *Store) Status() live.Status { return s.readStatus() }
@@ -69,7 +73,7 @@ func (c *core) readStatus() live.Status {
 	return s
 }
 
-// requestWaits returns the waits between workers and servers.
+// requestWaits returns the waits between workers and servers, and those for the updater.
 func (c *core) requestWaits() (waits []live.Wait) {
 	now, rankMap := time.Now(), c.status.rankMap
 	var keys []requestSighting
@@ -83,6 +87,10 @@ func (c *core) requestWaits() (waits []live.Wait) {
 		keys = append(keys, requestSighting{ownServer, c.server.Requests()})
 		ranks := []live.RankRange{rankMap.Range(slices.Min(workers), slices.Max(workers)+1)}
 		waits = append(waits, live.Wait{Name: "the workers' requests", Phase: live.PhaseWaiting, Since: now, Ranks: ranks})
+	}
+	for _, u := range c.server.Updates() {
+		keys = append(keys, requestSighting{ownUpdater, u.Number})
+		waits = append(waits, live.Wait{Name: "the updater of key " + strconv.Quote(u.Key), Phase: live.PhaseRunning, Since: now})
 	}
 	c.status.sightings.Date(keys, waits)
 	return waits

@@ -116,6 +116,7 @@ func (n *Negotiator[T]) acceptLocked(decisions []Decision[T]) (joinFailure error
 		d := &decisions[i]
 		err := n.cfg.verdict(d, n.Rank())
 		n.status.count(d.Name, d.Last, err)
+		n.noteDecisionLocked(d)
 		n.logDecisionLocked(n.all, d, err)
 		switch {
 		case d.Name == JoinName && err == nil && n.all.joining:

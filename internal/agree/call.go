@@ -23,6 +23,7 @@ type callState struct {
 	hadTurn  bool
 	putIn    bool // the use has given up on it, so its own part is not wanted
 	reusable bool
+	order    uint64 // among all calls of its negotiator
 
 	part    Part
 	fault   error // what it offers in place of data

@@ -23,7 +23,7 @@ func (n *Negotiator[T]) describeEntry(e *flight.Entry, _ uint64) {
 	if n.cfg.Describe != nil && e.Shape != "" && e.Name != JoinName {
 		e.Shape = n.cfg.Describe(Signature(e.Shape))
 	}
-	e.Name = ShownName(e.Name)
+	e.Name = plainName(e.Name)
 }
 
 // closeLogs is for a rank that has left, and so makes no more pairs.

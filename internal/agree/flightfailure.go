@@ -63,10 +63,15 @@ func (n *Negotiator[T]) writeFailures(held []heldFailure) (stall string) {
 	return stall
 }
 
+// isOrderly tells whether a team's failure is only that a rank has left in good order.
+func (n *Negotiator[T]) isOrderly(err error) bool {
+	return errors.Is(err, n.cfg.Left) || errors.Is(err, flight.ErrGroupClosed)
+}
+
 // recordLoss writes the record of a team that is about to fail, while its calls are still pending. A rank that has left in
 // good order gets none, unless some call then fails for lack of it.
 func (n *Negotiator[T]) recordLoss(t *team[T], err error) {
-	if !n.flight.recorder.Writes() || errors.Is(err, n.cfg.Left) || errors.Is(err, flight.ErrGroupClosed) {
+	if !n.flight.recorder.Writes() || n.isOrderly(err) {
 		return
 	}
 	n.mu.Lock()

@@ -57,7 +57,8 @@ func (n *Negotiator[T]) beginLocked(t *team[T], name string) *Call[T] {
 		rankreport.Withdraw(n.control)
 	}
 	c := t.begin(name)
-	c.team = t
+	n.status.calls++
+	c.team, c.order = t, n.status.calls
 	if c.verdict == nil { // Otherwise the log has it as missed.
 		t.log.BeginLocked(&c.entry, name)
 	}

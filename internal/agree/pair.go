@@ -116,6 +116,7 @@ func (n *Negotiator[T]) acceptInPairLocked(t *team[T], decisions []Decision[T]) 
 		if err == nil && d.Joined > 0 {
 			err = n.joinedErrorLocked(t.pair, d)
 		}
+		n.noteDecisionLocked(d)
 		n.logDecisionLocked(t, d, err)
 		switch {
 		case d.Name == JoinName:

@@ -15,6 +15,9 @@ type statusState struct {
 	decidedUses, failedUses uint64
 	cameLast                []uint64 // by rank
 
+	// calls counts this rank's, and latestDecided is the highest order among those that have been decided.
+	calls, latestDecided uint64
+
 	transfers liveset.Sightings[transferSighting]
 	activity  activity
 }
@@ -54,11 +57,20 @@ func (s *statusState) count(name string, last int, verdict error) {
 	}
 }
 
+func (n *Negotiator[T]) noteDecisionLocked(d *Decision[T]) {
+	if d.Call != nil {
+		n.status.latestDecided = max(n.status.latestDecided, d.Call.order)
+	}
+}
+
 // FillStatus sets the state, the counts and the stragglers of s, and adds to its waits.
 func (n *Negotiator[T]) FillStatus(s *live.Status) {
 	rankMap := liveset.RankMapOf(n.control)
 	n.mu.Lock()
-	state, failure := n.state, n.failure
+	state, failures := n.state, []error{n.failure}
+	for t := range n.teams {
+		failures = append(failures, t.failure)
+	}
 	moving := uint64(n.usesInBatches())
 	s.Pending, s.Ended, s.Failed = uint64(n.all.undecided)+moving, n.status.decidedUses-moving, n.status.failedUses
 	cameLast := slices.Clone(n.status.cameLast)
@@ -67,6 +79,8 @@ func (n *Negotiator[T]) FillStatus(s *live.Status) {
 
 	liveset.AddWaits(s, waits...)
 	s.CameLast, s.Stragglers = cameLast[n.Rank()], stragglers(cameLast, rankMap)
+	// The others may go on without a rank that has left in good order: a session's pairs do, and an Async store.
+	failure := cmp.Or(slices.DeleteFunc(failures, n.isOrderly)...)
 	switch {
 	case state == closed:
 		s.State = live.StateClosed
@@ -107,16 +121,19 @@ func (n *Negotiator[T]) waitsLocked(rankMap liveset.RankMap) []live.Wait {
 		}
 		for _, name := range t.transferNames() {
 			keys = append(keys, key)
-			transfers = append(transfers, live.Wait{Name: ShownName(name), Phase: live.PhaseTransferring, Since: now, Ranks: peer})
+			transfers = append(transfers, live.Wait{Name: plainName(name), Phase: live.PhaseTransferring, Since: now, Ranks: peer})
 		}
 		for _, name := range t.names.open() {
 			if len(name.uses) == 0 || name.text == JoinName {
 				continue
 			}
 			u := &name.uses[0]
-			w := live.Wait{Name: ShownName(name.text), Phase: live.PhaseWaiting, Since: u.notice(now)}
+			w := live.Wait{Name: plainName(name.text), Phase: live.PhaseWaiting, Since: u.notice(now)}
 			if t.pair != nil && n.status.activity.seen.After(w.Since) {
 				w.Since = n.status.activity.seen
+			}
+			if t.pair != nil && u.call != nil && u.call.order < n.status.latestDecided {
+				w.Name += liveset.PushedAhead
 			}
 			switch missing := t.missing(u); {
 			case missing != nil:

@@ -91,7 +91,7 @@ type Phase string
 
 // These are the phases.
 const (
-	PhaseRunning      Phase = "running"      // an op whose body has yet to return
+	PhaseRunning      Phase = "running"      // an op whose body has yet to return, or a store's updater
 	PhaseAsync        Phase = "async"        // an op that has yet to call its done
 	PhaseQueued       Phase = "queued"       // an op that is ready, and has no worker
 	PhaseWaiting      Phase = "waiting"      // a call that needs other ranks to make theirs, or to answer

@@ -40,11 +40,30 @@ func analyse(j *job) *analysis {
 		d.isSurvived = j.hasSurvived(d.use)
 	}
 
+	a.noteHarmless()
+
 	// Of the calls that are missing now, one is the cause. The rest follow from it, and are shown as waits.
-	if i := slices.IndexFunc(a.waits, (*wait).lacksCalls); i >= 0 && a.isStuck() && !conflicts[a.waits[i].use] {
+	i := slices.IndexFunc(a.waits, func(w *wait) bool { return w.lacksCalls() && !w.isHarmless })
+	if i >= 0 && a.isStuck() && !conflicts[a.waits[i].use] {
 		a.divergences = append(a.divergences, missingCallsIn(a.waits[i], a.insteadOf(a.waits[i])))
+	} else if a.firstNotSurvived() < 0 {
+		a.noteEarlyClose()
 	}
 	return a
+}
+
+// noteEarlyClose adds the divergence of a call that lacks a rank which has closed in good order, and so has written no record.
+func (a *analysis) noteEarlyClose() {
+	closer := a.job.closer()
+	i := slices.IndexFunc(a.waits, func(w *wait) bool { return w.use != nil && w.awaited.has(closer) && !w.first.isJoin() })
+	if i < 0 {
+		return
+	}
+	w := *a.waits[i]
+	w.missing, w.unready, w.unknown = ranks{closer}, nil, nil // The others may only have been slower.
+	d := missingCallsIn(&w, nil)
+	d.lines[len(d.lines)-1] += ", and closed"
+	a.divergences = append(a.divergences, d)
 }
 
 // hasSurvived tells whether the job went on after a use had failed: a rank has since made a call that succeeded. Times are
@@ -62,7 +81,7 @@ func (w *wait) lacksCalls() bool { return len(w.missing)+len(w.unready) > 0 && !
 // insteadOf returns a wait in which a rank that another lacks is waiting for that one's ranks in turn, or nil.
 func (a *analysis) insteadOf(w *wait) *wait {
 	for _, other := range a.waits {
-		if len(w.missing) > 0 && other.waiters.has(w.missing[0]) && other.awaited.has(w.waiters[0]) {
+		if len(w.missing) > 0 && !other.isAhead && other.waiters.has(w.missing[0]) && other.awaited.has(w.waiters[0]) {
 			return other
 		}
 	}

@@ -177,7 +177,7 @@ func (d *divergence) explainByNextUse() {
 // missingCallsIn returns the divergence of a use that lacks some ranks' calls. instead is a call that one of them waits in, or nil.
 func missingCallsIn(w, instead *wait) *divergence {
 	made := w.waiters.String() + ": made the call"
-	if shape := shapeOf(w.first); shape != "" {
+	if shape := shapeOf(w.first); shape != "" && !w.first.isOptimizers() {
 		made += ", " + shape
 	}
 	d := &divergence{use: w.use, odd: union(w.missing, w.unready), why: "a missing call", lines: []string{made}}

@@ -192,7 +192,8 @@ func TestARankThatClosesEarly(t *testing.T) {
 		}
 		assert.NoError(t, s.s.Close(r.ctx))
 	})
-	says(t, j.report(), "it closed its horovod session", "Look at rank 2")
+	says(t, j.report(), "it closed its horovod session", `"a" of step 1 in the session: a missing call`, "rank 2: did not make it, and closed",
+		"Look at rank 2")
 }
 
 func TestAnAbort(t *testing.T) {
@@ -233,7 +234,7 @@ func TestADivergenceThatTheJobHasSurvivedIsNotBlamed(t *testing.T) {
 			assert.NoError(r.t, r.sum("a", 1, 4))
 			time.Sleep(time.Second)
 			badBatch(r, 1)
-		}, []string{"Look at rank 1: the first divergence that the job did not survive is there"}},
+		}, []string{"The job did not go on after", "rank 1: gave an error", "Look at rank 1: the first divergence that the job did not survive"}},
 		"nothing succeeds": {func(session) {}, []string{"Look at rank 2: the first divergence is there"}},
 	} {
 		t.Run(name, func(t *testing.T) {

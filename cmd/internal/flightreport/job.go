@@ -3,6 +3,7 @@ package flightreport
 import (
 	"cmp"
 	"maps"
+	"regexp"
 	"slices"
 	"time"
 
@@ -27,6 +28,8 @@ type rank struct {
 	isOutdated bool
 	// lastSuccess is when it made the last call that has succeeded in a log that is matched.
 	lastSuccess flight.Time
+	// lastSuccessEnded is when the last such call to end did so.
+	lastSuccessEnded flight.Time
 }
 
 func (j *job) add(record *flight.Record) {
@@ -93,6 +96,24 @@ func (j *job) firstTrouble(causes ...flight.Cause) (first *flight.Record) {
 	}
 	return first
 }
+
+// lost returns the rank whose loss was the first loss or abort, and the record that tells of it. That is nil if there is none.
+func (j *job) lost() (rank int, news *flight.Record) {
+	if end := j.firstTrouble(flight.Abort, flight.Loss); end != nil && end.Cause == flight.Loss && end.Blamed != nil {
+		return *end.Blamed, end
+	}
+	return -1, nil
+}
+
+// closer returns the lost rank if it has closed in good order, and otherwise -1.
+func (j *job) closer() int {
+	if rank, news := j.lost(); news != nil && orderlyLoss.MatchString(news.Reason) {
+		return rank
+	}
+	return -1
+}
+
+var orderlyLoss = regexp.MustCompile(`rank lost: it closed its (group|horovod session|kvstore)$`)
 
 // hasStalled tells whether a call was waiting when its rank wrote a record for a stall.
 func (r *rank) hasStalled(e *flight.Entry) bool {

@@ -37,6 +37,9 @@ func (all *jobs) report() string {
 	p.divergences(a.divergences)
 	p.waits(a.waits, suspects)
 	p.suspects(a.job, suspects)
+	if suspects == nil && len(a.waits) > 0 && a.hasOnlyHarmlessWaits() {
+		p.line("\nNo rank is known to be stuck: the job was getting on with other calls when it wrote these records.")
+	}
 
 	var others, unread []string
 	for _, j := range sorted[1:] {
@@ -102,17 +105,24 @@ func (p *printer) divergences(all []*divergence) {
 	if all[0].isSurvived {
 		p.line("  the job went on after it")
 	}
+	fatal := slices.IndexFunc(all, func(d *divergence) bool { return !d.isSurvived })
 	var later []string
-	for _, d := range all[1:] {
-		if d.odd == nil {
+	for i, d := range all {
+		switch {
+		case i == 0 || i == fatal:
+		case d.odd == nil:
 			later = append(later, d.heading())
-		} else {
+		default:
 			later = append(later, fmt.Sprintf("%s, on %v", d.heading(), d.odd))
 		}
 	}
 	if later != nil {
 		p.line("Later they diverged at:")
 		p.list("  ", later, listedDivergences)
+	}
+	if fatal > 0 {
+		p.line("The job did not go on after %s", all[fatal].heading())
+		p.list("  ", all[fatal].lines, len(all[fatal].lines))
 	}
 }
 

@@ -35,9 +35,12 @@ func (a *analysis) suspects() []suspect {
 	}
 	blamed := *end.Blamed
 	switch {
-	case !a.job.isCurrent(blamed) && end.Cause == flight.Loss:
+	case blamed == a.job.closer() && odd != nil:
+		return odd
+	case end.Cause == flight.Loss && (a.job.ranks[blamed] == nil || (odd == nil && !a.job.hasLastWord(blamed))):
 		return []suspect{{ranks{blamed}, "the others have lost it, and it has left no record of that"}}
-	case odd != nil && end.Cause == flight.Loss && a.job.ranks[blamed].latest.Cause == flight.Failure && !odd[0].ranks.has(blamed):
+	case odd != nil && end.Cause == flight.Loss && !odd[0].ranks.has(blamed) &&
+		(!a.job.hasLastWord(blamed) || a.job.ranks[blamed].latest.Cause == flight.Failure):
 		// The records of a rank that exits at a failure are the same as those of one that is killed just after it.
 		return append(odd, suspect{ranks{blamed}, "the others have lost it, which may have had another cause than the failure"})
 	case odd != nil:
@@ -48,12 +51,17 @@ func (a *analysis) suspects() []suspect {
 	return []suspect{{ranks{blamed}, "the abort began there: " + printable.Line(end.Reason)}}
 }
 
+// hasLastWord tells whether a rank's latest record may say why it has left. A warning ends nothing.
+func (j *job) hasLastWord(rank int) bool {
+	return j.isCurrent(rank) && j.ranks[rank].latest.Cause != flight.StallWarning
+}
+
 // isStuck tells whether the waits are the trouble. So they are if a rank has aborted while it waited, as at its deadline.
 func (a *analysis) isStuck() bool {
 	end := a.job.firstTrouble(flight.Abort, flight.Loss)
 	return slices.ContainsFunc(a.waits, func(w *wait) bool {
 		hasGivenUp := end != nil && end.Cause == flight.Abort && end.Blamed != nil && w.waiters.has(*end.Blamed) && len(w.awaited) > 0
-		return w.hasStalled || hasGivenUp
+		return !w.isHarmless && (w.hasStalled || (hasGivenUp && !w.isAhead))
 	})
 }
 
@@ -85,8 +93,10 @@ func (d *divergence) suspects(title string) []suspect {
 func (a *analysis) endsOfWaits() (found []suspect) {
 	// A wait is a node between its waiters and the awaited, so that the edges grow as the ranks do, and not as their square.
 	g := simple.NewDirectedGraph()
+	// A rank need not be waiting for what it has pushed ahead, so that is followed only if there is nothing else.
+	hasOthers := slices.ContainsFunc(a.waits, func(w *wait) bool { return len(w.awaited) > 0 && !w.isHarmless && !w.mayLast() })
 	for i, w := range a.waits {
-		if len(w.awaited) == 0 {
+		if len(w.awaited) == 0 || w.isHarmless || (w.isAhead && hasOthers) {
 			continue
 		}
 		node := simple.Node(^i)
@@ -161,6 +171,10 @@ func (a *analysis) doing(rank int) string {
 		return "the program has made no call there"
 	case isClosed:
 		return "the program has closed there, after " + nameOf(last)
+	}
+	if i := slices.IndexFunc(a.waits, func(w *wait) bool { return w.isAhead && w.waiters.has(rank) }); i >= 0 {
+		return fmt.Sprintf("the program has made no call there since %s, and is in its own code, or waits for %s, which it had pushed ahead",
+			nameOf(last), nameOf(a.waits[i].first))
 	}
 	return "the program waits for no rank there, and has made no call since " + nameOf(last)
 }

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 
+	"github.com/varflow/varflow/internal/agree"
 	"github.com/varflow/varflow/internal/comm/flight"
 )
 
@@ -35,6 +37,8 @@ type logCopy struct {
 	hasJoined bool
 	// lastSuccess is when it made the last call that has succeeded.
 	lastSuccess flight.Time
+	// lastSuccessEnded is when the last such call to end did so.
+	lastSuccessEnded flight.Time
 }
 
 // use is the calls of all ranks that meet, or were to.
@@ -50,6 +54,9 @@ type call struct {
 }
 
 func (c call) isJoin() bool { return c.Shape == flight.JoinShape }
+
+// isOptimizers tells whether it is the call by which a horovod.Optimizer compares its settings, which no user has made.
+func (c call) isOptimizers() bool { return strings.HasPrefix(c.Name, agree.OptimizerStep) }
 
 // sharedLogs returns the logs of a job in a fixed order, with their uses.
 func (j *job) sharedLogs() []*sharedLog {
@@ -75,11 +82,12 @@ func (j *job) sharedLogs() []*sharedLog {
 		return cmp.Or(cmp.Compare(a.id, b.id), cmp.Compare(a.kind, b.kind))
 	})
 	giveTitles(logs, j.size)
+	lost, _ := j.lost()
 	for _, l := range logs {
 		if l.kind.IsMatched() {
 			l.align()
 			j.noteSuccesses(l)
-			j.noteOutdated(l)
+			j.noteOutdated(l, lost)
 		}
 	}
 	return logs
@@ -93,7 +101,8 @@ func (j *job) noteSuccesses(l *sharedLog) {
 		}
 	}
 	for rank, own := range l.copies {
-		j.ranks[rank].lastSuccess = max(j.ranks[rank].lastSuccess, own.lastSuccess)
+		r := j.ranks[rank]
+		r.lastSuccess, r.lastSuccessEnded = max(r.lastSuccess, own.lastSuccess), max(r.lastSuccessEnded, own.lastSuccessEnded)
 	}
 }
 
@@ -102,7 +111,7 @@ func newLogCopy(record *flight.LogRecord) *logCopy {
 	for i := range record.Entries {
 		switch e := &record.Entries[i]; {
 		case e.State == flight.Done:
-			c.lastSuccess = max(c.lastSuccess, e.Pushed)
+			c.lastSuccess, c.lastSuccessEnded = max(c.lastSuccess, e.Pushed), max(c.lastSuccessEnded, e.Ended)
 		case e.Shape == flight.JoinShape:
 			c.hasJoined = true // A join that has failed lasts for good.
 		}

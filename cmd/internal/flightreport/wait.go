@@ -20,6 +20,10 @@ type wait struct {
 	longest time.Duration
 	// hasStalled tells it from a wait that an abort or a loss has merely cut short.
 	hasStalled bool
+	// isAhead says that it is a send or a receive, after which its rank has made a call that succeeded.
+	isAhead bool
+	// isHarmless says that it is no sign of trouble.
+	isHarmless bool
 
 	// These are only for a log that is matched.
 	use *use
@@ -28,6 +32,7 @@ type wait struct {
 
 func (j *job) newWait(l *sharedLog, waiting []call, awaited ranks) *wait {
 	w := &wait{log: l, first: waiting[0], awaited: awaited}
+	w.isAhead = l.kind == flight.Pair && w.first.Pushed < j.ranks[w.first.rank].lastSuccess
 	for _, c := range waiting {
 		r := j.ranks[c.rank]
 		w.waiters = append(w.waiters, c.rank)
@@ -98,7 +103,18 @@ func compareWaits(a, b *wait) int {
 		}
 		return *w.first.Step
 	}
-	return cmp.Or(cmp.Compare(count(a), count(b)), cmp.Compare(step(a), step(b)), cmp.Compare(a.first.Offered, b.first.Offered))
+	return cmp.Or(trueLast(a.isAhead, b.isAhead), cmp.Compare(count(a), count(b)), cmp.Compare(step(a), step(b)),
+		trueLast(a.first.isOptimizers(), b.first.isOptimizers()), cmp.Compare(a.first.Offered, b.first.Offered))
+}
+
+func trueLast(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return 1
+	}
+	return -1
 }
 
 // line has the number of further waits among the same ranks.
@@ -109,6 +125,9 @@ func (w *wait) line(further int) string {
 		what = groupCallOf(w.first)
 	case flight.Server:
 		what = fmt.Sprintf("a %s of %s", printable.Line(w.first.Shape), what)
+	}
+	if w.isAhead {
+		what += " (pushed ahead)"
 	}
 	if further > 0 {
 		what += fmt.Sprintf(" and %d more", further)

@@ -2,8 +2,10 @@ package jobstatus
 
 import (
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/varflow/varflow/internal/comm/liveset"
 	"github.com/varflow/varflow/status/live"
 )
 
@@ -92,7 +94,7 @@ func (r *rank) age(w *live.Wait) time.Duration { return max(r.process.Status.Tim
 func (r *rank) sharedWaits(yield func(*live.Wait) bool) {
 	for _, s := range r.statuses {
 		for i := range s.Waits {
-			if s.Kind != live.KindEngine && !yield(&s.Waits[i]) {
+			if s.Kind != live.KindEngine && s.Waits[i].Phase != live.PhaseRunning && !yield(&s.Waits[i]) {
 				return
 			}
 		}
@@ -104,14 +106,32 @@ func (r *rank) isOwn(w *live.Wait) bool {
 	return !slices.Contains(w.Ranks, live.RankRange{From: r.number, To: r.number})
 }
 
-// ownWait returns its oldest wait for other ranks, or nil.
+// isAhead tells whether it is a send or a receive that its rank has gone on from, and so need not be waiting for.
+func isAhead(w *live.Wait) bool { return strings.HasSuffix(w.Name, liveset.PushedAhead) }
+
+// callOf returns the name that a wait has on all its ranks.
+func callOf(w *live.Wait) string { return strings.TrimSuffix(w.Name, liveset.PushedAhead) }
+
+// ownWait returns its oldest wait for other ranks, or nil. One that is pushed ahead comes after all others.
 func (r *rank) ownWait() (oldest *live.Wait) {
 	for w := range r.sharedWaits {
-		if r.isOwn(w) && (oldest == nil || w.Since.Before(oldest.Since)) {
+		switch {
+		case !r.isOwn(w):
+		case oldest == nil, isAhead(oldest) && !isAhead(w), isAhead(oldest) == isAhead(w) && w.Since.Before(oldest.Since):
 			oldest = w
 		}
 	}
 	return oldest
+}
+
+// longUpdate returns the wait for its server's updater, if that has lasted, or nil.
+func (r *rank) longUpdate() *live.Wait {
+	for _, s := range r.statuses {
+		if s.Kind == live.KindStore && len(s.Waits) > 0 && s.Waits[0].Phase == live.PhaseRunning && r.age(&s.Waits[0]) >= hangTime {
+			return &s.Waits[0]
+		}
+	}
+	return nil
 }
 
 // op returns the op that is likeliest to hold its engines up, or nil.

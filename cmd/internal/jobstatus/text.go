@@ -107,7 +107,9 @@ func (r *rank) describe() (l likeness, age time.Duration) {
 	if step := r.step(); step != nil {
 		l.step = strconv.Itoa(*step)
 	}
-	if w := r.ownWait(); w != nil {
+	if update := r.longUpdate(); update != nil {
+		l.wait, age = name(update.Name)+" (running)", r.age(update)
+	} else if w := r.ownWait(); w != nil {
 		l.wait, age = name(w.Name), r.age(w)
 		if w.Phase == live.PhaseTransferring {
 			l.wait += " (transferring)"
@@ -226,7 +228,12 @@ func (j *Job) straggling() []string {
 // occupation says what a rank does while the others wait for it.
 func (r *rank) occupation() string {
 	op := r.op()
-	if op == nil {
+	switch update := r.longUpdate(); {
+	case update != nil:
+		return fmt.Sprintf("its server has been running %s for %s", printable.Line(update.Name), duration(r.age(update)))
+	case r.waitsOnlyAhead() && (op == nil || op.Phase == live.PhaseAsync):
+		return "it has yet to make the call: it is in its own code, or waits for " + name(r.ownWait().Name)
+	case op == nil:
 		return "it has no op pending, so its own code has yet to make the call"
 	}
 	what := "op " + strconv.Quote(op.Name)

@@ -11,6 +11,10 @@ import (
 // are not all asked at one instant.
 const hangTime = time.Second
 
+// aheadHangTime is hangTime for a send or a receive that is pushed ahead. Its time starts again with each other call of its
+// session, so this must be longer than a step.
+const aheadHangTime = time.Minute
+
 func (j *Job) findAbsent(ranks []*rank) {
 	present := map[int]bool{}
 	for _, r := range ranks {
@@ -29,37 +33,67 @@ func (j *Job) findAbsent(ranks []*rank) {
 // ranks that are named come first, and then all are considered.
 func (j *Job) findAwaited(all []*rank) {
 	ranks := slices.DeleteFunc(slices.Clone(all), func(r *rank) bool { return !r.isCurrent })
-	lasting := map[string]bool{} // by name
-	for _, r := range ranks {
-		for w := range r.sharedWaits {
-			if r.age(w) >= hangTime {
-				lasting[w.Name] = true
-			}
-		}
-	}
+	lasting, blocking := lastingCalls(ranks)
 	j.Hung = len(lasting) > 0
 
-	// One rank may have noticed a wait later than another, so the names decide, and not the ages.
-	isNamed, explained := make([]bool, j.Size), map[string]bool{}
-	for _, r := range ranks {
-		for w := range r.sharedWaits {
-			if lasting[w.Name] && len(w.Ranks) > 0 {
-				explained[w.Name] = true
-				mark(isNamed, w.Ranks)
-			}
-		}
-	}
-	suspects := [][]bool{isNamed}
-	if len(explained) < len(lasting) {
-		suspects = append(suspects, slices.Repeat([]bool{true}, j.Size))
-	}
-	for _, isStuck := range []func(*rank) bool{(*rank).isAtTheEnd, (*rank).hasLongOp} {
-		for _, isSuspect := range suspects {
-			if j.Awaited = j.choose(ranks, isSuspect, isStuck); len(j.Awaited) > 0 {
+	suspects := j.suspects(ranks, lasting)
+	for _, tier := range []struct {
+		suspects [][]bool
+		isStuck  func(*rank) bool
+	}{
+		{suspects, (*rank).isAtWorkAtTheEnd},
+		{suspects, (*rank).hasLongOp},
+		{suspects, (*rank).isAtTheEnd},
+		{j.suspects(ranks, blocking), (*rank).waitsOnlyAhead},
+	} {
+		for _, isSuspect := range tier.suspects {
+			if j.Awaited = j.choose(ranks, isSuspect, tier.isStuck); len(j.Awaited) > 0 {
 				return
 			}
 		}
 	}
+}
+
+// lastingCalls returns the names of the calls that have lasted, and of those among them that are not pushed ahead.
+func lastingCalls(ranks []*rank) (lasting, blocking map[string]bool) {
+	lasting, blocking = map[string]bool{}, map[string]bool{}
+	ahead := map[string]bool{}
+	for _, r := range ranks {
+		for w := range r.sharedWaits {
+			ahead[callOf(w)] = ahead[callOf(w)] || isAhead(w)
+		}
+	}
+	for _, r := range ranks {
+		for w := range r.sharedWaits {
+			switch call := callOf(w); {
+			case isAhead(w) || (ahead[call] && !r.isOwn(w)): // The other side has heard of the call, but not that it is ahead.
+				if r.age(w) >= aheadHangTime {
+					lasting[call] = true
+				}
+			case r.age(w) >= hangTime:
+				lasting[call], blocking[call] = true, true
+			}
+		}
+	}
+	return lasting, blocking
+}
+
+// suspects returns the ranks that some calls name, and then all ranks if one of the calls names none.
+func (j *Job) suspects(ranks []*rank, calls map[string]bool) [][]bool {
+	// One rank may have noticed a wait later than another, so the names decide, and not the ages.
+	isNamed, explained := make([]bool, j.Size), map[string]bool{}
+	for _, r := range ranks {
+		for w := range r.sharedWaits {
+			if calls[callOf(w)] && len(w.Ranks) > 0 {
+				explained[callOf(w)] = true
+				mark(isNamed, w.Ranks)
+			}
+		}
+	}
+	if len(explained) < len(calls) {
+		return [][]bool{isNamed, slices.Repeat([]bool{true}, j.Size)}
+	}
+	return [][]bool{isNamed}
 }
 
 func mark(ranks []bool, ranges []live.RankRange) {
@@ -91,6 +125,16 @@ func (r *rank) isAtTheEnd() bool {
 	hasJoined := slices.ContainsFunc(r.statuses, func(s *live.Status) bool { return s.State == live.StateJoined })
 	return r.isSilent() || (r.process.Status != nil && r.ownWait() == nil && !hasJoined)
 }
+
+// isAtWorkAtTheEnd leaves out a rank that only waits in a store's Close, as an idle server and a worker that has finished do.
+// An updater that hangs holds the others up, whatever else its rank waits for.
+func (r *rank) isAtWorkAtTheEnd() bool {
+	isClosing := slices.ContainsFunc(r.statuses, func(s *live.Status) bool { return s.Kind == live.KindStore && s.State == live.StateClosing })
+	return r.longUpdate() != nil || (r.isAtTheEnd() && (!isClosing || r.op() != nil))
+}
+
+// waitsOnlyAhead tells whether a rank has no wait but for what it has pushed ahead, and so may well be in its own code.
+func (r *rank) waitsOnlyAhead() bool { return r.ownWait() != nil && isAhead(r.ownWait()) }
 
 // hasLongOp is for a job in which every rank waits for some other. One of them may owe a call all the same, as when it has
 // pushed a receive ahead, or is also a server.

@@ -11,6 +11,9 @@ import (
 	"github.com/varflow/varflow/status/live"
 )
 
+// PushedAhead ends the name of a wait for a send or a receive, once its rank has got on with a later call.
+const PushedAhead = " (pushed ahead)"
+
 // These are the bounds that live.Status promises.
 const (
 	MaxListed    = 16

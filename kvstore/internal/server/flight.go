@@ -41,6 +41,7 @@ func (s *Server) endStepLocked(t *task, err error) {
 	if t.Step == rounds.Answer {
 		s.log.EndLocked(&t.Work.entry, cmp.Or(t.Err, err))
 	}
+	s.noteStepEndLocked(t)
 	s.machine.Done(t, err)
 }
 

@@ -35,6 +35,7 @@ func (s *Server) run() {
 	s.waking = false
 	for t := s.nextLocked(); t != nil; t = s.nextLocked() {
 		s.wakeRunnerLocked()
+		s.noteStepLocked(t)
 		s.mu.Unlock()
 		ended, err := s.step(t)
 		s.mu.Lock()

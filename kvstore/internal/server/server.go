@@ -61,8 +61,10 @@ type Server struct {
 	log             *flight.Log
 	keys            map[string]*key
 	stopped         error
-	checkpointCalls int // that are under way
-	requests        int // for keys, so far
+	checkpointCalls int      // that are under way
+	requests        int      // for keys, so far
+	updates         []Update // that are under way, so at most one for each runner
+	updatesBegun    int
 	runners
 }
 
