@@ -55,8 +55,13 @@ func analyse(j *job) *analysis {
 // noteEarlyClose adds the divergence of a call that lacks a rank which has closed in good order, and so has written no record.
 func (a *analysis) noteEarlyClose() {
 	closer := a.job.closer()
+	if closer < 0 {
+		return
+	}
 	i := slices.IndexFunc(a.waits, func(w *wait) bool { return w.use != nil && w.awaited.has(closer) && !w.first.isJoin() })
-	if i < 0 {
+	if i < 0 { // A call that is made after the news of the closing is refused, and gets no entry.
+		line := ranks{closer}.String() + ": did not make it, and closed"
+		a.divergences = append(a.divergences, &divergence{odd: ranks{closer}, why: "a missing call", lines: []string{line}})
 		return
 	}
 	w := *a.waits[i]

@@ -11,7 +11,7 @@ import (
 
 // divergence is a use in which the ranks have not done the same.
 type divergence struct {
-	use *use
+	use *use // nil if no log has the call
 	// lines say what each set of ranks has done.
 	lines []string
 	// odd are the ranks that differ from most, and why is what is odd about them. There are none if no side has the most.
@@ -213,6 +213,9 @@ func (u *use) began() flight.Time {
 
 func (d *divergence) heading() string {
 	u := d.use
+	if u == nil {
+		return "a call that came after a rank had closed: " + d.why
+	}
 	where := "in " + u.log.title
 	if u.log.kind == flight.Group {
 		return fmt.Sprintf("call %d %s: %s", u.serial, where, d.why)

@@ -183,17 +183,20 @@ func TestWaitsAreFollowedAcrossSplits(t *testing.T) {
 }
 
 func TestARankThatClosesEarly(t *testing.T) {
-	j := run(t, 3, func(r rank) {
-		s := r.session(r.Group)
-		assert.NoError(t, s.sum("a", 0, 1))
-		if r.Rank() != 2 {
-			time.Sleep(time.Second)
-			assert.ErrorIs(t, s.sum("a", 1, 1), collective.ErrRankLost)
-		}
-		assert.NoError(t, s.s.Close(r.ctx))
-	})
-	says(t, j.report(), "it closed its horovod session", `"a" of step 1 in the session: a missing call`, "rank 2: did not make it, and closed",
-		"Look at rank 2")
+	for closesFirst, call := range map[bool]string{true: "a call that came after a rank had closed", false: `"a" of step 1 in the session`} {
+		j := run(t, 3, func(r rank) {
+			s := r.session(r.Group)
+			assert.NoError(t, s.sum("a", 0, 1))
+			if (r.Rank() != 2) == closesFirst {
+				time.Sleep(time.Second)
+			}
+			if r.Rank() != 2 {
+				assert.ErrorIs(t, s.sum("a", 1, 1), collective.ErrRankLost)
+			}
+			assert.NoError(t, s.s.Close(r.ctx))
+		})
+		says(t, j.report(), "it closed its horovod session", call+": a missing call", "rank 2: did not make it, and closed", "Look at rank 2")
+	}
 }
 
 func TestAnAbort(t *testing.T) {
