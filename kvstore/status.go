@@ -2,7 +2,6 @@ package kvstore
 
 import (
 	"slices"
-	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -90,7 +89,7 @@ func (c *core) requestWaits() (waits []live.Wait) {
 	}
 	for _, u := range c.server.Updates() {
 		keys = append(keys, requestSighting{ownUpdater, u.Number})
-		waits = append(waits, live.Wait{Name: "the updater of key " + strconv.Quote(u.Key), Phase: live.PhaseRunning, Since: now})
+		waits = append(waits, live.Wait{Name: "the updater of key " + u.Key, Phase: live.PhaseRunning, Since: now})
 	}
 	c.status.sightings.Date(keys, waits)
 	return waits

@@ -230,7 +230,7 @@ func (r *rank) occupation() string {
 	op := r.op()
 	switch update := r.longUpdate(); {
 	case update != nil:
-		return fmt.Sprintf("its server has been running %s for %s", printable.Line(update.Name), duration(r.age(update)))
+		return fmt.Sprintf("its server has been running %s for %s", name(update.Name), duration(r.age(update)))
 	case r.waitsOnlyAhead() && (op == nil || op.Phase == live.PhaseAsync):
 		return "it has yet to make the call: it is in its own code, or waits for " + name(r.ownWait().Name)
 	case op == nil:

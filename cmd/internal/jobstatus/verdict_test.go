@@ -65,7 +65,7 @@ func TestAnUpdaterThatHangsIsNamed(t *testing.T) {
 			return store.Close(ctx)
 		})
 		assert.Equal(t, []int{server}, j.Awaited)
-		assert.Contains(t, textOf(t, j), `its server has been running the updater of key "w" for 5s`)
+		assert.Contains(t, textOf(t, j), `its server has been running the updater of key w for 5s`)
 	}
 }
 
