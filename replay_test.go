@@ -31,6 +31,7 @@ import (
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/ops/linalg"
 	"github.com/varflow/varflow/ops/optim"
+	"github.com/varflow/varflow/tensor"
 	"github.com/varflow/varflow/testutil"
 	"github.com/varflow/varflow/testutil/conformance"
 	"github.com/varflow/varflow/testutil/timing"
@@ -59,7 +60,7 @@ var (
 
 		elastic.Run, rendezvous.Open,
 
-		device.CopyBuffer,
+		device.CopyBuffer, (*tensor.Tensor).CheckFinite, (*horovod.Output).CheckFinite,
 
 		modelstore.NewFolder, (*modelstore.Folder).Close, (*modelstore.Folder).Wait, (*modelstore.Store).Iterations,
 		(*modelstore.Store).Read, (*modelstore.Store).Wait,

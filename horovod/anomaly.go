@@ -6,6 +6,7 @@ import (
 
 	"github.com/varflow/varflow/internal/sched/anomaly"
 	"github.com/varflow/varflow/internal/sched/dep"
+	"github.com/varflow/varflow/internal/sched/recording"
 	"github.com/varflow/varflow/vars"
 )
 
@@ -35,6 +36,9 @@ func withoutChecks(access []vars.Access) {
 
 // CheckFinite is that of the result's tensor, and makes an Output a [vars.FiniteChecker].
 func (o *Output) CheckFinite(ctx context.Context) error {
+	if err := recording.Forbid(ctx, "Output.CheckFinite"); err != nil {
+		return err
+	}
 	if o.tensor == nil {
 		return nil
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/varflow/varflow/internal/data/rawbuffer"
+	"github.com/varflow/varflow/internal/sched/recording"
 	"github.com/varflow/varflow/vars"
 )
 
@@ -16,6 +17,9 @@ import (
 // if it has one. It knows every dtype that can hold such a value, and copies data that is on a device to the host in pieces.
 // Call it inside an op that declares t, in Engine.Do, or when nothing is pending on t.
 func (t *Tensor) CheckFinite(ctx context.Context) error {
+	if err := recording.Forbid(ctx, "Tensor.CheckFinite"); err != nil {
+		return err
+	}
 	dtype := t.DType()
 	find := nonFiniteFinders[dtype]
 	if find == nil {
