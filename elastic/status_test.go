@@ -11,6 +11,7 @@ import (
 
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/elastic"
+	"github.com/varflow/varflow/ops/linalg"
 	"github.com/varflow/varflow/status"
 	"github.com/varflow/varflow/status/live"
 )
@@ -50,7 +51,7 @@ func TestTheStatusOfMembersOfASpareAndOfARegroup(t *testing.T) {
 			return err
 		}
 		// It gives its share of step 3, and never votes.
-		*scalar(stuck.batch) = shareOf(3, v.Rank(), v.Size())
+		linalg.Fill(ctx, stuck.engine, stuck.batch, float64(shareOf(3, v.Rank(), v.Size())))
 		v.Session().AllReduce(ctx, "batch", stuck.batch, stuck.batch, collective.Sum)
 		<-dies
 		return stuck.die(ctx)

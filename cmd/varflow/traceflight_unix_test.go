@@ -39,26 +39,21 @@ func awaitReport(t *testing.T, folder string, parts ...string) {
 func TestFlightRecordsOfRanksThatExitAtTheirFirstError(t *testing.T) {
 	const lost = "There is no record from rank 1.\n"
 	for name, parts := range map[string][]string{
-		"session/shape":           {`"weights" of step 3 in the session: another shape`, "rank 1: allreduce (sum) of float32[5]"},
-		"session/step":            {"another step", "rank 1: step 4"},
-		"session/input":           {"a failed input", "bad batch"},
-		"session/kill":            {lost, "no divergence"},
-		"session/kill while idle": {lost, "no divergence"},
-		"store/shape":             {"a failed input", "not float32[5]"},
-		"store/kill":              {lost, "no divergence"},
-		"group/shape":             {"call 8 in the job's group: another shape"},
-		"group/kill":              {lost, "no divergence"},
+		"session/shape": {`"weights" of step 3 in the session: another shape`, "rank 1: allreduce (sum) of float32[5]"},
+		"session/step":  {"another step", "rank 1: step 4"},
+		"session/input": {"a failed input", "bad batch"},
+		"session/kill":  {lost, "no divergence"},
+		"store/shape":   {"a failed input", "not float32[5]"},
+		"store/kill":    {lost, "no divergence"},
+		"group/shape":   {"call 8 in the job's group: another shape"},
+		"group/kill":    {lost, "no divergence"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			folder := t.TempDir()
 			layer, fault, _ := strings.Cut(name, "/")
-			grace := "20s"
-			if fault == "kill while idle" {
-				grace = "1s" // The others are asleep, and end only of SIGTERM.
-			}
 			env := []string{flight.Variable + "=" + folder}
-			_, status := varflow(t, env, "run", "-n", "3", "--grace", grace, ranktest.Self(t), faultyRankArgument, layer, fault).Finish()
+			_, status := varflow(t, env, "run", "-n", "3", "--grace", "20s", ranktest.Self(t), faultyRankArgument, layer, fault).Finish()
 			require.NotZero(t, status)
 			report, err := traceOf("flight", folder)
 			require.NoError(t, err)
@@ -66,6 +61,20 @@ func TestFlightRecordsOfRanksThatExitAtTheirFirstError(t *testing.T) {
 				require.Contains(t, report, part)
 			}
 		})
+	}
+}
+
+func TestIdleRanksWriteTheirFlightRecordsWhenOneDies(t *testing.T) {
+	folder, address := t.TempDir(), ranktest.FreeAddress(t)
+	var ranks [3]*ranktest.Process
+	for rank := range ranks {
+		env := ranktest.Place(rank, len(ranks), address, flight.Variable+"="+folder)
+		ranks[rank] = varflow(t, env, faultyRankArgument, "session", "kill while idle")
+	}
+	awaitReport(t, folder, "There is no record from rank 1.\n", "no divergence", "Look at rank 1")
+	for _, rank := range ranks {
+		_ = rank.Kill() // Rank 1 is dead already, and another may have exited on hearing of that.
+		rank.Finish()
 	}
 }
 

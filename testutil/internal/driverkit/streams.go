@@ -56,10 +56,16 @@ func heldStream(r *run) {
 
 	var released atomic.Bool
 	waitFor := func(what string, e device.Event) func() {
-		return r.background(func() {
+		// A failure would release the stream, which must not happen while its destination is being looked at.
+		var early bool
+		wait := r.background(func() {
 			r.must("Wait", e.Wait())
-			r.require(released.Load(), "the Wait of %s has returned while the stream was held", what)
+			early = !released.Load()
 		})
+		return func() {
+			wait()
+			r.require(!early, "the Wait of %s has returned while the stream was held", what)
+		}
 	}
 	waitBehind, waitEmpty := waitFor("an event", behind), waitFor("an event with no work of its own", empty)
 	settle()
