@@ -169,6 +169,19 @@ func silent(pid int, place statuspost.Membership, started time.Duration) Process
 	return Process{Host: "node", PID: pid, Membership: place, Err: "no answer", started: now.Add(started)}
 }
 
+func TestARankThatHasJoinedWaitsOnlyForOneThatDoesNotAnswer(t *testing.T) {
+	idle := func(rank int, state live.State) Process {
+		p := waiting(rank, 2, "")
+		p.Status.Statuses[0].State, p.Status.Statuses[0].Waits = state, nil
+		return p
+	}
+	assert.False(t, newJob([]Process{idle(0, live.StateOpen), idle(1, live.StateJoined)}).Hung)
+
+	j := newJob([]Process{silent(7, statuspost.Membership{Ranks: []int{0}, Size: 2}, 0), idle(1, live.StateJoined)})
+	assert.True(t, j.Hung)
+	assert.Contains(t, textOf(t, j), "wait for rank 0")
+}
+
 func TestAThousandRanksFitOnAScreen(t *testing.T) {
 	var alike, various []Process
 	for rank := range 1000 {

@@ -52,6 +52,16 @@ func (j *Job) findAwaited(all []*rank) {
 			}
 		}
 	}
+
+	// A Join lasts for as long as another rank has data, so it is no wait. But it cannot end without a rank that does not answer.
+	if slices.ContainsFunc(ranks, (*rank).hasJoined) {
+		for _, r := range ranks {
+			if r.isSilent() {
+				j.Hung, j.Awaited = true, append(j.Awaited, r.number)
+			}
+		}
+		slices.Sort(j.Awaited)
+	}
 }
 
 // lastingCalls returns the names of the calls that have lasted, and of those among them that are not pushed ahead.
@@ -122,8 +132,11 @@ func (j *Job) choose(ranks []*rank, isSuspect []bool, isStuck func(*rank) bool) 
 
 // isAtTheEnd tells whether a chain of waits can end at the rank. One that has joined makes no calls, and needs to make none.
 func (r *rank) isAtTheEnd() bool {
-	hasJoined := slices.ContainsFunc(r.statuses, func(s *live.Status) bool { return s.State == live.StateJoined })
-	return r.isSilent() || (r.process.Status != nil && r.ownWait() == nil && !hasJoined)
+	return r.isSilent() || (r.process.Status != nil && r.ownWait() == nil && !r.hasJoined())
+}
+
+func (r *rank) hasJoined() bool {
+	return slices.ContainsFunc(r.statuses, func(s *live.Status) bool { return s.State == live.StateJoined })
 }
 
 // isAtWorkAtTheEnd leaves out a rank that only waits in a store's Close, as an idle server and a worker that has finished do.
