@@ -87,24 +87,8 @@ func waitOf(kind flight.Kind, e *flight.Entry, now time.Time) live.Wait {
 	return w
 }
 
-// pendingStart stands for the group that Init has yet to make.
-type pendingStart struct {
-	entry      liveset.Entry
-	rank, size int
-	began      time.Time
-}
-
 // publishStart shows that this rank waits to meet the others, until withdraw is called.
 func publishStart(place launcher.Place) (withdraw func()) {
-	p := &pendingStart{rank: place.Rank, size: max(place.Size, place.MinSize, place.Rank+1), began: time.Now()}
-	liveset.Add(&p.entry, p, (*pendingStart).readStatus)
-	liveset.NoteRank()
-	return p.entry.Remove
-}
-
-func (p *pendingStart) readStatus() live.Status {
-	return live.Status{
-		Kind: live.KindGroup, ID: p.entry.ID(), State: live.StateStarting, Rank: p.rank, Size: p.size,
-		Waits: []live.Wait{{Name: "collective.Init", Phase: live.PhaseWaiting, Since: p.began}},
-	}
+	defer liveset.NoteRank()
+	return liveset.AddStart(live.KindGroup, liveset.RankMap{Rank: place.Rank, Size: max(place.Size, place.MinSize, place.Rank+1)}, "collective.Init")
 }

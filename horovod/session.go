@@ -10,9 +10,11 @@ import (
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/internal/agree"
 	"github.com/varflow/varflow/internal/comm/flight"
+	"github.com/varflow/varflow/internal/comm/liveset"
 	"github.com/varflow/varflow/internal/sched/anomaly"
 	"github.com/varflow/varflow/internal/sched/devicework"
 	"github.com/varflow/varflow/internal/sched/recording"
+	"github.com/varflow/varflow/status/live"
 )
 
 // Session is one rank's end of a stream of named collectives. Its methods are safe for concurrent use, though calls
@@ -46,6 +48,7 @@ func New(ctx context.Context, e *engine.Engine, g *collective.Group, cfg Config)
 	if err != nil {
 		return nil, fmt.Errorf("horovod: %w", err)
 	}
+	defer liveset.AddStart(live.KindSession, liveset.RankMapOf(g), "horovod.New")()
 	s := &Session{engine: e, cfg: cfg}
 	s.cfg.Logger = cmp.Or(cfg.Logger, e.Logger())
 

@@ -9,9 +9,11 @@ import (
 	"github.com/varflow/varflow/engine"
 	"github.com/varflow/varflow/internal/base/sentinel"
 	"github.com/varflow/varflow/internal/comm/flight"
+	"github.com/varflow/varflow/internal/comm/liveset"
 	"github.com/varflow/varflow/internal/sched/recording"
 	"github.com/varflow/varflow/kvstore/internal/mesh"
 	"github.com/varflow/varflow/kvstore/internal/server"
+	"github.com/varflow/varflow/status/live"
 	"github.com/varflow/varflow/vars"
 )
 
@@ -71,6 +73,9 @@ type core struct {
 func New(ctx context.Context, e *engine.Engine, cfg Config) (*Store, error) {
 	if err := recording.Forbid(ctx, "kvstore.New"); err != nil {
 		return nil, err
+	}
+	if cfg.Group != nil {
+		defer liveset.AddStart(live.KindStore, liveset.RankMapOf(cfg.Group), "kvstore.New")()
 	}
 	c := &core{engine: e, cfg: cfg, open: vars.New("kvstore"), keys: map[string]*key{}, archiveCall: make(chan struct{}, 1)}
 	if err := c.start(ctx); err != nil {

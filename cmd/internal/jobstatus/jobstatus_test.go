@@ -18,6 +18,7 @@ import (
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/horovod"
 	"github.com/varflow/varflow/internal/comm/statuspost"
+	"github.com/varflow/varflow/kvstore"
 	"github.com/varflow/varflow/ops"
 	"github.com/varflow/varflow/status"
 	"github.com/varflow/varflow/status/live"
@@ -92,6 +93,36 @@ func TestAChainOfWaitsIsFollowedToItsEnd(t *testing.T) {
 	})
 	assert.Equal(t, []int{2}, j.Awaited, "rank 3 is idle too, but nobody needs it")
 	assert.Contains(t, textOf(t, j), "its own code has yet to make the call")
+}
+
+func TestARankThatIsLateToANewSessionOrStoreIsNamed(t *testing.T) {
+	for call, open := range map[string]func(context.Context, testutil.Rank) error{
+		"horovod.New": func(ctx context.Context, r testutil.Rank) error {
+			s, err := horovod.New(ctx, r.Engine, r.Group, horovod.Config{})
+			if err != nil {
+				return err
+			}
+			return s.Close(ctx)
+		},
+		"kvstore.New": func(ctx context.Context, r testutil.Rank) error {
+			s, err := kvstore.New(ctx, r.Engine, kvstore.Config{Group: r.Group})
+			if err != nil {
+				return err
+			}
+			return s.Close(ctx)
+		},
+	} {
+		j := surveyHang(t, 3, func(ctx context.Context, r testutil.Rank, release <-chan struct{}) error {
+			if r.Group.Rank() == 1 {
+				<-release
+			}
+			return open(ctx, r)
+		})
+		assert.Equal(t, []int{1}, j.Awaited)
+		// The call also waits on private groups, which show nothing themselves.
+		isInCall := func(s live.Status) bool { return s.State == live.StateStarting && s.Waits[0].Name == call }
+		assert.True(t, slices.ContainsFunc(j.Processes[0].Status.Statuses, isInCall))
+	}
 }
 
 func TestRanksThatMakeDifferentCallsAreNotBlamed(t *testing.T) {
