@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/gomlx/gomlx v0.27.2
-	github.com/varflow/varflow v0.0.0-20270101062012-e0ed4002d06c
+	github.com/varflow/varflow v0.0.0-20270101070249-d80692fce9df
 	github.com/sourcegraph/conc v0.3.0
 	github.com/stretchr/testify v1.12.1
 )

@@ -3,7 +3,7 @@ module github.com/varflow/varflow/elastic/etcd
 go 1.26.0
 
 require (
-	github.com/varflow/varflow v0.0.0-20270101062012-e0ed4002d06c
+	github.com/varflow/varflow v0.0.0-20270101070249-d80692fce9df
 	github.com/sourcegraph/conc v0.3.0
 	github.com/stretchr/testify v1.12.1
 	go.etcd.io/etcd/api/v3 v3.7.4

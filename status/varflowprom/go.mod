@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/prometheus/client_golang v1.25.0
 	github.com/prometheus/common v0.72.0
-	github.com/varflow/varflow v0.0.0-20270101062012-e0ed4002d06c
+	github.com/varflow/varflow v0.0.0-20270101070249-d80692fce9df
 	github.com/stretchr/testify v1.12.1
 	go.uber.org/goleak v1.3.0
 )
