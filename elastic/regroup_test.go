@@ -504,9 +504,12 @@ func TestASurvivorKeepsNothingOfItsOldViews(t *testing.T) {
 				goroutinesAtFirst = runtime.NumGoroutine()
 			}
 			if timesAlone > regroups {
-				runtime.GC()
 				isKept := func(old weak.Pointer[elastic.View]) bool { return old.Value() != nil }
-				assert.False(t, slices.ContainsFunc(oldViews[:len(oldViews)-4], isKept))
+				// A timer that has been stopped keeps its function until the runtime gets round to dropping it.
+				assert.Eventually(t, func() bool {
+					runtime.GC()
+					return !slices.ContainsFunc(oldViews[:len(oldViews)-4], isKept)
+				}, patience, time.Millisecond)
 				// The last visitor may still be closing.
 				assert.Eventually(t, func() bool { return runtime.NumGoroutine() < goroutinesAtFirst+regroups/2 }, patience, time.Millisecond)
 				return nil
