@@ -194,12 +194,14 @@ func (f *timelineFile) close() error {
 
 // finalTrace is that of the first ops, unless it would leave out a failure among the last.
 func (f *timelineFile) finalTrace() *trace.Trace {
-	last := f.last.Trace()
 	if f.first == nil {
-		return last
+		return f.last.Trace()
 	}
 	first := f.first.Trace()
-	if first.Dropped > 0 && slices.ContainsFunc(last.Events, func(ev engine.Event) bool { return ev.Err != nil }) {
+	if first.Dropped == 0 {
+		return first
+	}
+	if last := f.last.Trace(); slices.ContainsFunc(last.Events, func(ev engine.Event) bool { return ev.Err != nil }) {
 		return last
 	}
 	return first
