@@ -24,7 +24,6 @@ import (
 	"github.com/varflow/varflow/collective"
 	"github.com/varflow/varflow/device"
 	"github.com/varflow/varflow/engine"
-	"github.com/varflow/varflow/internal/base/race"
 	"github.com/varflow/varflow/internal/testsupport/mockdevice"
 	"github.com/varflow/varflow/internal/testsupport/ranktest"
 	"github.com/varflow/varflow/internal/testsupport/testsize"
@@ -53,9 +52,6 @@ func TestRandomProgramsOnDevicesMatchAnOracle(t *testing.T) {
 }
 
 func TestRandomProgramsOnDevicesWithASplitKeyMatchAnOracle(t *testing.T) {
-	if race.Enabled && !testsize.Full() {
-		t.Skip("it takes seconds under the race detector, which sees split keys on devices in shorter tests")
-	}
 	checkPrograms(t, testsize.Choose(1, 4), onDevices, programs([]string{"a"}, splitShapes, 8))
 }
 
