@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/varflow/varflow/internal/base/listening"
 	"github.com/varflow/varflow/internal/base/shortage"
 )
 
@@ -143,6 +144,6 @@ func (a *acceptor) removePending(conn net.Conn) {
 // close stops listening, and returns when every handshake has ended.
 func (a *acceptor) close() {
 	a.cancel()
-	_ = a.listener.Close()
+	_ = listening.Close(a.listener)
 	a.goroutines.Wait()
 }

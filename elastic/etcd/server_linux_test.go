@@ -19,6 +19,8 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+
+	"github.com/varflow/varflow/internal/testsupport/ranktest"
 )
 
 // patience ends a wait that would otherwise hang a test.
@@ -43,10 +45,9 @@ var addressesGiven atomic.Int32
 // freeAddress returns a port on an address of loopback that is no connection's source, so it stays free while its server
 // is down.
 func freeAddress(t *testing.T) string {
-	listener, err := net.Listen("tcp", fmt.Sprintf("127.77.%d.%d:0", os.Getpid()%256, 1+addressesGiven.Add(1)%250))
+	_, port, err := net.SplitHostPort(ranktest.FreeAddress(t))
 	require.NoError(t, err)
-	require.NoError(t, listener.Close())
-	return listener.Addr().String()
+	return fmt.Sprintf("127.77.%d.%d:%s", os.Getpid()%256, 1+addressesGiven.Add(1)%250, port)
 }
 
 // server is a real etcd, which ends with its test.

@@ -6,6 +6,8 @@ import (
 	"net"
 	"strconv"
 	"strings"
+
+	"github.com/varflow/varflow/internal/base/listening"
 )
 
 // DefaultPort is that of a meeting point that is given without one.
@@ -20,7 +22,7 @@ func FreeAddress() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	defer func() { _ = listener.Close() }()
+	defer func() { _ = listening.Close(listener) }()
 	client, err := net.Dial("tcp", listener.Addr().String())
 	if err != nil {
 		return "", err
@@ -30,7 +32,9 @@ func FreeAddress() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return listener.Addr().String(), server.Close() // The end that closes first is the one that waits.
+	defer func() { _ = server.Close() }()
+	// The end that shuts down first is the one that waits. Close might be too late, for the reason that package listening gives.
+	return listener.Addr().String(), server.(*net.TCPConn).CloseWrite()
 }
 
 // portOf gives jobs that share a host different ports, which lie below those that Linux hands out by itself.
