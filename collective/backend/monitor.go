@@ -103,14 +103,16 @@ func (m *Monitor) init(c *control, id uint64, conns []*controlConn, changed func
 // Err returns why this rank cannot deal with peer, or nil. With its own rank as peer, it says whether the group has
 // been aborted or closed.
 func (m *Monitor) Err(peer int) error {
-	err := cmp.Or(m.aborted.Load(), m.closed.Load())
-	if p := m.peers[peer]; err == nil && p != nil {
-		err = p.gone.Load()
+	// The abort is read last, so that one which came before a goodbye is seen whenever that is.
+	var gone *error
+	if p := m.peers[peer]; p != nil {
+		gone = p.gone.Load()
 	}
-	if err == nil {
-		return nil
+	closed := m.closed.Load()
+	if err := cmp.Or(m.aborted.Load(), closed, gone); err != nil {
+		return *err
 	}
-	return *err
+	return nil
 }
 
 // Silent tells whether peer was lost because its heartbeats stopped, so that nothing more will come from it.

@@ -92,7 +92,9 @@ func remote(err error) *error {
 
 // obstacle returns the reason why this rank cannot deal with peer, or nil.
 func (e *end) obstacle(peer int) error {
-	if err := cmp.Or(e.aborted.Load(), e.gone[e.rank].Load(), e.gone[peer].Load()); err != nil {
+	// The abort is read last, so that one which came before a Close is seen whenever that is.
+	gone, closed := e.gone[peer].Load(), e.gone[e.rank].Load()
+	if err := cmp.Or(e.aborted.Load(), closed, gone); err != nil {
 		return *err
 	}
 	return nil

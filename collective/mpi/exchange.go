@@ -72,7 +72,7 @@ func (g *group) begin(list *[]request, sends, recvs []backend.Message) error {
 	}
 	for _, m := range sends {
 		if left := g.peers[m.Peer].left.Load(); left != nil {
-			return left.cause
+			return g.causeAfter(left)
 		}
 	}
 	start := func(f function, m backend.Message, count *atomic.Int64, receive bool) {
@@ -106,7 +106,7 @@ func (g *group) obstacle(ctx context.Context, open []request) error {
 	}
 	for _, r := range open {
 		if left := g.peers[r.peer].left.Load(); left != nil && r.number > left.Sent {
-			return left.cause
+			return g.causeAfter(left)
 		}
 	}
 	return nil

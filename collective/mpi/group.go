@@ -65,11 +65,16 @@ func (g *group) Size() int { return len(g.members) }
 func (g *group) tag() int { return int(g.id % math.MaxInt16) }
 
 func (g *group) broken() error {
-	if err := cmp.Or(g.aborted.Load(), g.closed.Load()); err != nil {
+	closed := g.closed.Load() // first, so that an abort which came before it is seen too
+	if err := cmp.Or(g.aborted.Load(), closed); err != nil {
 		return *err
 	}
 	return nil
 }
+
+// causeAfter returns the error of a call that needs a rank that has left. It looks for an abort again, since that and the
+// goodbye after it may both have been heard since the caller looked.
+func (g *group) causeAfter(goodbye *notice) error { return cmp.Or(g.broken(), goodbye.cause) }
 
 func (g *group) hear(n notice) {
 	if n.Sent == abortNotice {
