@@ -103,7 +103,7 @@ func (m *Monitor) init(c *control, id uint64, conns []*controlConn, changed func
 // Err returns why this rank cannot deal with peer, or nil. With its own rank as peer, it says whether the group has
 // been aborted or closed.
 func (m *Monitor) Err(peer int) error {
-	// The abort is read last, so that one which came before a goodbye is seen whenever that is.
+	// The abort is read last, so that whoever sees a goodbye also sees an earlier abort.
 	var gone *error
 	if p := m.peers[peer]; p != nil {
 		gone = p.gone.Load()

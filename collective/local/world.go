@@ -1,7 +1,6 @@
 package local
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -92,9 +91,15 @@ func remote(err error) *error {
 
 // obstacle returns the reason why this rank cannot deal with peer, or nil.
 func (e *end) obstacle(peer int) error {
-	// The abort is read last, so that one which came before a Close is seen whenever that is.
-	gone, closed := e.gone[peer].Load(), e.gone[e.rank].Load()
-	if err := cmp.Or(e.aborted.Load(), closed, gone); err != nil {
+	// The abort is read last, so that whoever sees a Close also sees an earlier abort. With cmp.Or this would not be inlined.
+	err := e.gone[peer].Load()
+	if closed := e.gone[e.rank].Load(); closed != nil {
+		err = closed
+	}
+	if aborted := e.aborted.Load(); aborted != nil {
+		err = aborted
+	}
+	if err != nil {
 		return *err
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 	"strconv"
 
 	"github.com/varflow/varflow/collective/backend"
+	"github.com/varflow/varflow/internal/base/listening"
 	"github.com/varflow/varflow/internal/base/shortage"
 	"github.com/varflow/varflow/internal/launch/meetplan"
 	"github.com/varflow/varflow/internal/sched/recording"
@@ -40,7 +41,7 @@ func Open(ctx context.Context, job backend.Job) (backend.Backend, error) {
 	}
 	f, cards, err := newFamily(ctx, job, listener, card{job.PeerTimeout, rand.Text(), addresses})
 	if err != nil {
-		_ = listener.Close()
+		_ = listening.Close(listener)
 		return nil, err
 	}
 	job.PeerTimeout = f.peerTimeout

@@ -33,7 +33,7 @@ func FreeAddress() (string, error) {
 		return "", err
 	}
 	defer func() { _ = server.Close() }()
-	// The end that shuts down first is the one that waits. Close might be too late, for the reason that package listening gives.
+	// The end that shuts down first is the one that waits. After a mere Close, a forked child could keep this end open for longer.
 	return listener.Addr().String(), server.(*net.TCPConn).CloseWrite()
 }
 

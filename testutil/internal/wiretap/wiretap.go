@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/varflow/varflow/internal/base/listening"
 )
 
 // Tap relays TCP connections on loopback. The zero value is ready.
@@ -40,7 +42,7 @@ func (t *Tap) relayTo(address string) string {
 		return relay
 	}
 	if free, err := net.Listen("tcp4", address); err == nil { // So the address is not of a TCP listener.
-		_ = free.Close()
+		_ = listening.Close(free)
 		return address
 	}
 	listener, err := net.Listen("tcp4", "127.0.0.1:0")
